@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.21)
+project(evtc VERSION 0.1.0 LANGUAGES C)
+
+option(EVTC_TESTS "Build the tests, which need Criterion" OFF)
+option(EVTC_WERROR "Treat warnings as errors" OFF)
+option(EVTC_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Without -ffp-contract=off the interpreter's results would depend on the host's instruction set.
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-prototypes
+                    -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${EVTC_WERROR}>:-Werror>)
+if(EVTC_SANITIZE)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+include(cmake/Embed.cmake)
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+# Everything but the command line. The command line and the tests link this; users link evtc, which exports evtc.h.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+add_library(evtc_objects OBJECT ${library_sources})
+target_include_directories(evtc_objects PUBLIC include src "${PROJECT_BINARY_DIR}/generated")
+target_include_directories(evtc_objects SYSTEM PUBLIC "${XXHASH_INCLUDE_DIR}")
+target_compile_definitions(evtc_objects PUBLIC _GNU_SOURCE XXH_INLINE_ALL EVTC_VERSION="${PROJECT_VERSION}")
+target_link_libraries(evtc_objects PUBLIC OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})
+evtc_embed(evtc_objects kernel_files kernels *.cuh)
+
+add_library(evtc_internal STATIC)
+target_link_libraries(evtc_internal PUBLIC evtc_objects)
+
+if(EVTC_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

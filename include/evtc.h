@@ -1,0 +1,168 @@
+/* evtc: fused GEMM epilogues, compiled at run time.
+ *
+ *     const char *text = "D = relu(accum + alpha) + C";
+ *     float alpha = 1.5f;
+ *     evt_tensor tensors[] = {
+ *         {"A", a, EVT_DEVICE, EVT_F16, 2, {m, k}, {k, 1}},
+ *         {"B", b, EVT_DEVICE, EVT_F16, 2, {k, n}, {1, k}},
+ *         {"C", c, EVT_DEVICE, EVT_F16, 2, {m, n}, {n, 1}},
+ *         {"D", d, EVT_DEVICE, EVT_F16, 2, {m, n}, {n, 1}},
+ *         {.name = "alpha", .data = &alpha, .memory = EVT_HOST, .type = EVT_F32},
+ *     };
+ *     evt_program *program = NULL;
+ *     evt_plan *plan = NULL;
+ *     evt_error error;
+ *     if (evt_program_parse("example", text, strlen(text), &program, &error) ||
+ *         evt_plan_create(program, tensors, 5, NULL, &plan, &error) ||
+ *         evt_launch(plan, tensors, 5, NULL, 0, stream, &error))
+ *         fprintf(stderr, "%s\n", error.message);
+ *     evt_plan_free(plan);
+ *     evt_program_free(program);
+ *
+ * Every function is thread-safe, and threads may share programs and plans. None prints or exits. One that fails
+ * leaves nothing allocated and fills *error, which may be NULL. Enumerations only ever gain values at the end. */
+#ifndef EVTC_H
+#define EVTC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EVT_API __attribute__((visibility("default")))
+#define EVT_MAX_RANK 8
+
+typedef enum evt_status {
+    EVT_OK,
+    EVT_ERROR_SOURCE,      /* the program is wrong, by itself or for these tensors */
+    EVT_ERROR_ARGUMENT,    /* a tensor, option or file is wrong */
+    EVT_ERROR_MEMORY,      /* host or device memory ran out */
+    EVT_ERROR_UNAVAILABLE, /* the machine lacks a GPU, its driver or a compiler */
+    EVT_ERROR_DEVICE,      /* a launch failed or a kernel faulted */
+    EVT_ERROR_INTERNAL,    /* a fault in evtc */
+} evt_status;
+
+typedef struct evt_error {
+    evt_status status;
+    int32_t line, column; /* from 1; 0 when the fault has no place in the program */
+    char message[2036];   /* names the cause; for a fault in the program, also shows its line with a caret */
+} evt_error;
+
+typedef enum evt_type {
+    EVT_TYPE_UNSET,
+    EVT_F32,
+    EVT_TF32, /* stored as f32, and rounded to 11 significant bits when read */
+    EVT_F16,
+    EVT_BF16,
+    EVT_E4M3,
+    EVT_E5M2,
+    EVT_I32,
+    EVT_I8,
+    EVT_U8,
+    EVT_I4,   /* two to a byte, low half first */
+    EVT_BOOL, /* one byte */
+} evt_type;
+
+typedef enum evt_memory { EVT_HOST, EVT_DEVICE } evt_memory;
+
+/* A view of the caller's memory, bound to a name of the program: "A", "B", an input or an output.
+ * A scalar has rank 0. In EVT_HOST memory it is passed by value; in EVT_DEVICE memory the kernel reads it. */
+typedef struct evt_tensor {
+    const char *name;
+    void *data; /* element (0, ..., 0). Planning reads only the address, and takes NULL as fully aligned */
+    evt_memory memory;
+    evt_type type;
+    int32_t rank;
+    int64_t shape[EVT_MAX_RANK];
+    int64_t strides[EVT_MAX_RANK]; /* in elements; may be zero or negative */
+} evt_tensor;
+
+typedef struct evt_named_type {
+    const char *name; /* a tensor's, or "accum" */
+    evt_type type;
+} evt_named_type;
+
+typedef enum evt_math { EVT_MATH_FAST, EVT_MATH_PRECISE } evt_math;
+typedef enum evt_fuse { EVT_FUSE_ALL, EVT_FUSE_NONE } evt_fuse;
+typedef enum evt_schedule { EVT_SCHEDULE_AUTO, EVT_SCHEDULE_COOPERATIVE, EVT_SCHEDULE_PINGPONG } evt_schedule;
+typedef enum evt_split_mode { EVT_SPLIT_AUTO, EVT_SPLIT_SERIAL, EVT_SPLIT_PARALLEL } evt_split_mode;
+
+/* Start from `evt_options options = {.size = sizeof options};`. Zero always means the default, and `size` lets later
+ * versions add fields without breaking callers that were compiled before. */
+typedef struct evt_options {
+    size_t size;
+    const evt_named_type *types; /* types for tensors that the program does not declare */
+    size_t type_count;
+    evt_type dtype; /* the type of A and B, if it was asked for; EVT_TF32 goes with f32 tensors */
+    int32_t arch;   /* 80 for sm_80, 90 for sm_90a. By default the current GPU's, else 90 */
+    evt_math math;
+    evt_fuse fuse;
+    int32_t tile[3]; /* m, n, k */
+    int32_t stages;
+    evt_schedule schedule;
+    int32_t cluster; /* blocks that share each tile of B: 1 or 2 */
+    int32_t split_k;
+    evt_split_mode split_k_mode;
+    int32_t alignment; /* assume no more than this of any address or stride, in elements of A */
+    int32_t reserved;  /* zero */
+} evt_options;
+
+typedef struct evt_program evt_program;
+typedef struct evt_plan evt_plan;
+
+/* "major.minor.patch" */
+EVT_API const char *evt_version(void);
+
+/* Parses `length` bytes of `text`, which it copies. `name` labels messages and may be NULL. Needs no GPU. */
+EVT_API evt_status evt_program_parse(const char *name, const char *text, size_t length, evt_program **program,
+                                     evt_error *error);
+
+/* Accepts NULL. Plans made from the program stay valid. */
+EVT_API void evt_program_free(evt_program *program);
+
+/* Settles every type and shape, and chooses and generates the kernels. Compiles nothing and needs no GPU.
+ * `tensors` must describe A and B. Inputs and outputs that it leaves out get the language's defaults, densely stored.
+ * `options` may be NULL. Nothing that is passed needs to outlive the call. */
+EVT_API evt_status evt_plan_create(const evt_program *program, const evt_tensor *tensors, size_t count,
+                                   const evt_options *options, evt_plan **plan, evt_error *error);
+
+/* Accepts NULL. Launches that are still running, or were captured in a graph, stay valid. */
+EVT_API void evt_plan_free(evt_plan *plan);
+
+/* The tensors as planned, without data: A, B, the inputs, and last the outputs. They live as long as the plan. */
+EVT_API const evt_tensor *evt_plan_signature(const evt_plan *plan, size_t *count, size_t *output_count);
+
+typedef enum evt_format {
+    EVT_FORMAT_CUDA, /* one self-contained CUDA C++ file */
+    EVT_FORMAT_PTX,
+    EVT_FORMAT_CUBIN,
+    EVT_FORMAT_IR,  /* the optimised program, in the language itself */
+    EVT_FORMAT_DOT, /* its DAG, for Graphviz */
+} evt_format;
+
+/* The plan's code. *data is followed by a zero byte and lives as long as the plan. PTX and cubin need NVRTC. */
+EVT_API evt_status evt_plan_code(evt_plan *plan, evt_format format, const void **data, size_t *size, evt_error *error);
+
+/* The bytes of device workspace that evt_launch needs for these tensors, or, if `tensors` is NULL, as planned. */
+EVT_API evt_status evt_plan_workspace_size(evt_plan *plan, const evt_tensor *tensors, size_t count, size_t *size,
+                                           evt_error *error);
+
+/* Queues the kernels on `stream` (a CUstream or cudaStream_t) in the current CUDA context, and does not synchronise.
+ * `tensors` binds every name of the signature, in any order. Sizes, strides, addresses and scalars may differ from
+ * those planned; where the kernels in hand do not suit them, the plan grows by others. The first launch of a kernel
+ * compiles it or reads it from the cache.
+ * `workspace` is 256-byte aligned and needs no clearing. If it is NULL, any that is needed comes from the stream's
+ * pool. An output may be the very same view as an input that it reads element by element; other overlaps are refused.
+ */
+EVT_API evt_status evt_launch(evt_plan *plan, const evt_tensor *tensors, size_t count, void *workspace,
+                              size_t workspace_size, void *stream, evt_error *error);
+
+/* Computes the same outputs on the host, from tensors that are all in EVT_HOST memory. Needs no GPU. */
+EVT_API evt_status evt_interpret(const evt_plan *plan, const evt_tensor *tensors, size_t count, evt_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,78 @@
+// Hopper's mbarriers, clusters and tensor copies. Tensor maps have rank 3, and coordinates are innermost first.
+#pragma once
+
+#include "base.cuh"
+
+// True in one lane of a converged warp, always the same one.
+DEVICE bool elect_one() {
+    u32 elected;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+    return elected;
+}
+
+// Every thread of every block in the cluster. A block's rank is block_index() % the cluster's size.
+DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+DEVICE void barrier_init(Shared barrier, int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+DEVICE void fence_barrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+DEVICE void barrier_arrive(Shared barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+DEVICE void barrier_arrive_in_block(Shared barrier, int rank) {
+    asm volatile("{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+                 " mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(barrier),
+                 "r"(rank)
+                 : "memory");
+}
+DEVICE void barrier_arrive_expecting(Shared barrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+// Returns once the phase of this parity has ended; on a fresh barrier, parity 1 has.
+DEVICE void barrier_wait(Shared barrier, u32 parity) {
+    asm volatile("{.reg .pred ended; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
+                 " @!ended bra AGAIN;}" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
+}
+
+// Orders this thread's ordinary accesses to shared memory before later ones by TMA or wgmma.
+DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void tma_prefetch_map(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
+
+DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(to),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier)
+                 : "memory");
+}
+
+// Writes the same address, and signals the same barrier, in each block whose rank is a bit of `blocks`.
+DEVICE void tma_load_multicast(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier, u16 blocks) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(to),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"(blocks)
+                 : "memory");
+}
+
+// Brings a box into L2.
+DEVICE void tma_prefetch(const TensorMap &map, int x, int y, int z) {
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1,%2,%3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z)
+                 : "memory");
+}
+
+// Clips at the far edges; no coordinate may be negative.
+DEVICE void tma_store(const TensorMap &map, int x, int y, int z, Shared from) {
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1,%2,%3}], [%4];" ::"l"(&map), "r"(x),
+                 "r"(y), "r"(z), "r"(from)
+                 : "memory");
+}
+DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Waits until all but this thread's newest PENDING groups of stores have read their shared memory.
+template <int PENDING> DEVICE void tma_store_wait() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");
+}

@@ -1,0 +1,72 @@
+/* What a launch executes: plain data, with no pointer into a DAG. A `step` is an index into LaunchData.steps. */
+#pragma once
+
+#include "ir/size.h"
+
+enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_MAX_RANK = 5, MAX_PARAMETER_BYTES = 32 * 1024 - 128, WORKSPACE = -1 };
+
+/* A place in memory: `offset` bytes into an argument, or into the workspace. */
+typedef struct AddressRecipe {
+    int argument;
+    int offset_step;
+} AddressRecipe;
+
+/* A tiled TMA descriptor. Arrays are innermost first. */
+typedef struct TensorMapRecipe {
+    AddressRecipe address;
+    int element_bytes;
+    bool rounds_to_tf32;
+    int rank;
+    int extent_steps[TENSOR_MAP_MAX_RANK];
+    int stride_steps[TENSOR_MAP_MAX_RANK]; // bytes; the first is unused
+    int box[TENSOR_MAP_MAX_RANK];
+    int swizzle_bytes;
+} TensorMapRecipe;
+
+typedef enum ParameterKind {
+    PARAMETER_TENSOR_MAP,
+    PARAMETER_ADDRESS,
+    PARAMETER_SIZE_64,
+    PARAMETER_SIZE_32,
+    PARAMETER_SCALAR, // the value of argument address.argument, widened to f32 or i32
+} ParameterKind;
+
+/* One field of a kernel's only parameter, a struct. */
+typedef struct ParameterRecipe {
+    ParameterKind kind;
+    int offset;
+    int step;
+    AddressRecipe address;
+    const TensorMapRecipe *tensor_map;
+} ParameterRecipe;
+
+typedef struct KernelRecipe {
+    const char *name;
+    int blocks_step, threads, cluster, shared_bytes;
+    bool starts_early; // may begin before the kernel ahead of it ends, and waits for that by itself
+    const ParameterRecipe *parameters;
+    int parameter_count, parameter_bytes;
+} KernelRecipe;
+
+typedef struct ArgumentRecipe {
+    const char *name;
+    evt_type type;
+    int rank;
+    bool is_output, by_value;
+} ArgumentRecipe;
+
+/* An output that may be the very same view as an input. */
+typedef struct InPlacePair {
+    int output, input;
+    bool planned; // or else these kernels would read the input too late, and others must be planned
+} InPlacePair;
+
+typedef struct LaunchData {
+    const ArgumentRecipe *arguments;
+    const SizeStep *steps;
+    const Guard *guards;
+    const KernelRecipe *kernels;
+    const InPlacePair *in_place;
+    int argument_count, step_count, guard_count, kernel_count, in_place_count;
+    int workspace_step;
+} LaunchData;

@@ -1,0 +1,51 @@
+/* The kernels that compute a DAG, and all that is needed to launch them. */
+#pragma once
+
+#include "codegen/launch_data.h"
+#include "codegen/target.h"
+#include "ir/accuracy.h"
+#include "support/embedded.h"
+
+/* The files of kernels/, which generated source includes by these paths. */
+extern const EmbeddedFile kernel_files[];
+
+/* The choices that the options can override. */
+typedef struct Config {
+    int tile[3]; // m, n, k
+    int stages;
+    evt_schedule schedule;
+    int cluster;
+    int split_k;
+    evt_split_mode split_k_mode;
+} Config;
+
+typedef struct KernelReport {
+    const char *name;    // its entry point in the source
+    const char *purpose; // "product and epilogue", "prepares B: its rows are not 16-byte aligned"
+    int threads, shared_bytes;
+    int64_t blocks;
+} KernelReport;
+
+typedef struct Plan {
+    const Dag *dag; // optimised
+    Target target;
+    const char *source; // every kernel; includes kernel_files
+    LaunchData launch;
+    ErrorModel errors;
+    const char *mainloop; // "wgmma", "mma.sync", or NULL if there is no product to compute
+    Config config;
+    LIST(Config) alternatives;  // every possible tile, schedule and cluster for this problem, the chosen one too
+    LIST(KernelReport) kernels; // in launch order
+    LIST(const char *) notes;   // what was not fused and why; how each tensor is loaded or stored
+    int64_t workspace_bytes;
+    int64_t bytes_moved; // each kernel's tensors, once each
+    double flops;
+} Plan;
+
+/* `dag` is as written, and must be in `scope`. `arguments` come from problem_arguments. Fails with the reason if the
+ * options ask for something impossible. */
+const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments, const evt_options *options,
+                       Target target);
+
+/* The source with the files that it includes written out in place. */
+const char *plan_standalone_source(Scope *scope, const Plan *plan);

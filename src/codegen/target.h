@@ -1,0 +1,18 @@
+/* The GPUs that evtc generates code for. */
+#pragma once
+
+#include "support/scope.h"
+
+enum { ARCH_OLDEST = 75, ARCH_HOPPER = 90 };
+
+typedef struct Target {
+    int arch;         // 80 for sm_80; 90 is sm_90a
+    int processors;   // guides the choice of tiles only: a launch sizes its grid for the device in hand
+    int shared_bytes; // for one block
+} Target;
+
+/* A typical GPU of that architecture. Fails for one that is unknown or too old. */
+Target target_for_arch(Scope *scope, int arch);
+
+/* "sm_80", "sm_90a" */
+const char *target_arch_name(Scope *scope, int arch);

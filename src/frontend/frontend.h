@@ -1,0 +1,12 @@
+/* From text to a DAG, in two steps: syntax has no shapes, and a DAG is built from it for each problem. */
+#pragma once
+
+#include "ir/problem.h"
+
+typedef struct Program Program;
+
+/* Copies `name` and `text`. The result never changes, so threads may share it. */
+const Program *frontend_parse(Scope *scope, const char *name, const char *text, size_t length);
+
+/* The program as written, with helpers inlined and every type and shape settled. Keeps no pointer to its inputs. */
+Dag *frontend_build(Scope *scope, const Program *program, const Problem *problem);

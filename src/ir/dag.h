@@ -1,0 +1,71 @@
+/* The typed DAG of one program for one problem. Nodes never change, equal nodes are one node, and operands precede
+ * their users, so every pass is a loop. */
+#pragma once
+
+#include "ir/op.h"
+#include "ir/size.h"
+
+enum { MAX_ARGUMENTS = 256 };
+
+typedef struct Shape {
+    int rank;
+    Size extents[EVT_MAX_RANK];
+} Shape;
+
+typedef enum NodeKind {
+    NODE_ARGUMENT,  // A, B or an input
+    NODE_ACCUM,     // the product of its two operands, f32 or i32. Either may lack the other's batch axis
+    NODE_CONSTANT,  // rank 0
+    NODE_SIZE,      // rank 0, i32
+    NODE_INDEX,     // each element's coordinate along `axis`, i32
+    NODE_RANDOM,    // Philox, keyed by its one-element i32 operand
+    NODE_MAP,       // a primitive; its operands broadcast to its shape by NumPy's rules
+    NODE_RESHAPE,   // in C order
+    NODE_PERMUTE,   // axis i is the operand's axis order[i]
+    NODE_SLICE,     // along `axis`, element i is the operand's start + i * step
+    NODE_BROADCAST, // to the node's shape
+    NODE_CONCAT,    // along `axis`; the operands have the node's type
+    NODE_REDUCE,    // over `axes`, which stay with extent 1
+} NodeKind;
+
+typedef struct Node {
+    int id; // its place in Dag.nodes
+    NodeKind kind;
+    evt_type type; // every value is one of this type; arithmetic sees it widened
+    Shape shape;
+    int operand_count;
+    const struct Node **operands;
+    const char *name;        // the first that the user gave it, or NULL. Any identifier, so not safe to emit as it is
+    int argument;            // NODE_ARGUMENT
+    double constant;         // NODE_CONSTANT
+    Size size;               // NODE_SIZE
+    Op op;                   // NODE_MAP
+    int axis;                // NODE_INDEX, NODE_SLICE, NODE_CONCAT
+    int order[EVT_MAX_RANK]; // NODE_PERMUTE
+    Size start;              // NODE_SLICE
+    int64_t step;            // NODE_SLICE; not 0
+    Reducer reducer;         // NODE_REDUCE
+    unsigned axes;           // NODE_REDUCE; bit i is axis i
+} Node;
+
+enum { ARGUMENT_A, ARGUMENT_B };
+
+typedef struct Argument {
+    const char *name;
+    bool is_output;
+    bool by_value; // a one-element input in host memory: its value is a launch argument
+    /* Has the type and shape of the tensor in memory. For an input, its NODE_ARGUMENT, which every DAG keeps even if
+     * it is unused. For an output, the value to store, already cast. */
+    const Node *node;
+} Argument;
+
+typedef struct Dag {
+    Scope *scope;
+    Sizes *sizes;
+    LIST(const Node *) nodes;
+    LIST(Argument) arguments; // A, B, the inputs, then the outputs
+    const Node *accum;
+    Map known_nodes;
+} Dag;
+
+Size shape_count(Sizes *sizes, const Shape *shape);

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "ir/dag.h"
+
+/* Computes the outputs on the host. `arguments` are in the DAG's order, with its shapes, and point to host memory.
+ * An output may be the same view as an input. Nothing is written unless all succeeds. */
+void dag_interpret(Scope *scope, const Dag *dag, const evt_tensor *arguments);

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "ir/dag.h"
+
+/* The DAG as a program that gives the same results for the same problem. */
+const char *dag_print_program(Scope *scope, const Dag *dag);
+
+/* The DAG for Graphviz. */
+const char *dag_print_dot(Scope *scope, const Dag *dag);

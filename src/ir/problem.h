@@ -1,0 +1,18 @@
+/* What a caller knows before a DAG exists, and the tensors that the DAG then settles on. */
+#pragma once
+
+#include "ir/dag.h"
+
+typedef struct Problem {
+    const evt_tensor *tensors; // validated; A, B and any inputs and outputs, in any order
+    int tensor_count;
+    evt_options options; // of full size
+} Problem;
+
+/* NULL if the name is not bound. */
+const evt_tensor *problem_tensor(const Problem *problem, const char *name);
+
+/* One tensor for each of the DAG's arguments, in order, with the argument's name, type and shape. A bound one keeps its
+ * data, memory and strides. Any other is dense and has no data, in host memory if it goes by value, else on the device.
+ */
+evt_tensor *problem_arguments(Scope *scope, const Problem *problem, const Dag *dag);

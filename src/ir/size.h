@@ -1,0 +1,78 @@
+/* A size is a value, for the problem at hand, and a recipe that computes it for any other.
+ *
+ * Code decides on sizes only through the predicates below. They answer from the values and record a guard, so a plan
+ * serves every problem for which its guards hold. Read `value` directly only for what leaves the result right either
+ * way: messages, interpreting, and estimates of speed. */
+#pragma once
+
+#include "support/map.h"
+
+typedef enum SizeOp {
+    SIZE_LITERAL,    // left is the number
+    SIZE_EXTENT,     // of argument `left` along axis `right`
+    SIZE_STRIDE,     // likewise
+    SIZE_ADDRESS,    // of argument `left`
+    SIZE_PROCESSORS, // the device's multiprocessors
+    SIZE_ADD,        // from here on, left and right are the numbers of earlier steps
+    SIZE_SUBTRACT,
+    SIZE_MULTIPLY,
+    SIZE_DIVIDE, // floors, and gives 0 for a zero divisor, like the language's // and %
+    SIZE_MODULO,
+    SIZE_MINIMUM,
+    SIZE_MAXIMUM,
+} SizeOp;
+
+typedef struct SizeStep {
+    SizeOp op;
+    int64_t left, right;
+} SizeStep;
+
+typedef enum Relation { RELATION_EQUAL, RELATION_UNEQUAL, RELATION_AT_MOST, RELATION_GREATER } Relation;
+
+typedef struct Guard {
+    Relation relation;
+    int left, right; // steps
+} Guard;
+
+/* Equal recipes are one object, so pointers may be compared and hashed. */
+typedef const struct SizeRecipe {
+    struct Sizes *table;
+    int step;
+    int64_t value;
+} * Size;
+
+typedef struct Sizes {
+    Scope *scope;
+    LIST(SizeStep) steps;
+    LIST(Size) recipes; // by step
+    LIST(Guard) guards;
+    Map known_steps, known_guards;
+} Sizes;
+
+Sizes *sizes_create(Scope *scope);
+Size size_literal(Sizes *table, int64_t value);
+Size size_symbol(Sizes *table, SizeOp op, int argument, int axis, int64_t value);
+bool size_is_literal(Size size);
+
+/* Arithmetic. Fails if the result does not fit 64 bits. */
+Size size_apply(SizeOp op, Size left, Size right);
+static inline Size size_add(Size left, Size right) { return size_apply(SIZE_ADD, left, right); }
+static inline Size size_subtract(Size left, Size right) { return size_apply(SIZE_SUBTRACT, left, right); }
+static inline Size size_multiply(Size left, Size right) { return size_apply(SIZE_MULTIPLY, left, right); }
+static inline Size size_divide(Size left, Size right) { return size_apply(SIZE_DIVIDE, left, right); }
+static inline Size size_modulo(Size left, Size right) { return size_apply(SIZE_MODULO, left, right); }
+static inline Size size_minimum(Size left, Size right) { return size_apply(SIZE_MINIMUM, left, right); }
+static inline Size size_maximum(Size left, Size right) { return size_apply(SIZE_MAXIMUM, left, right); }
+static inline Size size_plus(Size size, int64_t term) { return size_add(size, size_literal(size->table, term)); }
+static inline Size size_times(Size size, int64_t by) { return size_multiply(size, size_literal(size->table, by)); }
+Size size_divide_up(Size left, Size right);
+
+/* Predicates. */
+bool size_equal(Size left, Size right);
+bool size_at_most(Size left, Size right);
+bool size_divides(Size divisor, Size size); // zero divides nothing
+static inline bool size_is(Size size, int64_t value) { return size_equal(size, size_literal(size->table, value)); }
+int64_t size_pin(Size size); // the value, which the plan then requires
+
+/* One arithmetic step on plain numbers; false on overflow. */
+bool size_step_compute(SizeOp op, int64_t left, int64_t right, int64_t *result);

@@ -1,0 +1,11 @@
+/* Source files that the build copies into the library; see evtc_embed in cmake/Embed.cmake. */
+#pragma once
+
+#include <stddef.h>
+
+/* A table of these ends with a NULL path. */
+typedef struct EmbeddedFile {
+    const char *path; // relative to the embedded folder
+    const char *text;
+    size_t length;
+} EmbeddedFile;

@@ -1,0 +1,157 @@
+#include "support/number.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+const TypeInfo type_table[TYPE_COUNT] = {
+    [EVT_TYPE_UNSET] = {"unset"},
+    [EVT_F32] = {"f32", 32, 8, 23, false, -FLT_MAX, FLT_MAX},
+    [EVT_TF32] = {"tf32", 32, 8, 10, false, -0x1.ffcp127, 0x1.ffcp127},
+    [EVT_F16] = {"f16", 16, 5, 10, false, -65504, 65504},
+    [EVT_BF16] = {"bf16", 16, 8, 7, false, -0x1.fep127, 0x1.fep127},
+    [EVT_E4M3] = {"e4m3", 8, 4, 3, true, -448, 448},
+    [EVT_E5M2] = {"e5m2", 8, 5, 2, true, -57344, 57344},
+    [EVT_I32] = {"i32", 32, 0, 0, true, INT32_MIN, INT32_MAX},
+    [EVT_I8] = {"i8", 8, 0, 0, true, -128, 127},
+    [EVT_U8] = {"u8", 8, 0, 0, true, 0, 255},
+    [EVT_I4] = {"i4", 4, 0, 0, true, -8, 7},
+    [EVT_BOOL] = {"bool", 8, 0, 0, true, 0, 1},
+};
+
+evt_type type_from_name(const char *name) {
+    static const evt_named_type aliases[] = {
+        {"float32", EVT_F32},      {"float", EVT_F32},   {"single", EVT_F32}, {"fp32", EVT_F32},
+        {"tfloat32", EVT_TF32},    {"float16", EVT_F16}, {"half", EVT_F16},   {"fp16", EVT_F16},
+        {"bfloat16", EVT_BF16},    {"int32", EVT_I32},   {"int", EVT_I32},    {"float8_e4m3fn", EVT_E4M3},
+        {"float8_e5m2", EVT_E5M2}, {"int8", EVT_I8},     {"uint8", EVT_U8},   {"int4", EVT_I4},
+        {"bool_", EVT_BOOL},
+    };
+    static const char *const modules[] = {"torch.", "numpy.", "np."};
+    for (int i = 0; i < COUNT_OF(modules); i++)
+        if (strncasecmp(name, modules[i], strlen(modules[i])) == 0)
+            name += strlen(modules[i]);
+    for (int type = EVT_F32; type < TYPE_COUNT; type++)
+        if (strcasecmp(name, type_table[type].name) == 0)
+            return (evt_type)type;
+    for (int i = 0; i < COUNT_OF(aliases); i++)
+        if (strcasecmp(name, aliases[i].name) == 0)
+            return aliases[i].type;
+    return EVT_TYPE_UNSET;
+}
+
+static int exponent_bias(const TypeInfo *info) { return (1 << (info->exponent_bits - 1)) - 1; }
+
+static double power_of_two(int exponent) {
+    uint64_t bits = (uint64_t)(exponent + 1023) << 52;
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* The exponent that the format gives a finite magnitude; denormals share the least. */
+static int exponent_in(const TypeInfo *info, double magnitude) {
+    uint64_t bits;
+    memcpy(&bits, &magnitude, sizeof bits);
+    int exponent = (int)(bits >> 52) - 1023, least = 1 - exponent_bias(info);
+    return exponent < least ? least : exponent;
+}
+
+double number_round(evt_type type, double value) {
+    const TypeInfo *info = &type_table[type];
+    if (type == EVT_F32)
+        return (float)value;
+    if (type == EVT_BOOL)
+        return value != 0;
+    if (!type_is_float(type))
+        return isnan(value) ? 0 : rint(fmin(fmax(value, info->lowest), info->highest)) + 0.0; // + 0.0: no -0
+    if (isnan(value))
+        return value;
+    double magnitude = fabs(value);
+    if (magnitude < 2 * info->highest) {
+        // In a sum with this, double's own rounding falls on the format's last place.
+        double pivot = power_of_two(exponent_in(info, magnitude) - info->fraction_bits + 52);
+        magnitude = (magnitude + pivot) - pivot;
+    }
+    if (magnitude > info->highest)
+        magnitude = info->saturates ? info->highest : INFINITY;
+    return copysign(magnitude, value);
+}
+
+static double decode_narrow_float(evt_type type, unsigned bits) {
+    const TypeInfo *info = &type_table[type];
+    unsigned sign = 1U << (info->bits - 1), hidden = 1U << info->fraction_bits;
+    unsigned field = (bits & ~sign) >> info->fraction_bits, fraction = bits % hidden;
+    int exponent = (field ? (int)field : 1) - exponent_bias(info);
+    double magnitude = (field ? hidden + fraction : fraction) * power_of_two(exponent - info->fraction_bits);
+    if (magnitude > info->highest)
+        magnitude = fraction ? NAN : INFINITY;
+    return bits & sign ? -magnitude : magnitude;
+}
+
+static unsigned encode_narrow_float(evt_type type, double rounded) {
+    const TypeInfo *info = &type_table[type];
+    unsigned sign = 1U << (info->bits - 1);
+    if (isnan(rounded))
+        return sign - 1;
+    double magnitude = fmin(fabs(rounded), power_of_two(exponent_bias(info) + 1 + (type == EVT_E4M3)));
+    int exponent = exponent_in(info, magnitude);
+    unsigned significand = (unsigned)(magnitude * power_of_two(info->fraction_bits - exponent));
+    unsigned below = (unsigned)(exponent + exponent_bias(info) - 1) << info->fraction_bits; // the hidden bit adds one
+    return (signbit(rounded) ? sign : 0) | (below + significand);
+}
+
+double number_load(evt_type type, const void *data, int64_t index) {
+    switch (type) {
+    case EVT_F32:
+        return ((const float *)data)[index];
+    case EVT_TF32:
+        return number_round(type, ((const float *)data)[index]);
+    case EVT_F16:
+    case EVT_BF16:
+        return decode_narrow_float(type, ((const uint16_t *)data)[index]);
+    case EVT_E4M3:
+    case EVT_E5M2:
+        return decode_narrow_float(type, ((const uint8_t *)data)[index]);
+    case EVT_I32:
+        return ((const int32_t *)data)[index];
+    case EVT_I8:
+        return ((const int8_t *)data)[index];
+    case EVT_I4:
+        return ((((const uint8_t *)data)[index >> 1] >> (4 * (index & 1)) & 15) ^ 8) - 8;
+    case EVT_BOOL:
+        return ((const uint8_t *)data)[index] != 0;
+    default:
+        return ((const uint8_t *)data)[index];
+    }
+}
+
+void number_store(evt_type type, void *data, int64_t index, double value) {
+    double rounded = number_round(type, value);
+    uint8_t *bytes = data;
+    switch (type) {
+    case EVT_F32:
+    case EVT_TF32:
+        ((float *)data)[index] = (float)rounded;
+        break;
+    case EVT_F16:
+    case EVT_BF16:
+        ((uint16_t *)data)[index] = (uint16_t)encode_narrow_float(type, rounded);
+        break;
+    case EVT_E4M3:
+    case EVT_E5M2:
+        bytes[index] = (uint8_t)encode_narrow_float(type, rounded);
+        break;
+    case EVT_I32:
+        ((int32_t *)data)[index] = (int32_t)rounded;
+        break;
+    case EVT_I4: {
+        int shift = 4 * (int)(index & 1);
+        bytes[index >> 1] = (uint8_t)((bytes[index >> 1] & ~(15 << shift)) | ((int)rounded & 15) << shift);
+        break;
+    }
+    default:
+        bytes[index] = (uint8_t)(int)rounded;
+    }
+}

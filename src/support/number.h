@@ -1,0 +1,38 @@
+/* The element types, and conversions between them and double, which holds every value of each exactly. */
+#pragma once
+
+#include "support/scope.h"
+
+enum { TYPE_COUNT = EVT_BOOL + 1 };
+
+typedef struct TypeInfo {
+    const char *name;
+    int bits;          // of storage
+    int exponent_bits; // 0 for integers and bool
+    int fraction_bits;
+    bool saturates;         // or else overflows to infinity
+    double lowest, highest; // finite
+} TypeInfo;
+
+extern const TypeInfo type_table[TYPE_COUNT];
+
+static inline const char *type_name(evt_type type) { return type_table[type].name; }
+static inline int type_bits(evt_type type) { return type_table[type].bits; }
+static inline bool type_is_float(evt_type type) { return type_table[type].exponent_bits > 0; }
+static inline bool type_is_fp8(evt_type type) { return type == EVT_E4M3 || type == EVT_E5M2; }
+
+/* The type that arithmetic sees: f32 or i32. */
+static inline evt_type type_widened(evt_type type) { return type_is_float(type) ? EVT_F32 : EVT_I32; }
+
+/* The type in memory, where tf32 is f32. */
+static inline evt_type type_stored(evt_type type) { return type == EVT_TF32 ? EVT_F32 : type; }
+
+/* Takes our names, NumPy's and PyTorch's, in any letter case. EVT_TYPE_UNSET for anything else. */
+evt_type type_from_name(const char *name);
+
+/* The language's cast: to nearest even, then saturating or overflowing as the type does. */
+double number_round(evt_type type, double value);
+
+/* Element `index` counts from `data` and may be negative. A store rounds. Two i4 stores to one byte must not race. */
+double number_load(evt_type type, const void *data, int64_t index);
+void number_store(evt_type type, void *data, int64_t index, double value);

@@ -1,0 +1,17 @@
+pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
+
+# One Criterion program for each folder that holds *_test.c files. All may use the helpers in harness/.
+file(GLOB harness_sources CONFIGURE_DEPENDS harness/*.c)
+add_library(test_harness STATIC ${harness_sources})
+target_include_directories(test_harness PUBLIC .)
+target_link_libraries(test_harness PUBLIC evtc_internal PkgConfig::CRITERION)
+
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */*_test.c)
+list(TRANSFORM folders REPLACE "/.*" "")
+list(REMOVE_DUPLICATES folders)
+foreach(folder IN LISTS folders)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+    add_executable(${folder}_test ${sources})
+    target_link_libraries(${folder}_test PRIVATE test_harness)
+    add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+endforeach()
