@@ -1,0 +1,81 @@
+/* Judges a kernel's results. One rule: every output element lies in the interval that is derived for it. */
+#pragma once
+
+#include "check/fill.h"
+#include "runtime/executable.h"
+
+typedef enum Reference { REFERENCE_AUTO, REFERENCE_HOST, REFERENCE_DEVICE } Reference;
+
+/* Where an argument lies in the device's memory. Start from zero. */
+typedef struct CheckPlacement {
+    int offset;           // elements from a 256-byte boundary to element (0, ..., 0); even for i4
+    const char *in_place; // for an output: the input whose memory, strides and offset it takes
+} CheckPlacement;
+
+/* Start from zero, which always means the default. */
+typedef struct CheckRequest {
+    const Dag *dag; // as written
+    /* From problem_arguments; the kernel gets these strides. A, B and inputs with data, which is in host memory, keep
+     * their values in every run, and the others are filled. The outputs' data is neither read nor written. */
+    const evt_tensor *arguments;
+    const CheckPlacement *placements; // NULL, or one for each argument
+    const evt_options *options;       // of full size
+
+    const Device *device;      // where our kernels run; or NULL to judge `against`, for which every input needs data
+    const evt_tensor *against; // someone else's outputs, by name, in host memory and of any type. Some may be left out
+    int against_count;
+
+    unsigned fills; // bit i asks for Fill i
+    uint64_t seed;
+    Reference reference; // who computes the reference product
+
+    bool has_tolerance; // replaces the derived intervals by |result - expected| <= atol + rtol * |expected|
+    double atol, rtol;
+
+    const char *dump; // a folder for the inputs, both results and the kernel of the failed run, or else of the last
+    const char
+        *command; // the command line less --fill and --seed, which a failure's text adds to show how to repeat it
+} CheckRequest;
+
+/* One element that was compared. */
+typedef struct CheckElement {
+    int rank;
+    int64_t index[EVT_MAX_RANK];
+    double result, expected;
+    double low, high; // the interval; low > high if no number is allowed
+    bool allows_nan;
+} CheckElement;
+
+/* One output in one run. */
+typedef struct CheckOutput {
+    const char *name;
+    int64_t count, wrong;
+    int64_t exact;      // elements whose interval is one value
+    int64_t unchecked;  // those whose interval is too wide to say anything
+    int64_t trivial;    // those expected to be zero, saturated, infinite or NaN
+    double bound_used;  // the largest error as a share of its bound; over 1 is wrong
+    CheckElement worst; // where that is, if the output has elements
+} CheckOutput;
+
+/* One launch and its comparison. */
+typedef struct CheckRun {
+    const char *fill; // its name, or "given" if nothing was left to fill
+    uint64_t seed;
+    const char *reference; // "host", "device", or "cache" where the hash of an exact reference was known
+    bool ok;
+    LIST(CheckOutput) outputs;
+} CheckRun;
+
+typedef struct CheckResult {
+    bool ok;
+    const Plan *plan;      // NULL with `against`
+    LIST(CheckRun) runs;   // they end with the first that fails
+    const char *summary;   // a line for each run. Every text here ends with a newline
+    const char *failure;   // NULL if ok
+    const char *weakness;  // NULL, or why the check proved little
+    const char *dump_path; // the folder that was written, or NULL. Has no newline
+} CheckResult;
+
+/* Wrong results, writes outside an output and changed inputs give `ok == false`. A bad request, a refused plan, and a
+ * kernel that faults or hangs (EVT_ERROR_DEVICE) fail the scope. */
+CheckResult check_run(Scope *scope, const CheckRequest *request);
