@@ -1,0 +1,24 @@
+/* The language's arithmetic on the host, beyond op_evaluate. */
+#pragma once
+
+#include "ir/op.h"
+
+static inline double wrap_i32(int64_t value) { return (int32_t)(uint32_t)value; }
+
+/* op_evaluate before it rounds. */
+double op_evaluate_unrounded(Op op, evt_type type, const double *operands);
+
+/* Element `position` of random(seed). */
+double random_element(int32_t seed, int64_t position);
+
+/* A reduction under way. Start from zero. */
+typedef struct Reduction {
+    double total, extreme;
+    int64_t extreme_position;
+} Reduction;
+
+/* Values come in order, from position 0. `type` is the result's. */
+void reduction_add(Reduction *reduction, Reducer reducer, evt_type type, double value, int64_t position);
+
+/* Not yet rounded. */
+double reduction_result(const Reduction *reduction, Reducer reducer);

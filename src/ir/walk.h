@@ -1,0 +1,45 @@
+/* Evaluates nodes on the host, a chunk of elements at a time and on every core. The interpreter walks with numbers and
+ * the checker with intervals; a Domain is the difference. */
+#pragma once
+
+#include "ir/dag.h"
+
+enum { WALK_CHUNK = 256, MAX_MAP_OPERANDS = 3, MAX_ELEMENT_WIDTH = 8, FOLD_BYTES = 512 };
+
+/* An element is `width` doubles, each a value of its node's widened type. The first is the interpreter's value.
+ * The functions are called from several threads at once. */
+typedef struct Domain Domain;
+struct Domain {
+    int width;
+
+    /* Elements for values that are known exactly, or, if `seed` is not NULL, as exactly as that element is. */
+    void (*lift)(const double *values, const void *seed, int count, void *elements);
+    void (*read_accum)(const Domain *domain, const int64_t *positions, int count, void *elements);
+    void (*map)(const Domain *domain, const Node *node, const void *const *operands, int count, void *elements);
+
+    /* A reduction folds its elements in order, the first being number `first`, into FOLD_BYTES that start as zero. */
+    void (*fold)(const Node *node, void *state, const void *elements, int64_t first, int64_t count);
+    void (*finish)(const Node *node, const void *state, int64_t length, void *element);
+};
+
+/* Elements `first` and on, in C order, of one of the roots. */
+typedef struct WalkChunk {
+    int root;
+    int thread; // below walk_threads()
+    int64_t first;
+    int count;
+    const void *elements;
+} WalkChunk;
+
+typedef struct Walk {
+    const Dag *dag;
+    const evt_tensor *arguments; // in host memory
+    const Domain *domain;
+    const Node *const *roots;
+    int root_count;
+    void (*consume)(void *context, const WalkChunk *chunk); // called from several threads, in any order
+    void *context;
+} Walk;
+
+int walk_threads(void);
+void walk_run(Scope *scope, const Walk *walk);
