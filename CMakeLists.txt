@@ -41,6 +41,8 @@ evtc_embed(evtc_objects kernel_files kernels *.cuh)
 add_library(evtc_internal STATIC)
 target_link_libraries(evtc_internal PUBLIC evtc_objects)
 
+include(cmake/CommandLine.cmake)
+
 if(EVTC_TESTS)
     enable_testing()
     add_subdirectory(tests)

@@ -1,0 +1,50 @@
+#include "cli/devices.h"
+
+static const Device *open_device(const Job *job, DeviceChoice choice) {
+    const Device *device = NULL;
+    evt_error error;
+    if (choice == CHOICE_SIM)
+        return device_simulator(job->scope, job->options.arch ? job->options.arch : ARCH_HOPPER, job->settings->seed);
+    if (choice == CHOICE_CUDA && device_cuda(&device, &error))
+        fail_with(job->scope, &error);
+    return device;
+}
+
+static DeviceChoice choose_automatically(const Job *job, DeviceChoice fallback) {
+    const Device *device;
+    evt_error error;
+    evt_status status = device_cuda(&device, &error);
+    if (status == EVT_OK) {
+        report_note(job->report, "using --device cuda: %s", device->name);
+        return CHOICE_CUDA;
+    }
+    if (status != EVT_ERROR_UNAVAILABLE || fallback == CHOICE_CUDA)
+        fail_with(job->scope, &error);
+    report_note(job->report, "using --device %s, since there is no GPU (%s)",
+                fallback == CHOICE_CPU ? "cpu, the interpreter" : "sim, the simulator", error.message);
+    return fallback;
+}
+
+const Device *job_choose_device(const Job *job, DeviceChoice fallback) {
+    DeviceChoice choice = job->settings->device;
+    const Device *device = open_device(job, choice == CHOICE_AUTO ? choose_automatically(job, fallback) : choice);
+    report_set(job->report, "device", json_string(device ? device->kind : "cpu"));
+    if (device)
+        report_set(job->report, "device_name", report_string(job->report, device->name));
+    return device;
+}
+
+const Plan *job_plan_for(const Job *job, const Device *device) {
+    Target target = device_target(job->scope, device, job->options.arch);
+    device_require_target(job->scope, device, target);
+    return plan_build(job->scope, job->dag, job->arguments, &job->options, target);
+}
+
+const Plan *job_plan(const Job *job) {
+    const Device *device = open_device(job, job->settings->device);
+    evt_error ignored;
+    if (job->settings->device == CHOICE_AUTO && device_cuda(&device, &ignored))
+        device = NULL;
+    Target target = device_target(job->scope, device, job->options.arch);
+    return plan_build(job->scope, job->dag, job->arguments, &job->options, target);
+}

@@ -1,0 +1,14 @@
+/* From --device and --arch to somewhere to run, or something to plan for. */
+#pragma once
+
+#include "cli/job.h"
+
+/* The device that was asked for, or NULL for the interpreter. `auto` takes the GPU, or `fallback` if there is none, and
+ * says which. */
+const Device *job_choose_device(const Job *job, DeviceChoice fallback);
+
+/* A plan for that device, which must be able to run it. */
+const Plan *job_plan_for(const Job *job, const Device *device);
+
+/* A plan that will not be run, and so needs no GPU. */
+const Plan *job_plan(const Job *job);

@@ -1,0 +1,83 @@
+#include "cli/inputs.h"
+
+#include "cli/values.h"
+#include "support/file.h"
+
+#include <string.h>
+#include <unistd.h>
+
+NpyArray array_read(Scope *scope, const char *path) {
+    Bytes file = file_read(scope, path, SIZE_MAX);
+    return npy_parse(scope, path, file.data, file.size);
+}
+
+Input input_read(Scope *scope, Binding binding) {
+    Input input = {binding.name, binding.value};
+    input.is_number = read_number(input.text, &input.number);
+    if (input.is_number)
+        return input;
+    if (!strstr(input.text, ".npy") && strcmp(input.text, "-") != 0 && access(input.text, F_OK) != 0)
+        fail(scope, EVT_ERROR_ARGUMENT, "--in %s=%s: that is neither a number, such as 1.5, nor a file that exists",
+             input.name, input.text);
+    input.array = array_read(scope, input.text);
+    return input;
+}
+
+evt_tensor input_describe(const Input *input) {
+    if (input->is_number)
+        return (evt_tensor){input->name, NULL, EVT_HOST, EVT_F32};
+    evt_tensor tensor = npy_describe(&input->array, input->name);
+    tensor.memory = tensor.rank == 0 ? EVT_HOST : EVT_DEVICE;
+    return tensor;
+}
+
+void tensor_allocate_host(Scope *scope, evt_tensor *tensor) {
+    tensor->data = scope_allocate(scope, (size_t)tensor_bytes(tensor).end, 1);
+    tensor->memory = EVT_HOST;
+}
+
+static void load_number(Scope *scope, const Input *input, evt_tensor *tensor) {
+    if (!type_is_float(tensor->type) && number_round(tensor->type, input->number) != input->number)
+        fail(scope, EVT_ERROR_ARGUMENT, "--in %s=%s: '%s' is %s, which holds only whole numbers from %.0f to %.0f",
+             input->name, input->text, input->name, type_name(tensor->type), type_table[tensor->type].lowest,
+             type_table[tensor->type].highest);
+    tensor_allocate_host(scope, tensor);
+    number_store(tensor->type, tensor->data, 0, input->number);
+}
+
+/* The tensors have one type and one shape, of rank 1 or more, and are not empty. */
+static void copy_elements(const evt_tensor *from, const evt_tensor *to) {
+    int last = from->rank - 1;
+    int64_t count = tensor_count(from), width = from->shape[last];
+    for (int64_t row = 0; row < count; row += width) {
+        int64_t source = tensor_offset(from, row), target = tensor_offset(to, row);
+        for (int64_t column = 0; column < width; column++)
+            number_store(to->type, to->data, target + column * to->strides[last],
+                         number_load(from->type, from->data, source + column * from->strides[last]));
+    }
+}
+
+void input_load(Scope *scope, const Input *input, evt_tensor *tensor) {
+    if (input->is_number) {
+        load_number(scope, input, tensor);
+        return;
+    }
+    evt_tensor stored = npy_describe(&input->array, input->name);
+    stored.type = tensor->type;
+    stored.data = npy_convert(scope, &input->array, tensor->type);
+    tensor->data = stored.data;
+    tensor->memory = EVT_HOST;
+    if (tensor_count(&stored) > 1 && memcmp(stored.strides, tensor->strides, stored.rank * sizeof(int64_t)) != 0) {
+        tensor_allocate_host(scope, tensor);
+        copy_elements(&stored, tensor);
+    }
+}
+
+void operand_set_layout(evt_tensor *operand, Layout layout) {
+    tensor_make_dense(operand);
+    int rows = operand->rank - 2;
+    if (layout == LAYOUT_COLUMN && rows >= 0) {
+        operand->strides[rows] = 1;
+        operand->strides[rows + 1] = operand->shape[rows];
+    }
+}

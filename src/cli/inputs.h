@@ -1,0 +1,29 @@
+/* The numbers and files that a command line gives as tensors. */
+#pragma once
+
+#include "cli/report.h"
+#include "cli/settings.h"
+#include "support/npy.h"
+
+typedef struct Input {
+    const char *name, *text; // NAME=TEXT
+    bool is_number;
+    double number;
+    NpyArray array; // if it is not a number
+} Input;
+
+NpyArray array_read(Scope *scope, const char *path);
+Input input_read(Scope *scope, Binding binding);
+
+/* As the input is, before any conversion, and without data. Only what has rank 0 goes by value. */
+evt_tensor input_describe(const Input *input);
+
+/* Gives `tensor`, whose type is settled and whose strides may differ from the file's, the input's values in host
+ * memory. */
+void input_load(Scope *scope, const Input *input, evt_tensor *tensor);
+
+/* Stores A or B densely, batch after batch, in that layout. */
+void operand_set_layout(evt_tensor *operand, Layout layout);
+
+/* Gives a tensor that has no negative stride zeroed host memory. */
+void tensor_allocate_host(Scope *scope, evt_tensor *tensor);

@@ -1,0 +1,212 @@
+#include "cli/job.h"
+
+#include "cli/spelling.h"
+#include "frontend/frontend.h"
+#include "support/file.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { MAX_PROGRAM_FILE_BYTES = 64 << 20 };
+
+static const char *const operand_names[] = {[ARGUMENT_A] = "A", [ARGUMENT_B] = "B"};
+
+static const Program *read_program(Job *job) {
+    const char *path = job->settings->program_path;
+    job->text = job->settings->program_text;
+    if (job->text)
+        return frontend_parse(job->scope, "<program>", job->text, strlen(job->text));
+    if (!path)
+        fail(job->scope, EVT_ERROR_ARGUMENT, "no program: give a file, - for standard input, or -e TEXT");
+    if (strchr(path, '=') && access(path, F_OK) != 0)
+        fail(job->scope, EVT_ERROR_ARGUMENT, "there is no file '%s'; if that is the program itself, put -e before it",
+             path);
+    Bytes file = file_read(job->scope, path, MAX_PROGRAM_FILE_BYTES);
+    job->text = file.data;
+    return frontend_parse(job->scope, strcmp(path, "-") == 0 ? "<stdin>" : path, file.data, file.size);
+}
+
+static const Input *find_input(const Job *job, const char *name) {
+    for (int i = 0; i < job->inputs.count; i++)
+        if (strcmp(job->inputs.items[i].name, name) == 0)
+            return &job->inputs.items[i];
+    return NULL;
+}
+
+static evt_type operand_type(const Job *job, int operand) {
+    for (size_t i = 0; i < job->options.type_count; i++)
+        if (strcmp(job->options.types[i].name, operand_names[operand]) == 0)
+            return type_stored(job->options.types[i].type);
+    if (job->options.dtype)
+        return type_stored(job->options.dtype);
+    const Input *input = find_input(job, operand_names[operand]);
+    input = input ? input : find_input(job, operand_names[1 - operand]);
+    return input ? input_describe(input).type : EVT_F16;
+}
+
+/* Small, and a multiple of no tile, yet with rows of whole 16-byte units, so that the fastest loads serve it. */
+static Gemm pick_problem(const Job *job) {
+    int a_bits = type_bits(operand_type(job, ARGUMENT_A)), b_bits = type_bits(operand_type(job, ARGUMENT_B));
+    int unit = 128 / (a_bits < b_bits ? a_bits : b_bits);
+    bool m_is_contiguous = job->settings->layouts[ARGUMENT_A] == LAYOUT_COLUMN;
+    Gemm gemm = {.given = true, .m = m_is_contiguous ? 128 + unit : 131, .n = 160, .k = 128 + unit};
+    report_note(job->report, "no problem was given, so this is --gemm %" PRId64 "x%" PRId64 "x%" PRId64, gemm.m, gemm.n,
+                gemm.k);
+    return gemm;
+}
+
+static _Noreturn void refuse_missing_operand(const Job *job, const char *name, MissingProblem missing) {
+    Spelling spelling = {name};
+    for (int i = 0; i < job->inputs.count; i++)
+        spelling_consider(&spelling, job->inputs.items[i].name);
+    fail(job->scope, EVT_ERROR_ARGUMENT, "%s is missing: give --in %s=FILE%s%s", name, name,
+         missing == PROBLEM_NEEDS_FILES ? "" : ", or the sizes with --gemm MxNxK",
+         spelling.nearest
+             ? scope_printf(job->scope, " (names keep their letter case, so '%s' is not it)", spelling.nearest)
+             : "");
+}
+
+/* Not `given` if the files alone give the sizes. */
+static Gemm settle_problem(const Job *job, MissingProblem missing) {
+    Gemm gemm = job->settings->gemm;
+    if (missing == PROBLEM_IS_PICKED && !gemm.given && !find_input(job, "A") && !find_input(job, "B"))
+        return pick_problem(job);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        if (!find_input(job, operand_names[operand]) && (!gemm.given || missing == PROBLEM_NEEDS_FILES))
+            refuse_missing_operand(job, operand_names[operand], missing);
+    return gemm;
+}
+
+static evt_tensor operand_of_problem(Gemm gemm, int operand) {
+    evt_tensor tensor = {operand_names[operand], NULL, EVT_DEVICE};
+    if (gemm.batched)
+        tensor.shape[tensor.rank++] = gemm.l;
+    tensor.shape[tensor.rank++] = operand == ARGUMENT_A ? gemm.m : gemm.k;
+    tensor.shape[tensor.rank++] = operand == ARGUMENT_A ? gemm.k : gemm.n;
+    operand_set_layout(&tensor, operand == ARGUMENT_A ? LAYOUT_ROW : LAYOUT_COLUMN);
+    return tensor;
+}
+
+/* One file may lack the batch axis, as long as the other operand has it. */
+static void require_agreement(const Job *job, Gemm gemm, int operand, const evt_tensor *file) {
+    evt_tensor wanted = operand_of_problem(gemm, operand);
+    const Input *other = find_input(job, operand_names[1 - operand]);
+    int skipped = gemm.batched && file->rank == 2 && (!other || other->array.rank == 3);
+    if (file->rank + skipped != wanted.rank ||
+        memcmp(file->shape, wanted.shape + skipped, file->rank * sizeof(int64_t)) != 0)
+        fail(job->scope, EVT_ERROR_ARGUMENT, "--gemm gives %s the shape %s, but --in gives it %s", file->name,
+             extents_text(job->scope, wanted.rank, wanted.shape), extents_text(job->scope, file->rank, file->shape));
+}
+
+static evt_tensor describe_operand(const Job *job, Gemm gemm, int operand) {
+    const Input *input = find_input(job, operand_names[operand]);
+    evt_tensor tensor = input ? input_describe(input) : operand_of_problem(gemm, operand);
+    if (input && gemm.given)
+        require_agreement(job, gemm, operand, &tensor);
+    if (job->settings->layouts[operand])
+        operand_set_layout(&tensor, job->settings->layouts[operand]);
+    tensor.type = operand_type(job, operand);
+    return tensor;
+}
+
+static void require_valid(Scope *scope, const evt_tensor *tensors, int count) {
+    evt_error error;
+    for (int i = 0; i < count; i++)
+        if (tensor_validate(&tensors[i], &error))
+            fail_with(scope, &error);
+}
+
+static Problem describe_problem(const Job *job, Gemm gemm) {
+    LIST(evt_tensor) tensors = {0};
+    PUSH(job->scope, tensors, describe_operand(job, gemm, ARGUMENT_A));
+    PUSH(job->scope, tensors, describe_operand(job, gemm, ARGUMENT_B));
+    for (const Input *input = job->inputs.items; input < job->inputs.items + job->inputs.count; input++)
+        if (strcmp(input->name, "A") != 0 && strcmp(input->name, "B") != 0)
+            PUSH(job->scope, tensors, input_describe(input));
+    require_valid(job->scope, tensors.items, tensors.count);
+    return (Problem){tensors.items, tensors.count, job->options};
+}
+
+static void require_name(const Job *job, const char *option, const char *name, bool is_output) {
+    Spelling spelling = {name};
+    Text names = {job->scope};
+    for (int i = 0; i < job->argument_count; i++) {
+        const Argument *argument = &job->dag->arguments.items[i];
+        if (argument->is_output != is_output)
+            continue;
+        if (strcmp(argument->name, name) == 0)
+            return;
+        spelling_consider(&spelling, argument->name);
+        text_printf(&names, "%s%s", names.length ? ", " : "", argument->name);
+    }
+    const char *role = is_output ? "output" : "input";
+    fail(job->scope, EVT_ERROR_ARGUMENT, "%s: the program has no %s '%s' (its %ss: %s)%s", option, role, name, role,
+         text_string(&names), spelling_advice(job->scope, &spelling));
+}
+
+/* Says so where a file's type had to give way, and not to one that was asked for. */
+static void note_narrowing(const Job *job, const Input *input, evt_type settled) {
+    if (input->is_number || settled != npy_nearest_type(&input->array))
+        return;
+    const char *held = npy_type_name(job->scope, &input->array);
+    if (strcmp(held, type_name(settled)) != 0)
+        report_note(job->report, "'%s' holds %s, so %s is read as %s", input->text, held, input->name,
+                    type_name(settled));
+}
+
+Job job_create(Scope *scope, const Settings *settings, Report *report, MissingProblem missing) {
+    Job job = {scope, settings, report, .options = settings->options};
+    job.options.types = settings->types.items;
+    job.options.type_count = (size_t)settings->types.count;
+    const Program *program = read_program(&job);
+    for (int i = 0; i < settings->inputs.count; i++)
+        PUSH(scope, job.inputs, input_read(scope, settings->inputs.items[i]));
+
+    Problem problem = describe_problem(&job, settle_problem(&job, missing));
+    job.dag = frontend_build(scope, program, &problem);
+    job.argument_count = job.dag->arguments.count;
+    for (int i = 0; i < job.inputs.count; i++)
+        require_name(&job, "--in", job.inputs.items[i].name, false);
+    job.arguments = problem_arguments(scope, &problem, job.dag);
+    require_valid(scope, job.arguments, job.argument_count);
+    for (int i = 0; i < job.argument_count; i++) {
+        const Input *input = find_input(&job, job.arguments[i].name);
+        if (input)
+            note_narrowing(&job, input, job.arguments[i].type);
+    }
+    return job;
+}
+
+static void require_bound(const Job *job, const Bindings *bindings, bool is_output) {
+    Text names = {job->scope}, advice = {job->scope};
+    int missing = 0;
+    for (int i = 0; i < job->argument_count; i++) {
+        const Argument *argument = &job->dag->arguments.items[i];
+        if (argument->is_output != is_output || binding_find(bindings, argument->name))
+            continue;
+        text_printf(&names, "%s'%s'", missing++ ? ", " : "", argument->name);
+        text_printf(&advice, " %s %s=%s", is_output ? "--out" : "--in", argument->name,
+                    argument->by_value ? "NUMBER" : "FILE");
+    }
+    if (missing)
+        fail(job->scope, EVT_ERROR_ARGUMENT, "missing %s%s %s: add%s%s", is_output ? "output" : "input",
+             missing > 1 ? "s" : "", text_string(&names), text_string(&advice),
+             is_output ? " (/dev/null discards one)" : "");
+}
+
+void job_require_inputs(const Job *job) { require_bound(job, &job->settings->inputs, false); }
+void job_require_outputs(const Job *job, const Bindings *bindings) { require_bound(job, bindings, true); }
+
+void job_require_output_names(const Job *job, const char *option, const Bindings *bindings) {
+    for (int i = 0; i < bindings->count; i++)
+        require_name(job, option, bindings->items[i].name, true);
+}
+
+void job_load_inputs(const Job *job) {
+    for (int i = 0; i < job->argument_count; i++) {
+        const Input *input = find_input(job, job->arguments[i].name);
+        if (input && !job->dag->arguments.items[i].is_output)
+            input_load(job->scope, input, &job->arguments[i]);
+    }
+}

@@ -1,0 +1,31 @@
+/* The program of a command line, settled for its problem: the first step of every command. */
+#pragma once
+
+#include "cli/inputs.h"
+
+typedef struct Job {
+    Scope *scope;
+    const Settings *settings;
+    Report *report;
+    const char *text; // of the program
+    LIST(Input) inputs;
+    evt_options options;
+    const Dag *dag;        // as written
+    evt_tensor *arguments; // in the DAG's order; without data until job_load_inputs
+    int argument_count;
+} Job;
+
+/* What to do when neither --gemm nor files give the sizes. */
+typedef enum MissingProblem { PROBLEM_NEEDS_FILES, PROBLEM_NEEDS_SIZES, PROBLEM_IS_PICKED } MissingProblem;
+
+Job job_create(Scope *scope, const Settings *settings, Report *report, MissingProblem missing);
+
+/* Fails unless --in gives every input, or `bindings` every output. */
+void job_require_inputs(const Job *job);
+void job_require_outputs(const Job *job, const Bindings *bindings);
+
+/* Fails unless every name that `option` binds is an output. */
+void job_require_output_names(const Job *job, const char *option, const Bindings *bindings);
+
+/* Converts what --in gives to the settled types and layouts, as the data of those arguments. */
+void job_load_inputs(const Job *job);

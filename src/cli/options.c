@@ -1,0 +1,174 @@
+#include "cli/options.h"
+
+#include "cli/spelling.h"
+#include "cli/values.h"
+#include "support/text.h"
+
+#include <string.h>
+#include <strings.h>
+
+#define FIELD(member) offsetof(Settings, member)
+
+enum { PLANNING = RUN | CHECK | EMIT | EXPLAIN | BENCH, HELP_COLUMN = 28 };
+
+// A row with no name is a heading.
+// clang-format off
+static const Option options[] = {
+    {.help = "Program and tensors"},
+    {"--expression", "TEXT", PLANNING, parse_text, FIELD(program_text), "the program itself, in place of a file",
+     .alias = "-e"},
+    {"--in", "NAME=VALUE", PLANNING, parse_binding, FIELD(inputs), "A, B or an input: a number, or else a .npy file"},
+    {"--out", "NAME=FILE", RUN, parse_binding, FIELD(outputs), "the .npy file to write an output to"},
+
+    {.help = "Problem"},
+    {"--gemm", "[Lx]MxNxK", PLANNING, parse_gemm, FIELD(gemm), "sizes: A is (m, k) and B is (k, n), in l batches"},
+    {"--layout-a", NULL, PLANNING, parse_choice, FIELD(layouts[ARGUMENT_A]),
+     "A's order in memory (default: its file's, else row)", &layout_choices},
+    {"--layout-b", NULL, PLANNING, parse_choice, FIELD(layouts[ARGUMENT_B]),
+     "B's order in memory (default: its file's, else col)", &layout_choices},
+    {"--dtype", "T", PLANNING, parse_type, FIELD(options.dtype),
+     "the type of A and B (default: their files', else f16)"},
+    {"--type", "NAME=T", PLANNING, parse_named_type, 0, "the type of one tensor, or of accum"},
+
+    {.help = "Checking"},
+    {"--fill", NULL, CHECK | BENCH, parse_fills, FIELD(fills),
+     "data for the inputs that --in leaves out; check takes a list, with commas", &fill_choices},
+    {"--seed", "N", CHECK | BENCH, parse_seed, FIELD(seed), "seeds that data (default: 0)"},
+    {"--against", "NAME=FILE", CHECK, parse_binding, FIELD(against),
+     "judge this .npy file as an output, and run no kernel"},
+    {"--atol", "X", CHECK, parse_tolerance, FIELD(atol),
+     "in place of the derived bounds, allow an error of atol + rtol * |expected|"},
+    {"--rtol", "X", CHECK, parse_tolerance, FIELD(rtol), "likewise; whichever is left out is 0"},
+    {"--reference", NULL, CHECK, parse_choice, FIELD(reference),
+     "where the reference product is computed (default: by size)", &reference_choices},
+    {"--dump", "DIR", CHECK, parse_path, FIELD(dump), "save the inputs, both results and the kernel under this folder"},
+
+    {.help = "Device"},
+    {"--device", NULL, PLANNING, parse_choice, FIELD(device),
+     "cuda is the GPU, sim runs the kernels on the host, cpu is the interpreter", &device_choices},
+    {"--arch", "sm_NN", PLANNING, parse_arch, FIELD(options.arch),
+     "generate code for this architecture (default: the GPU's, else sm_90a)"},
+
+    {.help = "Kernel (chosen for the problem by default)"},
+    {"--math", NULL, PLANNING, parse_choice, FIELD(options.math),
+     "precise rules out the hardware's coarse approximations", &math_choices},
+    {"--fuse", NULL, PLANNING, parse_choice, FIELD(options.fuse),
+     "none stores accum and runs the epilogue in further kernels", &fuse_choices},
+    {"--tile", "MxNxK", PLANNING, parse_tile, FIELD(options.tile), "the part of the product that a block takes at once"},
+    {"--stages", "N", PLANNING, parse_positive, FIELD(options.stages), "the depth of the pipeline that loads A and B"},
+    {"--schedule", NULL, PLANNING, parse_choice, FIELD(options.schedule),
+     "whether Hopper's warpgroups share a tile or take turns", &schedule_choices},
+    {"--cluster", "N", PLANNING, parse_positive, FIELD(options.cluster), "blocks that share each tile of B: 1 or 2"},
+    {"--split-k", "N", PLANNING, parse_positive, FIELD(options.split_k), "sum k in this many slices"},
+    {"--split-k-mode", NULL, PLANNING, parse_choice, FIELD(options.split_k_mode),
+     "serial adds the slices in the same kernel, parallel in a second", &split_mode_choices},
+    {"--alignment", "N", PLANNING, parse_positive, FIELD(options.alignment),
+     "assume no more than this of any address or stride, in elements of A"},
+
+    {.help = "Output"},
+    {"--format", NULL, EMIT, parse_choice, FIELD(format), "what to write (default: by the extension of -o, else cuda)",
+     &format_choices},
+    {"--output", "PATH", EMIT, parse_path, FIELD(output_path), "where to write it (default: standard output)",
+     .alias = "-o"},
+    {"--configs", NULL, EXPLAIN, parse_flag, FIELD(configs), "also list every configuration that suits the problem"},
+    {"--json", NULL, ~0U, parse_flag, FIELD(json), "print one JSON object on standard output, for errors too"},
+    {"--help", NULL, ~0U, parse_flag, FIELD(help), "print this help", .alias = "-h"},
+};
+// clang-format on
+
+static bool takes_value(const Option *option) { return option->parse != parse_flag; }
+
+static const char *value_text(Scope *scope, const Option *option) {
+    return option->choices ? choices_text(scope, option->choices) : option->placeholder;
+}
+
+static const Option *find_option(Scope *scope, const Command *command, const char *name) {
+    Spelling spelling = {name};
+    for (const Option *option = options; option < options + COUNT_OF(options); option++) {
+        if (!option->name)
+            continue;
+        bool named = strcasecmp(name, option->name) == 0 || (option->alias && strcmp(name, option->alias) == 0);
+        if (named && (option->commands & command->bit))
+            return option;
+        if (named)
+            fail(scope, EVT_ERROR_ARGUMENT, "%s does not take %s; see 'evtc %s --help'", command->name, name,
+                 command->name);
+        if (option->commands & command->bit)
+            spelling_consider(&spelling, option->name);
+    }
+    fail(scope, EVT_ERROR_ARGUMENT, "unknown option '%s'%s", name,
+         spelling.nearest ? spelling_advice(scope, &spelling)
+                          : scope_printf(scope, "; see 'evtc %s --help'", command->name));
+}
+
+/* Reads the option that `words` begin with. Returns how many of them it took. */
+static int read_option(Scope *scope, const Command *command, Settings *settings, char **words, int count) {
+    int name_length = (int)strcspn(words[0], "=");
+    const Option *option = find_option(scope, command, scope_printf(scope, "%.*s", name_length, words[0]));
+    const char *text = words[0][name_length] ? words[0] + name_length + 1 : NULL;
+    bool takes_next = takes_value(option) && !text;
+    if (text && !takes_value(option))
+        fail(scope, EVT_ERROR_ARGUMENT, "%s takes no value", option->name);
+    if (takes_next && (count < 2 || strncmp(words[1], "--", 2) == 0))
+        fail(scope, EVT_ERROR_ARGUMENT, "%s needs a value: %s", words[0], value_text(scope, option));
+    if (takes_next)
+        text = words[1];
+    option->parse(&(Value){scope, option, text, (char *)settings + option->offset});
+    PUSH(scope, settings->given, (GivenOption){option, text});
+    return takes_next ? 2 : 1;
+}
+
+static _Noreturn void refuse_second_program(Scope *scope, const char *word) {
+    fail(scope, EVT_ERROR_ARGUMENT, "unexpected '%s': there is a program already%s", word,
+         strchr(word, '=') ? ", and each NAME=VALUE needs its own option, as in --in A=a.npy --in B=b.npy" : "");
+}
+
+Settings options_parse(Scope *scope, const Command *command, const char *executable, char **words, int count) {
+    Settings settings = {executable, .options.size = sizeof settings.options};
+    bool options_ended = false;
+    for (int next = 0; next < count;) {
+        const char *word = words[next];
+        if (!options_ended && strcmp(word, "--") == 0) {
+            options_ended = true;
+            next++;
+        } else if (!options_ended && word[0] == '-' && word[1]) {
+            next += read_option(scope, command, &settings, words + next, count - next);
+        } else if (!settings.program_path) {
+            settings.program_path = words[next++];
+        } else {
+            refuse_second_program(scope, word);
+        }
+    }
+    if (settings.program_path && settings.program_text)
+        refuse_second_program(scope, settings.program_path);
+    return settings;
+}
+
+static void describe_option(Text *help, const Option *option) {
+    Text usage = {help->scope};
+    if (option->alias)
+        text_printf(&usage, "%s, ", option->alias);
+    text_append(&usage, option->name);
+    if (takes_value(option))
+        text_printf(&usage, " %s", value_text(help->scope, option));
+    if (usage.length + 2 > HELP_COLUMN)
+        text_printf(help, "  %s\n  %*s%s\n", usage.bytes, HELP_COLUMN, "", option->help);
+    else
+        text_printf(help, "  %-*s%s\n", HELP_COLUMN, usage.bytes, option->help);
+}
+
+const char *options_help(Scope *scope, const Command *command) {
+    Text help = {scope};
+    const char *heading = NULL;
+    for (const Option *option = options; option < options + COUNT_OF(options); option++) {
+        if (!option->name) {
+            heading = option->help;
+        } else if (option->commands & command->bit) {
+            if (heading)
+                text_printf(&help, "\n%s:\n", heading);
+            heading = NULL;
+            describe_option(&help, option);
+        }
+    }
+    return text_string(&help);
+}

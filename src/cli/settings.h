@@ -1,0 +1,61 @@
+/* What a command line asks for. Zero always means that it does not say. */
+#pragma once
+
+#include "check/check.h"
+
+/* One bit for each command, so that an option can name the commands that take it. */
+enum { RUN = 1 << 0, CHECK = 1 << 1, EMIT = 1 << 2, EXPLAIN = 1 << 3, BENCH = 1 << 4 };
+
+typedef enum Layout { LAYOUT_UNSET, LAYOUT_ROW, LAYOUT_COLUMN } Layout;
+typedef enum DeviceChoice { CHOICE_AUTO, CHOICE_CUDA, CHOICE_SIM, CHOICE_CPU } DeviceChoice;
+typedef enum Format { FORMAT_UNSET, FORMAT_CUDA, FORMAT_PTX, FORMAT_CUBIN, FORMAT_IR, FORMAT_DOT } Format;
+
+/* NAME=VALUE */
+typedef struct Binding {
+    const char *name, *value;
+} Binding;
+typedef LIST(Binding) Bindings;
+
+typedef struct Gemm {
+    bool given, batched;
+    int64_t l, m, n, k;
+} Gemm;
+
+typedef struct Tolerance {
+    bool given;
+    double value;
+} Tolerance;
+
+/* An option as it was typed. `value` is NULL for a flag. */
+typedef struct GivenOption {
+    const struct Option *option;
+    const char *value;
+} GivenOption;
+
+typedef struct Settings {
+    const char *executable; // as it was invoked
+    LIST(GivenOption) given;
+    bool help, json;
+
+    const char *program_path, *program_text;
+    Bindings inputs, outputs;
+    Gemm gemm;
+    Layout layouts[2]; // of A and B
+    LIST(evt_named_type) types;
+    evt_options options; // but for the types
+    DeviceChoice device;
+
+    unsigned fills; // bit i asks for Fill i
+    uint64_t seed;
+    Tolerance atol, rtol;
+    Reference reference;
+    const char *dump;
+    Bindings against;
+
+    Format format;
+    const char *output_path;
+    bool configs;
+} Settings;
+
+/* The value bound to the name, or NULL. */
+const char *binding_find(const Bindings *bindings, const char *name);

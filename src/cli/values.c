@@ -1,0 +1,207 @@
+#include "cli/values.h"
+
+#include "cli/spelling.h"
+#include "support/tensor.h"
+#include "support/text.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#define CHOICES(choices, ...)                                                                                          \
+    static const char *const choices##_names[] = {__VA_ARGS__};                                                        \
+    const Choices choices = {choices##_names, COUNT_OF(choices##_names)}
+
+CHOICES(layout_choices, [LAYOUT_ROW] = "row", [LAYOUT_COLUMN] = "col");
+CHOICES(device_choices, [CHOICE_AUTO] = "auto", [CHOICE_CUDA] = "cuda", [CHOICE_SIM] = "sim", [CHOICE_CPU] = "cpu");
+CHOICES(format_choices, [FORMAT_CUDA] = "cuda", [FORMAT_PTX] = "ptx", [FORMAT_CUBIN] = "cubin", [FORMAT_IR] = "ir",
+        [FORMAT_DOT] = "dot");
+CHOICES(math_choices, [EVT_MATH_FAST] = "fast", [EVT_MATH_PRECISE] = "precise");
+CHOICES(fuse_choices, [EVT_FUSE_ALL] = "all", [EVT_FUSE_NONE] = "none");
+CHOICES(schedule_choices, [EVT_SCHEDULE_AUTO] = "auto", [EVT_SCHEDULE_COOPERATIVE] = "cooperative",
+        [EVT_SCHEDULE_PINGPONG] = "pingpong");
+CHOICES(
+    split_mode_choices, [EVT_SPLIT_AUTO] = "auto", [EVT_SPLIT_SERIAL] = "serial", [EVT_SPLIT_PARALLEL] = "parallel");
+CHOICES(reference_choices, [REFERENCE_AUTO] = "auto", [REFERENCE_HOST] = "host", [REFERENCE_DEVICE] = "device");
+const Choices fill_choices = {fill_names, FILL_COUNT};
+
+const char *choices_text(Scope *scope, const Choices *choices) {
+    Text text = {scope};
+    for (int i = 0; i < choices->count; i++)
+        if (choices->names[i])
+            text_printf(&text, "%s%s", text.length ? "|" : "", choices->names[i]);
+    return text_string(&text);
+}
+
+static _Noreturn void refuse(Scope *scope, const Option *option, const char *expected, const char *text) {
+    fail(scope, EVT_ERROR_ARGUMENT, "%s takes %s, not '%s'", option->name, expected, text);
+}
+
+static _Noreturn void refuse_word(Scope *scope, const Option *option, const Choices *choices, const char *word) {
+    Spelling spelling = {word};
+    for (int i = 0; i < choices->count; i++)
+        if (choices->names[i])
+            spelling_consider(&spelling, choices->names[i]);
+    fail(scope, EVT_ERROR_ARGUMENT, "%s takes %s, not '%s'%s", option->name, choices_text(scope, choices), word,
+         spelling_advice(scope, &spelling));
+}
+
+static int read_choice(Scope *scope, const Option *option, const char *word) {
+    for (int i = 0; i < option->choices->count; i++)
+        if (option->choices->names[i] && strcasecmp(word, option->choices->names[i]) == 0)
+            return i;
+    refuse_word(scope, option, option->choices, word);
+}
+
+/* Reads decimal digits and moves past them. False if there are none, or if they are worth more than `limit`. */
+static bool read_whole(const char **text, uint64_t limit, uint64_t *whole) {
+    if (!isdigit((unsigned char)**text))
+        return false;
+    char *end;
+    errno = 0;
+    *whole = strtoull(*text, &end, 10);
+    *text = end;
+    return errno == 0 && *whole <= limit;
+}
+
+/* Reads "128x256x64". Returns the number of extents, or 0 if the text is anything else. */
+static int read_extents(const char *text, uint64_t limit, uint64_t *extents, int capacity) {
+    for (int count = 0; count < capacity && read_whole(&text, limit, &extents[count]); text++) {
+        count++;
+        if (*text != 'x' && *text != 'X')
+            return *text ? 0 : count;
+    }
+    return 0;
+}
+
+bool read_number(const char *text, double *number) {
+    char *end;
+    *number = strtod(text, &end);
+    return end != text && *end == '\0';
+}
+
+void parse_flag(const Value *value) { *(bool *)value->field = true; }
+
+void parse_text(const Value *value) {
+    const char **field = value->field;
+    if (*field)
+        fail(value->scope, EVT_ERROR_ARGUMENT, "%s is given twice", value->option->name);
+    *field = value->text;
+}
+
+void parse_path(const Value *value) {
+    if (!*value->text)
+        refuse(value->scope, value->option, "a path", value->text);
+    parse_text(value);
+}
+
+void parse_choice(const Value *value) { *(int *)value->field = read_choice(value->scope, value->option, value->text); }
+
+void parse_positive(const Value *value) {
+    const char *rest = value->text;
+    uint64_t whole;
+    if (!read_whole(&rest, INT32_MAX, &whole) || *rest || whole == 0)
+        refuse(value->scope, value->option, "a whole number from 1 to 2^31 - 1", value->text);
+    *(int32_t *)value->field = (int32_t)whole;
+}
+
+void parse_seed(const Value *value) {
+    const char *rest = value->text;
+    if (!read_whole(&rest, UINT64_MAX, value->field) || *rest)
+        refuse(value->scope, value->option, "a whole number from 0 to 2^64 - 1", value->text);
+}
+
+void parse_tolerance(const Value *value) {
+    Tolerance *tolerance = value->field;
+    tolerance->given = true;
+    if (!read_number(value->text, &tolerance->value) || !isfinite(tolerance->value) || tolerance->value < 0)
+        refuse(value->scope, value->option, "a finite number of 0 or more", value->text);
+}
+
+void parse_gemm(const Value *value) {
+    uint64_t extents[4];
+    int count = read_extents(value->text, TENSOR_MAX_ELEMENTS, extents, COUNT_OF(extents));
+    if (count < 3)
+        refuse(value->scope, value->option, "MxNxK or LxMxNxK, such as 512x512x256, with extents up to 2^48",
+               value->text);
+    *(Gemm *)value->field = (Gemm){.given = true,
+                                   .batched = count == 4,
+                                   .l = count == 4 ? (int64_t)extents[0] : 1,
+                                   .m = (int64_t)extents[count - 3],
+                                   .n = (int64_t)extents[count - 2],
+                                   .k = (int64_t)extents[count - 1]};
+}
+
+void parse_tile(const Value *value) {
+    uint64_t extents[3];
+    if (read_extents(value->text, INT32_MAX, extents, 3) != 3 || !extents[0] || !extents[1] || !extents[2])
+        refuse(value->scope, value->option, "MxNxK with positive extents, such as 128x256x64", value->text);
+    for (int i = 0; i < 3; i++)
+        ((int32_t *)value->field)[i] = (int32_t)extents[i];
+}
+
+void parse_arch(const Value *value) {
+    const char *rest = value->text;
+    if (strncasecmp(rest, "sm", 2) == 0)
+        rest += rest[2] == '_' ? 3 : 2;
+    uint64_t arch;
+    if (!read_whole(&rest, INT32_MAX, &arch) || (*rest && (arch < ARCH_HOPPER || strcasecmp(rest, "a") != 0)))
+        refuse(value->scope, value->option, "an architecture such as sm_80 or sm_90a", value->text);
+    *(int32_t *)value->field = target_for_arch(value->scope, (int)arch).arch;
+}
+
+static evt_type read_type(const Value *value, const char *word) {
+    evt_type type = type_from_name(word);
+    if (type)
+        return type;
+    const char *names[TYPE_COUNT] = {NULL};
+    for (int i = EVT_F32; i < TYPE_COUNT; i++)
+        names[i] = type_name((evt_type)i);
+    refuse_word(value->scope, value->option, &(Choices){names, TYPE_COUNT}, word);
+}
+
+void parse_type(const Value *value) { *(evt_type *)value->field = read_type(value, value->text); }
+
+static Binding read_binding(const Value *value) {
+    const char *equals = strchr(value->text, '=');
+    if (!equals || equals == value->text || !equals[1])
+        refuse(value->scope, value->option, value->option->placeholder, value->text);
+    return (Binding){scope_printf(value->scope, "%.*s", (int)(equals - value->text), value->text), equals + 1};
+}
+
+static _Noreturn void refuse_repeated(const Value *value, const char *name) {
+    fail(value->scope, EVT_ERROR_ARGUMENT, "%s gives '%s' twice", value->option->name, name);
+}
+
+void parse_named_type(const Value *value) {
+    Settings *settings = value->field;
+    Binding binding = read_binding(value);
+    for (int i = 0; i < settings->types.count; i++)
+        if (strcmp(settings->types.items[i].name, binding.name) == 0)
+            refuse_repeated(value, binding.name);
+    PUSH(value->scope, settings->types, (evt_named_type){binding.name, read_type(value, binding.value)});
+}
+
+const char *binding_find(const Bindings *bindings, const char *name) {
+    for (int i = 0; i < bindings->count; i++)
+        if (strcmp(bindings->items[i].name, name) == 0)
+            return bindings->items[i].value;
+    return NULL;
+}
+
+void parse_binding(const Value *value) {
+    Bindings *bindings = value->field;
+    Binding binding = read_binding(value);
+    if (binding_find(bindings, binding.name))
+        refuse_repeated(value, binding.name);
+    PUSH(value->scope, *bindings, binding);
+}
+
+void parse_fills(const Value *value) {
+    char *rest = scope_printf(value->scope, "%s", value->text);
+    while (rest)
+        *(unsigned *)value->field |= 1U << read_choice(value->scope, value->option, strsep(&rest, ","));
+}

@@ -1,0 +1,35 @@
+/* The parsers of options' values. Each fails with a message that names the option and what it takes. */
+#pragma once
+
+#include "cli/options.h"
+
+/* The names of an enumeration's values, by value. A value that cannot be asked for has none. */
+typedef struct Choices {
+    const char *const *names;
+    int count;
+} Choices;
+
+extern const Choices layout_choices, device_choices, format_choices, math_choices, fuse_choices, schedule_choices,
+    split_mode_choices, reference_choices, fill_choices;
+
+/* "one|two|three" */
+const char *choices_text(Scope *scope, const Choices *choices);
+
+/* Beside each is the type of its field. */
+ValueParser parse_flag;       // bool
+ValueParser parse_text;       // const char *
+ValueParser parse_path;       // const char *
+ValueParser parse_choice;     // an enumeration
+ValueParser parse_positive;   // int32_t
+ValueParser parse_seed;       // uint64_t
+ValueParser parse_tolerance;  // Tolerance
+ValueParser parse_gemm;       // Gemm
+ValueParser parse_tile;       // int32_t[3]
+ValueParser parse_arch;       // int32_t
+ValueParser parse_type;       // evt_type
+ValueParser parse_named_type; // Settings
+ValueParser parse_binding;    // Bindings
+ValueParser parse_fills;      // unsigned
+
+/* Whether the whole text is a number, as C writes one. */
+bool read_number(const char *text, double *number);
