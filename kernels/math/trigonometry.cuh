@@ -55,7 +55,8 @@ template <class T> DEVICE float sine(float x) {
 
 } // namespace maths
 
-DEVICE float op_sin(float x) { return maths::sine<float>(x); }
-DEVICE float op_cos(float x) { return maths::shifted_sine<float>(x, 1); }
+// Calls, because a copy for each element of a tile takes seconds to compile.
+DEVICE_OUTLINED float op_sin(float x) { return maths::sine<float>(x); }
+DEVICE_OUTLINED float op_cos(float x) { return maths::shifted_sine<float>(x, 1); }
 DEVICE_OUTLINED float op_sin_precise(float x) { return maths::sine<double>(x); }
 DEVICE_OUTLINED float op_cos_precise(float x) { return maths::shifted_sine<double>(x, 1); }

@@ -5,33 +5,32 @@
 
 // clang-format off
 #define ULPS(count) {true, {(count) * ULP, (count) * 0x1p-149}}
-#define FLUSHED(relative) {true, {relative, 0x1p-126 * (1 + (relative))}}
+#define ULPS_OR_FLUSHED(count) {true, {(count) * ULP, 0x1p-126}}
 #define CORRECTLY_ROUNDED {true, {0, 0}}
 #define ROUNDED_FROM_F64 ULPS(0.51)
 
-/* By MathForm: precise, fast, coarse. Each bound adds up the roundings of the function in kernels/math/, the error of
- * its polynomial, and the worst that the PTX ISA allows its approximate instructions. A primitive with no row has one
- * form, which is exact or correctly rounded. */
+/* By MathForm: precise, fast, coarse. Each bound covers the function's polynomial and roundings, with every approximate
+ * instruction as wrong as the PTX ISA allows. A primitive with no row has one form, exact or correctly rounded. */
 static const struct {
     bool exists;
     OpError error;
 } forms_of[OP_COUNT][MATH_COARSE + 1] = {
     [OP_DIVIDE]  = {CORRECTLY_ROUNDED, ULPS(2),   ULPS(2)},
     [OP_POWER]   = {ROUNDED_FROM_F64,  ULPS(1.5)},
-    [OP_EXP]     = {ROUNDED_FROM_F64,  ULPS(3.5), FLUSHED(0x1p-16)},
-    [OP_EXP2]    = {ROUNDED_FROM_F64,  ULPS(2.5), FLUSHED(2.5 * ULP)},
+    [OP_EXP]     = {ROUNDED_FROM_F64,  ULPS(3.5), ULPS_OR_FLUSHED(40)},
+    [OP_EXP2]    = {ROUNDED_FROM_F64,  ULPS(2.5), ULPS_OR_FLUSHED(2.5)},
     [OP_EXPM1]   = {ROUNDED_FROM_F64,  ULPS(5)},
     [OP_LOG]     = {ROUNDED_FROM_F64,  ULPS(3.5)},
     [OP_LOG2]    = {ROUNDED_FROM_F64,  ULPS(4)},
     [OP_LOG1P]   = {ROUNDED_FROM_F64,  ULPS(3.5)},
-    [OP_SQRT]    = {CORRECTLY_ROUNDED, ULPS(1)},
+    [OP_SQRT]    = {CORRECTLY_ROUNDED, ULPS(1.5)},
     [OP_RSQRT]   = {ROUNDED_FROM_F64,  ULPS(1.5)},
     [OP_ERF]     = {ROUNDED_FROM_F64,  ULPS(2.5), ULPS(256)},
-    [OP_ERFC]    = {ROUNDED_FROM_F64,  ULPS(9),   FLUSHED(0x1p-14)},
+    [OP_ERFC]    = {ROUNDED_FROM_F64,  ULPS(7),   ULPS_OR_FLUSHED(384)},
     [OP_SIN]     = {ROUNDED_FROM_F64,  ULPS(2.5)},
     [OP_COS]     = {ROUNDED_FROM_F64,  ULPS(2.5)},
     [OP_TANH]    = {ROUNDED_FROM_F64,  ULPS(4),   ULPS(4096)},
-    [OP_SIGMOID] = {ROUNDED_FROM_F64,  ULPS(5.5), FLUSHED(0x1p-16)},
+    [OP_SIGMOID] = {ROUNDED_FROM_F64,  ULPS(5.5), ULPS_OR_FLUSHED(40)},
 };
 // clang-format on
 
