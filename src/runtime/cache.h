@@ -12,6 +12,8 @@ typedef struct CacheKey {
     uint64_t low, high;
 } CacheKey;
 
+static inline bool cache_keys_equal(CacheKey a, CacheKey b) { return a.low == b.low && a.high == b.high; }
+
 /* Starts a key for one kind of entry, such as "cubin". Then add everything that the entry depends on. */
 CacheKey cache_key(const char *kind);
 void cache_key_add(CacheKey *key, const void *data, size_t size);
