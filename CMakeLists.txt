@@ -40,6 +40,7 @@ evtc_embed(evtc_objects kernel_files kernels *.cuh)
 
 add_library(evtc_internal STATIC)
 target_link_libraries(evtc_internal PUBLIC evtc_objects)
+include(cmake/Libraries.cmake)
 
 include(cmake/CommandLine.cmake)
 

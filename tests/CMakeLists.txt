@@ -15,3 +15,12 @@ foreach(folder IN LISTS folders)
     target_link_libraries(${folder}_test PRIVATE test_harness)
     add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
+add_subdirectory(runtime/mock_driver)
+
+function(add_exports_test library symbol_table)
+    add_test(NAME ${library}_exports
+             COMMAND "${CMAKE_COMMAND}" "-DLIBRARY=$<TARGET_FILE:${library}>" "-DTABLE=${symbol_table}" "-DNM=${CMAKE_NM}"
+                     "-DHEADER=${PROJECT_SOURCE_DIR}/include/evtc.h" -P "${CMAKE_CURRENT_SOURCE_DIR}/exports.cmake")
+endfunction()
+add_exports_test(evtc_shared --dynamic)
+add_exports_test(evtc_static --extern-only)
