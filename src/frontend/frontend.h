@@ -10,3 +10,7 @@ const Program *frontend_parse(Scope *scope, const char *name, const char *text, 
 
 /* The program as written, with helpers inlined and every type and shape settled. Keeps no pointer to its inputs. */
 Dag *frontend_build(Scope *scope, const Program *program, const Problem *problem);
+
+/* The type that the program itself fixes for A, B, accum, an input or an output: by a declaration, an annotation or an
+ * outermost cast. An undeclared input that is given to `random` counts as i32. Otherwise EVT_TYPE_UNSET. */
+evt_type frontend_declared_type(const Program *program, const char *name);

@@ -5,7 +5,7 @@
 #include "ir/op.h"
 #include "ir/size.h"
 
-enum { MAX_ARGUMENTS = 256 };
+enum { MAX_ARGUMENTS = 256, MAX_NODES = 100000 };
 
 typedef struct Shape {
     int rank;
@@ -69,3 +69,25 @@ typedef struct Dag {
 } Dag;
 
 Size shape_count(Sizes *sizes, const Shape *shape);
+
+/* "(3, 5)", from the values of the problem at hand. */
+const char *shape_text(Scope *scope, const Shape *shape);
+
+/* Whether the recipes are the same, so that the shapes are equal for every problem. Records no guard. */
+bool shape_identical(const Shape *left, const Shape *right);
+
+/* A predicate in the sense of size.h. */
+bool shape_equal(const Shape *left, const Shape *right);
+
+static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
+
+Dag *dag_create(Scope *scope, Sizes *sizes);
+
+/* The DAG's node that equals `node`, which is added if it is new. Checks limits only: build.h has the constructors. */
+const Node *dag_intern(Dag *dag, const Node *node);
+
+/* Copies `name` to the node, unless it has one. Accepts NULL. */
+void dag_name(Dag *dag, const Node *node, const char *name);
+
+/* By node id: whether an output reads the node, however indirectly. */
+bool *dag_find_live(Scope *scope, const Dag *dag);

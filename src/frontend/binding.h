@@ -1,0 +1,27 @@
+/* The language's rules for the type and shape of each input and output, given what the problem binds. */
+#pragma once
+
+#include "frontend/program.h"
+#include "frontend/value.h"
+
+typedef struct Binder {
+    Dag *dag;
+    const Program *program;
+    const Problem *problem;
+    Shape accum_shape;
+    evt_type default_type;
+} Binder;
+
+/* Refuses names that the program lacks, and adds A and B to the DAG. */
+Binder binder_create(Dag *dag, const Program *program, const Problem *problem);
+
+/* The size that l, m, n or k stands for. */
+Size binder_letter(const Binder *binder, char letter);
+
+/* The value of input `number`. `declared` may be NULL. Inputs may come in any order, but each once. */
+const Node *binder_input(const Binder *binder, int number, const Shape *declared);
+
+/* The product, in the type that was asked for. */
+const Node *binder_accum(const Binder *binder, const Node *a, const Node *b);
+
+void binder_output(const Binder *binder, const Port *port, const Value *value);

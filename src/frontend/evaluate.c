@@ -1,0 +1,195 @@
+/* Builds the DAG of a program for one problem, term by term. */
+#include "frontend/binding.h"
+#include "frontend/builtins.h"
+
+typedef struct Evaluator {
+    const Program *program;
+    const Problem *problem;
+    Scope *scratch;
+    Dag *dag;
+    Binder binder;
+    Value *values;    // by term id
+    const Span *span; // of what is being built, for errors; NULL before the first term
+    int64_t items_handled;
+} Evaluator;
+
+static unsigned reach_of_all(const Value *values, int count) {
+    unsigned reach = 0;
+    for (int i = 0; i < count; i++)
+        reach |= values[i].reach;
+    return reach;
+}
+
+static void require_by_element(const Evaluator *evaluator, unsigned reach) {
+    if (reach & (REACH_A | REACH_B))
+        fail(evaluator->dag->scope, EVT_ERROR_SOURCE, "%s can be transformed only element by element",
+             reach & REACH_A ? "A" : "B");
+}
+
+/* A tuple is one term however long it is, so the inliner's limit does not bound this work. */
+static void count_items(Evaluator *evaluator, const Value *values, int count) {
+    for (int i = 0; i < count; i++)
+        evaluator->items_handled += values[i].count;
+    if (evaluator->items_handled > MAX_STEPS)
+        fail(evaluator->dag->scope, EVT_ERROR_SOURCE, "the program is too large: the limit is %d steps", MAX_STEPS);
+}
+
+static Value evaluate_builtin(Evaluator *evaluator, const Term *term, const Value *operands) {
+    Dependence dependence = term->builtin->dependence;
+    unsigned reach = dependence == DEPENDS_ON_SHAPE_ONLY ? 0 : reach_of_all(operands, term->operand_count);
+    if (dependence != DEPENDS_BY_ELEMENT)
+        require_by_element(evaluator, reach);
+    if (dependence == DEPENDS_BY_REDUCTION && reach)
+        reach = REACH_REDUCED_ACCUM;
+    BuiltinCall call = {evaluator->dag, term->builtin, operands, &evaluator->binder.accum_shape};
+    Value result = term->builtin->evaluate(&call);
+    result.reach = reach;
+    for (int i = 0; i < result.count; i++)
+        result.items[i].reach = reach;
+    count_items(evaluator, operands, term->operand_count);
+    count_items(evaluator, &result, 1);
+    return result;
+}
+
+static void check_shape(Dag *dag, const char *name, const Node *node, const Value *declared) {
+    Shape shape = value_shape(dag, declared);
+    if (!shape_equal(&shape, &node->shape))
+        fail(dag->scope, EVT_ERROR_SOURCE, "'%s' is declared with the shape %s, but its value has the shape %s", name,
+             shape_text(dag->scope, &shape), shape_text(dag->scope, &node->shape));
+}
+
+static Value evaluate_input(Evaluator *evaluator, int number) {
+    const Term *declared = evaluator->program->inputs.items[number].shape;
+    const Span *use = evaluator->span;
+    Shape shape = {0};
+    if (declared) {
+        evaluator->span = &declared->span;
+        shape = value_shape(evaluator->dag, &evaluator->values[declared->id]);
+        evaluator->span = use;
+    }
+    const Node *node = binder_input(&evaluator->binder, number, declared ? &shape : NULL);
+    return (Value){VALUE_TENSOR, number <= ARGUMENT_B ? 1U << number : 0, .node = node};
+}
+
+static Value evaluate_transform(Dag *dag, const Term *term, const Value *old, const Value *assigned) {
+    const char *name = dag->arguments.items[term->number].name;
+    if (assigned->reach & ~old->reach)
+        fail(dag->scope, EVT_ERROR_SOURCE, "the transform of %s cannot read the other operand", name);
+    const Node *node = value_cast(dag, assigned, term->type ? term->type : old->node->type);
+    Shape common = dag_broadcast_shapes(dag, &old->node->shape, &node->shape);
+    if (!shape_equal(&common, &old->node->shape))
+        fail(dag->scope, EVT_ERROR_SOURCE, "%s must keep its shape %s, but would have the shape %s", name,
+             shape_text(dag->scope, &old->node->shape), shape_text(dag->scope, &common));
+    if (!shape_equal(&node->shape, &common))
+        node = dag_broadcast(dag, node, &common);
+    return (Value){VALUE_TENSOR, old->reach, .node = node};
+}
+
+static Value evaluate_accum(Evaluator *evaluator, const Value *operands) {
+    const Node *node = binder_accum(&evaluator->binder, operands[ARGUMENT_A].node, operands[ARGUMENT_B].node);
+    const Term *declared = evaluator->program->accum.shape;
+    if (declared)
+        check_shape(evaluator->dag, "accum", node, &evaluator->values[declared->id]);
+    return (Value){VALUE_TENSOR, REACH_ACCUM, .node = node};
+}
+
+static Value unpack(Dag *dag, const Term *term, const Value *tuple) {
+    if (!value_is_sequence(tuple))
+        fail(dag->scope, EVT_ERROR_SOURCE, "only a tuple can be unpacked; split a tensor with chunk(x, %d)",
+             term->count);
+    if (tuple->count != term->count)
+        fail(dag->scope, EVT_ERROR_SOURCE, "cannot unpack %d values into %d names", tuple->count, term->count);
+    return tuple->items[term->number];
+}
+
+static Value evaluate_term(Evaluator *evaluator, const Term *term) {
+    Dag *dag = evaluator->dag;
+    int count = term->operand_count;
+    Value *operands = NEW(evaluator->scratch, Value, count), result = {VALUE_NONE};
+    for (int i = 0; i < count; i++)
+        operands[i] = evaluator->values[term->operands[i]->id];
+    unsigned reach = reach_of_all(operands, count);
+    switch (term->kind) {
+    case TERM_NONE:
+        break;
+    case TERM_ELLIPSIS:
+        return (Value){VALUE_ELLIPSIS};
+    case TERM_LITERAL:
+        return (Value){VALUE_LITERAL, .literal = term->literal};
+    case TERM_TUPLE:
+        return (Value){VALUE_TUPLE, reach, .count = count, .items = operands};
+    case TERM_LIST:
+        return (Value){VALUE_LIST, reach, .count = count, .items = operands};
+    case TERM_SLICE:
+        return (Value){VALUE_SLICE, reach, .count = count, .items = operands};
+    case TERM_LETTER:
+        return value_of_size(binder_letter(&evaluator->binder, term->letter));
+    case TERM_INPUT:
+        return evaluate_input(evaluator, term->number);
+    case TERM_TRANSFORM:
+        return evaluate_transform(dag, term, &operands[0], &operands[1]);
+    case TERM_ACCUM:
+        return evaluate_accum(evaluator, operands);
+    case TERM_BUILTIN:
+        return evaluate_builtin(evaluator, term, operands);
+    case TERM_UNPACK:
+        return unpack(dag, term, operands);
+    case TERM_SUBSCRIPT:
+        require_by_element(evaluator, value_is_sequence(operands) ? 0 : reach);
+        return value_subscript(dag, &operands[0], &operands[1]);
+    case TERM_PRIMITIVE:
+        result = value_map(dag, term->op, operands);
+        break;
+    case TERM_CAST:
+    case TERM_ANNOTATE:
+        result = value_of_node(value_cast(dag, operands, term->type));
+        break;
+    case TERM_CHECK_SHAPE:
+        check_shape(dag, term->name, value_node(dag, operands), &operands[1]);
+        break;
+    }
+    result.reach = reach;
+    return result;
+}
+
+static void add_outputs(Evaluator *evaluator) {
+    const Program *program = evaluator->program;
+    unsigned reach = 0;
+    for (int i = 0; i < program->outputs.count; i++) {
+        const Port *port = &program->outputs.items[i];
+        const Value *value = &evaluator->values[port->term->id];
+        evaluator->span = &port->span;
+        binder_output(&evaluator->binder, port, value);
+        reach |= value->reach;
+    }
+    if (!(reach & (REACH_ACCUM | REACH_REDUCED_ACCUM)))
+        fail(evaluator->dag->scope, EVT_ERROR_SOURCE, "no output depends on accum, the product of A and B");
+}
+
+static void evaluate_program(Scope *scope, void *context) {
+    Evaluator *evaluator = context;
+    const Program *program = evaluator->program;
+    evaluator->dag = dag_create(scope, sizes_create(scope));
+    evaluator->binder = binder_create(evaluator->dag, program, evaluator->problem);
+    evaluator->values = NEW(evaluator->scratch, Value, program->terms.count);
+    for (int id = 0; id < program->terms.count; id++) {
+        const Term *term = program->terms.items[id];
+        evaluator->span = &term->span;
+        evaluator->values[id] = evaluate_term(evaluator, term);
+        if (evaluator->values[id].node)
+            dag_name(evaluator->dag, evaluator->values[id].node, term->name);
+    }
+    add_outputs(evaluator);
+}
+
+Dag *frontend_build(Scope *scope, const Program *program, const Problem *problem) {
+    Evaluator evaluator = {program, problem, scope_child(scope)};
+    evt_error error;
+    evt_status status = scope_run(scope, &error, evaluate_program, &evaluator);
+    scope_destroy(evaluator.scratch);
+    if (status == EVT_ERROR_SOURCE && evaluator.span)
+        source_fail(scope, &program->source, *evaluator.span, "%s", error.message);
+    if (status)
+        fail_with(scope, &error);
+    return evaluator.dag;
+}

@@ -1,0 +1,44 @@
+#include "frontend/inliner.h"
+
+#include <string.h>
+
+static const char byte_order_mark[] = "\xEF\xBB\xBF";
+
+const Port *program_port(const Program *program, const char *name) {
+    for (int i = 0; i < program->inputs.count; i++)
+        if (strcmp(program->inputs.items[i].name, name) == 0)
+            return &program->inputs.items[i];
+    for (int i = 0; i < program->outputs.count; i++)
+        if (strcmp(program->outputs.items[i].name, name) == 0)
+            return &program->outputs.items[i];
+    return strcmp(program->accum.name, name) == 0 ? &program->accum : NULL;
+}
+
+evt_type frontend_declared_type(const Program *program, const char *name) {
+    const Port *port = program_port(program, name);
+    if (!port)
+        return EVT_TYPE_UNSET;
+    return port->is_seed && !port->type ? EVT_I32 : port->type;
+}
+
+static Source copy_source(Scope *scope, const char *name, const char *text, size_t length) {
+    if (length > MAX_SOURCE_BYTES)
+        fail(scope, EVT_ERROR_SOURCE, "%s: error: the program is too large: the limit is %d bytes", name,
+             MAX_SOURCE_BYTES);
+    size_t mark = strlen(byte_order_mark);
+    if (length >= mark && memcmp(text, byte_order_mark, mark) == 0) {
+        text += mark;
+        length -= mark;
+    }
+    char *copy = NEW(scope, char, length + 1);
+    return (Source){scope_printf(scope, "%s", name), length ? memcpy(copy, text, length) : copy, (int)length};
+}
+
+const Program *frontend_parse(Scope *scope, const char *name, const char *text, size_t length) {
+    Program *program = NEW(scope, Program, 1);
+    program->source = copy_source(scope, name ? name : "<program>", text, length);
+    Scope *scratch = scope_child(scope);
+    inline_program(scope, scratch, program, syntax_parse(scratch, &program->source));
+    scope_destroy(scratch);
+    return program;
+}

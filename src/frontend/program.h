@@ -1,0 +1,66 @@
+/* A program with its names resolved and its helpers inlined: a list of terms, each after its operands. It has no shapes
+ * yet, so building a DAG from it is one loop for each problem. */
+#pragma once
+
+#include "frontend/frontend.h"
+#include "frontend/literal.h"
+
+typedef enum TermKind {
+    TERM_LITERAL,
+    TERM_NONE,
+    TERM_ELLIPSIS,
+    TERM_TUPLE,
+    TERM_LIST,
+    TERM_SLICE,     // start, stop and step
+    TERM_LETTER,    // l, m, n or k in a declared shape
+    TERM_INPUT,     // A, B or an input, by its number
+    TERM_TRANSFORM, // the new value of A or B, by its number, from the old one and what was assigned
+    TERM_ACCUM,     // of the last values of A and B
+    TERM_PRIMITIVE,
+    TERM_BUILTIN, // an operand for each parameter, None where it was left out
+    TERM_SUBSCRIPT,
+    TERM_UNPACK, // item `number` of a tuple that must have `count`
+    TERM_CAST,   // a call of cast
+    TERM_ANNOTATE,
+    TERM_CHECK_SHAPE, // fails unless its first operand has its second for a shape
+} TermKind;
+
+typedef struct Term {
+    int id; // its place in Program.terms
+    TermKind kind;
+    Span span;        // in the user's text, even if the prelude made the term
+    const char *name; // the first that the user gave it, or NULL
+    int operand_count;
+    const struct Term **operands;
+    union {
+        Literal literal;
+        char letter;
+        Op op;
+        const struct Builtin *builtin;
+        struct {
+            int number, count;
+            evt_type type; // of a cast, annotation or transform; a transform's may be unset
+        };
+    };
+} Term;
+
+/* A name that a tensor can be bound to, or accum. */
+typedef struct Port {
+    const char *name;
+    Span span;
+    evt_type type;     // that the program fixes, or EVT_TYPE_UNSET
+    const Term *shape; // that it declares for an input, or NULL
+    const Term *term;
+    bool is_seed; // an input that reaches `random`
+} Port;
+
+struct Program {
+    Source source;
+    LIST(Term *) terms;
+    LIST(Port) inputs; // A and B first
+    LIST(Port) outputs;
+    Port accum;
+};
+
+/* Among the inputs, the outputs and accum; NULL if it is none of them. */
+const Port *program_port(const Program *program, const char *name);

@@ -1,0 +1,183 @@
+/* Leaves, maps and reductions. */
+#include "ir/build.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { MAX_ARITY = 3 };
+
+static void set_argument(Dag *dag, int number, Argument argument) {
+    if (number >= MAX_ARGUMENTS)
+        fail(dag->scope, EVT_ERROR_SOURCE, "too many inputs and outputs: the limit is %d, with A and B", MAX_ARGUMENTS);
+    argument.name = scope_copy(dag->scope, argument.name, strlen(argument.name) + 1, 1);
+    while (dag->arguments.count <= number)
+        PUSH(dag->scope, dag->arguments, (Argument){0});
+    dag->arguments.items[number] = argument;
+}
+
+const Node *dag_input(Dag *dag, int number, const char *name, evt_type type, const Shape *shape, bool by_value) {
+    const Node *node =
+        dag_intern(dag, &(Node){.kind = NODE_ARGUMENT, .type = type, .shape = *shape, .argument = number});
+    dag_name(dag, node, name);
+    set_argument(dag, number, (Argument){.name = name, .by_value = by_value, .node = node});
+    return node;
+}
+
+void dag_output(Dag *dag, const char *name, const Node *value) {
+    set_argument(dag, dag->arguments.count, (Argument){.name = name, .is_output = true, .node = value});
+}
+
+Shape dag_product_shape(Dag *dag, const Shape *a, const Shape *b) {
+    const char *fault = NULL;
+    if (a->rank < 2 || a->rank > 3 || b->rank < 2 || b->rank > 3)
+        fault = "A must be (m, k) or (l, m, k), and B (k, n) or (l, k, n)";
+    else if (!size_equal(a->extents[a->rank - 1], b->extents[b->rank - 2]))
+        fault = "A's columns and B's rows differ in number";
+    else if (a->rank == 3 && b->rank == 3 && !size_equal(a->extents[0], b->extents[0]))
+        fault = "their batch sizes differ";
+    if (fault)
+        fail(dag->scope, EVT_ERROR_ARGUMENT, "cannot multiply A of shape %s by B of shape %s: %s",
+             shape_text(dag->scope, a), shape_text(dag->scope, b), fault);
+    Shape shape = a->rank >= b->rank ? *a : *b;
+    shape.extents[shape.rank - 2] = a->extents[a->rank - 2];
+    shape.extents[shape.rank - 1] = b->extents[b->rank - 1];
+    return shape;
+}
+
+static bool is_byte_integer(evt_type type) { return type == EVT_I8 || type == EVT_U8; }
+
+const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
+    if (a->type != b->type && !(type_is_fp8(a->type) && type_is_fp8(b->type)) &&
+        !(is_byte_integer(a->type) && is_byte_integer(b->type)))
+        fail(dag->scope, EVT_ERROR_SOURCE,
+             "A is %s and B is %s, but they must have one type, or both be fp8, or both be 8-bit integers; "
+             "convert one first, as in 'B: %s = B'",
+             type_name(a->type), type_name(b->type), type_name(a->type));
+    dag->accum = dag_intern(dag, &(Node){.kind = NODE_ACCUM,
+                                         .type = type_widened(a->type),
+                                         .shape = dag_product_shape(dag, &a->shape, &b->shape),
+                                         .operand_count = 2,
+                                         .operands = (const Node *[]){a, b}});
+    dag_name(dag, dag->accum, "accum");
+    return dag->accum;
+}
+
+const Node *dag_constant(Dag *dag, evt_type type, double value) {
+    value = number_round(type, value);
+    if (isnan(value))
+        value = NAN;
+    if (value == 0 && !type_is_float(type))
+        value = 0;
+    return dag_intern(dag, &(Node){.kind = NODE_CONSTANT, .type = type, .constant = value});
+}
+
+static void require_i32(Dag *dag, Size size) {
+    if (!size_at_most(size, size_literal(dag->sizes, INT32_MAX)))
+        fail(dag->scope, EVT_ERROR_SOURCE, "the size %" PRId64 " does not fit i32", size->value);
+}
+
+const Node *dag_size(Dag *dag, Size size) {
+    require_i32(dag, size);
+    if (size_is_literal(size))
+        return dag_constant(dag, EVT_I32, (double)size->value);
+    return dag_intern(dag, &(Node){.kind = NODE_SIZE, .type = EVT_I32, .size = size});
+}
+
+const Node *dag_index(Dag *dag, const Shape *shape, int64_t axis) {
+    Node node = {.kind = NODE_INDEX, .type = EVT_I32, .shape = *shape, .axis = dag_axis(dag, axis, shape->rank)};
+    require_i32(dag, shape->extents[node.axis]);
+    return dag_intern(dag, &node);
+}
+
+const Node *dag_random(Dag *dag, const Shape *shape, const Node *seed) {
+    if (type_is_float(seed->type))
+        fail(dag->scope, EVT_ERROR_SOURCE, "the seed of 'random' must be an integer, not %s", type_name(seed->type));
+    if (!size_is(shape_count(dag->sizes, &seed->shape), 1))
+        fail(dag->scope, EVT_ERROR_SOURCE, "the seed of 'random' must have one element, not the shape %s",
+             shape_text(dag->scope, &seed->shape));
+    seed = dag_cast(dag, dag_reshape(dag, seed, &(Shape){0}), EVT_I32);
+    return dag_intern(
+        dag, &(Node){.kind = NODE_RANDOM, .type = EVT_F32, .shape = *shape, .operand_count = 1, .operands = &seed});
+}
+
+const Node *dag_cast(Dag *dag, const Node *operand, evt_type type) {
+    bool may_saturate = type == EVT_E5M2 && !node_is_map(operand, OP_CAST); // memory can hold an infinity
+    if (operand->type == type && !may_saturate)
+        return operand;
+    return dag_intern(dag, &(Node){.kind = NODE_MAP,
+                                   .op = OP_CAST,
+                                   .type = type,
+                                   .shape = operand->shape,
+                                   .operand_count = 1,
+                                   .operands = &operand});
+}
+
+const Node *dag_float(Dag *dag, const Node *operand) {
+    return type_is_float(operand->type) ? operand : dag_cast(dag, operand, EVT_F32);
+}
+
+const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
+    const OpInfo *info = &op_table[op];
+    const Node *converted[MAX_ARITY];
+    Node node = {.kind = NODE_MAP, .op = op, .operand_count = info->arity, .operands = converted};
+    int first_value = info->rule == RULE_SELECT;
+    bool on_floats = info->rule == RULE_FLOAT, on_bools = true;
+    for (int i = first_value; i < info->arity; i++) {
+        on_floats |= type_is_float(operands[i]->type);
+        on_bools &= operands[i]->type == EVT_BOOL;
+    }
+    if (on_floats && (info->rule == RULE_BITWISE || info->rule == RULE_INTEGER))
+        fail(dag->scope, EVT_ERROR_SOURCE,
+             "'%s' takes integers and bools, not floats; put comparisons in brackets, as in (x > 0) & (y > 0), "
+             "and declare integer inputs, as in 'bits: i32'",
+             info->name);
+    for (int i = 0; i < info->arity; i++) {
+        node.shape = dag_broadcast_shapes(dag, &node.shape, &operands[i]->shape);
+        if (i < first_value)
+            converted[i] = dag_cast(dag, operands[i], EVT_BOOL);
+        else
+            converted[i] = on_floats ? dag_float(dag, operands[i]) : operands[i];
+    }
+    if (info->rule == RULE_TEST || (info->rule == RULE_BITWISE && on_bools))
+        node.type = EVT_BOOL;
+    else
+        node.type = on_floats ? EVT_F32 : EVT_I32;
+    return dag_intern(dag, &node);
+}
+
+const Node *dag_binary(Dag *dag, Op op, const Node *left, const Node *right) {
+    return dag_map(dag, op, (const Node *[MAX_ARITY]){left, right});
+}
+
+static const Node *reduce_nothing(Dag *dag, const Node *node) {
+    if (node->reducer != REDUCE_SUM && node->reducer != REDUCE_LOGSUMEXP)
+        fail(dag->scope, EVT_ERROR_SOURCE, "'%s' of nothing has no value: it reduces an empty dimension of shape %s",
+             reducer_names[node->reducer], shape_text(dag->scope, &node->operands[0]->shape));
+    return dag_broadcast(dag, dag_constant(dag, node->type, node->reducer == REDUCE_SUM ? 0 : -INFINITY), &node->shape);
+}
+
+const Node *dag_reduce(Dag *dag, Reducer reducer, const Node *operand, unsigned axes) {
+    if (reducer == REDUCE_LOGSUMEXP)
+        operand = dag_float(dag, operand);
+    bool finds_position = reducer_finds_position(reducer);
+    Node node = {.kind = NODE_REDUCE,
+                 .type = finds_position ? EVT_I32 : type_widened(operand->type),
+                 .shape = operand->shape,
+                 .operand_count = 1,
+                 .operands = &operand,
+                 .reducer = reducer,
+                 .axes = axes};
+    if (!axes)
+        return finds_position ? dag_broadcast(dag, dag_constant(dag, EVT_I32, 0), &node.shape)
+                              : dag_cast(dag, operand, node.type);
+    Size one = size_literal(dag->sizes, 1), count = one;
+    for (int axis = 0; axis < node.shape.rank; axis++)
+        if (axes >> axis & 1) {
+            count = size_multiply(count, node.shape.extents[axis]);
+            node.shape.extents[axis] = one;
+        }
+    if (finds_position)
+        require_i32(dag, count);
+    return size_is(count, 0) ? reduce_nothing(dag, &node) : dag_intern(dag, &node);
+}

@@ -1,0 +1,150 @@
+/* A pass copies a DAG node by node. Interning the copies is what shares common subexpressions. */
+#include "ir/passes.h"
+
+#include "ir/build.h"
+
+#include <math.h>
+
+/* A node of `dag` with the same type, shape and values as `node`, or NULL. `node` itself is not interned. */
+typedef const Node *Rule(Dag *dag, const Node *node);
+
+static bool is_constant(const Node *node, double value) {
+    return node->kind == NODE_CONSTANT && node->constant == value && !signbit(node->constant) == !signbit(value);
+}
+
+static const Node *fold_constants(Dag *dag, const Node *node) {
+    if (node->kind != NODE_MAP)
+        return NULL;
+    double operands[3] = {0};
+    for (int i = 0; i < node->operand_count; i++) {
+        if (node->operands[i]->kind != NODE_CONSTANT)
+            return NULL;
+        operands[i] = node->operands[i]->constant;
+    }
+    return dag_constant(dag, node->type, op_evaluate(node->op, node->type, operands));
+}
+
+/* x * 1, x / 1, x ** 1 and x - 0. Only an integer x + 0 joins them, since -0.0 + 0.0 is not -0.0. */
+static const Node *drop_neutral_operand(Dag *dag, const Node *node) {
+    if (node->kind != NODE_MAP)
+        return NULL;
+    Op op = node->op;
+    bool scales = op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_POWER;
+    if (!scales && op != OP_SUBTRACT && !(op == OP_ADD && node->type == EVT_I32))
+        return NULL;
+    double neutral = scales ? 1 : 0;
+    if (is_constant(node->operands[1], neutral))
+        return dag_cast(dag, node->operands[0], node->type);
+    if ((op == OP_MULTIPLY || op == OP_ADD) && is_constant(node->operands[0], neutral))
+        return dag_cast(dag, node->operands[1], node->type);
+    return NULL;
+}
+
+/* x / 2^k is x * 2^-k, when both are normal numbers. */
+static const Node *multiply_by_reciprocal(Dag *dag, const Node *node) {
+    if (!node_is_map(node, OP_DIVIDE) || node->operands[1]->kind != NODE_CONSTANT)
+        return NULL;
+    double divisor = node->operands[1]->constant;
+    int exponent;
+    if (fabs(frexp(divisor, &exponent)) != 0.5 || !isnormal((float)divisor) || !isnormal((float)(1 / divisor)))
+        return NULL;
+    return dag_binary(dag, OP_MULTIPLY, node->operands[0], dag_constant(dag, EVT_F32, 1 / divisor));
+}
+
+static const Node *square_by_multiplying(Dag *dag, const Node *node) {
+    if (!node_is_map(node, OP_POWER) || !is_constant(node->operands[1], 2))
+        return NULL;
+    return dag_binary(dag, OP_MULTIPLY, node->operands[0], node->operands[0]);
+}
+
+static const Node *drop_idle_cast(Dag *dag, const Node *node) {
+    return node_is_map(node, OP_CAST) ? dag_cast(dag, node->operands[0], node->type) : NULL;
+}
+
+static const Node *merge_reshapes(Dag *dag, const Node *node) {
+    if (node->kind != NODE_RESHAPE || node->operands[0]->kind != NODE_RESHAPE)
+        return NULL;
+    Node merged = *node;
+    merged.operands = node->operands[0]->operands;
+    return shape_identical(&merged.operands[0]->shape, &node->shape) ? merged.operands[0] : dag_intern(dag, &merged);
+}
+
+static const Node *merge_permutations(Dag *dag, const Node *node) {
+    if (node->kind != NODE_PERMUTE || node->operands[0]->kind != NODE_PERMUTE)
+        return NULL;
+    int64_t order[EVT_MAX_RANK];
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        order[axis] = node->operands[0]->order[node->order[axis]];
+    return dag_permute(dag, node->operands[0]->operands[0], order);
+}
+
+/* Maps and reductions widen what they read, so they need no cast that does only that. A bit operator on bools is the
+ * exception: there the cast decides the type of the result. */
+static void skip_widening_casts(Node *node) {
+    bool widens = node->kind == NODE_REDUCE || (node->kind == NODE_MAP && op_table[node->op].rule != RULE_BITWISE);
+    for (int i = 0; widens && i < node->operand_count; i++) {
+        const Node *operand = node->operands[i];
+        if (node_is_map(operand, OP_CAST) && operand->type == type_widened(operand->operands[0]->type))
+            node->operands[i] = operand->operands[0];
+    }
+}
+
+static const Node *simplify(Dag *dag, Node *node) {
+    static Rule *const rules[] = {fold_constants, drop_neutral_operand, multiply_by_reciprocal, square_by_multiplying,
+                                  drop_idle_cast, merge_reshapes,       merge_permutations};
+    skip_widening_casts(node);
+    for (int i = 0; i < COUNT_OF(rules); i++) {
+        const Node *simpler = rules[i](dag, node);
+        if (simpler)
+            return simpler;
+    }
+    return dag_intern(dag, node);
+}
+
+static const Node *keep(Dag *dag, Node *node) { return dag_intern(dag, node); }
+
+/* The nodes that outputs read, and those that every DAG has: the inputs, and the product with what it reads. */
+static bool *find_needed(Scope *scope, const Dag *dag) {
+    bool *needed = dag_find_live(scope, dag);
+    for (int id = dag->nodes.count - 1; id >= 0; id--) {
+        const Node *node = dag->nodes.items[id];
+        needed[id] |= node->kind == NODE_ARGUMENT || node == dag->accum;
+        for (int i = 0; needed[id] && i < node->operand_count; i++)
+            needed[node->operands[i]->id] = true;
+    }
+    return needed;
+}
+
+/* Replaces each needed node by what `replace` makes of it, once its operands are replaced. */
+static Dag *rewrite(Scope *scope, const Dag *input, const Node *(*replace)(Dag *dag, Node *node)) {
+    Dag *output = dag_create(scope, input->sizes);
+    Scope *scratch = scope_child(scope);
+    const bool *needed = find_needed(scratch, input);
+    const Node **replaced = NEW(scratch, const Node *, input->nodes.count);
+    for (int id = 0; id < input->nodes.count; id++) {
+        if (!needed[id])
+            continue;
+        const Node *original = input->nodes.items[id];
+        Node node = *original;
+        node.operands = NEW(scratch, const Node *, node.operand_count);
+        for (int i = 0; i < node.operand_count; i++)
+            node.operands[i] = replaced[original->operands[i]->id];
+        replaced[id] = replace(output, &node);
+        dag_name(output, replaced[id], original->name);
+    }
+    for (int i = 0; i < input->arguments.count; i++) {
+        Argument argument = input->arguments.items[i];
+        argument.node = replaced[argument.node->id];
+        PUSH(scope, output->arguments, argument);
+    }
+    output->accum = replaced[input->accum->id];
+    scope_destroy(scratch);
+    return output;
+}
+
+Dag *dag_optimise(const Dag *input) {
+    Scope *scratch = scope_child(input->scope);
+    Dag *output = rewrite(input->scope, rewrite(scratch, input, simplify), keep); // drops what the rules left dead
+    scope_destroy(scratch);
+    return output;
+}
