@@ -1,0 +1,135 @@
+"""Compiles every row, then checks and times each workload's variants beside the bare product."""
+
+import itertools
+import sys
+import time
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import libevtc
+import torch
+from compare import complaints, expected_outputs
+from references import REFERENCES
+from supervisor import Attempt, Row
+from tensors import TensorSet, size_in_bytes
+from timing import Lap, median_call_times_us, set_count
+from torch import Tensor
+from workload import DEFAULT_VARIANT, Workload
+
+HANG_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: Row
+    plan: libevtc.Plan
+    planning_seconds: float
+
+
+def refused(row: Row, error: libevtc.Error) -> Row:
+    is_impossible_variant = error.status == "argument" and row.variant != DEFAULT_VARIANT
+    return replace(row, status="skipped" if is_impossible_variant else "failed", note=str(error))
+
+
+def plan_all(library: libevtc.Library, rows: list[Row]) -> Generator[Row | Attempt, None, list[Entry]]:
+    entries = []
+    for row in rows:
+        yield Attempt([row])
+        start = time.perf_counter()
+        try:
+            entries.append(Entry(row, row.workload.plan(library, row.variant), time.perf_counter() - start))
+        except libevtc.Error as error:
+            yield refused(row, error)
+    return entries
+
+
+def compile_entry(entry: Entry) -> Entry:
+    start = time.perf_counter()
+    try:
+        entry.plan.code("cubin")
+    except libevtc.Error as error:
+        return replace(entry, row=refused(entry.row, error))
+    if entry.row.compile_ms is not None:  # an earlier process compiled it, so this was a cache hit
+        return entry
+    seconds = entry.planning_seconds + time.perf_counter() - start
+    return replace(entry, row=replace(entry.row, compile_ms=1000 * seconds))
+
+
+def compile_all(entries: list[Entry], jobs: int) -> Generator[Row | Attempt, None, list[Entry]]:
+    compiled = []
+    with ThreadPoolExecutor(jobs) as pool:
+        for entry, future in [(entry, pool.submit(compile_entry, entry)) for entry in entries]:
+            yield Attempt([entry.row])
+            compiled.append(future.result())
+            yield compiled[-1].row
+    return [entry for entry in compiled if entry.row.status == "pending"]
+
+
+def bare_product(a: Tensor, b: Tensor) -> Callable[[], object]:
+    output = partial(torch.empty, (*a.shape[:-1], b.shape[-1]), device=a.device)
+    if not a.is_floating_point():
+        return partial(torch._int_mm, a, b, out=output(dtype=torch.int32))
+    if a.element_size() == 1:
+        one = torch.ones((), device=a.device)
+        return partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16, out=output(dtype=torch.bfloat16))
+    return partial(torch.bmm if a.dim() == 3 else torch.mm, a, b, out=output(dtype=a.dtype))
+
+
+def bare_lap(workload: Workload, sets: list[TensorSet]) -> Lap | None:
+    torch.backends.cuda.matmul.allow_tf32 = workload.dtype == "tf32"
+    calls = [bare_product(tensors.inputs["A"], tensors.inputs["B"]) for tensors in sets]
+    try:
+        calls[0]()
+    except (RuntimeError, ValueError) as error:
+        print(f"{workload.name}: PyTorch has no such bare product: {error}", file=sys.stderr)
+        return None
+    return Lap(calls)
+
+
+def evtc_lap(plan: libevtc.Plan, sets: list[TensorSet]) -> Lap:
+    workspace = torch.full((plan.workspace_size(),), 0xA5, dtype=torch.uint8, device="cuda")
+
+    def launch(tensors: TensorSet) -> None:
+        stream = torch.cuda.current_stream().cuda_stream
+        plan.launch(tensors.bind(plan), workspace.data_ptr(), workspace.numel(), stream)
+
+    return Lap([partial(launch, tensors) for tensors in sets])
+
+
+def measure_workload(workload: Workload, entries: list[Entry]) -> Iterator[Row | Attempt]:
+    yield Attempt([entry.row for entry in entries])
+    torch.manual_seed(0)
+    plan = entries[0].plan
+    bytes_per_set = sum(map(size_in_bytes, plan.inputs + plan.outputs))
+    sets = [TensorSet.for_plan(plan, "cuda") for _ in range(set_count(bytes_per_set))]
+    bare = bare_lap(workload, sets)
+    reference = REFERENCES.get(workload.name)
+    expected = expected_outputs(reference, sets[-1].inputs, workload.dtype) if reference else None
+
+    rows: dict[Lap, Row] = {}
+    for entry in entries:
+        yield Attempt([entry.row], HANG_SECONDS)
+        lap = evtc_lap(entry.plan, sets)
+        sets[-1].spoil_outputs()
+        lap.time_us(1)
+        yield Attempt([entry.row])
+        faults = complaints(expected, sets[-1].outputs) if expected else []
+        status = "wrong" if faults else "ok" if expected else "unchecked"
+        rows[lap] = replace(entry.row, status=status, note="; ".join(faults))
+
+    yield Attempt([entry.row for entry in entries], HANG_SECONDS + len(entries))
+    times = median_call_times_us([*rows, bare] if bare else [*rows])
+    for lap, row in rows.items():
+        yield replace(row, time_us=times[lap], bare_us=times[bare] if bare else None)
+
+
+def measure(library_path: Path, jobs: int, rows: list[Row]) -> Iterator[Row | Attempt]:
+    torch.cuda.set_stream(torch.cuda.Stream())
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", file=sys.stderr)
+    planned = yield from plan_all(libevtc.Library(library_path), rows)
+    compiled = yield from compile_all(planned, jobs)
+    for workload, entries in itertools.groupby(compiled, lambda entry: entry.row.workload):
+        yield from measure_workload(workload, list(entries))

@@ -1,0 +1,122 @@
+#!/usr/bin/env python3
+"""Times evtc beside the bare cuBLAS product. Needs PyTorch, a GPU, and libevtc built.
+
+bench/run.py
+bench/run.py plain-4096 short-k --variant tile=128x192x64,schedule=pingpong --variant cluster=2
+bench/run.py mine.evt --gemm 4096x4096x1024 --gemm 4096x4096x2048 --dtype bf16
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import textwrap
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+from supervisor import Row, supervise
+from workload import DEFAULT_VARIANT, SETTINGS, load_workload, variant_options, workload_names
+
+LIBRARY = Path(__file__).resolve().parent.parent / "build" / "libevtc.so"
+PROBLEM_OPTIONS = ("--dtype", "--layout-a", "--layout-b")
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", help="names from bench/workloads (by default all), or files")
+    parser.add_argument(
+        "--variant", action="append", default=[], help=f"also time NAME=VALUE,... from: {', '.join(SETTINGS)}"
+    )
+    parser.add_argument("--gemm", action="append", help="MxNxK or LxMxNxK in place of the workloads'; may be repeated")
+    for option in PROBLEM_OPTIONS:
+        parser.add_argument(option, dest=option, metavar="VALUE", help="in place of the workloads'")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compilations at once; 1 times them exactly")
+    parser.add_argument("--library", type=Path, default=LIBRARY, help="the path of libevtc.so")
+    parser.add_argument("--json", action="store_true", help="print JSON, and send the table to standard error")
+    return parser
+
+
+def requested_rows(arguments: argparse.Namespace) -> list[Row]:
+    variant_options(*arguments.variant)
+    shared = [f"{option}={value}" for option in PROBLEM_OPTIONS if (value := getattr(arguments, option))]
+    overrides = [[*shared, f"--gemm={gemm}"] for gemm in arguments.gemm] if arguments.gemm else [shared]
+    workloads = [load_workload(name, words) for name in arguments.workloads or workload_names() for words in overrides]
+    return [Row(workload, variant) for workload in workloads for variant in (DEFAULT_VARIANT, *arguments.variant)]
+
+
+def record(row: Row) -> dict[str, str | float | None]:
+    return {
+        "workload": row.workload.name,
+        "gemm": "x".join(map(str, row.workload.gemm)),
+        "dtype": row.workload.dtype,
+        "time_us": row.time_us,
+        "bare_us": row.bare_us,
+        "ratio": row.time_us / row.bare_us if row.time_us and row.bare_us else None,
+        "tflops": row.workload.flops / row.time_us / 1e6 if row.time_us else None,
+        "compile_ms": row.compile_ms,
+        "status": row.status,
+        "variant": row.variant,
+        "note": row.note,
+    }
+
+
+COLUMNS = {  # each one's alignment and, for a number, its precision
+    "workload": ("<16", ""),
+    "gemm": ("<17", ""),
+    "dtype": ("<5", ""),
+    "time_us": (">8", ".1f"),
+    "bare_us": (">8", ".1f"),
+    "ratio": (">6", ".3f"),
+    "tflops": (">6", ".0f"),
+    "compile_ms": (">10", ".0f"),
+    "status": ("<9", ""),
+    "variant": ("", ""),
+}
+
+
+def print_line(cells: Iterable[str], stream: TextIO) -> None:
+    aligned = (format(cell, alignment) for cell, (alignment, _) in zip(cells, COLUMNS.values(), strict=True))
+    print("  ".join(aligned), file=stream, flush=True)
+
+
+def print_row(row: Row, stream: TextIO) -> None:
+    values = record(row)
+    print_line(
+        ("-" if values[key] is None else format(values[key], form) for key, (_, form) in COLUMNS.items()), stream
+    )
+    if row.note:
+        print(textwrap.indent(row.note.rstrip(), "    "), file=stream, flush=True)
+
+
+def main() -> int:
+    parser = argument_parser()
+    arguments = parser.parse_intermixed_args()
+    try:
+        rows = requested_rows(arguments)
+    except (ValueError, OSError) as error:
+        parser.error(str(error))
+    if not arguments.library.is_file():
+        parser.exit(3, f"{arguments.library} is missing: run `cmake -B build && cmake --build build`\n")
+    try:
+        from measure import measure
+    except ModuleNotFoundError as error:
+        parser.exit(3, f"{error}: the benchmark needs PyTorch, built for CUDA\n")
+
+    table = sys.stderr if arguments.json else sys.stdout
+    print_line(COLUMNS, table)
+    settled = []
+    with tempfile.TemporaryDirectory(prefix="evtc-bench-") as empty_cache:
+        os.environ["EVTC_CACHE_DIR"] = empty_cache
+        for row in supervise(partial(measure, arguments.library, max(arguments.jobs, 1)), rows):
+            print_row(row, table)
+            settled.append(row)
+    if arguments.json:
+        print(json.dumps({"results": [record(row) for row in settled]}, indent=1))
+    return int(any(row.status in ("wrong", "failed") for row in settled))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,61 @@
+"""The method of src/runtime/timing.h, for contenders that PyTorch queues."""
+
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+ROUNDS = 11
+ROUND_US = 2000
+REST_SECONDS = 0.015
+MOST_REPLAYS = 1000
+ROTATED_BYTES = 512 << 20
+
+
+def set_count(bytes_per_set: int) -> int:
+    return min(max(ROTATED_BYTES // bytes_per_set, 3), 12)
+
+
+class Lap:
+    """One call for each set of tensors, as a CUDA graph. The current stream must not be the default one."""
+
+    def __init__(self, calls: Sequence[Callable[[], object]]) -> None:
+        self.calls = calls  # they own memory that the graph uses
+        for call in calls:
+            call()
+        torch.cuda.synchronize()
+        self.graph = torch.cuda.CUDAGraph()
+        self.graph.capture_begin()
+        for call in calls:
+            call()
+        self.graph.capture_end()
+        self.time_us(1)  # the first replay also uploads the graph
+
+    def time_us(self, replays: int) -> float:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        for _ in range(replays):
+            self.graph.replay()
+        end.record()
+        end.synchronize()
+        return 1000 * float(start.elapsed_time(end))
+
+    def replays_to_fill_a_round(self) -> int:
+        replays = 1
+        while replays < MOST_REPLAYS and (elapsed_us := self.time_us(replays)) < ROUND_US:
+            replays = min(math.ceil(1.1 * replays * ROUND_US / max(elapsed_us, 1)), MOST_REPLAYS)
+        return replays
+
+
+def median_call_times_us(laps: Sequence[Lap]) -> dict[Lap, float]:
+    replays = {lap: lap.replays_to_fill_a_round() for lap in laps}
+    samples: dict[Lap, list[float]] = {lap: [] for lap in laps}
+    shuffler = random.Random(1)
+    for _ in range(ROUNDS):
+        for lap in shuffler.sample(laps, len(laps)):
+            time.sleep(REST_SECONDS)
+            samples[lap].append(lap.time_us(replays[lap]) / replays[lap] / len(lap.calls))
+    return {lap: statistics.median(samples[lap]) for lap in laps}

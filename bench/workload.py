@@ -1,0 +1,121 @@
+"""A workload is a program whose `# options:` line states its problem. A variant overrides how it is compiled."""
+
+import argparse
+import ctypes
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from libevtc import OPTION_CHOICES, TYPES, Library, NamedType, Options, Plan, Tensor
+
+FOLDER = Path(__file__).resolve().parent / "workloads"
+DEFAULT_VARIANT = "default"
+NUMERIC_SETTINGS = ("stages", "cluster", "split_k", "alignment")
+SETTINGS = ("tile", "arch", *NUMERIC_SETTINGS, *OPTION_CHOICES)
+
+
+def parse_extents(text: str, counts: Sequence[int]) -> tuple[int, ...]:
+    parts = text.lower().split("x")
+    if len(parts) not in counts or not all(part.isdecimal() and 0 < int(part) < 2**31 for part in parts):
+        raise ValueError(f"'{text}' is not {' or '.join(map(str, counts))} positive sizes joined by x")
+    return tuple(map(int, parts))
+
+
+def choice_index(text: str, choices: Sequence[str]) -> int:
+    if text.lower() not in choices:
+        raise ValueError(f"'{text}' is not one of {', '.join(choices)}")
+    return choices.index(text.lower())
+
+
+def apply_setting(options: Options, name: str, value: str) -> None:
+    choice_index(name, SETTINGS)
+    if name == "tile":
+        options.tile = parse_extents(value, [3])
+    elif name == "arch":
+        options.arch = int(value.lower().removeprefix("sm_").removesuffix("a"))
+    elif name in NUMERIC_SETTINGS:
+        setattr(options, name, int(value))
+    else:
+        setattr(options, name, choice_index(value, OPTION_CHOICES[name]))
+
+
+def variant_options(*variants: str) -> Options:
+    """Each variant is like `tile=128x192x64,schedule=pingpong`, and overrides those before it."""
+    options = Options(size=ctypes.sizeof(Options))
+    for setting in ",".join(variants).split(","):
+        if setting not in ("", DEFAULT_VARIANT):
+            name, _, value = setting.strip().partition("=")
+            apply_setting(options, name.lower().replace("-", "_"), value)
+    return options
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    text: bytes
+    gemm: tuple[int, ...]  # m, n and k, after the batch size if there is one
+    dtype: str
+    layout_a: str
+    layout_b: str
+    types: tuple[tuple[str, int], ...]
+    settings: str  # a variant that every other starts from
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.gemm)
+
+    def operand(self, name: str, rows: int, columns: int, layout: str) -> Tensor:
+        batch = self.gemm[:-3]
+        strides = [rows * columns] * len(batch) + ([columns, 1] if layout == "row" else [1, rows])
+        return Tensor.describe(name, "f32" if self.dtype == "tf32" else self.dtype, (*batch, rows, columns), strides)
+
+    def plan(self, library: Library, variant: str) -> Plan:
+        m, n, k = self.gemm[-3:]
+        options = variant_options(self.settings, variant)
+        options.dtype = TYPES.index(self.dtype)
+        options.types = (NamedType * len(self.types))(*(NamedType(name.encode(), index) for name, index in self.types))
+        options.type_count = len(self.types)
+        operands = [self.operand("A", m, k, self.layout_a), self.operand("B", k, n, self.layout_b)]
+        return Plan(library, self.name, self.text, operands, options)
+
+
+class OptionsLineParser(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False)
+        self.add_argument("--gemm", required=True)
+        self.add_argument("--dtype", type=str.lower, choices=TYPES[1:], default="f16")
+        self.add_argument("--layout-a", type=str.lower, choices=("row", "col"), default="row")
+        self.add_argument("--layout-b", type=str.lower, choices=("row", "col"), default="col")
+        self.add_argument("--type", action="append", default=[])
+        for name in SETTINGS:
+            self.add_argument("--" + name.replace("_", "-"))
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def workload_names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.evt"))
+
+
+def load_workload(name_or_path: str, overrides: Sequence[str] = ()) -> Workload:
+    """`overrides` are further words for the options line."""
+    path = FOLDER / f"{name_or_path}.evt" if name_or_path in workload_names() else Path(name_or_path)
+    if not path.is_file():
+        raise ValueError(f"'{name_or_path}' is neither a file nor one of {', '.join(workload_names())}")
+    text = path.read_bytes()
+    line = re.search(r"^\s*#\s*options:(.*)", text.decode("utf-8-sig", errors="replace"), re.MULTILINE)
+    try:
+        parsed = OptionsLineParser().parse_args([*shlex.split(line[1] if line else ""), *overrides])
+        settings = ",".join(f"{name}={getattr(parsed, name)}" for name in SETTINGS if getattr(parsed, name))
+        variant_options(settings)
+        named_types = (pair.partition("=") for pair in parsed.type)
+        types = tuple((name, choice_index(type_name, TYPES)) for name, _, type_name in named_types)
+        gemm = parse_extents(parsed.gemm, [3, 4])
+    except ValueError as error:
+        raise ValueError(f"the options of {name_or_path}: {error}") from None
+    return Workload(name_or_path, text, gemm, parsed.dtype, parsed.layout_a, parsed.layout_b, types, settings)
