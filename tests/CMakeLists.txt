@@ -13,7 +13,8 @@ foreach(folder IN LISTS folders)
     file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
     add_executable(${folder}_test ${sources})
     target_link_libraries(${folder}_test PRIVATE test_harness)
-    add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    add_test(NAME ${folder} COMMAND ${folder}_test "--xml=${CMAKE_CURRENT_BINARY_DIR}/${folder}.xml"
+             WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endforeach()
 add_subdirectory(runtime/mock_driver)
 

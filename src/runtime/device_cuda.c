@@ -203,7 +203,7 @@ static CUresult create_pool(Context *context) {
 static evt_status borrow(size_t bytes, void *stream, void **memory, evt_error *error) {
     const Device *device = NULL;
     evt_status status = device_cuda(&device, error);
-    if (status)
+    if (!device)
         return status;
     Context *context = (Context *)device;
     CUresult result = CUDA_SUCCESS;
