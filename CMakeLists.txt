@@ -46,6 +46,7 @@ target_link_libraries(evtc_internal PUBLIC evtc_objects)
 include(cmake/Libraries.cmake)
 
 include(cmake/CommandLine.cmake)
+include(cmake/Fuzzers.cmake)
 
 if(EVTC_TESTS)
     enable_testing()

@@ -7,3 +7,6 @@ const char *dag_print_program(Scope *scope, const Dag *dag);
 
 /* The DAG for Graphviz. */
 const char *dag_print_dot(Scope *scope, const Dag *dag);
+
+/* An expression of the language with the type and value of a NODE_CONSTANT, in any locale. */
+const char *constant_text(Scope *scope, const Node *constant);

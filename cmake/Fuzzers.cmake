@@ -1,0 +1,17 @@
+# With EVTC_FUZZERS and Clang, each tests/fuzz/NAME_fuzzer.c becomes the libFuzzer program NAME_fuzzer.
+option(EVTC_FUZZERS "Build the libFuzzer targets, which need Clang" OFF)
+
+if(EVTC_FUZZERS)
+    target_compile_options(evtc_objects PRIVATE -fsanitize=fuzzer-no-link)
+    target_link_options(evtc_objects INTERFACE -fsanitize=fuzzer-no-link)
+    file(GLOB fuzzer_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/tests/fuzz/*_fuzzer.c")
+    add_custom_target(fuzzers)
+    foreach(source IN LISTS fuzzer_sources)
+        get_filename_component(fuzzer "${source}" NAME_WE)
+        add_executable(${fuzzer} "${source}")
+        target_compile_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+        target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+        target_link_libraries(${fuzzer} PRIVATE evtc_internal)
+        add_dependencies(fuzzers ${fuzzer})
+    endforeach()
+endif()

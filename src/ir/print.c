@@ -1,0 +1,313 @@
+/* One statement for each node, inside a def: only a parameter list keeps the order of the inputs, and unused ones. */
+#include "ir/print.h"
+
+#include "support/text.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_KEPT_NAME = 64 };
+
+/* What a node depends on decides where it can be written. */
+enum { FROM_INPUTS = 0, FROM_ACCUM = 4 }; // bit ARGUMENT_A is for A, and bit ARGUMENT_B for B
+
+typedef struct Printer {
+    Scope *scope;
+    const Dag *dag;
+    Text text;
+    Map taken_names;
+    const char **spellings; // by node id
+    bool *is_output;        // the node is spelt as an output's name
+    unsigned *origins;
+} Printer;
+
+static const char *const operator_signs[OP_COUNT] = {
+    [OP_ADD] = "+",           [OP_SUBTRACT] = "-",    [OP_MULTIPLY] = "*",    [OP_DIVIDE] = "/",
+    [OP_FLOOR_DIVIDE] = "//", [OP_REMAINDER] = "%",   [OP_POWER] = "**",      [OP_NEGATIVE] = "-",
+    [OP_LESS] = "<",          [OP_LESS_EQUAL] = "<=", [OP_GREATER] = ">",     [OP_GREATER_EQUAL] = ">=",
+    [OP_EQUAL] = "==",        [OP_NOT_EQUAL] = "!=",  [OP_AND] = "&",         [OP_OR] = "|",
+    [OP_XOR] = "^",           [OP_INVERT] = "~",      [OP_LEFT_SHIFT] = "<<", [OP_RIGHT_SHIFT] = ">>",
+};
+
+/* The fewest digits that read back as the same f32. */
+static const char *float_text(Scope *scope, double value) {
+    if (!isfinite(value))
+        return isnan(value) ? "nan" : (value > 0 ? "inf" : "-inf");
+    locale_t standard = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!standard)
+        fail(scope, EVT_ERROR_MEMORY, "out of memory");
+    locale_t callers = uselocale(standard);
+    char digits[32];
+    int precision = FLT_DIG;
+    do
+        snprintf(digits, sizeof digits, "%.*g", precision++, value);
+    while ((float)strtod(digits, NULL) != value && precision <= FLT_DECIMAL_DIG);
+    uselocale(callers);
+    freelocale(standard);
+    return scope_printf(scope, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+}
+
+const char *constant_text(Scope *scope, const Node *constant) {
+    evt_type type = constant->type;
+    if (type == EVT_BOOL)
+        return constant->constant != 0 ? "True" : "False";
+    const char *number = type_is_float(type) ? float_text(scope, constant->constant)
+                                             : scope_printf(scope, "%d", (int)constant->constant);
+    return type == type_widened(type) ? number : scope_printf(scope, "cast(%s, %s)", number, type_name(type));
+}
+
+static const char *size_text(const Printer *printer, Size size, bool in_declaration) {
+    const Shape *accum = &printer->dag->accum->shape, *a = &printer->dag->arguments.items[ARGUMENT_A].node->shape;
+    for (int back = 1; back <= accum->rank; back++)
+        if (size == accum->extents[accum->rank - back])
+            return in_declaration ? scope_printf(printer->scope, "%c", "nml"[back - 1])
+                                  : scope_printf(printer->scope, "size(-%d)", back);
+    if (in_declaration && size == a->extents[a->rank - 1])
+        return "k";
+    return scope_printf(printer->scope, "%" PRId64, size->value);
+}
+
+static const char *tuple_text(const Printer *printer, const char *const *items, int count, bool bracketed) {
+    Text text = {printer->scope};
+    for (int i = 0; i < count; i++)
+        text_printf(&text, "%s%s", i ? ", " : "", items[i]);
+    if (count && !bracketed)
+        return text_string(&text);
+    return scope_printf(printer->scope, "(%s%s)", text_string(&text), count == 1 ? "," : "");
+}
+
+static const char *extents_of(const Printer *printer, const Node *node, bool in_declaration) {
+    const char *extents[EVT_MAX_RANK];
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        extents[axis] = size_text(printer, node->shape.extents[axis], in_declaration);
+    return tuple_text(printer, extents, node->shape.rank, !in_declaration);
+}
+
+static const char *operands_of(const Printer *printer, const Node *node, bool bracketed) {
+    const char **spellings = NEW(printer->scope, const char *, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++)
+        spellings[i] = printer->spellings[node->operands[i]->id];
+    return tuple_text(printer, spellings, node->operand_count, bracketed);
+}
+
+/* The order of a permutation, or the axes of a reduction. */
+static const char *axes_of(const Printer *printer, const Node *node) {
+    const char *axes[EVT_MAX_RANK];
+    int count = 0;
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        if (node->kind == NODE_PERMUTE || node->axes >> axis & 1)
+            axes[count++] = scope_printf(printer->scope, "%d", node->kind == NODE_PERMUTE ? node->order[axis] : axis);
+    return tuple_text(printer, axes, count, count > 1);
+}
+
+static void print_map(Printer *printer, const Node *node) {
+    const char *sign = operator_signs[node->op], *first = printer->spellings[node->operands[0]->id];
+    bool sign_would_merge = *first == '-' && (node->op == OP_POWER || node->op == OP_NEGATIVE);
+    if (node->op == OP_CAST)
+        text_append(&printer->text, first); // the statement's annotation is the cast
+    else if (!sign || sign_would_merge)
+        text_printf(&printer->text, "%s(%s)", op_table[node->op].name, operands_of(printer, node, false));
+    else if (node->operand_count == 1)
+        text_printf(&printer->text, "%s%s", sign, first);
+    else
+        text_printf(&printer->text, "%s %s %s", first, sign, printer->spellings[node->operands[1]->id]);
+}
+
+static void print_slice(Printer *printer, const Node *node) {
+    Text *text = &printer->text;
+    int64_t count = node->shape.extents[node->axis]->value, start = count ? node->start->value : 0;
+    int64_t stop = count ? start + (count - 1) * node->step + (node->step > 0 ? 1 : -1) : 0;
+    text_printf(text, "%s[", operands_of(printer, node, false));
+    for (int axis = 0; axis < node->axis; axis++)
+        text_append(text, ":, ");
+    text_printf(text, "%" PRId64 ":", start);
+    if (stop >= 0)
+        text_printf(text, "%" PRId64, stop);
+    if (node->step != 1)
+        text_printf(text, ":%" PRId64, node->step);
+    text_append(text, "]");
+}
+
+static void print_value(Printer *printer, const Node *node) {
+    Text *text = &printer->text;
+    const char *operands = operands_of(printer, node, node->kind == NODE_CONCAT);
+    switch (node->kind) {
+    case NODE_MAP:
+        print_map(printer, node);
+        break;
+    case NODE_SLICE:
+        print_slice(printer, node);
+        break;
+    case NODE_INDEX:
+        if (shape_identical(&node->shape, &printer->dag->accum->shape))
+            text_printf(text, "index(%d)", node->axis);
+        else
+            text_printf(text, "index(%d, broadcast_to(0, %s))", node->axis, extents_of(printer, node, false));
+        break;
+    case NODE_RANDOM:
+        text_printf(text, "random(%s)", operands);
+        break;
+    case NODE_PERMUTE:
+        text_printf(text, "permute(%s, %s)", operands, axes_of(printer, node));
+        break;
+    case NODE_CONCAT:
+        text_printf(text, "concat(%s, dim=%d)", operands, node->axis);
+        break;
+    case NODE_REDUCE:
+        text_printf(text, "%s(%s, dim=%s, keepdim=True)", reducer_names[node->reducer], operands,
+                    axes_of(printer, node));
+        break;
+    default:
+        text_printf(text, "%s(%s, %s)", node->kind == NODE_RESHAPE ? "reshape" : "broadcast_to", operands,
+                    extents_of(printer, node, false));
+    }
+}
+
+static bool has_statement(const Node *node) {
+    return node->kind != NODE_ARGUMENT && node->kind != NODE_ACCUM && node->kind != NODE_CONSTANT &&
+           node->kind != NODE_SIZE;
+}
+
+/* False if it is already taken. */
+static bool take_name(Printer *printer, const char *name) {
+    void **slot = map_slot(&printer->taken_names, name, strlen(name));
+    bool is_free = !*slot;
+    *slot = printer;
+    return is_free;
+}
+
+static const char *spelling_of(Printer *printer, const Node *node) {
+    if (node->kind == NODE_ARGUMENT)
+        return printer->dag->arguments.items[node->argument].name;
+    if (node->kind == NODE_ACCUM)
+        return "accum";
+    if (node->kind == NODE_CONSTANT)
+        return constant_text(printer->scope, node);
+    if (node->kind == NODE_SIZE)
+        return size_text(printer, node->size, false);
+    const char *stem = node->name && strlen(node->name) <= LONGEST_KEPT_NAME ? node->name : NULL;
+    if (stem && take_name(printer, stem))
+        return stem;
+    const char *name = scope_printf(printer->scope, "%s%s%d", stem ? stem : "t", stem ? "_" : "", node->id);
+    for (int attempt = 1; !take_name(printer, name); attempt++)
+        name = scope_printf(printer->scope, "t%d_%d", node->id, attempt);
+    return name;
+}
+
+static unsigned origin_of(const Printer *printer, const Node *node) {
+    if (node->kind == NODE_ACCUM)
+        return FROM_ACCUM;
+    unsigned origin = node->kind == NODE_ARGUMENT && node->argument <= ARGUMENT_B ? 1U << node->argument : 0;
+    for (int i = 0; i < node->operand_count; i++)
+        origin |= printer->origins[node->operands[i]->id];
+    return origin;
+}
+
+/* An output that lost its link to accum, as a sum of nothing does, needs one to be a program. */
+static bool outputs_read_accum(const Printer *printer) {
+    return dag_find_live(printer->scope, printer->dag)[printer->dag->accum->id];
+}
+
+static void settle_spellings(Printer *printer, bool outputs_name_nodes) {
+    const Dag *dag = printer->dag;
+    take_name(printer, "accum");
+    for (int i = 0; i < dag->arguments.count; i++) {
+        const Argument *argument = &dag->arguments.items[i];
+        int id = argument->node->id;
+        take_name(printer, argument->name);
+        if (outputs_name_nodes && argument->is_output && has_statement(argument->node) && !printer->is_output[id]) {
+            printer->spellings[id] = argument->name;
+            printer->is_output[id] = true;
+        }
+    }
+    for (int id = 0; id < dag->nodes.count; id++) {
+        printer->origins[id] = origin_of(printer, dag->nodes.items[id]);
+        if (!printer->is_output[id])
+            printer->spellings[id] = spelling_of(printer, dag->nodes.items[id]);
+    }
+}
+
+/* The nodes whose origin is `origin` or `other_origin`. */
+static void print_statements(Printer *printer, const char *indentation, unsigned origin, unsigned other_origin) {
+    for (int id = 0; id < printer->dag->nodes.count; id++) {
+        const Node *node = printer->dag->nodes.items[id];
+        if (!has_statement(node) || (printer->origins[id] != origin && printer->origins[id] != other_origin))
+            continue;
+        text_printf(&printer->text, "%s%s", indentation, printer->spellings[id]);
+        if (printer->is_output[id] || node_is_map(node, OP_CAST))
+            text_printf(&printer->text, ": %s", type_name(node->type));
+        text_append(&printer->text, " = ");
+        print_value(printer, node);
+        text_append(&printer->text, "\n");
+    }
+}
+
+static bool is_transformed(const Dag *dag, int operand) {
+    return dag->accum->operands[operand] != dag->arguments.items[operand].node;
+}
+
+/* A and B can be read only in the statement that assigns them, so a transform is a helper. */
+static void print_transform(Printer *printer, int operand) {
+    const char *name = printer->dag->arguments.items[operand].name;
+    const Node *result = printer->dag->accum->operands[operand];
+    text_printf(&printer->text, "    def transform_%s(%s):\n", name, name);
+    print_statements(printer, "        ", 1U << operand, 1U << operand);
+    text_printf(&printer->text, "        return %s\n    %s: %s = transform_%s(%s)\n", printer->spellings[result->id],
+                name, type_name(result->type), name, name);
+}
+
+static void print_parameters(Printer *printer) {
+    text_append(&printer->text, "def epilogue(accum");
+    for (int i = 0; i < printer->dag->arguments.count && !printer->dag->arguments.items[i].is_output; i++) {
+        const Argument *input = &printer->dag->arguments.items[i];
+        text_printf(&printer->text, ", %s: %s[%s]", input->name, type_name(input->node->type),
+                    extents_of(printer, input->node, true));
+    }
+    text_append(&printer->text, "):\n");
+}
+
+static void print_outputs(Printer *printer, bool reads_accum) {
+    Text names = {printer->scope};
+    for (int i = 0; i < printer->dag->arguments.count; i++) {
+        const Argument *output = &printer->dag->arguments.items[i];
+        const char *value = printer->spellings[output->node->id];
+        if (!output->is_output)
+            continue;
+        if (!reads_accum)
+            value = scope_printf(printer->scope, "where(True, %s, sum(isnan(accum)))", value);
+        if (value != output->name)
+            text_printf(&printer->text, "    %s: %s = %s\n", output->name, type_name(output->node->type), value);
+        text_printf(&names, "%s%s", names.length ? ", " : "", output->name);
+    }
+    text_printf(&printer->text, "    return %s\n", text_string(&names));
+}
+
+const char *dag_print_program(Scope *scope, const Dag *dag) {
+    Scope *scratch = scope_child(scope);
+    int count = dag->nodes.count;
+    Printer printer = {scratch,
+                       dag,
+                       {scope},
+                       {scratch},
+                       NEW(scratch, const char *, count),
+                       NEW(scratch, bool, count),
+                       NEW(scratch, unsigned, count)};
+    bool reads_accum = outputs_read_accum(&printer);
+    bool has_transform = is_transformed(dag, ARGUMENT_A) || is_transformed(dag, ARGUMENT_B);
+    settle_spellings(&printer, reads_accum);
+    print_parameters(&printer);
+    if (has_transform)
+        print_statements(&printer, "    ", FROM_INPUTS, FROM_INPUTS);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        if (is_transformed(dag, operand))
+            print_transform(&printer, operand);
+    print_statements(&printer, "    ", FROM_ACCUM, has_transform ? FROM_ACCUM : FROM_INPUTS);
+    print_outputs(&printer, reads_accum);
+    scope_destroy(scratch);
+    return text_string(&printer.text);
+}
