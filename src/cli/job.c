@@ -1,7 +1,6 @@
 #include "cli/job.h"
 
-#include "cli/spelling.h"
-#include "frontend/frontend.h"
+#include "frontend/suggest.h"
 #include "support/file.h"
 
 #include <inttypes.h>
@@ -11,6 +10,8 @@
 enum { MAX_PROGRAM_FILE_BYTES = 64 << 20 };
 
 static const char *const operand_names[] = {[ARGUMENT_A] = "A", [ARGUMENT_B] = "B"};
+
+static bool is_operand(const char *name) { return strcmp(name, "A") == 0 || strcmp(name, "B") == 0; }
 
 static const Program *read_program(Job *job) {
     const char *path = job->settings->program_path;
@@ -34,15 +35,35 @@ static const Input *find_input(const Job *job, const char *name) {
     return NULL;
 }
 
+/* By the program, else by an option; or unset. */
+static evt_type asked_type(const Job *job, const char *name) {
+    evt_type type = frontend_declared_type(job->program, name);
+    for (size_t i = 0; !type && i < job->options.type_count; i++)
+        if (strcmp(job->options.types[i].name, name) == 0)
+            type = job->options.types[i].type;
+    return type_stored(!type && is_operand(name) ? job->options.dtype : type);
+}
+
 static evt_type operand_type(const Job *job, int operand) {
-    for (size_t i = 0; i < job->options.type_count; i++)
-        if (strcmp(job->options.types[i].name, operand_names[operand]) == 0)
-            return type_stored(job->options.types[i].type);
-    if (job->options.dtype)
-        return type_stored(job->options.dtype);
+    evt_type asked = asked_type(job, operand_names[operand]);
+    if (asked)
+        return asked;
     const Input *input = find_input(job, operand_names[operand]);
     input = input ? input : find_input(job, operand_names[1 - operand]);
     return input ? input_describe(input).type : EVT_F16;
+}
+
+/* In the type that was asked for. Says so if none was, and the file's own has to give way. */
+static evt_tensor describe_input(const Job *job, const Input *input) {
+    evt_tensor tensor = input_describe(input);
+    evt_type asked = asked_type(job, input->name);
+    const char *held = input->is_number ? NULL : npy_type_name(job->scope, &input->array);
+    if (asked)
+        tensor.type = asked;
+    else if (held && strcmp(held, type_name(tensor.type)) != 0)
+        report_note(job->report, "'%s' holds %s, so %s is read as %s", input->text, held, input->name,
+                    type_name(tensor.type));
+    return tensor;
 }
 
 /* Small, and a multiple of no tile, yet with rows of whole 16-byte units, so that the fastest loads serve it. */
@@ -57,13 +78,13 @@ static Gemm pick_problem(const Job *job) {
 }
 
 static _Noreturn void refuse_missing_operand(const Job *job, const char *name, MissingProblem missing) {
-    Spelling spelling = {name};
+    Suggestion suggestion = {name};
     for (int i = 0; i < job->inputs.count; i++)
-        spelling_consider(&spelling, job->inputs.items[i].name);
+        suggestion_consider(&suggestion, job->inputs.items[i].name);
     fail(job->scope, EVT_ERROR_ARGUMENT, "%s is missing: give --in %s=FILE%s%s", name, name,
          missing == PROBLEM_NEEDS_FILES ? "" : ", or the sizes with --gemm MxNxK",
-         spelling.nearest
-             ? scope_printf(job->scope, " (names keep their letter case, so '%s' is not it)", spelling.nearest)
+         suggestion.nearest
+             ? scope_printf(job->scope, " (names keep their letter case, so '%s' is not it)", suggestion.nearest)
              : "");
 }
 
@@ -101,7 +122,7 @@ static void require_agreement(const Job *job, Gemm gemm, int operand, const evt_
 
 static evt_tensor describe_operand(const Job *job, Gemm gemm, int operand) {
     const Input *input = find_input(job, operand_names[operand]);
-    evt_tensor tensor = input ? input_describe(input) : operand_of_problem(gemm, operand);
+    evt_tensor tensor = input ? describe_input(job, input) : operand_of_problem(gemm, operand);
     if (input && gemm.given)
         require_agreement(job, gemm, operand, &tensor);
     if (job->settings->layouts[operand])
@@ -121,15 +142,15 @@ static Problem describe_problem(const Job *job, Gemm gemm) {
     LIST(evt_tensor) tensors = {0};
     PUSH(job->scope, tensors, describe_operand(job, gemm, ARGUMENT_A));
     PUSH(job->scope, tensors, describe_operand(job, gemm, ARGUMENT_B));
-    for (const Input *input = job->inputs.items; input < job->inputs.items + job->inputs.count; input++)
-        if (strcmp(input->name, "A") != 0 && strcmp(input->name, "B") != 0)
-            PUSH(job->scope, tensors, input_describe(input));
+    for (int i = 0; i < job->inputs.count; i++)
+        if (!is_operand(job->inputs.items[i].name))
+            PUSH(job->scope, tensors, describe_input(job, &job->inputs.items[i]));
     require_valid(job->scope, tensors.items, tensors.count);
     return (Problem){tensors.items, tensors.count, job->options};
 }
 
 static void require_name(const Job *job, const char *option, const char *name, bool is_output) {
-    Spelling spelling = {name};
+    Suggestion suggestion = {name};
     Text names = {job->scope};
     for (int i = 0; i < job->argument_count; i++) {
         const Argument *argument = &job->dag->arguments.items[i];
@@ -137,44 +158,29 @@ static void require_name(const Job *job, const char *option, const char *name, b
             continue;
         if (strcmp(argument->name, name) == 0)
             return;
-        spelling_consider(&spelling, argument->name);
+        suggestion_consider(&suggestion, argument->name);
         text_printf(&names, "%s%s", names.length ? ", " : "", argument->name);
     }
     const char *role = is_output ? "output" : "input";
     fail(job->scope, EVT_ERROR_ARGUMENT, "%s: the program has no %s '%s' (its %ss: %s)%s", option, role, name, role,
-         text_string(&names), spelling_advice(job->scope, &spelling));
-}
-
-/* Says so where a file's type had to give way, and not to one that was asked for. */
-static void note_narrowing(const Job *job, const Input *input, evt_type settled) {
-    if (input->is_number || settled != npy_nearest_type(&input->array))
-        return;
-    const char *held = npy_type_name(job->scope, &input->array);
-    if (strcmp(held, type_name(settled)) != 0)
-        report_note(job->report, "'%s' holds %s, so %s is read as %s", input->text, held, input->name,
-                    type_name(settled));
+         text_string(&names), suggestion_text(job->scope, &suggestion));
 }
 
 Job job_create(Scope *scope, const Settings *settings, Report *report, MissingProblem missing) {
     Job job = {scope, settings, report, .options = settings->options};
     job.options.types = settings->types.items;
     job.options.type_count = (size_t)settings->types.count;
-    const Program *program = read_program(&job);
+    job.program = read_program(&job);
     for (int i = 0; i < settings->inputs.count; i++)
         PUSH(scope, job.inputs, input_read(scope, settings->inputs.items[i]));
 
     Problem problem = describe_problem(&job, settle_problem(&job, missing));
-    job.dag = frontend_build(scope, program, &problem);
+    job.dag = frontend_build(scope, job.program, &problem);
     job.argument_count = job.dag->arguments.count;
     for (int i = 0; i < job.inputs.count; i++)
         require_name(&job, "--in", job.inputs.items[i].name, false);
     job.arguments = problem_arguments(scope, &problem, job.dag);
     require_valid(scope, job.arguments, job.argument_count);
-    for (int i = 0; i < job.argument_count; i++) {
-        const Input *input = find_input(&job, job.arguments[i].name);
-        if (input)
-            note_narrowing(&job, input, job.arguments[i].type);
-    }
     return job;
 }
 
@@ -206,7 +212,7 @@ void job_require_output_names(const Job *job, const char *option, const Bindings
 void job_load_inputs(const Job *job) {
     for (int i = 0; i < job->argument_count; i++) {
         const Input *input = find_input(job, job->arguments[i].name);
-        if (input && !job->dag->arguments.items[i].is_output)
+        if (input)
             input_load(job->scope, input, &job->arguments[i]);
     }
 }

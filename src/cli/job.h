@@ -2,12 +2,14 @@
 #pragma once
 
 #include "cli/inputs.h"
+#include "frontend/frontend.h"
 
 typedef struct Job {
     Scope *scope;
     const Settings *settings;
     Report *report;
     const char *text; // of the program
+    const Program *program;
     LIST(Input) inputs;
     evt_options options;
     const Dag *dag;        // as written

@@ -1,5 +1,5 @@
 #include "cli/options.h"
-#include "cli/spelling.h"
+#include "frontend/suggest.h"
 #include "support/text.h"
 
 #include <stdio.h>
@@ -64,16 +64,16 @@ static const char *command_help(Scope *scope, const Command *command) {
 }
 
 static const Command *find_command(Scope *scope, const char *name) {
-    Spelling spelling = {name};
+    Suggestion suggestion = {name};
     for (int i = 0; i < COUNT_OF(commands); i++) {
         if (strcasecmp(name, commands[i]->name) == 0)
             return commands[i];
-        spelling_consider(&spelling, commands[i]->name);
+        suggestion_consider(&suggestion, commands[i]->name);
     }
-    spelling_consider(&spelling, "--help");
-    spelling_consider(&spelling, "--version");
+    suggestion_consider(&suggestion, "--help");
+    suggestion_consider(&suggestion, "--version");
     fail(scope, EVT_ERROR_ARGUMENT, "'%s' is not a command%s", name,
-         spelling.nearest ? spelling_advice(scope, &spelling) : "; the command comes first: see 'evtc --help'");
+         suggestion.nearest ? suggestion_text(scope, &suggestion) : "; the command comes first: see 'evtc --help'");
 }
 
 static bool is_json_option(const char *word) { return strcasecmp(word, "--json") == 0; }
@@ -136,8 +136,8 @@ static void print_error(const evt_error *error) {
     int length = (int)strlen(error->message);
     length -= length > 0 && error->message[length - 1] == '\n';
     fflush(stdout);
-    // A message with a place in the program begins with that place.
-    fprintf(stderr, "%s%.*s\n", error->line ? "" : "evtc: error: ", length, error->message);
+    bool has_prefix = error->status == EVT_ERROR_SOURCE && strstr(error->message, ": error: ");
+    fprintf(stderr, "%s%.*s\n", has_prefix ? "" : "evtc: error: ", length, error->message);
 }
 
 int main(int count, char **words) {

@@ -1,7 +1,7 @@
 #include "cli/options.h"
 
-#include "cli/spelling.h"
 #include "cli/values.h"
+#include "frontend/suggest.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -83,7 +83,7 @@ static const char *value_text(Scope *scope, const Option *option) {
 }
 
 static const Option *find_option(Scope *scope, const Command *command, const char *name) {
-    Spelling spelling = {name};
+    Suggestion suggestion = {name};
     for (const Option *option = options; option < options + COUNT_OF(options); option++) {
         if (!option->name)
             continue;
@@ -94,11 +94,11 @@ static const Option *find_option(Scope *scope, const Command *command, const cha
             fail(scope, EVT_ERROR_ARGUMENT, "%s does not take %s; see 'evtc %s --help'", command->name, name,
                  command->name);
         if (option->commands & command->bit)
-            spelling_consider(&spelling, option->name);
+            suggestion_consider(&suggestion, option->name);
     }
     fail(scope, EVT_ERROR_ARGUMENT, "unknown option '%s'%s", name,
-         spelling.nearest ? spelling_advice(scope, &spelling)
-                          : scope_printf(scope, "; see 'evtc %s --help'", command->name));
+         suggestion.nearest ? suggestion_text(scope, &suggestion)
+                            : scope_printf(scope, "; see 'evtc %s --help'", command->name));
 }
 
 /* Reads the option that `words` begin with. Returns how many of them it took. */

@@ -1,6 +1,6 @@
 #include "cli/values.h"
 
-#include "cli/spelling.h"
+#include "frontend/suggest.h"
 #include "support/tensor.h"
 #include "support/text.h"
 
@@ -41,12 +41,12 @@ static _Noreturn void refuse(Scope *scope, const Option *option, const char *exp
 }
 
 static _Noreturn void refuse_word(Scope *scope, const Option *option, const Choices *choices, const char *word) {
-    Spelling spelling = {word};
+    Suggestion suggestion = {word};
     for (int i = 0; i < choices->count; i++)
         if (choices->names[i])
-            spelling_consider(&spelling, choices->names[i]);
+            suggestion_consider(&suggestion, choices->names[i]);
     fail(scope, EVT_ERROR_ARGUMENT, "%s takes %s, not '%s'%s", option->name, choices_text(scope, choices), word,
-         spelling_advice(scope, &spelling));
+         suggestion_text(scope, &suggestion));
 }
 
 static int read_choice(Scope *scope, const Option *option, const char *word) {
