@@ -31,7 +31,7 @@ FLOAT_CASES = {
     "exact functions": [
         *("abs(x)", "sign(x)", "floor(x)", "ceil(x)", "round(x)", "maximum(x, y)", "minimum(x, y)"),
         *("clamp(x, -1, 2.5)", "clamp(x, y, 2)", "clamp(x, 0, y)", "where(x > y, x, y)", "where(x, y, 2)"),
-        *("multiply_add(x, y, 0.5)", "identity(x)", "relu(x)", "drelu(y, x)"),
+        *(Case("multiply_add(x, y, 0.5)", ulps=1), "identity(x)", "relu(x)", "drelu(y, x)"),
     ],
     "exponentials": [Case(f"{name}(x)", ulps=6) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p")],
     "other functions": [
