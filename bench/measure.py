@@ -46,26 +46,30 @@ def plan_all(library: libevtc.Library, rows: list[Row]) -> Generator[Row | Attem
     return entries
 
 
-def compile_entry(entry: Entry) -> Entry:
+def seconds_to_compile(plan: libevtc.Plan) -> float:
     start = time.perf_counter()
-    try:
-        entry.plan.code("cubin")
-    except libevtc.Error as error:
-        return replace(entry, row=refused(entry.row, error))
-    if entry.row.compile_ms is not None:  # an earlier process compiled it, so this was a cache hit
-        return entry
-    seconds = entry.planning_seconds + time.perf_counter() - start
-    return replace(entry, row=replace(entry.row, compile_ms=1000 * seconds))
+    plan.code("cubin")
+    return time.perf_counter() - start
 
 
 def compile_all(entries: list[Entry], jobs: int) -> Generator[Row | Attempt, None, list[Entry]]:
+    """Rows with one source share one compilation, so that none reports the time of a cache hit."""
+    sources = [entry.plan.code("cuda") for entry in entries]
+    plans = {source: entry.plan for source, entry in zip(sources, entries, strict=True)}
     compiled = []
     with ThreadPoolExecutor(jobs) as pool:
-        for entry, future in [(entry, pool.submit(compile_entry, entry)) for entry in entries]:
+        compilations = {source: pool.submit(seconds_to_compile, plan) for source, plan in plans.items()}
+        for source, entry in zip(sources, entries, strict=True):
             yield Attempt([entry.row])
-            compiled.append(future.result())
-            yield compiled[-1].row
-    return [entry for entry in compiled if entry.row.status == "pending"]
+            try:
+                seconds = entry.planning_seconds + compilations[source].result()
+            except libevtc.Error as error:
+                yield refused(entry.row, error)
+                continue
+            row = replace(entry.row, compile_ms=entry.row.compile_ms or 1000 * seconds)  # a restart finds it cached
+            compiled.append(replace(entry, row=row))
+            yield row
+    return compiled
 
 
 def bare_product(a: Tensor, b: Tensor) -> Callable[[], object]:

@@ -118,4 +118,5 @@ def load_workload(name_or_path: str, overrides: Sequence[str] = ()) -> Workload:
         gemm = parse_extents(parsed.gemm, [3, 4])
     except ValueError as error:
         raise ValueError(f"the options of {name_or_path}: {error}") from None
-    return Workload(name_or_path, text, gemm, parsed.dtype, parsed.layout_a, parsed.layout_b, types, settings)
+    name = path.stem if path.resolve().parent == FOLDER else name_or_path
+    return Workload(name, text, gemm, parsed.dtype, parsed.layout_a, parsed.layout_b, types, settings)
