@@ -40,6 +40,7 @@ target_link_libraries(evtc_objects PUBLIC OpenMP::OpenMP_C Threads::Threads m ${
 evtc_embed(evtc_objects kernel_files kernels *.cuh)
 evtc_embed(evtc_objects prelude_files src/frontend prelude.evt)
 evtc_grammar(evtc_objects)
+include(cmake/Simulator.cmake)
 
 add_library(evtc_internal STATIC)
 target_link_libraries(evtc_internal PUBLIC evtc_objects)

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "base.cuh"
+
+DEVICE bool elect_one(SIM_SITE) { return sim_calls->elect_one(site); }
+DEVICE void sync_cluster(SIM_SITE) { sim_calls->sync_cluster(site); }
+
+DEVICE void barrier_init(Shared barrier, int arrivals, SIM_SITE) { sim_calls->barrier_init(site, barrier, arrivals); }
+DEVICE void fence_barrier_init() {}
+DEVICE void barrier_arrive(Shared barrier, SIM_SITE) { sim_calls->barrier_arrive(site, barrier, 0); }
+DEVICE void barrier_arrive_in_block(Shared barrier, int rank, SIM_SITE) {
+    sim_calls->barrier_arrive_in_block(site, barrier, rank);
+}
+DEVICE void barrier_arrive_expecting(Shared barrier, int bytes, SIM_SITE) {
+    sim_calls->barrier_arrive(site, barrier, bytes);
+}
+DEVICE void barrier_wait(Shared barrier, u32 parity, SIM_SITE) { sim_calls->barrier_wait(site, barrier, parity); }
+
+DEVICE void fence_async_proxy() { sim_calls->fence_async_proxy(); }
+
+DEVICE void tma_prefetch_map(const TensorMap &) {}
+
+DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier, SIM_SITE) {
+    const int corner[] = {x, y, z};
+    sim_calls->tma_load(site, to, &map, corner, barrier);
+}
+
+DEVICE void tma_load_multicast(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier, u16 blocks,
+                               SIM_SITE) {
+    const int corner[] = {x, y, z};
+    sim_calls->tma_multicast(site, to, &map, corner, barrier, blocks);
+}
+
+DEVICE void tma_prefetch(const TensorMap &map, int x, int y, int z, SIM_SITE) {
+    const int corner[] = {x, y, z};
+    sim_calls->tma_prefetch(site, &map, corner);
+}
+
+DEVICE void tma_store(const TensorMap &map, int x, int y, int z, Shared from, SIM_SITE) {
+    const int corner[] = {x, y, z};
+    sim_calls->tma_store(site, &map, corner, from);
+}
+DEVICE void tma_store_commit() { sim_calls->tma_store_commit(); }
+template <int PENDING> DEVICE void tma_store_wait() { sim_calls->tma_store_wait(PENDING); }

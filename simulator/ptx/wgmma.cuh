@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ptx/product.cuh"
+
+template <int REGISTERS> DEVICE void registers_shrink(SIM_SITE) { sim_calls->set_registers(site, REGISTERS, false); }
+template <int REGISTERS> DEVICE void registers_grow(SIM_SITE) { sim_calls->set_registers(site, REGISTERS, true); }
+
+DEVICE void wgmma_fence(SIM_SITE) { sim_calls->wgmma_fence(site); }
+DEVICE void wgmma_commit() { sim_calls->wgmma_commit(); }
+template <int PENDING> DEVICE void wgmma_wait(SIM_SITE) { sim_calls->wgmma_wait(site, PENDING); }
+
+// The machine holds the accumulators' address, so the compiler already assumes that a wait changes them.
+DEVICE void pin_register(float &) {}
+DEVICE void pin_register(int &) {}
+
+template <int N, Type A, Type B, bool A_MN_MAJOR, bool B_MN_MAJOR, class Sum>
+DEVICE void wgmma(Sum (&d)[N / 2], u64 a, u64 b, bool accumulate, SIM_SITE) {
+    static_assert(N % 64 == 0 && N <= 256);
+    static_assert(A == Type::f16 || A == Type::bf16 || !(A_MN_MAJOR || B_MN_MAJOR));
+    sim_calls->wgmma(site, &sim_product<A, B, N, 32, A_MN_MAJOR, B_MN_MAJOR>, d, a, b, accumulate);
+}

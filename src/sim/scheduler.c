@@ -1,0 +1,163 @@
+/* Decides who runs. A warp's turn runs each of its ready lanes, in a seeded order, until that lane must wait. */
+#include "sim/machine.h"
+
+/* One turn in so many goes to a random warp. The rest go to a warp just woken, which exposes an early release, or else
+ * to the same warp again, which lets it run far ahead of the others. */
+enum { RANDOM_TURN_ODDS = 8 };
+
+_Thread_local Thread *sim_thread;
+
+uint32_t sim_random(Machine *machine, uint32_t count) {
+    machine->random = machine->random * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)((machine->random >> 32) * count >> 32);
+}
+
+static uint32_t lane_bit(const Thread *thread) { return 1u << sim_lane(thread); }
+
+static Warp *any_ready_warp(Machine *machine) {
+    int first = (int)sim_random(machine, (uint32_t)machine->cluster_warps);
+    for (int i = 0; i < machine->cluster_warps; i++) {
+        Warp *warp = &machine->warps[(first + i) % machine->cluster_warps];
+        if (warp->ready)
+            return warp;
+    }
+    return NULL;
+}
+
+/* Loads land only when nothing else can happen. */
+static Warp *choose_warp(Machine *machine) {
+    Warp *warp = machine->woken ? machine->woken : machine->running;
+    machine->woken = NULL;
+    if (warp && warp->ready && sim_random(machine, RANDOM_TURN_ODDS))
+        return warp;
+    do
+        warp = any_ready_warp(machine);
+    while (!warp && sim_land_awaited_load(machine));
+    return warp;
+}
+
+/* Makes some thread the running one, and returns its fiber; or the host's, if none can run. */
+static const Fiber *choose_fiber(Machine *machine) {
+    if (!machine->turn) {
+        machine->running = choose_warp(machine);
+        if (!machine->running)
+            return &machine->host;
+        machine->turn = machine->running->ready;
+        machine->running->ready = 0;
+    }
+    uint32_t first = sim_random(machine, WARP_LANES);
+    uint64_t twice = (uint64_t)machine->turn << WARP_LANES | machine->turn;
+    uint32_t lane = (first + (uint32_t)__builtin_ctzll(twice >> first)) % WARP_LANES;
+    machine->turn &= ~(1u << lane);
+    sim_thread = &machine->running->lanes[lane];
+    return sim_thread->fiber;
+}
+
+static void suspend(Thread *thread, Wait wait) {
+    thread->wait = wait;
+    const Fiber *next = choose_fiber(thread->machine);
+    if (next != thread->fiber)
+        fiber_switch(thread->fiber, next);
+    thread->wait.kind = WAIT_NONE;
+}
+
+void sim_sleep(Wait wait) {
+    Thread *thread = sim_thread;
+    thread->warp->asleep |= lane_bit(thread);
+    suspend(thread, wait);
+}
+
+void sim_yield(void) {
+    Thread *thread = sim_thread;
+    thread->warp->ready |= lane_bit(thread);
+    suspend(thread, (Wait){WAIT_NONE});
+}
+
+bool sim_wake(Machine *machine, Block *block, WaitKind kind, unsigned number) {
+    uint32_t woken_warps = 0;
+    for (Warp *warp = block->warps; warp < block->warps + machine->block_warps; warp++) {
+        uint32_t woken = 0;
+        for (uint32_t rest = warp->asleep; rest; rest &= rest - 1) {
+            const Thread *thread = &warp->lanes[__builtin_ctz(rest)];
+            if (thread->wait.kind == kind && thread->wait.number == number)
+                woken |= lane_bit(thread);
+        }
+        warp->asleep &= ~woken;
+        warp->ready |= woken;
+        if (woken && sim_random(machine, ++woken_warps) == 0)
+            machine->woken = warp;
+    }
+    return woken_warps > 0;
+}
+
+bool sim_meet(const char *call, void *operands) {
+    Thread *thread = sim_thread;
+    Warp *warp = thread->warp;
+    if (warp->met && warp->meeting != call)
+        sim_fault(thread, "the warp has diverged: this lane calls %s while lane %d is in %s", call,
+                  __builtin_ctz(warp->met), warp->meeting);
+    thread->operands = operands;
+    warp->meeting = call;
+    warp->met |= lane_bit(thread);
+    if (warp->met == UINT32_MAX) {
+        warp->ready = warp->met;
+        warp->met = 0;
+        warp->needs_leader = true;
+    }
+    suspend(thread, (Wait){WAIT_WARP});
+    bool leads = warp->needs_leader;
+    warp->needs_leader = false;
+    return leads;
+}
+
+void sim_stop(void) { fiber_leave(sim_thread->fiber, &sim_thread->machine->host); }
+
+typedef struct Growth {
+    void *items;
+    int count, capacity;
+    size_t size;
+} Growth;
+
+static void grow(Scope *scope, void *context) {
+    Growth *list = context;
+    list->items = list_make_room(scope, list->items, list->count, &list->capacity, list->size);
+}
+
+void *sim_make_room(void *items, int count, int *capacity, size_t size) {
+    if (count < *capacity)
+        return items;
+    Machine *machine = sim_thread->machine;
+    Growth list = {items, count, *capacity, size};
+    if (scope_run(machine->scope, &machine->fault, grow, &list))
+        sim_stop();
+    *capacity = list.capacity;
+    return list.items;
+}
+
+static void run_thread(void) {
+    fiber_enter();
+    Thread *thread = sim_thread;
+    Machine *machine = thread->machine;
+    machine->kernel->entry->run(machine->launch->parameters);
+
+    sim_check_wgmma_ended(thread);
+    thread->wait = (Wait){WAIT_EXITED};
+    machine->live_threads--;
+    if (--thread->block->live_threads == 0)
+        sim_check_tma_ended(machine, thread->block);
+    sim_leave_gates(thread);
+    fiber_leave(thread->fiber, choose_fiber(machine));
+}
+
+void sim_run_cluster(Machine *machine) {
+    for (unsigned rank = 0; rank < machine->launch->cluster; rank++) {
+        for (unsigned i = 0; i < machine->launch->threads; i++) {
+            Thread *thread = &machine->blocks[rank].threads[i];
+            fiber_prepare(thread->fiber, run_thread);
+            thread->warp->ready |= lane_bit(thread);
+        }
+    }
+    machine->running = machine->woken = NULL;
+    fiber_switch(&machine->host, choose_fiber(machine));
+    sim_thread = NULL;
+}

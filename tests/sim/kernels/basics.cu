@@ -1,0 +1,117 @@
+// The wrappers that every architecture has, but mma.
+
+// Eight words out for each two floats in.
+TEST_KERNEL(convert, 256) {
+    int i = block_index() * 256 + thread_index();
+    float low = bits_float(input(p, 2 * i)), high = input<float>(p, 2 * i + 1);
+    output(p, 8 * i, float_to_int(low));
+    output(p, 8 * i + 1, float_bits(f16_to_float(u16(i))));
+    output(p, 8 * i + 2, pack_f16(low, high));
+#if EVT_ARCH >= 80
+    output(p, 8 * i + 3, pack_bf16(low, high));
+#endif
+#if EVT_ARCH >= 89
+    output(p, 8 * i + 4, u32(pack_fp8<Type::e4m3>(low, high)));
+    output(p, 8 * i + 5, u32(pack_fp8<Type::e5m2>(low, high)));
+#endif
+}
+
+// Eight words out for each word in.
+TEST_KERNEL(exchange, 128) {
+    let_next_kernel_start();
+    wait_for_previous_kernel();
+    int t = thread_index(), i = block_index() * 128 + t;
+    u32 own = input(p, i);
+    Shared by_warp = shared_base(), by_block = by_warp + 512, by_pair = by_block + 512;
+    output(p, 8 * i, block_count());
+    output(p, 8 * i + 1, shuffle_from(own, 5 * t + 3));
+    output(p, 8 * i + 2, shuffle_xor(own, 9));
+
+    store_shared(by_warp + 4 * t, own);
+    sync_warp();
+    output(p, 8 * i + 3, load_shared<u32>(by_warp + 4 * (t ^ 31)));
+
+    store_shared(by_block + 4 * t, own);
+    sync_block();
+    output(p, 8 * i + 4, load_shared<u32>(by_block + 4 * (127 - t)));
+
+    int barrier = 1 + t / 64;
+    if (t & 32) {
+        store_shared(by_pair + 4 * t, own);
+        arrive_named(barrier, 64);
+    } else {
+        sync_named(barrier, 64);
+        output(p, 8 * i + 5, load_shared<u32>(by_pair + 4 * (t + 32)));
+    }
+}
+
+// Copies one kilobyte through shared memory, in pieces of SIZE bytes.
+template <int SIZE> DEVICE void copy_in_pieces(const Parameters &p, int kilobyte) {
+    for (int at = 1024 * kilobyte + SIZE * thread_index(); at < 1024 * (kilobyte + 1); at += 32 * SIZE) {
+        store_shared(shared_base() + at, load_global<Bytes<SIZE>>(p.in + at));
+        store_global(p.out + at, load_shared<Bytes<SIZE>>(shared_base() + at));
+    }
+}
+
+TEST_KERNEL(copy_sizes, 32) {
+    prefetch_global(p.in + 128 * thread_index());
+    copy_in_pieces<1>(p, 0);
+    copy_in_pieces<2>(p, 1);
+    copy_in_pieces<4>(p, 2);
+    copy_in_pieces<8>(p, 3);
+    copy_in_pieces<16>(p, 4);
+}
+
+// Of 8 blocks, each copies 16 bytes and takes a ticket; the last adds up the copies. Then come the ticket counter, and
+// the low halves of 256 words, two to a byte.
+TEST_KERNEL(share_between_blocks, 32) {
+    int block = block_index(), i = 32 * block + thread_index();
+    store_global_bits(p.out + 160 + i / 2, 15 << i % 2 * 4, input(p, i) << i % 2 * 4);
+    if (thread_index() != 0)
+        return;
+    output(p, block, input<Words<4>>(p, block));
+    fence_device();
+    if (atomic_add(p.out + 144, 3) != 3 * 7)
+        return;
+    fence_device();
+    Words<4> sum = {};
+    for (int other = 0; other < 8; other++) {
+        Words<4> part = load_global_fresh(p.out + 16 * other);
+        for (int j = 0; j < 4; j++)
+            sum.word[j] += part.word[j];
+    }
+    output(p, 8, sum);
+}
+
+// Lane i names row 5 i % 32 of the input. Out: the plain registers, the transposed ones, and the rows stored back.
+TEST_KERNEL(move_matrices, 32) {
+    int lane = thread_index();
+    Shared rows = shared_base();
+    store_shared(rows + 16 * lane, input<Words<4>>(p, lane));
+    sync_warp();
+    Words<4> plain, transposed;
+    load_matrices<false>(plain.word, rows + 16 * (5 * lane % 32));
+    load_matrices<true>(transposed.word, rows + 16 * (5 * lane % 32));
+    output(p, lane, plain);
+    output(p, 32 + lane, transposed);
+#if EVT_ARCH >= 90
+    store_matrices(rows + 512 + 16 * lane, plain.word);
+    sync_warp();
+    output(p, 64 + lane, load_shared<Words<4>>(rows + 512 + 16 * lane));
+#endif
+}
+
+#if EVT_ARCH >= 80
+// Piece i has i % 17 valid bytes.
+TEST_KERNEL(copy_in_groups, 32) {
+    int first = thread_index(), second = 32 + first;
+    copy_async(shared_base() + 16 * first, p.in + 16 * first, first % 17);
+    copy_async_commit();
+    copy_async(shared_base() + 16 * second, p.in + 16 * second, second % 17);
+    copy_async_commit();
+    copy_async_wait<1>();
+    output(p, first, load_shared<Words<4>>(shared_base() + 16 * first));
+    copy_async_wait<0>();
+    output(p, second, load_shared<Words<4>>(shared_base() + 16 * second));
+}
+#endif

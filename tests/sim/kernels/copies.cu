@@ -1,0 +1,70 @@
+// TMA, mbarriers and clusters.
+
+// The first three arguments are the box's corner, and the fourth its bytes. Out: shared memory as it lies.
+TEST_KERNEL(load_box, 32) {
+    const int *corner = p.arguments, bytes = p.arguments[3];
+    Shared barrier = shared_base(), box = barrier + 1024 + p.arguments[4];
+    set_up_barriers(barrier, 1, 1);
+    if (elect_one()) {
+        tma_prefetch_map(p.maps[0]);
+        tma_prefetch(p.maps[0], corner[0], corner[1], corner[2]);
+        barrier_arrive_expecting(barrier, bytes);
+        tma_load(box, p.maps[0], corner[0], corner[1], corner[2], barrier);
+    }
+    barrier_wait(barrier, 0);
+    for (int i = thread_index(); i < bytes / 4; i += 32)
+        output(p, i, load_shared<u32>(box + 4 * i));
+}
+
+// The reverse. In: shared memory as it lies.
+TEST_KERNEL(store_box, 32) {
+    const int *corner = p.arguments, bytes = p.arguments[3];
+    Shared box = shared_base() + 1024 + p.arguments[4];
+    for (int i = thread_index(); i < bytes / 4; i += 32)
+        store_shared(box + 4 * i, input(p, i));
+    fence_async_proxy();
+    sync_warp();
+    if (elect_one()) {
+        tma_store(p.maps[0], corner[0], corner[1], corner[2], box);
+        tma_store_commit();
+        tma_store_wait<0>();
+    }
+}
+
+// A cluster of two streams 7 pairs of 128-byte rows through a ring of two stages. Each block's first warp multicasts
+// one row of a pair, and its second writes out both.
+TEST_KERNEL(multicast_ring, 64) {
+    constexpr int STEPS = 7;
+    Shared full = shared_base(), empty = full + 16, stages = full + 1024;
+    int rank = block_index() % 2, lane = thread_index() % 32;
+    set_up_barriers(full, 2, 1);
+    set_up_barriers(empty, 2, 2);
+    sync_cluster();
+    for (int step = 0; step < STEPS; step++) {
+        int stage = step % 2, phase = step / 2 % 2;
+        if (thread_index() == 0) {
+            barrier_wait(empty + 8 * stage, phase ^ 1);
+            barrier_arrive_expecting(full + 8 * stage, 256);
+            tma_load_multicast(stages + 256 * stage + 128 * rank, p.maps[0], 0, 2 * step + rank, 0, full + 8 * stage,
+                               3);
+        } else if (thread_index() >= 32) {
+            barrier_wait(full + 8 * stage, phase);
+            output(p, (block_index() * STEPS + step) * 32 + lane,
+                   load_shared<Words<2>>(stages + 256 * stage + 8 * lane));
+            fence_async_proxy();
+            sync_warp();
+            if (lane == 0) {
+                barrier_arrive(empty + 8 * stage);
+                barrier_arrive_in_block(empty + 8 * stage, rank ^ 1);
+            }
+        }
+    }
+    sync_cluster();
+}
+
+// Out, for each thread: whether it is elected, and where its shared memory starts.
+TEST_KERNEL(identify, 64) {
+    int i = block_index() * 64 + thread_index();
+    output(p, 2 * i, u32(elect_one()));
+    output(p, 2 * i + 1, shared_base());
+}
