@@ -48,7 +48,7 @@ static Machine *create_machine(Scope *scope, const Request *request) {
     machine->launch = launch;
     machine->kernel = launch->kernel;
     machine->arch = request->target.arch;
-    machine->random = request->seed * 0x9e3779b97f4a7c15u;
+    machine->random = request->seed;
     machine->regions = sim_regions(scope);
     machine->a = NEW(scope, DotOperand, 1);
     machine->b = NEW(scope, DotOperand, 1);

@@ -7,9 +7,12 @@ enum { RANDOM_TURN_ODDS = 8 };
 
 _Thread_local Thread *sim_thread;
 
+/* SplitMix64, in which neighbouring seeds give unrelated streams. */
 uint32_t sim_random(Machine *machine, uint32_t count) {
-    machine->random = machine->random * 6364136223846793005u + 1442695040888963407u;
-    return (uint32_t)((machine->random >> 32) * count >> 32);
+    uint64_t bits = machine->random += 0x9e3779b97f4a7c15u;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9u;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebu;
+    return (uint32_t)((bits >> 32) * count >> 32);
 }
 
 static uint32_t lane_bit(const Thread *thread) { return 1u << sim_lane(thread); }
