@@ -15,6 +15,8 @@ foreach(folder IN LISTS folders)
     target_link_libraries(${folder}_test PRIVATE test_harness)
     add_test(NAME ${folder} COMMAND ${folder}_test "--xml=${CMAKE_CURRENT_BINARY_DIR}/${folder}.xml"
              WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    # Leaks are found after a test has passed, and Criterion does not count them.
+    set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "ERROR: LeakSanitizer")
 endforeach()
 add_subdirectory(runtime/mock_driver)
 

@@ -37,8 +37,15 @@ Paths files_under(Scope *scope, const char *folder) {
     return paths;
 }
 
+/* LeakSanitizer cannot inspect a process that has changed user. */
+static void regain_first_user(void) {
+    if (seteuid(getuid()) != 0)
+        abort();
+}
+
 void give_up_root(void) {
     enum { NOBODY = 65534 };
     if (geteuid() == 0 && seteuid(NOBODY) != 0)
         cr_skip_test("permissions do not bind root, and there is no other user to become");
+    atexit(regain_first_user);
 }
