@@ -22,14 +22,14 @@ DEVICE Divisor prepare_divisor(float b) {
 // Exact for a power of two, but x / x may miss 1.
 DEVICE float op_divide_coarse(float a, float b) {
     maths::Divisor divisor = maths::prepare_divisor(b);
-    return multiply_rn(multiply_rn(a, divisor.scale), divisor.reciprocal);
+    return multiply_rn(a * divisor.scale, divisor.reciprocal);
 }
 
 // One correction makes a quotient that f32 can hold exact, so that floor(6 / 3) is 2, unless the residual underflows.
 DEVICE float op_divide(float a, float b) {
     maths::Divisor divisor = maths::prepare_divisor(b);
     float estimate = op_divide_coarse(a, b);
-    float residual = fused_multiply_add(-divisor.scaled, estimate, multiply_rn(a, divisor.scale));
+    float residual = fused_multiply_add(-divisor.scaled, estimate, a * divisor.scale);
     float corrected = fused_multiply_add(residual, divisor.reciprocal, estimate);
     return magnitude(corrected) > 0 ? corrected : estimate; // infinities make it NaN, and a zero loses its sign
 }
@@ -52,21 +52,20 @@ DEVICE_OUTLINED float op_remainder(float a, float b) {
 
 namespace maths {
 
-// Division by 0, and of the lowest integer by -1, is undefined; both leave no remainder, as 1 does.
-DEVICE int defined_divisor(int b) { return u32(b) + 1 <= 1 ? 1 : b; }
+// With the divisor made positive, a negative n has floor(n / d) = ~(~n / d). Unsigned division covers 2^31 as well.
+// A zero divisor is taken as 1.
+DEVICE int floored_quotient(int a, int b) {
+    u32 dividend = b < 0 ? op_negative(a) : a, divisor = greatest(u32(op_abs(b)), 1u);
+    u32 flip = (b < 0 ? a > 0 : a < 0) ? ~0u : 0u;
+    return int((dividend ^ flip) / divisor ^ flip);
+}
 
-// Whether a division that left this remainder rounded up, towards zero.
-DEVICE bool rounded_up(int remainder, int b) { return (remainder != 0) & ((remainder ^ b) < 0); }
+// A mask, because the compiler turns a condition into a branch around the division.
+DEVICE int unless_by_zero(int result, int b) { return result & -int(b != 0); }
 
 } // namespace maths
 
-DEVICE int op_floor_divide(int a, int b) {
-    int divisor = maths::defined_divisor(b);
-    int quotient = a / divisor - maths::rounded_up(a % divisor, b);
-    return op_multiply(quotient, divisor == b ? 1 : b);
-}
-
+DEVICE int op_floor_divide(int a, int b) { return maths::unless_by_zero(maths::floored_quotient(a, b), b); }
 DEVICE int op_remainder(int a, int b) {
-    int truncated = a % maths::defined_divisor(b);
-    return truncated + (maths::rounded_up(truncated, b) ? b : 0);
+    return maths::unless_by_zero(op_subtract(a, op_multiply(maths::floored_quotient(a, b), b)), b);
 }
