@@ -25,16 +25,15 @@ typedef struct CheckRequest {
     const evt_tensor *against; // someone else's outputs, by name, in host memory and of any type. Some may be left out
     int against_count;
 
-    unsigned fills; // bit i asks for Fill i
+    unsigned fills; // bit i asks for Fill i. A lone fill, sparse and special run twice, with `seed` and `seed + 1`
     uint64_t seed;
     Reference reference; // who computes the reference product
 
     bool has_tolerance; // replaces the derived intervals by |result - expected| <= atol + rtol * |expected|
     double atol, rtol;
 
-    const char *dump; // a folder for the inputs, both results and the kernel of the failed run, or else of the last
-    const char
-        *command; // the command line less --fill and --seed, which a failure's text adds to show how to repeat it
+    const char *dump;    // a folder for the inputs, both results and the kernel of the failed run, or else of the last
+    const char *command; // the command line less --fill and --seed, to show how to repeat a failure
 } CheckRequest;
 
 /* One element that was compared. */
@@ -42,7 +41,8 @@ typedef struct CheckElement {
     int rank;
     int64_t index[EVT_MAX_RANK];
     double result, expected;
-    double low, high; // the interval; low > high if no number is allowed
+    double low, high;         // the interval; low > high if no number is allowed
+    double gap_low, gap_high; // numbers strictly between these are not allowed
     bool allows_nan;
 } CheckElement;
 
@@ -51,8 +51,9 @@ typedef struct CheckOutput {
     const char *name;
     int64_t count, wrong;
     int64_t exact;      // elements whose interval is one value
-    int64_t unchecked;  // those whose interval is too wide to say anything
-    int64_t trivial;    // those expected to be zero, saturated, infinite or NaN
+    int64_t unchecked;  // those whose interval is unbounded, or wider than half their value
+    int64_t trivial;    // of the rest, those expected to be zero, saturated, infinite or NaN
+    bool flat;          // it has several elements, and all that were checked are expected to be the same
     double bound_used;  // the largest error as a share of its bound; over 1 is wrong
     CheckElement worst; // where that is, if the output has elements
 } CheckOutput;

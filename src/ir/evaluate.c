@@ -6,6 +6,8 @@
 /* `type` is the result's, which tells the integer form of a primitive from the float one. */
 #define HOST(name) static double host_##name(__attribute__((unused)) evt_type type, const double *x)
 
+double type_least_normal(evt_type type) { return ldexp(1, 2 - (1 << (type_table[type].exponent_bits - 1))); }
+
 static int shift_count(double count) { return count < 0 ? 0 : count > 32 ? 32 : (int)count; }
 
 /* Has the divisor's sign. fmod is exact, so only the correction can round. */

@@ -5,6 +5,9 @@
 
 static inline double wrap_i32(int64_t value) { return (int32_t)(uint32_t)value; }
 
+/* Of a float type. */
+double type_least_normal(evt_type type);
+
 /* op_evaluate before it rounds. */
 double op_evaluate_unrounded(Op op, evt_type type, const double *operands);
 

@@ -1,0 +1,15 @@
+/* The interval of each element of accum: the reference product, and how far the kernel's sum may be from it. */
+#pragma once
+
+#include "check/device_product.h"
+#include "check/interval.h"
+
+typedef struct AccumBounds AccumBounds;
+
+/* Takes the memory that all runs of a check share. `device` computes the products; if it is NULL, the host does. */
+AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *budget, const Device *device);
+
+/* For new arguments. `intervals` is the domain in which to walk the operands. */
+void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments);
+
+void accum_bounds_read(const AccumBounds *bounds, const int64_t *positions, int count, Interval *intervals);

@@ -1,0 +1,36 @@
+/* All the error that a kernel is allowed: ours by its plan's promise, anyone else's by the types alone. */
+#pragma once
+
+#include "ir/accuracy.h"
+
+#include <math.h>
+
+typedef struct Budget {
+    ProductModel product;
+    evt_type accumulator;  // its range limits the partial sums
+    double operand_error;  // relative, of each product, from how its operands were cut
+    const MathForm *forms; // by node id
+    bool foreign;          // the kernel may fuse, reorder and rewrite as libraries do
+} Budget;
+
+typedef struct OpBudget {
+    OpError error;
+    MathForm form;
+    bool foreign;
+} OpBudget;
+
+Budget budget_of_model(Scope *scope, const Dag *dag, ErrorModel model);
+
+/* Covers every known tensor core, every order of f32 sums, and evtc's own kernels with these options. */
+Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options);
+
+OpBudget budget_of_map(const Budget *budget, const Node *map);
+
+/* Whether the kernel must give `result` with no error at all for these very operands. */
+bool budget_demands_exact(const OpBudget *budget, Op op, const double *operands, double result);
+
+/* The value of the lowest set bit of a finite number that is not zero. */
+double lowest_bit(double value);
+
+/* Bounds what many relative errors, which add up to `total`, come to when they compound. */
+static inline double compounded(double total) { return total < 1 ? total * (1 + total) : expm1(total); }

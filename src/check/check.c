@@ -1,0 +1,239 @@
+#include "check/check.h"
+
+#include "check/dump.h"
+#include "check/exact_cache.h"
+#include "check/verdict.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    DEFAULT_FILLS = 1 << FILL_INTEGER | 1 << FILL_SPARSE | 1 << FILL_UNIFORM | 1 << FILL_GAUSSIAN | 1 << FILL_SPECIAL,
+    FILLS_WITH_TWO_FORMS = 1 << FILL_SPARSE | 1 << FILL_SPECIAL,
+};
+
+/* In multiplications. Below the first, a reference costs less than a file; past the second, more than a compile. */
+static const double WORTH_CACHING = 0x1p27, WORTH_THE_DEVICE = 0x1p32;
+
+typedef struct Checker {
+    Scope *scope; // holds the result
+    Scope *work;  // holds the tensors, which go when the check ends
+    const CheckRequest *request;
+    CheckResult result;
+    const Device *reference_device;
+    Expectation *expectation;
+    const evt_tensor *on_host; // the arguments of the run in hand
+    LIST(Comparison) comparisons;
+
+    // For our own kernels.
+    GuardedMemory memory;
+    Executable executable;
+    evt_tensor *results; // by argument
+} Checker;
+
+static double multiplications(const Dag *dag) {
+    return (double)node_count(dag->accum) * (double)product_of(dag->accum).k;
+}
+
+static bool needs_filling(const CheckRequest *request, int argument) {
+    const evt_tensor *tensor = &request->arguments[argument];
+    return !request->dag->arguments.items[argument].is_output && !tensor->data && tensor_count(tensor) > 0;
+}
+
+/* -1 if every input is given. */
+static int first_to_fill(const CheckRequest *request) {
+    for (int i = 0; i < request->dag->arguments.count; i++)
+        if (needs_filling(request, i))
+            return i;
+    return -1;
+}
+
+static void validate(Scope *scope, const CheckRequest *request) {
+    if (request->has_tolerance && !(request->atol >= 0 && request->rtol >= 0))
+        fail(scope, EVT_ERROR_ARGUMENT, "atol and rtol must be 0 or more, not %g and %g", request->atol, request->rtol);
+    if (request->fills >> FILL_COUNT)
+        fail(scope, EVT_ERROR_ARGUMENT, "there are only %d fills", FILL_COUNT);
+    if (!request->device && request->against_count == 0)
+        fail(scope, EVT_ERROR_ARGUMENT, "there is nothing to check: no output was given");
+    if (!request->device && first_to_fill(request) >= 0)
+        fail(scope, EVT_ERROR_ARGUMENT, "judging another kernel's results needs its input '%s'",
+             request->arguments[first_to_fill(request)].name);
+    if (request->dump)
+        dump_require_folder(scope, request->dump);
+}
+
+/* NULL for the host. */
+static const Device *choose_reference_device(Scope *scope, const CheckRequest *request) {
+    const Device *device = request->device;
+    evt_error error;
+    if (request->reference == REFERENCE_DEVICE && !device && device_cuda(&device, &error))
+        fail_with(scope, &error);
+    bool pays = device && strcmp(device->kind, "cuda") == 0 && multiplications(request->dag) >= WORTH_THE_DEVICE;
+    return request->reference == REFERENCE_DEVICE || (request->reference == REFERENCE_AUTO && pays) ? device : NULL;
+}
+
+static bool same_shape(const Node *node, const evt_tensor *tensor) {
+    bool same = node->shape.rank == tensor->rank;
+    for (int axis = 0; same && axis < tensor->rank; axis++)
+        same = node->shape.extents[axis]->value == tensor->shape[axis];
+    return same;
+}
+
+static void add_comparison(Checker *checker, int argument, const evt_tensor *result) {
+    const CheckRequest *request = checker->request;
+    const Plan *plan = checker->result.plan;
+    bool has_tiles = plan && plan->mainloop && same_shape(request->dag->accum, result);
+    Comparison comparison = {request->dag->arguments.items[argument].node, result,
+                             tile_map_create(result, has_tiles ? plan->config.tile : NULL)};
+    if (request->dump)
+        comparison.expected = dense_tensor_like(checker->work, &request->arguments[argument]);
+    PUSH(checker->work, checker->comparisons, comparison);
+}
+
+/* Returns where the reference came from. */
+static const char *compare_results(Checker *checker) {
+    const CheckRequest *request = checker->request;
+    Comparison *comparisons = checker->comparisons.items;
+    int count = checker->comparisons.count;
+    bool caches = request->device && request->reference == REFERENCE_AUTO && !request->has_tolerance &&
+                  !request->dump && multiplications(request->dag) >= WORTH_CACHING;
+    CacheKey key = caches ? exact_cache_key(checker->work, &checker->memory) : (CacheKey){0};
+    if (caches && exact_cache_matches(checker->work, key, comparisons, count))
+        return "cache";
+    expectation_prepare(checker->expectation, checker->on_host);
+    compare_outputs(checker->work, checker->expectation, request, comparisons, count);
+    if (caches)
+        exact_cache_store(checker->work, key, comparisons, count);
+    return checker->reference_device ? "device" : "host";
+}
+
+/* `faults` has what was found before the comparison, and becomes the failure. */
+static void judge_run(Checker *checker, const char *fill, uint64_t seed, Text *faults) {
+    const CheckRequest *request = checker->request;
+    CheckRun run = {fill ? fill : "given", seed, compare_results(checker)};
+    for (int i = 0; i < checker->comparisons.count; i++) {
+        const Comparison *comparison = &checker->comparisons.items[i];
+        PUSH(checker->scope, run.outputs, comparison->output);
+        if (comparison->output.wrong > 0)
+            verdict_describe_wrong(
+                faults, comparison,
+                request->device && guarded_is_poison(&checker->memory, comparison->result, comparison->worst_position));
+    }
+    run.ok = checker->result.ok = faults->length == 0;
+    PUSH(checker->scope, checker->result.runs, run);
+    if (run.ok)
+        return;
+    if (request->command && fill)
+        text_printf(faults, "To repeat it: %s --fill %s --seed %" PRIu64 "\n", request->command, fill, seed);
+    else if (request->command)
+        text_printf(faults, "To repeat it: %s\n", request->command);
+    checker->result.failure = text_string(faults);
+}
+
+static int output_named(const Checker *checker, const char *name) {
+    const Dag *dag = checker->request->dag;
+    for (int i = 0; i < dag->arguments.count; i++)
+        if (dag->arguments.items[i].is_output && strcmp(dag->arguments.items[i].name, name) == 0)
+            return i;
+    fail(checker->scope, EVT_ERROR_ARGUMENT, "'%s' is not an output of the program", name);
+}
+
+static void check_against(Checker *checker) {
+    Scope *scope = checker->scope;
+    const CheckRequest *request = checker->request;
+    for (const evt_tensor *theirs = request->against; theirs < request->against + request->against_count; theirs++) {
+        int argument = output_named(checker, theirs->name);
+        const evt_tensor *ours = &request->arguments[argument];
+        if (!same_shape(request->dag->arguments.items[argument].node, theirs))
+            fail(scope, EVT_ERROR_ARGUMENT, "the result given for '%s' has shape %s, but the program's has %s",
+                 theirs->name, extents_text(scope, theirs->rank, theirs->shape),
+                 extents_text(scope, ours->rank, ours->shape));
+        if (!theirs->data && tensor_count(theirs) > 0)
+            fail(scope, EVT_ERROR_ARGUMENT, "the result given for '%s' has no data", theirs->name);
+        add_comparison(checker, argument, theirs);
+    }
+    Budget budget = budget_loosest(checker->work, request->dag, request->options);
+    checker->expectation = expectation_create(checker->work, request->dag, budget, checker->reference_device);
+    checker->on_host = request->arguments;
+    judge_run(checker, NULL, request->seed, &(Text){scope});
+}
+
+static void load_kernels(Checker *checker) {
+    const CheckRequest *request = checker->request;
+    const Dag *dag = request->dag;
+    Target target = device_target(checker->scope, request->device, request->options->arch);
+    device_require_target(checker->scope, request->device, target);
+    checker->memory = guarded_create(checker->work, request);
+    checker->on_host = checker->memory.on_host;
+    const Plan *plan = plan_build(checker->scope, dag, checker->memory.on_device, request->options, target);
+    checker->result.plan = plan;
+    checker->executable = executable_load(checker->work, request->device, plan);
+    guarded_add_workspace(checker->work, &checker->memory, plan->workspace_bytes);
+    Budget budget = budget_of_model(checker->work, dag, plan->errors);
+    checker->expectation = expectation_create(checker->work, dag, budget, checker->reference_device);
+    checker->results = NEW(checker->work, evt_tensor, dag->arguments.count);
+    for (int i = 0; i < dag->arguments.count; i++)
+        if (dag->arguments.items[i].is_output) {
+            checker->results[i] = dense_tensor_like(checker->work, &request->arguments[i]);
+            add_comparison(checker, i, &checker->results[i]);
+        }
+}
+
+static void run_kernels(Checker *checker, Fill fill, uint64_t seed) {
+    Scope *scope = checker->work;
+    const CheckRequest *request = checker->request;
+    GuardedMemory *memory = &checker->memory;
+    int launch = checker->result.runs.count;
+    guarded_begin(memory, launch);
+    for (int i = 0; !request->dag->arguments.items[i].is_output; i++) {
+        if (needs_filling(request, i))
+            fill_argument(scope, request->dag, i, &memory->on_host[i], fill, seed);
+        else
+            copy_elements(&memory->on_host[i], &request->arguments[i]);
+    }
+    guarded_upload(scope, memory, launch);
+    evt_error error;
+    if (executable_launch(&checker->executable, memory->on_device, memory->workspace.device.data,
+                          (size_t)checker->result.plan->workspace_bytes, NULL, &error))
+        fail_with(scope, &error);
+    request->device->synchronise(scope);
+    Text faults = {checker->scope};
+    guarded_download(scope, memory, checker->results, &faults);
+    judge_run(checker, first_to_fill(request) >= 0 ? fill_names[fill] : NULL, seed, &faults);
+}
+
+/* There are always two launches or more, so that state left by one shows in the next. */
+static void check_kernels(Checker *checker) {
+    const CheckRequest *request = checker->request;
+    unsigned fills = first_to_fill(request) < 0 ? 1 : request->fills ? request->fills : DEFAULT_FILLS;
+    load_kernels(checker);
+    for (unsigned fill = 0; fill < FILL_COUNT; fill++) {
+        unsigned bit = 1U << fill, seeds = !(fills & bit) ? 0 : fills == bit || bit & FILLS_WITH_TWO_FORMS ? 2 : 1;
+        for (unsigned i = 0; i < seeds && checker->result.ok; i++)
+            run_kernels(checker, (Fill)fill, request->seed + i);
+    }
+}
+
+CheckResult check_run(Scope *scope, const CheckRequest *request) {
+    validate(scope, request);
+    Checker checker = {scope, scope_child(scope), request, {.ok = true}, choose_reference_device(scope, request)};
+    if (request->device)
+        check_kernels(&checker);
+    else
+        check_against(&checker);
+    CheckResult result = checker.result;
+    result.summary = verdict_summary(scope, &result);
+    result.weakness = result.ok ? verdict_weakness(scope, &result) : NULL;
+    if (request->dump) {
+        const char *report = scope_printf(scope, "%s%s", result.summary, result.ok ? "" : result.failure);
+        Dump dump = {request->dag,
+                     result.plan,
+                     &result.runs.items[result.runs.count - 1],
+                     checker.on_host,
+                     checker.comparisons.items,
+                     report};
+        result.dump_path = dump_write(scope, request->dump, &dump);
+    }
+    scope_destroy(checker.work);
+    return result;
+}

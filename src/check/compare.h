@@ -1,0 +1,29 @@
+/* Holds results against their intervals. */
+#pragma once
+
+#include "check/check.h"
+#include "check/expect.h"
+#include "check/tile_map.h"
+#include "ir/strides.h"
+
+/* One output of one run. */
+typedef struct Comparison {
+    const Node *node;
+    const evt_tensor *result; // in host memory, with the node's shape and any type and strides
+    TileMap map;              // gets the wrong elements
+    evt_tensor expected;      // if it has data, gets the interpreter's values; dense
+
+    // Set by compare_outputs.
+    CheckOutput output;
+    int64_t worst_position;
+} Comparison;
+
+/* Takes only the tolerance from `request`. */
+void compare_outputs(Scope *scope, const Expectation *expectation, const CheckRequest *request, Comparison *comparisons,
+                     int count);
+
+/* Reads what is there: a tf32 that was not rounded, or a bool that is neither 0 nor 1, stays so. */
+static inline double result_element(const evt_tensor *result, const Strides *strides, int64_t position) {
+    evt_type type = result->type == EVT_BOOL ? EVT_U8 : type_stored(result->type);
+    return number_load(type, result->data, strides_offset(strides, position));
+}

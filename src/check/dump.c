@@ -1,0 +1,64 @@
+#include "check/dump.h"
+
+#include "ir/print.h"
+#include "support/file.h"
+#include "support/npy.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+void dump_require_folder(Scope *scope, const char *folder) {
+    char *path = scope_printf(scope, "%s/", folder);
+    if (!*folder)
+        fail(scope, EVT_ERROR_ARGUMENT, "the folder for the dump has no name");
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(path, 0777) != 0 && errno != EEXIST)
+            fail(scope, EVT_ERROR_ARGUMENT, "cannot make the folder '%s': %s", path, strerror(errno));
+        *slash = '/';
+    }
+    file_require_writable(scope, scope_printf(scope, "%s/report.txt", folder));
+}
+
+static const char *folder_name(Scope *scope, const Dump *dump, const char *program) {
+    Product product = product_of(dump->dag->accum);
+    const char *batches = dump->dag->accum->shape.rank > 2 ? scope_printf(scope, "%" PRId64 "x", product.batches) : "";
+    return scope_printf(scope, "gemm-%s%" PRId64 "x%" PRId64 "x%" PRId64 "-%s-%08" PRIx32 "-%s-%" PRIu64, batches,
+                        product.m, product.n, product.k, type_name(dump->arguments[ARGUMENT_A].type),
+                        (uint32_t)XXH3_64bits(program, strlen(program)), dump->run->fill, dump->run->seed);
+}
+
+static void stage_text(StagedFiles *files, const char *folder, const char *name, const char *text) {
+    file_append(files_stage(files, scope_printf(files->scope, "%s/%s", folder, name)), text, strlen(text));
+}
+
+static void stage_tensor(StagedFiles *files, const char *folder, const evt_tensor *tensor, const char *suffix) {
+    StagedFile *file = files_stage(files, scope_printf(files->scope, "%s/%s%s.npy", folder, tensor->name, suffix));
+    Scope *scratch = scope_child(files->scope);
+    Text bytes = npy_encode(scratch, tensor);
+    file_append(file, bytes.bytes, bytes.length);
+    scope_destroy(scratch);
+}
+
+const char *dump_write(Scope *scope, const char *folder, const Dump *dump) {
+    const char *program = dag_print_program(scope, dump->dag);
+    const char *path = scope_printf(scope, "%s/%s", folder, folder_name(scope, dump, program));
+    dump_require_folder(scope, path);
+    StagedFiles files = {scope_child(scope)};
+    stage_text(&files, path, "program.evt", program);
+    stage_text(&files, path, "report.txt", dump->report);
+    if (dump->plan)
+        stage_text(&files, path, "kernel.cu", plan_standalone_source(files.scope, dump->plan));
+    for (int i = 0; !dump->dag->arguments.items[i].is_output; i++)
+        stage_tensor(&files, path, &dump->arguments[i], "");
+    for (int i = 0; i < dump->run->outputs.count; i++) {
+        stage_tensor(&files, path, dump->comparisons[i].result, ".result");
+        stage_tensor(&files, path, &dump->comparisons[i].expected, ".expected");
+    }
+    files_commit(&files);
+    scope_destroy(files.scope);
+    return path;
+}

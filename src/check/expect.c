@@ -1,0 +1,45 @@
+#include "check/expect.h"
+
+_Static_assert(sizeof(Interval) <= MAX_ELEMENT_WIDTH * sizeof(double), "a walk must have room for an interval");
+
+static void lift_intervals(const double *values, const void *seed, int count, void *elements) {
+    bool known = !seed || interval_is_exact(seed);
+    for (int i = 0; i < count; i++)
+        ((Interval *)elements)[i] = known ? interval_exactly(values[i]) : (Interval){values[i], 0, 1};
+}
+
+static void read_accum(const Domain *domain, const int64_t *positions, int count, void *elements) {
+    accum_bounds_read(((const Expectation *)domain)->accum, positions, count, elements);
+}
+
+static void map_intervals(const Domain *domain, const Node *node, const void *const *operands, int count,
+                          void *elements) {
+    IntervalOp op = interval_op_of(node, &((const Expectation *)domain)->budget);
+    for (int i = 0; i < count; i++) {
+        const Interval *intervals[MAX_MAP_OPERANDS];
+        for (int operand = 0; operand < node->operand_count; operand++)
+            intervals[operand] = (const Interval *)operands[operand] + i;
+        ((Interval *)elements)[i] = interval_map(&op, intervals);
+    }
+}
+
+Expectation *expectation_create(Scope *scope, const Dag *dag, Budget budget, const Device *device) {
+    Expectation *expectation = NEW(scope, Expectation, 1);
+    expectation->domain = (Domain){
+        sizeof(Interval) / sizeof(double), lift_intervals, read_accum, map_intervals, interval_fold, interval_finish};
+    expectation->dag = dag;
+    expectation->budget = budget;
+    expectation->accum = accum_bounds_create(scope, dag, &expectation->budget, device);
+    return expectation;
+}
+
+void expectation_prepare(Expectation *expectation, const evt_tensor *arguments) {
+    expectation->arguments = arguments;
+    accum_bounds_compute(expectation->accum, &expectation->domain, arguments);
+}
+
+void expectation_walk(Scope *scope, const Expectation *expectation, const Node *const *roots, int root_count,
+                      void (*consume)(void *context, const WalkChunk *chunk), void *context) {
+    walk_run(scope, &(Walk){expectation->dag, expectation->arguments, &expectation->domain, roots, root_count, consume,
+                            context});
+}

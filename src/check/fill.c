@@ -1,0 +1,60 @@
+#include "check/fill.h"
+
+#include "check/fill_values.h"
+#include "ir/product.h"
+#include "ir/strides.h"
+#include "support/tensor.h"
+
+#include <math.h>
+
+const char *const fill_names[FILL_COUNT] = {"integer",  "sparse",     "uniform", "gaussian",
+                                            "identity", "sequential", "special"};
+
+/* The node whose values these are, behind any views and casts. */
+static const Node *origin_of(const Node *node) {
+    while (node->kind == NODE_RESHAPE || node->kind == NODE_PERMUTE || node->kind == NODE_SLICE ||
+           node->kind == NODE_BROADCAST || (node->kind == NODE_MAP && node->op == OP_CAST))
+        node = node->operands[0];
+    return node;
+}
+
+/* How many positions the node can name, if it is an index or an argmax; else 0. */
+static int64_t positions_named_by(const Node *node) {
+    if (node->kind == NODE_INDEX)
+        return node->shape.extents[node->axis]->value;
+    if (node->kind == NODE_REDUCE && reducer_finds_position(node->reducer) && node_count(node) > 0)
+        return node_count(node->operands[0]) / node_count(node);
+    return 0;
+}
+
+static void note_uses(FillRecipe *recipe, const Dag *dag, const Node *input) {
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        recipe->program_reduces |= node->kind == NODE_REDUCE;
+        recipe->is_seed |= node->kind == NODE_RANDOM && origin_of(node->operands[0]) == input;
+        bool compares = node->kind == NODE_MAP && op_table[node->op].rule == RULE_TEST && node->operand_count == 2;
+        for (int side = 0; compares && side < 2; side++)
+            if (origin_of(node->operands[side]) == input && recipe->positions == 0)
+                recipe->positions = positions_named_by(origin_of(node->operands[1 - side]));
+    }
+}
+
+static FillRecipe recipe_for(const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
+    FillRecipe recipe = {fill, seed, argument, tensor->type, .k = product_of(dag->accum).k};
+    recipe.product_type = dag->accum->operands[0]->type;
+    recipe.count = tensor_count(tensor);
+    recipe.columns = tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
+    note_uses(&recipe, dag, dag->arguments.items[argument].node);
+    fill_recipe_complete(&recipe);
+    return recipe;
+}
+
+void fill_argument(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
+    if ((unsigned)fill >= FILL_COUNT)
+        fail(scope, EVT_ERROR_ARGUMENT, "there is no fill number %d", (int)fill);
+    FillRecipe recipe = recipe_for(dag, argument, tensor, fill, seed);
+    Strides strides = strides_of_tensor(tensor);
+#pragma omp parallel for if (suits_parallel_stores(tensor))
+    for (int64_t position = 0; position < recipe.count; position++)
+        number_store(tensor->type, tensor->data, strides_offset(&strides, position), fill_value(&recipe, position));
+}

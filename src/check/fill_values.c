@@ -1,0 +1,250 @@
+#include "check/fill_values.h"
+
+#include "ir/evaluate.h"
+
+#include <math.h>
+
+/* Random numbers for one element or line, which no other shares. */
+typedef struct Dice {
+    uint64_t state;
+} Dice;
+
+/* A place in A or B. A line is a row of A or a column of B, counted across batches. */
+typedef struct Place {
+    int64_t line, depth;
+} Place;
+
+typedef enum Purpose { FOR_ELEMENT, FOR_LINE, FOR_TENSOR } Purpose;
+
+/* The finaliser of SplitMix64 (Steele, Lea and Flood 2014). */
+uint64_t mix_bits(uint64_t bits) {
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+}
+
+static uint64_t roll(Dice *dice) { return mix_bits(dice->state += 0x9E3779B97F4A7C15); }
+
+static Dice dice_for(const FillRecipe *recipe, Purpose purpose, int64_t number) {
+    return (Dice){mix_bits(recipe->stream + 4 * (uint64_t)number + purpose)};
+}
+
+static double unit(Dice *dice) { return (double)(roll(dice) >> 11) * 0x1p-53; }
+static int64_t below(Dice *dice, int64_t limit) { return (int64_t)(unit(dice) * (double)limit); }
+static double between(Dice *dice, int64_t least, int64_t most) {
+    return (double)(least + below(dice, most - least + 1));
+}
+
+static double signed_at_random(Dice *dice, evt_type type, double magnitude) {
+    return type_table[type].lowest < 0 && roll(dice) & 1 ? -magnitude : magnitude;
+}
+
+static double gaussian(Dice *dice) {
+    float radius = sqrtf(-2 * logf((float)(1 - unit(dice))));
+    return radius * cosf((float)(2 * M_PI * unit(dice)));
+}
+
+/* In [1, 2), with at most `bits` significant bits, of which the last is set. */
+static double short_significand(Dice *dice, int bits) {
+    return ldexp((double)(below(dice, 1 << (bits - 1)) | 1 << (bits - 1) | 1), 1 - bits);
+}
+
+/* Spread over the type's whole range, or, for i32, over one in which sums and squares do not wrap. */
+static double wide_integer(Dice *dice, evt_type type, bool positive) {
+    const TypeInfo *info = &type_table[type];
+    int64_t least = type == EVT_I32 ? -1000 : (int64_t)info->lowest;
+    return between(dice, positive && type != EVT_BOOL ? 1 : least, type == EVT_I32 ? 1000 : (int64_t)info->highest);
+}
+
+static double gaussian_integer(Dice *dice, evt_type type) {
+    const TypeInfo *info = &type_table[type];
+    if (type == EVT_I32)
+        return 100 * gaussian(dice);
+    return (info->lowest + info->highest) / 2 + gaussian(dice) * (info->highest - info->lowest) / 6;
+}
+
+/* Where conversions saturate or tie, and where functions overflow. */
+static double extreme(Dice *dice, evt_type type) {
+    static const double edges[] = {7.5, 20, 88, 89, 104, 127.5, 128.5, 255.5, 448, 464, 480, 1000, 65520, 0x1p31, 1e20};
+    int64_t choice = below(dice, COUNT_OF(edges) + 2);
+    if (choice == COUNT_OF(edges))
+        return type_table[type].lowest;
+    return choice > COUNT_OF(edges) ? type_table[type].highest
+                                    : signed_at_random(dice, type, fmin(edges[choice], type_table[type].highest));
+}
+
+static double denormal(Dice *dice, evt_type type) {
+    return type_is_float(type) ? signed_at_random(dice, type, unit(dice) * type_least_normal(type)) : 0;
+}
+
+static double not_finite(Dice *dice) { return roll(dice) & 1 ? NAN : roll(dice) & 1 ? INFINITY : -INFINITY; }
+
+/* The special fill is finite and modest for even seeds: one NaN or extreme would hide all else in a reduction. */
+static bool is_wild(const FillRecipe *recipe) { return recipe->seed % 2 == 1; }
+
+static bool is_chosen_depth(const FillRecipe *recipe, Place place) {
+    Dice dice = dice_for(recipe, FOR_LINE, place.line);
+    // Every fourth line takes one of the last few, where a ragged k goes wrong.
+    return place.depth ==
+           (place.line % 4 == 0 ? recipe->k - 1 - place.line / 4 % 4 % recipe->k : below(&dice, recipe->k));
+}
+
+/* Takes turns among eight kinds, so that a small matrix has them all. */
+static int kind_of(const FillRecipe *recipe, int64_t number) {
+    Dice dice = dice_for(recipe, FOR_TENSOR, 0);
+    return (int)((number + below(&dice, 8)) % 8);
+}
+
+/* For even seeds A selects elements of B, and for odd ones B selects those of A. */
+static double sparse_operand(const FillRecipe *recipe, Place place, Dice *dice) {
+    bool is_float = type_is_float(recipe->type);
+    if ((uint64_t)recipe->argument == recipe->seed % 2) {
+        double power = is_float ? ldexp(1, (int)between(dice, -1, 1)) : 1;
+        return is_chosen_depth(recipe, place) ? signed_at_random(dice, recipe->type, power) : 0;
+    }
+    if (!is_float)
+        return wide_integer(dice, recipe->type, false);
+    int bits = type_table[recipe->type].fraction_bits + 1;
+    double fraction = ldexp((double)below(dice, 1 << 21), -21); // a split f32 holds 22 bits
+    double magnitude = ldexp(1 + (bits > 22 ? fraction : unit(dice)), (int)between(dice, -3, 1));
+    return signed_at_random(dice, recipe->type, magnitude);
+}
+
+/* Each row selects one row of B, with a positive factor. Short significands make products that tie in narrow types. */
+static double special_a(const FillRecipe *recipe, Place place, Dice *dice) {
+    if (!is_chosen_depth(recipe, place))
+        return 0;
+    int kind = kind_of(recipe, place.line);
+    if (!type_is_float(recipe->type))
+        return is_wild(recipe) && kind == 0 ? type_table[recipe->type].lowest : 1;
+    if (is_wild(recipe) && kind < 2)
+        return kind == 0 ? NAN : signed_at_random(dice, recipe->type, INFINITY);
+    return kind < 5 ? 1 : short_significand(dice, (int)between(dice, 1, 7));
+}
+
+static double special_b(const FillRecipe *recipe, Place place, Dice *dice) {
+    evt_type type = recipe->type;
+    int row_kind = kind_of(recipe, place.depth), column_kind = kind_of(recipe, place.line);
+    double step = type_is_float(type) ? 0.5 : 1;
+    if (row_kind == 0)
+        return -3 * step; // all equal
+    if (row_kind == 1 || column_kind == 0)
+        return -between(dice, 1, 6) * step;
+    if (is_wild(recipe) && column_kind == 1 && !recipe->program_reduces && below(dice, recipe->k) == 0)
+        return not_finite(dice);
+    if (is_wild(recipe) && row_kind < 5 && column_kind < 5)
+        return extreme(dice, type);
+    if (row_kind == 2 || column_kind == 2)
+        return denormal(dice, type);
+    if (row_kind < 5 || !type_is_float(type))
+        return between(dice, -6, 6) * step;
+    return signed_at_random(dice, type, short_significand(dice, (int)between(dice, 1, 8)));
+}
+
+static double counted(evt_type type, int64_t position, int64_t prime) {
+    int64_t middle = type_table[type].lowest < 0 ? prime / 2 : 0;
+    return (double)(position % prime - middle);
+}
+
+static double operand_value(const FillRecipe *recipe, int64_t position, Dice *dice) {
+    bool is_a = recipe->argument == ARGUMENT_A, is_float = type_is_float(recipe->type);
+    int64_t row = position / recipe->columns, column = position % recipe->columns;
+    Place place = is_a ? (Place){row, column} : (Place){row / recipe->k * recipe->columns + column, row % recipe->k};
+    switch (recipe->fill) {
+    case FILL_INTEGER:
+        if (is_a && unit(dice) >= recipe->density)
+            return 0;
+        return signed_at_random(dice, recipe->type, between(dice, 1, 3) * recipe->scale);
+    case FILL_SPARSE:
+        return sparse_operand(recipe, place, dice);
+    case FILL_UNIFORM:
+        return is_float ? unit(dice) * recipe->scale : wide_integer(dice, recipe->type, true);
+    case FILL_GAUSSIAN:
+        return is_float ? gaussian(dice) * recipe->scale : gaussian_integer(dice, recipe->type);
+    case FILL_IDENTITY:
+        if (is_a)
+            return place.depth == place.line % recipe->k;
+        return between(dice, -7, 7) * (is_float ? 0.5 : 1);
+    case FILL_SEQUENTIAL:
+        return counted(recipe->type, position + (int64_t)(recipe->seed % 143), is_a ? 13 : 11) * recipe->scale;
+    default:
+        return is_a ? special_a(recipe, place, dice) : special_b(recipe, place, dice);
+    }
+}
+
+static double special_input(const FillRecipe *recipe, Dice *dice) {
+    bool is_float = type_is_float(recipe->type);
+    if (is_wild(recipe) && below(dice, 4 * recipe->columns + 16) < 2) // so that most rows have none
+        return is_float && roll(dice) & 1 ? not_finite(dice) : extreme(dice, recipe->type);
+    if (below(dice, 8) == 0)
+        return denormal(dice, recipe->type);
+    return between(dice, -2, 1) * (is_float ? 0.5 : 1);
+}
+
+static double input_value(const FillRecipe *recipe, int64_t position, Dice *dice) {
+    bool is_float = type_is_float(recipe->type);
+    if (recipe->type == EVT_BOOL)
+        return (double)(roll(dice) & 1);
+    switch (recipe->fill) {
+    case FILL_INTEGER:
+    case FILL_IDENTITY:
+        return signed_at_random(dice, recipe->type, between(dice, 0, 8) * (is_float ? 0.25 : 1));
+    case FILL_SPARSE:
+        return is_float ? signed_at_random(dice, recipe->type, 0.125 + 2 * unit(dice))
+                        : wide_integer(dice, recipe->type, false);
+    case FILL_UNIFORM:
+        return is_float ? 0.25 + 1.5 * unit(dice) : wide_integer(dice, recipe->type, true);
+    case FILL_GAUSSIAN:
+        return is_float ? gaussian(dice) : gaussian_integer(dice, recipe->type);
+    case FILL_SEQUENTIAL:
+        return counted(recipe->type, position + recipe->argument + (int64_t)(recipe->seed % 17), 17) *
+               (is_float ? 0.25 : 1);
+    default:
+        return special_input(recipe, dice);
+    }
+}
+
+/* Never 0 or 1, which hide a scalar, and other than its neighbours', which would hide a swap. */
+static double scalar_value(const FillRecipe *recipe, Dice *dice) {
+    static const double short_values[] = {1.5, 0.75, 2.5, 0.375, 1.25, 0.625, 1.75, 0.875};
+    uint64_t turn = (uint64_t)recipe->argument + recipe->seed % 40 + 3 * (uint64_t)recipe->fill;
+    if (recipe->type == EVT_BOOL)
+        return (double)(turn % 2);
+    double value = type_is_float(recipe->type) ? short_values[turn % COUNT_OF(short_values)] : (double)(2 + turn % 5);
+    if (type_is_float(recipe->type) && recipe->fill == FILL_UNIFORM)
+        value = 0.1 + 0.7 * unit(dice); // may be a probability
+    if (type_is_float(recipe->type) && (recipe->fill == FILL_SPARSE || recipe->fill == FILL_GAUSSIAN))
+        value *= 1 + unit(dice) / 16;
+    if (recipe->fill == FILL_SPECIAL && is_wild(recipe) && type_table[recipe->type].lowest < 0)
+        value = -value;
+    return fabs(number_round(recipe->type, value)) == 1 ? 3 * value : value;
+}
+
+double fill_value(const FillRecipe *recipe, int64_t position) {
+    Dice dice = dice_for(recipe, FOR_ELEMENT, position);
+    if (recipe->argument <= ARGUMENT_B)
+        return operand_value(recipe, position, &dice);
+    if (recipe->is_seed)
+        return signed_at_random(&dice, recipe->type, between(&dice, 2, INT32_MAX));
+    if (recipe->positions > 0)
+        return between(&dice, recipe->count == 1 && recipe->positions > 2 ? 2 : 0, recipe->positions - 1);
+    return recipe->count == 1 ? scalar_value(recipe, &dice) : input_value(recipe, position, &dice);
+}
+
+/* What to multiply an operand by, so that accum is near 1 if it would otherwise be near `size`. */
+static double operand_scale(const FillRecipe *recipe, double size) {
+    return type_is_float(recipe->type) ? fmax(1 / sqrt(size), 4 * type_least_normal(recipe->type)) : 1;
+}
+
+void fill_recipe_complete(FillRecipe *recipe) {
+    recipe->stream = mix_bits(mix_bits(recipe->seed) + (uint64_t)recipe->argument * FILL_COUNT + recipe->fill);
+    // The integer fill's products average 4, half of them of either sign, so partial sums stay near half the limit.
+    double k = fmax((double)recipe->k, 1), exact_limit = type_is_fp8(recipe->product_type) ? 0x1p14 : 0x1p24;
+    recipe->density = fmin(1, exact_limit / 4 / k);
+    if (recipe->fill == FILL_UNIFORM)
+        recipe->scale = operand_scale(recipe, k / 6);
+    else if (recipe->fill == FILL_GAUSSIAN)
+        recipe->scale = operand_scale(recipe, sqrt(k));
+    else
+        recipe->scale = exp2(round(log2(operand_scale(recipe, 3 * sqrt(k * recipe->density)))));
+}

@@ -1,0 +1,55 @@
+/* The values that a correct kernel may give for one element. Zero has no sign here. */
+#pragma once
+
+#include "check/budget.h"
+#include "ir/walk.h"
+
+/* An element of a walk, so every field is a double that the node's widened type can hold. */
+typedef struct Interval {
+    double value;             // the interpreter's, which is always allowed
+    double low, high;         // low > high if no number is allowed
+    double gap_low, gap_high; // numbers strictly between these are not allowed: a choice gives one branch or the other
+    double allows_nan;        // 0 or 1
+} Interval;
+
+/* Allows nothing yet. */
+static inline Interval interval_empty(double value) { return (Interval){value, INFINITY, -INFINITY}; }
+
+static inline Interval interval_exactly(double value) {
+    return isnan(value) ? (Interval){value, INFINITY, -INFINITY, .allows_nan = 1} : (Interval){value, value, value};
+}
+
+static inline bool interval_has_gap(const Interval *interval) { return interval->gap_low < interval->gap_high; }
+
+static inline bool interval_is_exact(const Interval *interval) {
+    return interval->allows_nan != 0 ? interval->low > interval->high : interval->low == interval->high;
+}
+
+static inline bool interval_allows(const Interval *interval, double value) {
+    if (isnan(value))
+        return interval->allows_nan != 0;
+    return value >= interval->low && value <= interval->high &&
+           !(value > interval->gap_low && value < interval->gap_high);
+}
+
+/* Every value of the type. */
+Interval interval_anything(evt_type type, double value);
+
+/* Allows these numbers too. Of two gaps, the wider stays. */
+void interval_include(Interval *interval, double low, double high);
+
+/* A primitive, and how the kernel may err in it. */
+typedef struct IntervalOp {
+    Op op;
+    evt_type type;       // the result's
+    bool takes_integers; // all its operands are integers or bools
+    bool squares;        // it multiplies a node by itself
+    OpBudget budget;
+} IntervalOp;
+
+IntervalOp interval_op_of(const Node *map, const Budget *budget);
+Interval interval_map(const IntervalOp *op, const Interval *const *operands);
+
+/* A Domain's fold and finish. */
+void interval_fold(const Node *node, void *state, const void *elements, int64_t first, int64_t count);
+void interval_finish(const Node *node, const void *state, int64_t length, void *element);

@@ -1,0 +1,48 @@
+#include "check/tile_map.h"
+
+#include <inttypes.h>
+
+static int64_t parts_in(int64_t length, int64_t part) { return length > part ? (length + part - 1) / part : 1; }
+
+TileMap tile_map_create(const evt_tensor *output, const int *tile) {
+    TileMap map = {.rows = output->rank > 1 ? output->shape[output->rank - 2] : 1,
+                   .columns = output->rank > 0 ? output->shape[output->rank - 1] : 1,
+                   .tile_rows = tile ? tile[0] : 1,
+                   .tile_columns = tile ? tile[1] : 1,
+                   .has_kernel_tiles = tile != NULL};
+    map.cell_rows = map.tile_rows * parts_in(parts_in(map.rows, map.tile_rows), MAP_ROWS);
+    map.cell_columns = map.tile_columns * parts_in(parts_in(map.columns, map.tile_columns), MAP_COLUMNS);
+    return map;
+}
+
+void tile_map_mark(TileMap *map, int64_t position) {
+    int64_t row = position / map->columns % map->rows, column = position % map->columns;
+    map->wrong_cells[row / map->cell_rows] |= (uint64_t)1 << column / map->cell_columns;
+}
+
+void tile_map_merge(TileMap *map, const TileMap *other) {
+    for (int row = 0; row < MAP_ROWS; row++)
+        map->wrong_cells[row] |= other->wrong_cells[row];
+}
+
+void tile_map_describe(Text *text, const TileMap *map, int64_t worst_position) {
+    int64_t row = worst_position / map->columns % map->rows, column = worst_position % map->columns;
+    if (map->has_kernel_tiles)
+        text_printf(text,
+                    "  tile      (%" PRId64 ", %" PRId64 ") of the %" PRId64 "x%" PRId64 " tiles, at row %" PRId64
+                    " and column %" PRId64 " within it\n",
+                    row / map->tile_rows, column / map->tile_columns, map->tile_rows, map->tile_columns,
+                    row % map->tile_rows, column % map->tile_columns);
+    if (map->rows * map->columns == 1)
+        return;
+    text_printf(text, "  map       each mark is %" PRId64 "x%" PRId64 " elements: x has wrong ones, X the worst\n",
+                map->cell_rows, map->cell_columns);
+    for (int64_t down = 0; down < parts_in(map->rows, map->cell_rows); down++) {
+        text_append(text, "            ");
+        for (int64_t across = 0; across < parts_in(map->columns, map->cell_columns); across++) {
+            bool is_worst = down == row / map->cell_rows && across == column / map->cell_columns;
+            text_append(text, is_worst ? "X" : map->wrong_cells[down] >> across & 1 ? "x" : ".");
+        }
+        text_append(text, "\n");
+    }
+}

@@ -1,0 +1,23 @@
+/* Where in an output the wrong elements lie. The output is seen as matrices, one over another. */
+#pragma once
+
+#include "support/tensor.h"
+#include "support/text.h"
+
+enum { MAP_ROWS = 16, MAP_COLUMNS = 64 };
+
+typedef struct TileMap {
+    int64_t rows, columns;           // of one matrix
+    int64_t tile_rows, tile_columns; // elements in a tile
+    int64_t cell_rows, cell_columns; // elements in a cell of the map, which is a whole number of tiles
+    bool has_kernel_tiles;
+    uint64_t wrong_cells[MAP_ROWS]; // a bit for each column
+} TileMap;
+
+/* `tile` is the kernel's m and n if the output has accum's shape, else NULL. */
+TileMap tile_map_create(const evt_tensor *output, const int *tile);
+void tile_map_mark(TileMap *map, int64_t position);
+void tile_map_merge(TileMap *map, const TileMap *other);
+
+/* Names the tile of the worst element, and draws the map. */
+void tile_map_describe(Text *text, const TileMap *map, int64_t worst_position);

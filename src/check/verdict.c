@@ -1,0 +1,116 @@
+#include "check/verdict.h"
+
+#include <inttypes.h>
+
+/* Enough digits to tell any two f32 or i32 apart. */
+static const char *number_text(Scope *scope, double value) {
+    if (isnan(value))
+        return "NaN";
+    return scope_printf(scope, value == rint(value) && fabs(value) < 1e10 ? "%.0f" : "%.9g", value);
+}
+
+static void append_range(Text *text, double low, double high) {
+    text_append(text, number_text(text->scope, low));
+    if (low < high)
+        text_printf(text, " to %s", number_text(text->scope, high));
+}
+
+static void append_bound(Text *text, const CheckElement *element) {
+    bool has_gap = element->gap_low < element->gap_high;
+    if (element->low > element->high) {
+        text_append(text, "only NaN");
+        return;
+    }
+    text_append(text, element->low == element->high && !element->allows_nan ? "exactly " : "");
+    append_range(text, element->low, has_gap ? element->gap_low : element->high);
+    if (has_gap) {
+        text_append(text, ", or ");
+        append_range(text, element->gap_high, element->high);
+    }
+    text_append(text, element->allows_nan ? ", or NaN" : "");
+}
+
+void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst_is_poison) {
+    const CheckOutput *output = &comparison->output;
+    const CheckElement *worst = &output->worst;
+    text_printf(text, "%s: %" PRId64 " of %" PRId64 " elements %s wrong\n", output->name, output->wrong, output->count,
+                output->wrong == 1 ? "is" : "are");
+    text_printf(text, "  worst     %s", output->name);
+    for (int axis = 0; axis < worst->rank; axis++)
+        text_printf(text, "%s%" PRId64 "%s", axis ? ", " : "[", worst->index[axis], axis + 1 == worst->rank ? "]" : "");
+    text_printf(text, "\n  result    %s%s\n", number_text(text->scope, worst->result),
+                worst_is_poison ? ", which is the poison: it seems never to have been written" : "");
+    text_printf(text, "  expected  %s\n  bound     ", number_text(text->scope, worst->expected));
+    append_bound(text, worst);
+    text_append(text, "\n");
+    tile_map_describe(text, &comparison->map, comparison->worst_position);
+}
+
+/* Says neither 0% nor 100% unless it is so. */
+static int percent(int64_t part, int64_t whole) {
+    int rounded = (int)(100.0 * (double)part / (double)whole + 0.5);
+    return part > 0 && rounded == 0 ? 1 : part < whole && rounded == 100 ? 99 : rounded;
+}
+
+static void append_outcome(Text *text, const CheckOutput *output) {
+    text_printf(text, "%s ", output->name);
+    if (output->wrong > 0)
+        text_printf(text, "has %" PRId64 " wrong", output->wrong);
+    else if (output->count == 0)
+        text_append(text, "is empty");
+    else if (output->exact == output->count)
+        text_append(text, "is exact");
+    else
+        text_printf(text, "is within bounds, %d%% exact", percent(output->exact, output->count));
+    if (output->wrong == 0 && output->unchecked > 0)
+        text_printf(text, ", %d%% unchecked", percent(output->unchecked, output->count));
+}
+
+const char *verdict_summary(Scope *scope, const CheckResult *result) {
+    Text text = {scope};
+    for (int i = 0; i < result->runs.count; i++) {
+        const CheckRun *run = &result->runs.items[i];
+        text_printf(&text, "%-10s seed %-3" PRIu64 " %-6s ", run->fill, run->seed, run->ok ? "ok" : "FAILED");
+        for (int j = 0; j < run->outputs.count; j++) {
+            text_append(&text, j ? "; " : "");
+            append_outcome(&text, &run->outputs.items[j]);
+        }
+        text_printf(&text, " (%s reference)\n", run->reference);
+    }
+    return text_string(&text);
+}
+
+/* Ordered so that the greatest among the runs is the fairest to report. */
+typedef enum Strength { IS_EMPTY, MOSTLY_UNCHECKED, NEARLY_ALL_TRIVIAL, IS_FLAT, IS_TELLING } Strength;
+
+static Strength strength_of(const CheckOutput *output) {
+    if (output->count == 0)
+        return IS_EMPTY;
+    if (2 * output->unchecked > output->count)
+        return MOSTLY_UNCHECKED;
+    if (1000 * (output->count - output->unchecked - output->trivial) < output->count)
+        return NEARLY_ALL_TRIVIAL;
+    return output->flat ? IS_FLAT : IS_TELLING;
+}
+
+const char *verdict_weakness(Scope *scope, const CheckResult *result) {
+    static const char *const reasons[] = {
+        [IS_EMPTY] = "it has no elements",
+        [MOSTLY_UNCHECKED] = "most of its bounds are too wide to say anything",
+        [NEARLY_ALL_TRIVIAL] = "all or nearly all of it is zero, saturated, infinite or NaN",
+        [IS_FLAT] = "all its elements are the same",
+    };
+    Text text = {scope};
+    const CheckRun *runs = result->runs.items;
+    for (int output = 0; output < runs[0].outputs.count; output++) {
+        Strength best = IS_EMPTY;
+        for (int i = 0; i < result->runs.count; i++) {
+            Strength strength = strength_of(&runs[i].outputs.items[output]);
+            best = strength > best ? strength : best;
+        }
+        if (best != IS_TELLING)
+            text_printf(&text, "This check proved little about %s: %s.\n", runs[0].outputs.items[output].name,
+                        reasons[best]);
+    }
+    return text.length ? text_string(&text) : NULL;
+}

@@ -1,0 +1,13 @@
+/* What a check tells its reader. */
+#pragma once
+
+#include "check/compare.h"
+
+/* The count, the worst element and the map of an output that has wrong elements. */
+void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst_is_poison);
+
+/* A line for each run. */
+const char *verdict_summary(Scope *scope, const CheckResult *result);
+
+/* NULL if, for each output, some run made a sharp claim about varied values. */
+const char *verdict_weakness(Scope *scope, const CheckResult *result);
