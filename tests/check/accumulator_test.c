@@ -1,0 +1,131 @@
+/* The bounds on accum, against a model of each way of summing that is written out here. */
+#include "check/compare.h"
+#include "harness/gemm_job.h"
+#include "harness/scoped.h"
+#include "ir/evaluate.h"
+
+typedef struct Path {
+    const char *name;
+    evt_type type;
+    ProductModel model;
+} Path;
+
+static const Path paths[] = {
+    {"Hopper f16", EVT_F16, {16, 25, 23}},
+    {"Hopper bf16 in 3 slices", EVT_BF16, {16, 25, 23, .slices = 3}},
+    {"Ampere f16", EVT_F16, {8, 24, 23}},
+    {"tf32", EVT_TF32, {8, 25, 23}},
+    {"Hopper e4m3", EVT_E4M3, {32, 13, 13, .run_length = 128}},
+    {"Ada e5m2", EVT_E5M2, {16, 13, 13}},
+    {"split f32", EVT_F32, {8, 25, 23, .run_length = 32, .split_operands = true}},
+};
+
+enum { MOST_PRODUCTS = 32 };
+
+static double cut(double value, int exponent, int bits) {
+    return ldexp(trunc(ldexp(value, bits - exponent)), exponent - bits);
+}
+
+static int nominal_exponent(evt_type type, double value) { return ilogb(fmax(fabs(value), type_least_normal(type))); }
+
+static double step(const Path *path, double sum, const double *a, const double *b) {
+    int top = sum != 0 && isfinite(sum) ? ilogb(sum) : -400;
+    double plain = sum;
+    for (int i = 0; i < path->model.step_products; i++) {
+        plain += a[i] * b[i];
+        if (a[i] * b[i] != 0 && isfinite(a[i] * b[i]))
+            top = (int)fmax(top, nominal_exponent(path->type, a[i]) + nominal_exponent(path->type, b[i]));
+    }
+    if (!isfinite(plain))
+        return plain;
+    sum = cut(sum, top, path->model.term_bits);
+    for (int i = 0; i < path->model.step_products; i++)
+        sum += cut(a[i] * b[i], top, path->model.term_bits);
+    return sum == 0 ? 0 : (float)cut(sum, ilogb(sum), path->model.sum_bits);
+}
+
+static double part_of(double value, bool low) {
+    double high = number_round(EVT_TF32, value);
+    high = isinf(high) && isfinite(value) ? cut(value, ilogb(value), 10) : high;
+    return low ? number_round(EVT_TF32, value - high) : high;
+}
+
+static double sum_run(const Path *path, const double *a, const double *b, int64_t begin, int64_t end) {
+    double sum = 0;
+    for (int64_t k = begin; k < end; k += path->model.step_products)
+        for (int part = path->model.split_operands ? 2 : 0; part >= 0; part--) {
+            double left[MOST_PRODUCTS] = {0}, right[MOST_PRODUCTS] = {0};
+            for (int i = 0; i < path->model.step_products && k + i < end; i++) {
+                bool splits = path->model.split_operands && isfinite(a[k + i] * b[k + i]);
+                left[i] = splits ? part_of(a[k + i], part == 1) : part ? 0 : a[k + i];
+                right[i] = splits ? part_of(b[k + i], part == 2) : part ? 0 : b[k + i];
+            }
+            sum = step(path, sum, left, right);
+        }
+    return sum;
+}
+
+static void multiply_like(Scope *scope, const Path *path, const GemmJob *job, GemmSize size) {
+    int64_t run = path->model.run_length ? path->model.run_length : path->model.slices ? size.k / 3 + 1 : size.k;
+    double *a = NEW(scope, double, size.k), *b = NEW(scope, double, size.k);
+    for (int64_t at = 0; at < size.m * size.n; at++) {
+        for (int64_t k = 0; k < size.k; k++) {
+            a[k] = number_round(path->type, element_at(&job->arguments[0], at / size.n * size.k + k));
+            b[k] = number_round(path->type, element_at(&job->arguments[1], k * size.n + at % size.n));
+        }
+        float total = 0;
+        for (int64_t k = 0; k < size.k; k += run)
+            total += (float)sum_run(path, a, b, k, k + run < size.k ? k + run : size.k);
+        set_element(&job->arguments[2], at, total);
+    }
+}
+
+static CheckOutput judge(Scope *scope, const GemmJob *job, Budget budget) {
+    Expectation *expectation = expectation_create(scope, job->dag, budget, NULL);
+    const evt_tensor *result = gemm_job_tensor(job, "D");
+    Comparison comparison = {job->dag->arguments.items[result - job->arguments].node, result,
+                             tile_map_create(result, NULL)};
+    expectation_prepare(expectation, job->arguments);
+    compare_outputs(scope, expectation, &(CheckRequest){0}, &comparison, 1);
+    return comparison.output;
+}
+
+static void try_path(Scope *scope, const Path *path, GemmSize size, Fill fill, uint64_t seed) {
+    GemmJob job = gemm_job(scope, "D: f32 = accum", path->type, size);
+    gemm_job_fill(scope, &job, fill, seed);
+    multiply_like(scope, path, &job, size);
+    const char *row = scope_printf(scope, "%s, k = %d, %s %d", path->name, (int)size.k, fill_names[fill], (int)seed);
+    CheckOutput own = judge(scope, &job, budget_of_model(scope, job.dag, (ErrorModel){path->model}));
+    cr_expect_eq(own.wrong, 0, "%s: %a is outside [%a, %a]", row, own.worst.result, own.worst.low, own.worst.high);
+    cr_expect_eq(judge(scope, &job, budget_loosest(scope, job.dag, &job.options)).wrong, 0, "%s, loosest", row);
+    if (fill == FILL_INTEGER || fill == FILL_SPARSE || fill == FILL_IDENTITY)
+        cr_expect_eq(own.exact, own.count, "%s: %d are exact", row, (int)own.exact);
+    if (fill == FILL_UNIFORM && size.k > 100 && path->type == EVT_F16)
+        cr_expect_gt(own.bound_used, 0.05, "%s: truncation uses only %g of the bound", row, own.bound_used);
+}
+
+ScopedTest(accumulator, every_path_stays_in_its_bounds_and_the_exact_fills_are_exact) {
+    static const GemmSize sizes[] = {{16, 16, 1}, {16, 16, 19}, {8, 8, 300}, {2, 2, 9000}};
+    for (int path = 0; path < COUNT_OF(paths); path++)
+        for (int size = 0; size < COUNT_OF(sizes); size++)
+            for (int run = 0; run < 2 * FILL_COUNT; run++)
+                try_path(scope, &paths[path], sizes[size], (Fill)(run / 2), (uint64_t)run % 2);
+}
+
+ScopedTest(accumulator, allows_for_an_inexact_transform_of_an_operand) {
+    GemmSize size = {64, 8, 64};
+    GemmJob job = gemm_job(scope, "A = tanh(A); D: f32 = accum", EVT_F32, size);
+    gemm_job_fill(scope, &job, FILL_SPARSE, 1);
+    Budget budget = budget_of_model(scope, job.dag, (ErrorModel){{1, 52, 52}}); // so that the transform alone errs
+    double allowed = op_error(OP_TANH, MATH_FAST).relative;
+    for (int times = 1; times <= 8; times *= 8) {
+        for (int64_t at = 0; at < size.m * size.n; at++) {
+            double sum = 0;
+            for (int64_t k = 0; k < size.k; k++)
+                sum += (float)(tanh(element_at(&job.arguments[0], at / size.n * size.k + k)) * (1 + times * allowed)) *
+                       element_at(&job.arguments[1], k * size.n + at % size.n);
+            set_element(&job.arguments[2], at, sum);
+        }
+        cr_expect_eq(judge(scope, &job, budget).wrong == 0, times == 1, "%d times the error", times);
+    }
+}

@@ -1,0 +1,52 @@
+#include "harness/gemm_job.h"
+
+#include "frontend/frontend.h"
+
+#include <string.h>
+
+static evt_tensor operand(const char *name, evt_type type, int64_t batches, int64_t rows, int64_t columns) {
+    evt_tensor tensor = {name, NULL, EVT_DEVICE, type, 3, {batches, rows, columns}};
+    if (batches == 0)
+        tensor = (evt_tensor){name, NULL, EVT_DEVICE, type, 2, {rows, columns}};
+    tensor_make_dense(&tensor);
+    return tensor;
+}
+
+GemmJob gemm_job(Scope *scope, const char *text, evt_type type, GemmSize size) {
+    evt_tensor operands[] = {operand("A", type_stored(type), size.a_batches, size.m, size.k),
+                             operand("B", type_stored(type), size.b_batches, size.k, size.n)};
+    operands[1].strides[operands[1].rank - 2] = 1;
+    operands[1].strides[operands[1].rank - 1] = size.k;
+    Problem problem = {operands, 2, {.size = sizeof(evt_options), .dtype = type == EVT_TF32 ? type : EVT_TYPE_UNSET}};
+    Dag *dag = frontend_build(scope, frontend_parse(scope, "test", text, strlen(text)), &problem);
+    return (GemmJob){dag, problem_arguments(scope, &problem, dag), problem.options};
+}
+
+evt_tensor *gemm_job_tensor(const GemmJob *job, const char *name) {
+    for (int i = 0; i < job->dag->arguments.count; i++)
+        if (strcmp(job->arguments[i].name, name) == 0)
+            return &job->arguments[i];
+    fail(job->dag->scope, EVT_ERROR_ARGUMENT, "the test's program has no '%s'", name);
+}
+
+void gemm_job_allocate(Scope *scope, const GemmJob *job) {
+    for (evt_tensor *tensor = job->arguments; tensor < job->arguments + job->dag->arguments.count; tensor++) {
+        ByteRange range = tensor_bytes(tensor);
+        if (!tensor->data)
+            tensor->data = NEW(scope, char, range.end - range.begin) - range.begin;
+    }
+}
+
+void gemm_job_fill(Scope *scope, const GemmJob *job, Fill fill, uint64_t seed) {
+    gemm_job_allocate(scope, job);
+    for (int i = 0; !job->dag->arguments.items[i].is_output; i++)
+        fill_argument(scope, job->dag, i, &job->arguments[i], fill, seed);
+}
+
+double element_at(const evt_tensor *tensor, int64_t position) {
+    return number_load(tensor->type, tensor->data, tensor_offset(tensor, position));
+}
+
+void set_element(const evt_tensor *tensor, int64_t position, double value) {
+    number_store(tensor->type, tensor->data, tensor_offset(tensor, position), value);
+}

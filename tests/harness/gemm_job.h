@@ -1,0 +1,30 @@
+/* A program built for a GEMM, with its tensors. */
+#pragma once
+
+#include "check/fill.h"
+#include "support/tensor.h"
+
+typedef struct GemmSize {
+    int64_t m, n, k;
+    int64_t a_batches, b_batches; // 0: that operand has no batch axis
+} GemmSize;
+
+typedef struct GemmJob {
+    Dag *dag;
+    evt_tensor *arguments; // dense, but for B, which is column-major. They start without data
+    evt_options options;
+} GemmJob;
+
+GemmJob gemm_job(Scope *scope, const char *text, evt_type type, GemmSize size);
+
+evt_tensor *gemm_job_tensor(const GemmJob *job, const char *name);
+
+/* Gives zeroed host memory to each argument that has none, to suit its strides. */
+void gemm_job_allocate(Scope *scope, const GemmJob *job);
+
+/* Allocates, and fills A, B and the inputs. */
+void gemm_job_fill(Scope *scope, const GemmJob *job, Fill fill, uint64_t seed);
+
+/* By position in C order. */
+double element_at(const evt_tensor *tensor, int64_t position);
+void set_element(const evt_tensor *tensor, int64_t position, double value);
