@@ -32,9 +32,13 @@ JUMP("stp x29, x30, [sp, #-160]!\n stp x19, x20, [sp, #16]\n stp x21, x22, [sp, 
 #error "the simulator's fibers need x86-64 or aarch64"
 #endif
 
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+
 /* AddressSanitizer must be told which stack is in use. It answers with the one just left, which is how the host's own
  * comes to be known. */
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #include <sanitizer/asan_interface.h>
 
 static _Thread_local Fiber *just_left;

@@ -31,7 +31,7 @@ static Warp *any_ready_warp(Machine *machine) {
 static Warp *choose_warp(Machine *machine) {
     Warp *warp = machine->woken ? machine->woken : machine->running;
     machine->woken = NULL;
-    if (warp && warp->ready && sim_random(machine, RANDOM_TURN_ODDS))
+    if (warp->ready && sim_random(machine, RANDOM_TURN_ODDS))
         return warp;
     do
         warp = any_ready_warp(machine);
@@ -160,7 +160,8 @@ void sim_run_cluster(Machine *machine) {
             thread->warp->ready |= lane_bit(thread);
         }
     }
-    machine->running = machine->woken = NULL;
+    machine->running = any_ready_warp(machine);
+    machine->woken = NULL;
     fiber_switch(&machine->host, choose_fiber(machine));
     sim_thread = NULL;
 }
