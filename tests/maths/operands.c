@@ -2,6 +2,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <xxhash.h>
 
 /* Each also stands for its negative. Beside the usual edges: where a function changes range, overflows or underflows,
  * and the float nearest to a multiple of pi / 2. */
@@ -75,8 +76,9 @@ static void make_interesting(Op op, Operands *operands, uint64_t *state) {
 }
 
 void operands_fill(Op op, evt_type type, Operands *cases, int count) {
-    uint64_t state = op;
+#pragma omp parallel for
     for (int index = 0; index < count; index++) {
+        uint64_t state = XXH64(&index, sizeof index, op);
         Operands *operands = &cases[index];
         if (!special_case(op, type, index, operands)) {
             for (int i = 0; i < op_table[op].arity; i++)
