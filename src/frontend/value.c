@@ -142,8 +142,9 @@ static Size position_in(Dag *dag, const Value *index, Size extent) {
              "cannot index with %s; select with where(), as in sum(where(index(-1) == i, x, 0), dim=-1)",
              describe(dag, index));
     Size given = value_size(dag, index, "an index"), zero = size_literal(dag->sizes, 0);
-    Size position = size_at_most(zero, given) ? given : size_add(extent, given);
-    if (position == given ? size_at_most(extent, position) : !size_at_most(zero, position))
+    bool from_start = size_at_most(zero, given);
+    Size position = from_start ? given : size_add(extent, given);
+    if (from_start ? size_at_most(extent, position) : !size_at_most(zero, position))
         fail(dag->scope, EVT_ERROR_SOURCE, "index %" PRId64 " is out of range for the extent %" PRId64, given->value,
              extent->value);
     return position;

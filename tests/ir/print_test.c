@@ -1,0 +1,41 @@
+#include "harness/example.h"
+#include "harness/scoped.h"
+#include "ir/build.h"
+#include "ir/passes.h"
+#include "ir/print.h"
+#include "support/file.h"
+
+#include <string.h>
+
+static const char *read_golden(Scope *scope, const char *name, const char *extension) {
+    return file_read(scope, scope_printf(scope, "tests/ir/golden/%s.%s", name, extension), 1 << 20).data;
+}
+
+ScopedTest(print, optimised_programs_match_their_golden_files) {
+    static const char *const names[] = {"simplified", "names", "layout"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        const char *printed =
+            dag_print_program(scope, dag_optimise(example_build(scope, read_golden(scope, names[i], "evt"), NULL)));
+        cr_expect_str_eq(printed, read_golden(scope, names[i], "ir"), "%s gave\n%s", names[i], printed);
+        example_build(scope, printed, NULL);
+    }
+}
+
+ScopedTest(print, a_dag_built_without_text_is_drawn_with_its_names_as_text) {
+    Dag *dag = dag_create(scope, sizes_create(scope));
+    Shape square = {2, {size_literal(dag->sizes, 2), size_literal(dag->sizes, 2)}};
+    const Node *a = dag_input(dag, ARGUMENT_A, "A", EVT_I8, &square, false);
+    const Node *product = dag_accum(dag, a, dag_input(dag, ARGUMENT_B, "B", EVT_I8, &square, false));
+    dag_output(dag, "\"];\\", dag_reduce(dag, REDUCE_MAX, product, 2));
+    cr_expect_str_eq(dag_print_dot(scope, dag), "digraph epilogue {\n"
+                                                "    n0 [label=\"A = input\\ni8 (2, 2)\", shape=box];\n"
+                                                "    n1 [label=\"B = input\\ni8 (2, 2)\", shape=box];\n"
+                                                "    n2 [label=\"accum = product\\ni32 (2, 2)\"];\n"
+                                                "    n0 -> n2 [label=0];\n"
+                                                "    n1 -> n2 [label=1];\n"
+                                                "    n3 [label=\"max over 1\\ni32 (2, 1)\"];\n"
+                                                "    n2 -> n3;\n"
+                                                "    output2 [label=\"\\\"];\\\\\", shape=box, style=bold];\n"
+                                                "    n3 -> output2;\n"
+                                                "}\n");
+}
