@@ -65,7 +65,7 @@ typedef struct SimProduct {
 
 /* A module exports a pointer to these, `sim_calls`, which the loader sets. */
 typedef struct SimCalls {
-#define SIM_MEMBER(result, name, ...) result (*name)(__VA_ARGS__); // NOLINT(bugprone-macro-parentheses)
+#define SIM_MEMBER(result, name, ...) result (*name)(__VA_ARGS__);
     SIM_CALLS(SIM_MEMBER)
 #undef SIM_MEMBER
 } SimCalls;

@@ -6,18 +6,17 @@
 #include "machine_calls.h"
 #include "support/scope.h"
 
-enum { DOT_BYTES = 32, DOT_MAX_LINES = 256, DOT_WARP_ROWS = 16 };
+enum { DOT_BYTES = 32, DOT_WORDS = DOT_BYTES / 4, DOT_MAX_LINES = 256, DOT_WARP_ROWS = 16 };
 
-/* A's rows, or B's columns, over 32 bytes of k. Arrays are [k][line], so that loops over B's columns vectorise. */
+/* A's rows, or B's columns, over 32 bytes of k. Arrays are [k][line], so that loops over lines vectorise. */
 typedef struct DotOperand {
-    float value[DOT_BYTES][DOT_MAX_LINES];
-    float significand[DOT_BYTES][DOT_MAX_LINES]; // signed and below 2; 0 for infinities and NaN
+    uint32_t words[DOT_WORDS][DOT_MAX_LINES];    // as stored; dot_decode fills the rest from them
+    float significand[DOT_BYTES][DOT_MAX_LINES]; // signed and below 2; of an integer, its value
     int32_t exponent[DOT_BYTES][DOT_MAX_LINES];
-    bool is_finite; // throughout; the caller sets it before loading
 } DotOperand;
 
-/* Decodes `bytes` of elements, the first of which is at (line, k). The rest follow along k, or else along the lines. */
-void dot_load(DotOperand *operand, evt_type type, const void *data, int bytes, int line, int k, bool along_k);
+/* `lines` is a multiple of 8. */
+void dot_decode(DotOperand *operand, evt_type type, int lines);
 
 /* Adds the products of A's 16 rows from `first_row` to one warp's f32 or i32 accumulators, in the layout that mma and
  * wgmma share. `sums` points to each lane's, which start from zero unless `accumulate`. */

@@ -1,7 +1,6 @@
 /* mma.sync, whose operands are spread over the registers of a warp. */
 #include "sim/dot.h"
 #include "sim/machine.h"
-#include "support/number.h"
 
 typedef struct Fragments {
     void *sums;
@@ -14,18 +13,16 @@ void sim_mma(SimSite site, const SimProduct *product, void *sums, const unsigned
     if (!sim_meet("mma", &given))
         return;
     Machine *machine = thread->machine;
-    evt_type type_a = (evt_type)product->type_a, type_b = (evt_type)product->type_b;
-    int per_register = 32 / type_bits(type_a);
     void *warp_sums[WARP_LANES];
-    machine->a->is_finite = machine->b->is_finite = true;
     for (int lane = 0; lane < WARP_LANES; lane++) {
         const Fragments *own = thread->warp->lanes[lane].operands;
-        int line = lane / 4, k = per_register * (lane % 4), half = per_register * 4;
         for (int j = 0; j < 4; j++)
-            dot_load(machine->a, type_a, &own->a[j], 4, line + j % 2 * 8, k + j / 2 * half, true);
+            machine->a->words[lane % 4 + j / 2 * 4][lane / 4 + j % 2 * 8] = own->a[j];
         for (int j = 0; j < 2; j++)
-            dot_load(machine->b, type_b, &own->b[j], 4, line, k + j * half, true);
+            machine->b->words[lane % 4 + j * 4][lane / 4] = own->b[j];
         warp_sums[lane] = own->sums;
     }
+    dot_decode(machine->a, (evt_type)product->type_a, DOT_WARP_ROWS);
+    dot_decode(machine->b, (evt_type)product->type_b, product->columns);
     dot_warp(product, machine->arch, machine->a, 0, machine->b, warp_sums, true);
 }

@@ -1,7 +1,6 @@
 /* wgmma. It reads shared memory and writes its accumulators only in a wait that covers its group. */
 #include "sim/dot.h"
 #include "sim/machine.h"
-#include "support/number.h"
 
 #include <string.h>
 
@@ -46,7 +45,7 @@ static Tile tile_b(const Wgmma *wgmma) {
     return describe(wgmma->b, wgmma->product->columns, wgmma->product->type_b, wgmma->product->b_mn_major);
 }
 
-/* 16 bytes of a tile, which run from (line, k) along k, or if MN-major along the lines. */
+/* 16 bytes of a tile, which run from (line, k) along k, or if MN-major along the lines. k counts pairs of bytes. */
 typedef struct Chunk {
     int line, k;
     unsigned address;
@@ -56,8 +55,8 @@ static int chunk_count(const Tile *tile) { return tile->lines * DOT_BYTES / CHUN
 
 static Chunk tile_chunk(const Tile *tile, const Block *block, int index) {
     int line = tile->mn_major ? index / MN_MAJOR_DEPTH * CORE_ROWS : index / 2;
-    int k = tile->mn_major ? index % MN_MAJOR_DEPTH : index % 2 * CHUNK_BYTES * 8 / type_bits(tile->type);
-    int k_half = tile->mn_major ? k / CORE_ROWS : index % 2, row = (tile->mn_major ? k : line) % CORE_ROWS;
+    int k = tile->mn_major ? index % MN_MAJOR_DEPTH : index % 2 * CORE_ROWS;
+    int k_half = k / CORE_ROWS, row = (tile->mn_major ? k : line) % CORE_ROWS;
     int width = tile->swizzle;
     unsigned offset;
     if (!width)
@@ -79,12 +78,15 @@ static void check_tile(const Thread *thread, const char *action, Tile tile) {
 }
 
 static void load_tile(DotOperand *operand, const Block *block, Tile tile) {
-    operand->is_finite = true;
     for (int i = 0; i < chunk_count(&tile); i++) {
         Chunk chunk = tile_chunk(&tile, block, i);
-        const void *data = block->shared + (chunk.address - sim_block_base(block));
-        dot_load(operand, tile.type, data, CHUNK_BYTES, chunk.line, chunk.k, !tile.mn_major);
+        const unsigned char *pair = block->shared + (chunk.address - sim_block_base(block));
+        for (int j = 0; j < CHUNK_BYTES / 2; j++, pair += 2) {
+            int line = chunk.line + (tile.mn_major ? j : 0), k = chunk.k + (tile.mn_major ? 0 : j);
+            memcpy((char *)&operand->words[k / 2][line] + k % 2 * 2, pair, 2);
+        }
     }
+    dot_decode(operand, tile.type, tile.lines);
 }
 
 static void execute(Machine *machine, const Block *block, const Wgmma *wgmma) {

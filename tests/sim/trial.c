@@ -61,16 +61,23 @@ void *trial_run(Scope *scope, const Device *device, const Trial *trial) {
 typedef struct Attempt {
     const Device *device;
     const Trial *trial;
+    void *out;
 } Attempt;
 
 static void attempt(Scope *scope, void *context) {
-    const Attempt *given = context;
-    trial_run(scope, given->device, given->trial);
+    Attempt *given = context;
+    given->out = trial_run(scope, given->device, given->trial);
+}
+
+void *trial_try(Scope *scope, const Device *device, const Trial *trial, evt_error *error) {
+    Attempt given = {device, trial};
+    scope_run(scope, error, attempt, &given);
+    return given.out;
 }
 
 evt_error trial_error(Scope *scope, const Device *device, const Trial *trial) {
     evt_error error = {EVT_OK};
-    scope_run(scope, &error, attempt, &(Attempt){device, trial});
+    trial_try(scope, device, trial, &error);
     return error;
 }
 

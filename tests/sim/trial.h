@@ -36,6 +36,9 @@ const char *trial_source(Scope *scope, const Trial *trial);
 /* Returns the output. */
 void *trial_run(Scope *scope, const Device *device, const Trial *trial);
 
+/* The same, but returns NULL if it fails. */
+void *trial_try(Scope *scope, const Device *device, const Trial *trial, evt_error *error);
+
 /* Returns how it failed, with EVT_OK if it did not. */
 evt_error trial_error(Scope *scope, const Device *device, const Trial *trial);
 

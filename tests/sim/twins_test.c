@@ -31,11 +31,18 @@ static void expect_same_words(Scope *scope, const TwinCase *row, const uint32_t 
                  text_string(&report));
 }
 
+static const void *run_case(Scope *scope, const Device *device, const TwinCase *row) {
+    evt_error error;
+    const void *out = trial_try(scope, device, &row->trial, &error);
+    cr_assert_not_null(out, "%s, on %s: %s", row->name, device->name, error.message);
+    return out;
+}
+
 static void expect_independent_values(Scope *scope, TwinCases cases) {
     for (int i = 0; i < cases.count; i++) {
         const TwinCase *row = &cases.items[i];
         const Device *simulator = device_simulator(scope, row->trial.arch, (uint64_t)i);
-        expect_same_words(scope, row, trial_run(scope, simulator, &row->trial), row->expected);
+        expect_same_words(scope, row, run_case(scope, simulator, row), row->expected);
     }
 }
 
@@ -50,8 +57,8 @@ static void expect_as_on_the_gpu(Scope *scope, TwinCases (*make_cases)(Scope *sc
     for (const TwinCase *row = cases.items; row < cases.items + cases.count; row++) {
         if (row->trial.arch == ARCH_HOPPER ? arch != ARCH_HOPPER : arch < row->trial.arch)
             continue;
-        const void *simulated = trial_run(scope, simulator, &row->trial); // first: what would hang the GPU fails here
-        expect_same_words(scope, row, simulated, trial_run(scope, gpu, &row->trial));
+        const void *simulated = run_case(scope, simulator, row); // first: what would hang the GPU fails here
+        expect_same_words(scope, row, simulated, run_case(scope, gpu, row));
     }
 }
 
