@@ -137,7 +137,7 @@ BAD_PROGRAMS = {
     "recursion": ("def f(x):\n    return f(x)\nD = f(accum)", "recurs"),
     "a zero byte": ("D = accum\0 + 1", "error"),
     "deep brackets": ("D = " + "(" * 100_000 + "accum" + ")" * 100_000, "limit"),
-    "deep signs": ("D = " + "-" * 100_000 + "accum", "limit"),
+    "deep signs": ("D = " + "-" * 100_000 + "accum", "too deep"),
     "too long": ("D = accum" + " + 1" * 5_000_000, "limit"),
     "too large once inlined": (doubling_helpers(60), "limit"),
 }
