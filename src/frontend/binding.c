@@ -15,7 +15,9 @@ static _Noreturn void fail_unknown_name(const Binder *binder, const char *name) 
     for (int i = 0; i < input_count + program->outputs.count; i++) {
         const Port *port = i < input_count ? &program->inputs.items[i] : &program->outputs.items[i - input_count];
         suggestion_consider(&suggestion, port->name);
-        text_printf(&names, "%s%s", i == input_count ? " and writes " : &", "[i ? 0 : 2], port -> name);
+        if (i)
+            text_append(&names, i == input_count ? " and writes " : ", ");
+        text_append(&names, port->name);
     }
     fail(scope, EVT_ERROR_ARGUMENT, "'%s' is neither an input nor an output%s (the program reads %s)", name,
          suggestion_text(scope, &suggestion), text_string(&names));

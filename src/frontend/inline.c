@@ -149,16 +149,19 @@ const Expression *inline_body(Inliner *inliner, const Function *skipped_def) {
     helpers_define(inliner);
     for (int i = 0; i < function->statements.count; i++) {
         const Statement *statement = &function->statements.items[i];
-        if (is_program && statement->target)
-            permit_operands(inliner, statement->target);
         if (statement->kind == STATEMENT_RETURN)
             return statement->value;
+        if (statement->kind == STATEMENT_DEF) {
+            if (statement->function != skipped_def)
+                helper_settle_defaults(inliner, statement->function);
+            continue;
+        }
+        if (is_program)
+            permit_operands(inliner, statement->target);
         if (statement->kind == STATEMENT_UPDATE)
             inline_update(inliner, statement);
-        else if (statement->target)
+        else
             inline_assignment(inliner, statement);
-        else if (statement->function != skipped_def)
-            helper_settle_defaults(inliner, statement->function);
         if (is_program)
             memset(inliner->may_read, 0, sizeof inliner->may_read);
     }

@@ -8,8 +8,8 @@
 /* The parameters of anything that can be called. */
 typedef struct Signature {
     int count, positional_count, required_count; // a helper's defaults are looked up instead
-    const char *const *names;
-    const Function *function; // or NULL, and then `names` has the names
+    const char *names[MAX_BUILTIN_PARAMETERS];
+    const Function *function; // a helper, whose parameters then stand in for `names`
 } Signature;
 
 /* What NumPy and PyTorch call things, where spelling alone would not find ours. */
@@ -112,19 +112,19 @@ static Term *add_call(Inliner *inliner, TermKind kind, const Expression *call, c
 }
 
 static const Term *call_cast(Inliner *inliner, const Expression *call, const Term *const *arguments) {
-    static const char *const names[] = {"x", "dtype"};
-    const Binding *bindings = bind(inliner, call, arguments, (Signature){2, 2, 2, names});
+    const Binding *bindings = bind(inliner, call, arguments, (Signature){2, 2, 2, {"x", "dtype"}});
     Term *term = add_call(inliner, TERM_CAST, call, bindings, 1);
     term->type = inline_type(inliner, bindings[1].argument);
     return term;
 }
 
 static const Term *call_primitive(Inliner *inliner, const Expression *call, const Term *const *arguments, Op op) {
-    static const char *const names[] = {"x", "y", "z"}, *const where_names[] = {"c", "a", "b"};
     if (op == OP_CAST)
         return call_cast(inliner, call, arguments);
     int arity = op_table[op].arity;
-    Signature signature = {arity, arity, arity, op == OP_WHERE ? where_names : names};
+    Signature signature = {arity, arity, arity, {"x", "y", "z"}};
+    if (op == OP_WHERE)
+        signature = (Signature){arity, arity, arity, {"c", "a", "b"}};
     Term *term = add_call(inliner, TERM_PRIMITIVE, call, bind(inliner, call, arguments, signature), arity);
     term->op = op;
     return term;
@@ -132,7 +132,8 @@ static const Term *call_primitive(Inliner *inliner, const Expression *call, cons
 
 static const Term *call_builtin(Inliner *inliner, const Expression *call, const Term *const *arguments,
                                 const Builtin *builtin) {
-    Signature signature = {0, builtin->positional_count, builtin->required_count, builtin->parameters};
+    Signature signature = {0, builtin->positional_count, builtin->required_count};
+    memcpy(signature.names, builtin->parameters, sizeof signature.names);
     while (signature.count < MAX_BUILTIN_PARAMETERS && builtin->parameters[signature.count])
         signature.count++;
     Term *term = add_call(inliner, TERM_BUILTIN, call, bind(inliner, call, arguments, signature), signature.count);

@@ -146,10 +146,6 @@ const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
     return dag_intern(dag, &node);
 }
 
-const Node *dag_binary(Dag *dag, Op op, const Node *left, const Node *right) {
-    return dag_map(dag, op, (const Node *[MAX_ARITY]){left, right});
-}
-
 static const Node *reduce_nothing(Dag *dag, const Node *node) {
     if (node->reducer != REDUCE_SUM && node->reducer != REDUCE_LOGSUMEXP)
         fail(dag->scope, EVT_ERROR_SOURCE, "'%s' of nothing has no value: it reduces an empty dimension of shape %s",

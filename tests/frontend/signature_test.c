@@ -120,8 +120,7 @@ ScopedTest(signature, text_as_people_save_it_means_the_same) {
     static const char *const texts[] = {
         "def f(x):\r\n    return x * 2\r\nD = f(accum) + C\r\n",
         "def f(x):\r    return x * 2\rD = f(accum) + C",
-        "\xEF\xBB\xBF"
-        "def f(x):\n\treturn x * 2\nD\t=\tf(accum)+C;  \n\n\n  ",
+        "\357\273\277def f(x):\n\treturn x * 2\nD\t=\tf(accum)+C;  \n\n\n  ",
         "\n      def f(x):\n\n  # odd place\n        return x * 2\n      D = f(accum) + C\n   ",
         "r'''Doc\\'s\n\"string\"'''\ndef f(x,):\n  \"Doubles.\"\n  pass\n  return (x *\n2)\nD = f(x=accum,) + C # \xE9",
         "def f(x): return x * 2\n\f\nD = f(accum) \\\r\n  + C",
