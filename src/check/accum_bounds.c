@@ -241,7 +241,7 @@ static double summation_error(const Budget *budget, const Summation *summation, 
 static Interval float_interval(const Budget *budget, const Summation *summation, const Dot *dot, double k) {
     double value = (float)dot->sum;
     if (isnan(value) && !dot->uncertain)
-        return interval_exactly(value);
+        return (Interval){value, INFINITY, -INFINITY, .allows_nan = 1};
     double error = is_exact(budget, summation, dot) ? 0 : summation_error(budget, summation, dot, k) + dot->spread;
     bool may_overflow = !(dot->peak + error <= type_table[budget->accumulator].highest);
     if (may_overflow || (dot->uncertain && !isfinite(value)))

@@ -25,9 +25,11 @@ typedef struct Comparer {
     Tally *tallies; // by output and thread
 } Comparer;
 
-static Interval within_tolerance(const CheckRequest *request, double value) {
-    double bound = request->atol + request->rtol * fabs(value);
-    return isfinite(value) ? (Interval){value, value - bound, value + bound} : interval_exactly(value);
+static void apply_tolerance(const CheckRequest *request, Interval *interval) {
+    double value = interval->value, bound = request->atol + request->rtol * fabs(value);
+    interval_set_exactly(interval, value);
+    if (isfinite(value))
+        interval_include(interval, value - bound, value + bound);
 }
 
 /* The error as a share of the bound on its side: over 1 if, and only if, the result is wrong. */
@@ -67,6 +69,8 @@ static void classify(Tally *tally, evt_type type, const Interval *interval) {
 }
 
 static void judge(Tally *tally, const Interval *interval, double result, int64_t position) {
+    if (result == interval->value && tally->worst.share >= 0 && position > tally->worst.position)
+        return;
     bool allowed = interval_allows(interval, result);
     if (!allowed) {
         tally->wrong++;
@@ -89,7 +93,7 @@ static void compare_chunk(void *context, const WalkChunk *chunk) {
         int64_t position = chunk->first + i;
         Interval interval = ((const Interval *)chunk->elements)[i];
         if (comparer->request->has_tolerance)
-            interval = within_tolerance(comparer->request, interval.value);
+            apply_tolerance(comparer->request, &interval);
         if (comparison->expected.data)
             number_store(comparison->expected.type, comparison->expected.data, position, interval.value);
         classify(&tally, comparison->node->type, &interval);

@@ -4,8 +4,13 @@ _Static_assert(sizeof(Interval) <= MAX_ELEMENT_WIDTH * sizeof(double), "a walk m
 
 static void lift_intervals(const double *values, const void *seed, int count, void *elements) {
     bool known = !seed || interval_is_exact(seed);
-    for (int i = 0; i < count; i++)
-        ((Interval *)elements)[i] = known ? interval_exactly(values[i]) : (Interval){values[i], 0, 1};
+    Interval *intervals = elements;
+    for (int i = 0; i < count; i++) {
+        if (known)
+            interval_set_exactly(&intervals[i], values[i]);
+        else
+            intervals[i] = (Interval){values[i], 0, 1}; // any random number
+    }
 }
 
 static void read_accum(const Domain *domain, const int64_t *positions, int count, void *elements) {
@@ -19,7 +24,7 @@ static void map_intervals(const Domain *domain, const Node *node, const void *co
         const Interval *intervals[MAX_MAP_OPERANDS];
         for (int operand = 0; operand < node->operand_count; operand++)
             intervals[operand] = (const Interval *)operands[operand] + i;
-        ((Interval *)elements)[i] = interval_map(&op, intervals);
+        interval_map(&op, intervals, (Interval *)elements + i);
     }
 }
 

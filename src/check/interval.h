@@ -15,8 +15,12 @@ typedef struct Interval {
 /* Allows nothing yet. */
 static inline Interval interval_empty(double value) { return (Interval){value, INFINITY, -INFINITY}; }
 
-static inline Interval interval_exactly(double value) {
-    return isnan(value) ? (Interval){value, INFINITY, -INFINITY, .allows_nan = 1} : (Interval){value, value, value};
+static inline void interval_set_exactly(Interval *interval, double value) {
+    interval->value = value;
+    interval->low = isnan(value) ? INFINITY : value;
+    interval->high = isnan(value) ? -INFINITY : value;
+    interval->gap_low = interval->gap_high = 0;
+    interval->allows_nan = isnan(value) ? 1 : 0;
 }
 
 static inline bool interval_has_gap(const Interval *interval) { return interval->gap_low < interval->gap_high; }
@@ -48,7 +52,7 @@ typedef struct IntervalOp {
 } IntervalOp;
 
 IntervalOp interval_op_of(const Node *map, const Budget *budget);
-Interval interval_map(const IntervalOp *op, const Interval *const *operands);
+void interval_map(const IntervalOp *op, const Interval *const *operands, Interval *result);
 
 /* A Domain's fold and finish. */
 void interval_fold(const Node *node, void *state, const void *elements, int64_t first, int64_t count);

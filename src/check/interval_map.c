@@ -64,7 +64,7 @@ static double rounded(evt_type type, double value) {
     return type == EVT_F32 ? (float)value : number_round(type, value);
 }
 
-static Range with_slack(evt_type type, double exact, double slack) {
+static inline Range with_slack(evt_type type, double exact, double slack) {
     double nearest = rounded(type, exact);
     if (isnan(nearest))
         return (Range){INFINITY, -INFINITY, true};
@@ -78,7 +78,7 @@ static double slack_of(const IntervalOp *op, double exact) {
 }
 
 /* What the kernel may give for these operands. If they are not `complete`, their neighbours are possible too. */
-static Range results_at(const IntervalOp *op, const double *operands, bool complete) {
+static inline Range results_at(const IntervalOp *op, const double *operands, bool complete) {
     double exact = op_evaluate_unrounded(op->op, op->type, operands), slack = slack_of(op, exact);
     if (slack > 0 && complete && budget_demands_exact(&op->budget, op->op, operands, exact))
         slack = 0;
@@ -202,30 +202,87 @@ static Range side_of_gap(const Interval *interval, bool upper) {
     return range;
 }
 
-Interval interval_map(const IntervalOp *op, const Interval *const *operands) {
+static void include_each_side(const IntervalOp *op, const Interval *const *operands, Interval *result) {
     int arity = op_table[op->op].arity;
-    double values[MAX_MAP_OPERANDS] = {0};
-    bool exact = op->budget.error.relative == 0 && !sees_sign_of_zero(op->op);
     unsigned with_gaps = 0;
-    for (int i = 0; i < arity; i++) {
-        values[i] = operands[i]->value;
-        exact &= interval_is_exact(operands[i]);
+    for (int i = 0; i < arity; i++)
         with_gaps |= (unsigned)interval_has_gap(operands[i]) << i;
-    }
-    double value = op_evaluate(op->op, op->type, values);
-    if (exact)
-        return interval_exactly(value);
-
-    Interval result = interval_empty(value);
     for (unsigned sides = 0; sides <= with_gaps; sides++) {
         if (sides & ~with_gaps || (op->squares && sides != 0 && sides != with_gaps))
             continue;
         Range ranges[MAX_MAP_OPERANDS] = {0};
         for (int i = 0; i < arity; i++)
             ranges[i] = side_of_gap(operands[i], sides >> i & 1);
-        include_results(op, ranges, &result);
+        include_results(op, ranges, result);
     }
-    return result;
+}
+
+/* Operands for the least result and for the greatest. They start as the low ends and the high ones. */
+typedef struct Corners {
+    double least[MAX_MAP_OPERANDS], greatest[MAX_MAP_OPERANDS];
+} Corners;
+
+static void swap_ends_if(bool falls, Corners *corners, int operand) {
+    double ends[] = {corners->least[operand], corners->greatest[operand]};
+    corners->least[operand] = ends[falls];
+    corners->greatest[operand] = ends[!falls];
+}
+
+/* The quick way for most elements: finite operands, over which the primitive only rises or only falls in each. */
+static bool find_corners(Op op, Corners *corners) {
+    bool x_is_negative = corners->greatest[0] < 0, y_is_negative = corners->greatest[1] < 0;
+    bool x_keeps_sign = x_is_negative | (corners->least[0] >= 0),
+         y_keeps_sign = y_is_negative | (corners->least[1] >= 0);
+    switch (op) {
+    case OP_ADD:
+    case OP_MAXIMUM:
+    case OP_MINIMUM:
+    case OP_CAST:
+    case OP_EXP:
+    case OP_ERF:
+    case OP_TANH:
+    case OP_SIGMOID:
+        return true;
+    case OP_NEGATIVE:
+    case OP_ERFC:
+    case OP_SUBTRACT:
+        swap_ends_if(true, corners, op == OP_SUBTRACT);
+        return true;
+    case OP_MULTIPLY:
+    case OP_MULTIPLY_ADD:
+    case OP_DIVIDE:
+        if (op == OP_DIVIDE && corners->least[1] == 0)
+            return false;
+        swap_ends_if(y_is_negative, corners, 0);
+        swap_ends_if(x_is_negative != (op == OP_DIVIDE), corners, 1);
+        return x_keeps_sign & y_keeps_sign;
+    default:
+        return false;
+    }
+}
+
+void interval_map(const IntervalOp *op, const Interval *const *operands, Interval *result) {
+    double values[MAX_MAP_OPERANDS] = {0};
+    Corners corners = {0};
+    bool exact = true, plain = type_is_float(op->type) && !op->takes_integers;
+    for (int i = 0; i < op_table[op->op].arity; i++) {
+        const Interval *operand = operands[i];
+        values[i] = operand->value;
+        corners.least[i] = operand->low;
+        corners.greatest[i] = operand->high;
+        exact &= interval_is_exact(operand);
+        plain &= isfinite(operand->high - operand->low) && operand->allows_nan == 0 && !interval_has_gap(operand);
+    }
+    double value = op_evaluate(op->op, op->type, values);
+    if (exact && op->budget.error.relative == 0 && !sees_sign_of_zero(op->op)) {
+        interval_set_exactly(result, value);
+    } else if (plain && find_corners(op->op, &corners)) {
+        Range lowest = results_at(op, corners.least, exact);
+        *result = (Interval){value, lowest.low, exact ? lowest.high : results_at(op, corners.greatest, false).high};
+    } else {
+        *result = interval_empty(value);
+        include_each_side(op, operands, result);
+    }
 }
 
 IntervalOp interval_op_of(const Node *map, const Budget *budget) {

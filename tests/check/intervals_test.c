@@ -85,7 +85,8 @@ static void sample_map(Op primitive) {
     op.takes_integers = type != EVT_F32;
     op.budget.error = op.type == EVT_F32 ? op_error(primitive, op.budget.form) : (OpError){0};
     Interval x = any_interval(types[0]), y = op.squares ? x : any_interval(type), z = any_interval(type);
-    Interval result = interval_map(&op, (const Interval *[]){&x, &y, &z});
+    Interval result;
+    interval_map(&op, (const Interval *[]){&x, &y, &z}, &result);
     for (int sample = 0; sample < 24; sample++) {
         double first = any_member(&x, types[0]);
         double operands[] = {first, op.squares ? first : any_member(&y, type), any_member(&z, type)};
@@ -137,7 +138,7 @@ static void sample_reduction(Reducer reducer) {
     for (int i = 0; i < count; i++) {
         double value = number_round(type, 4 * fraction() - 1);
         Interval overlapping = {value, value, number_round(type, value + 4)};
-        elements[i] = style == 0 ? any_interval(type) : style == 1 ? interval_exactly(value) : overlapping;
+        elements[i] = style == 0 ? any_interval(type) : style == 1 ? (Interval){value, value, value} : overlapping;
     }
     Interval result = reduce(&node, elements, count);
     for (int sample = 0; sample < 16; sample++) {
@@ -183,8 +184,8 @@ Test(intervals, take_either_side_only_where_they_straddle_a_step) {
     };
     for (int row = 0; row < COUNT_OF(cases); row++) {
         const Interval *x = cases[row].operands;
-        Interval result =
-            interval_map(&(IntervalOp){cases[row].op, cases[row].type}, (const Interval *[]){x, x + 1, x + 2});
+        Interval result;
+        interval_map(&(IntervalOp){cases[row].op, cases[row].type}, (const Interval *[]){x, x + 1, x + 2}, &result);
         cr_expect(interval_allows(&result, cases[row].allowed[0]), "row %d", row);
         cr_expect(interval_allows(&result, cases[row].allowed[1]), "row %d", row);
         cr_expect_not(interval_allows(&result, cases[row].refused), "row %d", row);

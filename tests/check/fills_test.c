@@ -1,0 +1,59 @@
+#include "harness/gemm_job.h"
+#include "harness/scoped.h"
+#include "ir/interpret.h"
+
+#include <math.h>
+
+ScopedTest(fills, scalars_are_neither_zero_nor_one_and_differ) {
+    static const char *const types[] = {"f32", "f16", "bf16", "e4m3", "e5m2", "i32", "i8", "u8", "i4"};
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        const char *text = scope_printf(scope, "a: %s; b: %s; D = a * accum + b", types[i], types[i]);
+        GemmJob job = gemm_job(scope, text, EVT_F16, (GemmSize){2, 2, 2});
+        for (int run = 0; run < 40 * FILL_COUNT; run++) {
+            gemm_job_fill(scope, &job, (Fill)(run % FILL_COUNT), (uint64_t)run / FILL_COUNT);
+            double a = element_at(gemm_job_tensor(&job, "a"), 0), b = element_at(gemm_job_tensor(&job, "b"), 0);
+            cr_expect(a != 0 && fabs(a) != 1 && isfinite(a), "%s, run %d: %g", types[i], run, a);
+            cr_expect(a != b || run % FILL_COUNT == FILL_UNIFORM, "%s, run %d: both are %g", types[i], run, a);
+        }
+    }
+}
+
+ScopedTest(fills, keep_accum_where_activations_are_not_flat) {
+    static const evt_type types[] = {EVT_F32, EVT_F16, EVT_BF16, EVT_E4M3, EVT_E5M2};
+    static const Fill fills[] = {FILL_INTEGER, FILL_SPARSE, FILL_UNIFORM, FILL_GAUSSIAN, FILL_IDENTITY};
+    for (int type = 0; type < COUNT_OF(types); type++)
+        for (int fill = 0; fill < COUNT_OF(fills); fill++)
+            for (int64_t k = 1; k <= 4096; k *= 16) {
+                GemmJob job = gemm_job(scope, "R = sqrt(mean(accum * accum))", types[type], (GemmSize){12, 12, k});
+                gemm_job_fill(scope, &job, fills[fill], 3);
+                dag_interpret(scope, job.dag, job.arguments);
+                double size = element_at(gemm_job_tensor(&job, "R"), 0);
+                cr_expect(size > 0.25 && size < 5, "%s, %s, k = %d: %g", type_name(types[type]),
+                          fill_names[fills[fill]], (int)k, size);
+            }
+}
+
+ScopedTest(fills, class_targets_name_a_column) {
+    GemmJob job = gemm_job(scope, "t: i32[m]; S = sum(where(index(-1) == t[:, None], accum, 0.0), dim=-1)", EVT_F16,
+                           (GemmSize){64, 5000, 1});
+    for (Fill fill = 0; fill < FILL_COUNT; fill++) {
+        gemm_job_fill(scope, &job, fill, 1);
+        double least = INFINITY, greatest = -INFINITY;
+        for (int at = 0; at < 64; at++) {
+            least = fmin(least, element_at(gemm_job_tensor(&job, "t"), at));
+            greatest = fmax(greatest, element_at(gemm_job_tensor(&job, "t"), at));
+        }
+        cr_expect(least >= 0 && least < 1000 && greatest > 4000 && greatest < 5000, "%s", fill_names[fill]);
+    }
+}
+
+ScopedTest(fills, another_seed_gives_other_data) {
+    GemmJob first = gemm_job(scope, "D = accum", EVT_F16, (GemmSize){8, 8, 8});
+    GemmJob second = gemm_job(scope, "D = accum", EVT_F16, (GemmSize){8, 8, 8});
+    for (Fill fill = 0; fill < FILL_COUNT; fill++) {
+        gemm_job_fill(scope, &first, fill, 4);
+        gemm_job_fill(scope, &second, fill, 5);
+        cr_expect_arr_neq(first.arguments[ARGUMENT_B].data, second.arguments[ARGUMENT_B].data, 128, "%s",
+                          fill_names[fill]);
+    }
+}
