@@ -1,0 +1,66 @@
+// Which row and column each of a thread's accumulators is. This is all that a visitor knows of the mainloop.
+//
+// A warp visits its share of a tile in patches of 16 rows by 64 columns, of which each thread holds 32 elements.
+// Element i is in row lane / 4 + 8 (i / 2 % 2), and in the i / 4-th octet of columns.
+#pragma once
+
+#include "indexing.cuh"
+#include "mainloop/tiles.cuh"
+
+constexpr int PATCH_ROWS = 16, PATCH_COLUMNS = 64, PATCH_ELEMENTS = 32;
+
+DEVICE int lane_index() { return thread_index() % 32; }
+
+template <class Config> struct Patch {
+    // Where parts alternate column by column, a thread's two accumulators are one element.
+    static constexpr bool PAIRED = Config::PARTS > 1 && Config::PART_RUN == 1;
+    int chunk, block; // across and down the warp's share
+    int top, left;
+
+    // A thread has two columns in each octet.
+    static DEVICE int column_in_octet(int which) {
+        return PAIRED ? 4 * which + lane_index() % 4 : 2 * (lane_index() % 4) + which;
+    }
+    static DEVICE int half(int i) { return i / 2 % 2; }
+    DEVICE int row(int i) const { return top + lane_index() / 4 + 8 * half(i); }
+    DEVICE int column(int i) const { return left + i / 4 * 8 + column_in_octet(i % 2); }
+
+    DEVICE Value<Config::A> accumulator(const Accumulators<Config> &accumulators, int i, int part) const {
+        if constexpr (PAIRED) {
+            return accumulators.sums[block][4 * (16 * chunk + i / 4 * 2 + i % 2) + 2 * half(i) + part];
+        } else {
+            constexpr int RUN = Config::PART_RUN / 8;
+            const int octet = 8 * chunk + i / 4;
+            return accumulators.sums[block][4 * ((octet / RUN * Config::PARTS + part) * RUN + octet % RUN) + i % 4];
+        }
+    }
+};
+
+template <class Config> struct Place {
+    static constexpr int COLUMNS = TileWalk<Config>::COLUMNS, CHUNKS = COLUMNS / PATCH_COLUMNS;
+    static constexpr int BLOCKS = Config::BLOCKS, PATCHES = CHUNKS * BLOCKS;
+    int warp; // among the consumers
+    int batch, group_top, left;
+
+    // In parallel split-K, each slice is a further set of batches.
+    DEVICE void move_to(const Tile &tile, int first_row, const Geometry &geometry) {
+        batch = tile.batch + (Config::SPLIT_K == SplitK::parallel ? tile.slice * geometry.batches : 0);
+        group_top = tile.top + first_row;
+        left = tile.left;
+    }
+
+    // Patches go down first, so that a chunk's columns are finished together.
+    DEVICE Patch<Config> patch(int number) const {
+        const int chunk = number / BLOCKS, block = number % BLOCKS;
+        return {chunk, block, group_top + 64 * block + warp % 4 * PATCH_ROWS, left + chunk * PATCH_COLUMNS};
+    }
+
+    // What concerns a whole column is kept by one lane: each has two columns of every chunk.
+    DEVICE int kept_column(int chunk, int which) const {
+        return left + chunk * PATCH_COLUMNS + lane_index() / 4 * 8 + Patch<Config>::column_in_octet(which);
+    }
+
+    // These number the partial results of reductions.
+    DEVICE int row_group() const { return u32(group_top) / (64 * BLOCKS); }
+    DEVICE int column_tile() const { return u32(left) / COLUMNS; }
+};

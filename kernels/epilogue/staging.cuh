@@ -1,0 +1,178 @@
+// A warp's own buffers in shared memory, through which full-size tensors pass a patch at a time. No other warp is
+// involved, so the epilogue needs no wider barrier.
+//
+// Without staged inputs, outputs go round the SLOTS. With them, each patch's inputs land in one slot, its outputs
+// overwrite them there, and the slot then takes a later patch's inputs.
+#pragma once
+
+#include "epilogue/patch_buffer.cuh"
+#if EVT_ARCH == 90
+#include "ptx/tma.cuh"
+#endif
+
+// How lanes share a patch when it is stored by computed addresses.
+enum class Spread {
+    vectors, // 16 aligned bytes each, along the rows
+    along,   // one element each, along the rows
+    down,    // one element each, down the columns
+};
+
+// Where an element goes, if anywhere.
+template <class Index> struct Destination {
+    Index offset;
+    bool inside;
+};
+
+// The coordinates of a patch in a tensor map.
+struct Box {
+    int x, y, z;
+    bool inside;
+};
+
+template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Staging {
+    static constexpr int SLOT_BYTES = Config::STAGING_BYTES / SLOTS;
+    Shared base, barriers;
+    u32 slot, phases;
+    bool holds_inputs; // the slot has not been written since its inputs landed
+    bool needs_fence;  // threads have touched it since the last fence against TMA
+
+    template <int PENDING> DEVICE void wait_for_stores() const {
+#if EVT_ARCH == 90
+        if constexpr (USES_TMA)
+            if (elect_one())
+                tma_store_wait<PENDING>();
+#endif
+        sync_warp();
+    }
+
+    DEVICE void fence() {
+#if EVT_ARCH == 90
+        if constexpr (USES_TMA)
+            fence_async_proxy();
+#endif
+        sync_warp();
+        needs_fence = false;
+    }
+
+    // All the memory is then free for other use, which a fence must follow.
+    DEVICE void drain() const { wait_for_stores<0>(); }
+
+    DEVICE Shared take_slot() {
+        if constexpr (INPUT_BYTES == 0) {
+            slot = (slot + 1) % SLOTS;
+            wait_for_stores<SLOTS - 1>();
+        } else if (holds_inputs) {
+            sync_warp();
+        } else {
+            drain();
+        }
+        holds_inputs = false;
+        return base + slot * SLOT_BYTES;
+    }
+
+    // `locate(row, column)` gives a Destination.
+    template <Type T, Spread SPREAD, class From, int WAYS, class Locate>
+    DEVICE void store(const Patch<Config> &patch, const From (&values)[PATCH_ELEMENTS][WAYS], char *tensor,
+                      Locate locate) {
+        using Buffer = PatchBuffer<Config, T, WAYS>;
+        constexpr int SIZE = SPREAD == Spread::vectors ? 16 : BYTES<T>, IN_ROW = Buffer::ROW_BYTES / SIZE;
+        constexpr int LANES_IN_ROW = SPREAD == Spread::down ? 2 : IN_ROW < 32 ? IN_ROW : 32;
+        constexpr int ROWS_AT_ONCE = 32 / LANES_IN_ROW, ACROSS = IN_ROW / LANES_IN_ROW;
+        const Buffer buffer{take_slot()};
+        buffer.write(values);
+        sync_warp();
+        const int lane = lane_index();
+        const int first_row = SPREAD == Spread::down ? lane % 16 : lane / LANES_IN_ROW;
+        const int first_byte = (SPREAD == Spread::down ? lane / 16 : lane % LANES_IN_ROW) * SIZE;
+        UNROLL for (int pass = 0; pass < PATCH_ROWS / ROWS_AT_ONCE * ACROSS; pass++) {
+            const int row = first_row + pass / ACROSS * ROWS_AT_ONCE, further = pass % ACROSS * LANES_IN_ROW * SIZE;
+            const int element = (first_byte + further) / BYTES<T>;
+            const auto bits = load_shared<Bytes<SIZE>>(buffer.address(row, first_byte, further));
+            const auto [offset, inside] = locate(patch.top + row, patch.left + element / WAYS);
+            if (!inside)
+                continue;
+            if constexpr (SPREAD == Spread::vectors)
+                store_global(tensor + i64(offset) * BYTES<T>, bits);
+            else
+                store_bits<T>(tensor, offset + element % WAYS, bits);
+        }
+        needs_fence = true;
+#if EVT_ARCH == 90
+        if constexpr (USES_TMA) // an empty group, since take_slot counts one for each slot
+            if (elect_one())
+                tma_store_commit();
+#endif
+    }
+
+#if EVT_ARCH == 90
+    template <Type T, class From, int WAYS>
+    DEVICE void store(const From (&values)[PATCH_ELEMENTS][WAYS], const TensorMap &map, Box box) {
+        using Buffer = PatchBuffer<Config, T, WAYS>;
+        const Buffer buffer{take_slot()};
+        buffer.write(values);
+        fence();
+        if (elect_one()) {
+            UNROLL for (int i = 0; i < Buffer::BOXES; i++) {
+                if (box.inside)
+                    tma_store(map, box.x + i * Buffer::BOX_COLUMNS, box.y, box.z, buffer.base + i * Buffer::BOX_BYTES);
+            }
+            tma_store_commit();
+        }
+    }
+
+    // Asks for one input of patch `number`: into its slot, at `offset`, or else only as far as L2.
+    struct Request {
+        bool into_slot;
+        Shared slot, barrier;
+
+        template <Type T> DEVICE void load(int offset, const TensorMap &map, Box box) const {
+            using Buffer = PatchBuffer<Config, T>;
+            UNROLL for (int i = 0; i < Buffer::BOXES; i++) {
+                const int x = box.x + i * Buffer::BOX_COLUMNS;
+                if (into_slot)
+                    tma_load(slot + offset + i * Buffer::BOX_BYTES, map, x, box.y, box.z, barrier);
+                else
+                    tma_prefetch(map, x, box.y, box.z);
+            }
+        }
+    };
+
+    // `visitor.request(patch, request)` names the inputs.
+    template <class Visitor> DEVICE void fill_slot(const Visitor &visitor, int number) const {
+        const Shared barrier = barriers + number % SLOTS * 8;
+        tma_store_wait<0>();
+        barrier_arrive_expecting(barrier, INPUT_BYTES);
+        visitor.request(visitor.place.patch(number), Request{true, base + number % SLOTS * SLOT_BYTES, barrier});
+    }
+
+    template <class Visitor> DEVICE void prefetch_inputs(const Visitor &visitor) const {
+        if (elect_one()) {
+            UNROLL for (int number = 0; number < Place<Config>::PATCHES; number++) {
+                if (number < SLOTS)
+                    fill_slot(visitor, number);
+                else
+                    visitor.request(visitor.place.patch(number), Request{false});
+            }
+        }
+        sync_warp();
+    }
+
+    DEVICE void wait_for_inputs(int number) {
+        slot = number % SLOTS;
+        barrier_wait(barriers + slot * 8, phases >> slot & 1);
+        phases ^= 1 << slot;
+        holds_inputs = needs_fence = true;
+    }
+
+    template <Type T> DEVICE auto read(int offset) const {
+        return PatchBuffer<Config, T>{base + slot * SLOT_BYTES + offset}.read();
+    }
+
+    template <class Visitor> DEVICE void finish_patch(const Visitor &visitor, int number) {
+        if (needs_fence)
+            fence();
+        if (number + SLOTS < Place<Config>::PATCHES && elect_one())
+            fill_slot(visitor, number + SLOTS);
+    }
+#endif
+};

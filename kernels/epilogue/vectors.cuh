@@ -1,0 +1,85 @@
+// Values that a visitor gets more cheaply than element by element. Inputs are fetched during the mainloop, and stay
+// undecoded until they are used, so that nothing there waits for them.
+#pragma once
+
+#include "epilogue/place.cuh"
+#include "random.cuh"
+
+// An input that varies only down the rows.
+template <class Config, Type T> struct RowVector {
+    u32 bits[Config::BLOCKS][2];
+
+    template <class Fetch> DEVICE void prefetch(const Place<Config> &place, Fetch fetch) {
+        UNROLL for (int block = 0; block < Config::BLOCKS; block++) {
+            UNROLL for (int half = 0; half < 2; half++) bits[block][half] = fetch(place.patch(block).row(2 * half));
+        }
+    }
+    DEVICE Value<T> at(const Patch<Config> &patch, int i) const { return decode<T>(bits[patch.block][patch.half(i)]); }
+};
+
+// An input that varies only along the columns. Each is fetched by one lane, and shuffles deal them out.
+template <class Config, Type T> struct ColumnVector {
+    u32 kept[Place<Config>::CHUNKS][2], dealt[2];
+
+    template <class Fetch> DEVICE void prefetch(const Place<Config> &place, Fetch fetch) {
+        UNROLL for (int chunk = 0; chunk < Place<Config>::CHUNKS; chunk++) {
+            UNROLL for (int which = 0; which < 2; which++) kept[chunk][which] = fetch(place.kept_column(chunk, which));
+        }
+    }
+
+    // The whole warp calls it for each i in turn.
+    DEVICE Value<T> at(const Patch<Config> &patch, int i) {
+        const u32 *mine = kept[patch.chunk];
+        const int keeper = i / 4 * 4 + lane_index() % 4;
+        if constexpr (BYTES<T> < 4) {
+            if (i % 4 == 0)
+                dealt[0] = shuffle_from(mine[0] | mine[1] << 8 * BYTES<T>, keeper);
+            return decode<T>(dealt[0], i % 2);
+        } else {
+            if (i % 4 < 2)
+                dealt[i % 2] = shuffle_from(mine[i % 2], keeper);
+            return decode<T>(dealt[i % 2]);
+        }
+    }
+};
+
+// Random numbers for rows that start on a Philox counter. Two lanes share four columns of two rows: each draws one
+// row's four words, and they swap halves.
+template <class Config, class Position> struct RandomQuads {
+    Patch<Config> patch;
+    int seed;
+    Position position; // of (row, column) among the random tensor's elements
+    u32 words[4];
+
+    // The whole warp calls it for each i in turn.
+    DEVICE float at(int i) {
+        if (i % 4 == 0) {
+            const bool odd = lane_index() & 1;
+            const Words<4> drawn = philox(seed, u64(position(patch.row(i) + 8 * odd, patch.column(i) & ~3)) / 4);
+            UNROLL for (int j = 0; j < 2; j++) {
+                const u32 received = shuffle_xor(odd ? drawn.word[j] : drawn.word[2 + j], 1);
+                words[j] = odd ? received : drawn.word[j];
+                words[2 + j] = odd ? drawn.word[2 + j] : received;
+            }
+        }
+        return unit_interval(words[i % 4]);
+    }
+};
+
+template <class Config, class Position>
+DEVICE RandomQuads<Config, Position> random_quads(const Patch<Config> &patch, int seed, Position position) {
+    return {patch, seed, position};
+}
+
+// Brings a full-size input that TMA cannot address into L2. `touch(row, column)` prefetches one element.
+template <class Config, class Touch> DEVICE void prefetch_patches(const Place<Config> &place, Touch touch) {
+    UNROLL for (int number = 0; number < Place<Config>::PATCHES; number++) {
+        const Patch<Config> patch = place.patch(number);
+        touch(patch.top + lane_index() % PATCH_ROWS, patch.left + lane_index() / PATCH_ROWS * (PATCH_COLUMNS / 2));
+    }
+}
+
+template <Type T, class Index> DEVICE void prefetch_element(const char *tensor, Index offset, bool inside) {
+    if (inside)
+        prefetch_global(tensor + (T == Type::i4 ? offset >> 1 : i64(offset) * BYTES<T>));
+}

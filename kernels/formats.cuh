@@ -1,0 +1,153 @@
+// The element types: their bits in memory, and the f32 or i32 values that arithmetic sees.
+#pragma once
+
+#include "ptx/convert.cuh"
+#include "ptx/memory.cuh"
+
+template <Type T> constexpr bool IS_FLOAT = T <= Type::e5m2;
+template <Type T> using Value = Choose<IS_FLOAT<T>, float, int>;
+
+// An i4 takes a whole byte everywhere but in global memory.
+template <Type T>
+constexpr int BYTES = T == Type::f32 || T == Type::tf32 || T == Type::i32 ? 4
+                      : T == Type::f16 || T == Type::bf16                 ? 2
+                                                                          : 1;
+
+constexpr u32 SIGN_BIT = 0x80000000, INFINITY_BITS = 0x7f800000;
+
+// Rounds to nearest even at bit DROPPED, and keeps NaN.
+template <int DROPPED> DEVICE u32 round_bits(float x) {
+    u32 bits = float_bits(x);
+    u32 rounded = x != x ? ~SIGN_BIT : bits + (1u << (DROPPED - 1)) - 1 + (bits >> DROPPED & 1);
+    return rounded >> DROPPED << DROPPED;
+}
+
+#if EVT_ARCH < 80
+DEVICE u32 pack_bf16(float low, float high) { return round_bits<16>(low) >> 16 | round_bits<16>(high); }
+#endif
+
+#if EVT_ARCH < 89
+template <Type T> DEVICE u32 encode_fp8(float x) {
+    constexpr int FRACTION = T == Type::e4m3 ? 3 : 2, BIAS = T == Type::e4m3 ? 7 : 15;
+    float magnitude = least(bits_float(float_bits(x) & ~SIGN_BIT), T == Type::e4m3 ? 448.0f : 57344.0f);
+    u32 normal = (round_bits<23 - FRACTION>(magnitude) >> (23 - FRACTION)) - ((127 - BIAS) << FRACTION);
+    u32 denormal = float_to_int(magnitude * float(1 << (BIAS - 1 + FRACTION)));
+    return x != x ? 0x7f : float_bits(x) >> 31 << 7 | (denormal <= 1 << FRACTION ? denormal : normal);
+}
+template <Type T> DEVICE u16 pack_fp8(float low, float high) { return encode_fp8<T>(low) | encode_fp8<T>(high) << 8; }
+#endif
+
+// Reads only the type's own low bits.
+template <Type T> DEVICE Value<T> decode(u32 bits) {
+    if constexpr (T == Type::f32)
+        return bits_float(bits);
+    else if constexpr (T == Type::tf32)
+        return bits_float(round_bits<13>(bits_float(bits)));
+    else if constexpr (T == Type::f16)
+        return f16_to_float(u16(bits));
+    else if constexpr (T == Type::bf16)
+        return bits_float(bits << 16);
+    else if constexpr (T == Type::e5m2)
+        return f16_to_float(u16(bits << 8));
+    else if constexpr (T == Type::e4m3) // an f16 with the same fields is 2^-8 of the value
+        return 256.0f * f16_to_float((bits & 0x7f) == 0x7f ? 0x7fff : (bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    else if constexpr (T == Type::i8)
+        return int(bits << 24) >> 24;
+    else if constexpr (T == Type::i4)
+        return int(bits << 28) >> 28;
+    else if constexpr (T == Type::u8)
+        return bits & 0xff;
+    else if constexpr (T == Type::boolean)
+        return (bits & 0xff) != 0;
+    else
+        return bits;
+}
+
+// Element `place` of a word that holds several.
+template <Type T> DEVICE Value<T> decode(u32 word, int place) {
+    if constexpr (T == Type::bf16)
+        return bits_float(place ? word & 0xffff0000 : word << 16);
+    else
+        return decode<T>(word >> (8 * BYTES<T> * place));
+}
+
+DEVICE int nearest_integer(float x) { return float_to_int(x); }
+DEVICE int nearest_integer(int x) { return x; }
+
+// Rounds to odd, so that a second rounding, to a narrower type, is the only one that counts.
+DEVICE float narrowable(int x) {
+    bool exact = x >= -(1 << 24) && x <= 1 << 24;
+    return float(exact || !(x & 0xff) ? x : (x & ~0xff) | 0x100);
+}
+DEVICE float narrowable(float x) { return x; }
+
+// Two values of a type of one or two bytes, the first in the low bits.
+template <Type T, class From> DEVICE u32 encode_pair(From low, From high);
+
+// Rounds, and saturates or overflows, as the language's cast does.
+template <Type T, class From> DEVICE u32 encode(From x) {
+    if constexpr (T == Type::f32)
+        return float_bits(float(x));
+    else if constexpr (T == Type::tf32)
+        return round_bits<13>(narrowable(x));
+    else if constexpr (IS_FLOAT<T>)
+        return encode_pair<T>(x, From(0));
+    else if constexpr (T == Type::boolean)
+        return x != 0;
+    else if constexpr (T == Type::i32)
+        return nearest_integer(x);
+    else {
+        constexpr int HIGHEST = T == Type::u8 ? 255 : T == Type::i8 ? 127 : 7, LOWEST = T == Type::u8 ? 0 : ~HIGHEST;
+        return least(greatest(nearest_integer(x), LOWEST), HIGHEST) & 0xff;
+    }
+}
+
+template <Type T, class From> DEVICE u32 encode_pair(From low, From high) {
+    if constexpr (T == Type::f16)
+        return pack_f16(narrowable(low), narrowable(high));
+    else if constexpr (T == Type::bf16)
+        return pack_bf16(narrowable(low), narrowable(high));
+    else if constexpr (IS_FLOAT<T>)
+        return pack_fp8<T>(narrowable(low), narrowable(high));
+    else
+        return encode<T>(low) | encode<T>(high) << 8;
+}
+
+template <Type T, class From> DEVICE Value<T> cast(From x) { return decode<T>(encode<T>(x)); }
+
+// Offsets count elements. A load that is not `inside` reads nothing and gives zero.
+template <Type T, class Index> DEVICE u32 load_bits(const char *tensor, Index offset, bool inside = true) {
+    if (!inside)
+        return 0;
+    if constexpr (T == Type::i4)
+        return load_global<u8>(tensor + (offset >> 1)) >> (offset & 1) * 4;
+    else
+        return load_global<Bytes<BYTES<T>>>(tensor + i64(offset) * BYTES<T>);
+}
+
+template <Type T, class Index> DEVICE void store_bits(char *tensor, Index offset, u32 bits) {
+    if constexpr (T == Type::i4)
+        store_global_bits(tensor + (offset >> 1), 0xf << (offset & 1) * 4, bits << (offset & 1) * 4);
+    else
+        store_global(tensor + i64(offset) * BYTES<T>, Bytes<BYTES<T>>(bits));
+}
+
+template <Type T, class Index> DEVICE Value<T> load(const char *tensor, Index offset, bool inside = true) {
+    return decode<T>(load_bits<T>(tensor, offset, inside));
+}
+
+template <Type T, class Index, class From> DEVICE void store(char *tensor, Index offset, From value) {
+    store_bits<T>(tensor, offset, encode<T>(value));
+}
+
+// An f32 as two tf32: a b is then high(a) high(b) + high(a) low(b) + low(a) high(b). An infinity goes in the low part,
+// beside a high part of 1: in the high part it would meet the other factor's low part, of any sign or zero.
+DEVICE float split_high(float x) {
+    u32 sign = float_bits(x) & SIGN_BIT, magnitude = float_bits(x) & ~SIGN_BIT;
+    u32 rounded = round_bits<13>(bits_float(magnitude));
+    if (magnitude >= INFINITY_BITS)
+        return bits_float(sign | float_bits(1.0f));
+    constexpr u32 LEAST = 1 << 13; // only zero has a zero high part, or its product with an infinity would be NaN
+    return bits_float(sign | (magnitude ? least(greatest(rounded, LEAST), INFINITY_BITS - LEAST) : 0));
+}
+DEVICE float split_low(float x) { return bits_float(round_bits<13>(x - split_high(x))); }

@@ -1,0 +1,75 @@
+// How a product is cut into tiles, and the order in which blocks take them. Both mainloops share this.
+//
+// A generated Config gives: the operand types A and B; TILE_M, TILE_N and STAGES; BLOCKS, the 64-row blocks that one
+// warpgroup owns; CLUSTER; SPLIT_K; and PARTS and PART_RUN.
+//
+// An epilogue that combines columns (a gate with its value) sees PARTS accumulators at each of n / PARTS columns.
+// Within a tile the parts alternate every PART_RUN accumulator columns. Parts that are further apart in B are loaded
+// as alternating boxes of 64.
+#pragma once
+
+#include "formats.cuh"
+#include "ptx/threads.cuh"
+
+enum class SplitK { none, serial, parallel };
+
+constexpr int STEP_BYTES = 128; // of k in one stage: a row of the 128-byte swizzle
+
+// Mirrored by the planner, field by field.
+struct Geometry {
+    int rows, columns; // as the epilogue sees them
+    int batches, slices;
+    int steps;                // of k, in each slice; any past the end add zeros
+    int band;                 // tiles are walked down bands this many high, so that a wave covers a squarish patch
+    int part_distance;        // in columns of B
+    int a_batched, b_batched; // 1, or 0 if one matrix serves all batches
+};
+
+struct Tile {
+    int top, left, batch, slice;
+    int number; // the same for all slices
+};
+
+template <class Config> struct TileWalk {
+    static constexpr int COLUMNS = Config::TILE_N / Config::PARTS, CLUSTER = Config::CLUSTER;
+    const Geometry &geometry;
+    u32 down, across, count;
+
+    DEVICE TileWalk(const Geometry &g)
+        : geometry(g), down(u32(g.rows - 1) / (Config::TILE_M * CLUSTER) + 1), across(u32(g.columns - 1) / COLUMNS + 1),
+          count(down * across * g.batches * g.slices) {}
+
+    // The blocks of a cluster take the same items, and stack their tiles; one of them may lie below the last row.
+    DEVICE u32 first() const { return block_index() / CLUSTER; }
+    DEVICE u32 stride() const { return block_count() / CLUSTER; }
+
+    DEVICE Tile tile(u32 item) const {
+        u32 layer = item / (down * across), place = item - layer * down * across, rank = u32(block_index()) % CLUSTER;
+        u32 band_top = place / (geometry.band * across) * geometry.band, in_band = place - band_top * across;
+        u32 height = least(u32(geometry.band), down - band_top);
+        u32 slice = Config::SPLIT_K == SplitK::none ? 0 : layer / geometry.batches;
+        u32 batch = layer - slice * geometry.batches;
+        return {int((band_top + in_band % height) * CLUSTER + rank) * Config::TILE_M, int(in_band / height) * COLUMNS,
+                int(batch), int(slice), int((batch * down * across + place) * CLUSTER + rank)};
+    }
+
+    // The column of B at which a tile's accumulator column `offset` starts; `offset` begins a box.
+    DEVICE int b_column(const Tile &tile, int offset) const {
+        if constexpr (Config::PARTS == 1 || Config::PART_RUN < 64)
+            return tile.left * Config::PARTS + offset;
+        u32 column = tile.left + offset / 64 / Config::PARTS * 64, distance = geometry.part_distance;
+        return column + (column / distance * (Config::PARTS - 1) + offset / 64 % Config::PARTS) * distance;
+    }
+};
+
+// One thread's share of a tile, in wgmma's order, which is also mma.sync's.
+template <class Config> struct Accumulators {
+    static constexpr int COUNT = Config::TILE_N / 2;
+    Value<Config::A> sums[Config::BLOCKS][COUNT];
+};
+
+// Where the swizzle keeps byte `offset` of an area, aligned to 1024, whose rows are ROW_BYTES long.
+template <int ROW_BYTES = 128> DEVICE u32 swizzled(u32 offset) { return offset ^ (offset >> 3 & (ROW_BYTES - 16)); }
+
+// A barrier for the 128 threads of consumer `group`. Barriers 1 and 2 belong to the ping-pong schedule.
+DEVICE void sync_warpgroup(int group) { sync_named(3 + group, 128); }

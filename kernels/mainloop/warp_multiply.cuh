@@ -1,0 +1,117 @@
+// One warp's product of one stage, for the mma.sync mainloop. `a` is the warp's warpgroup's first row of A.
+#pragma once
+
+#include "mainloop/loader.cuh"
+#include "ptx/maths.cuh"
+#include "ptx/mma.cuh"
+
+enum class Multiply {
+    direct, // the tensor cores take the operands as they are, tf32 after rounding
+    split,  // f32 as three tf32 products
+    scalar, // f32 multiply-adds, where the tensor cores have no type with f32's range
+};
+
+template <class Config> struct WarpMultiply {
+    static constexpr int BLOCKS = Config::BLOCKS, TILE_N = Config::TILE_N;
+    Shared a, b;
+    int lane = thread_index() % 32, warp_row = thread_index() / 32 % 4 * 16;
+
+    // 16 rows by quarter `k` of the stage. A's four matrices go down the rows first, and B's along k first.
+    template <Access ACCESS, bool ROWS_FIRST> DEVICE void load_fragment(u32 *words, Shared tile, int row, int k) const {
+        const int row_half = lane >> (ROWS_FIRST ? 3 : 4) & 1, k_half = lane >> (ROWS_FIRST ? 4 : 3) & 1;
+        if constexpr (ACCESS == Access::mn_major) {
+            u32 first = swizzled((8 * k_half + lane % 8) * STEP_BYTES + 16 * row_half);
+            load_matrices<true>(words, tile + (first ^ row % 64 * 2) + (row / 64 * 64 + 16 * k) * STEP_BYTES);
+        } else {
+            u32 first = swizzled((8 * row_half + lane % 8) * STEP_BYTES + 16 * k_half);
+            load_matrices<false>(words, tile + (first ^ 32 * k) + row * STEP_BYTES);
+        }
+        if constexpr (Config::MULTIPLY == Multiply::direct && Config::A == Type::tf32) {
+            UNROLL for (int j = 0; j < 4; j++) words[j] = round_bits<13>(bits_float(words[j]));
+        }
+    }
+    DEVICE void load_a(u32 *words, int block, int k) const {
+        load_fragment<Config::A_ACCESS, true>(words, a + block * 64 * STEP_BYTES, warp_row, k);
+    }
+    DEVICE void load_b(u32 *words, int column, int k) const {
+        load_fragment<Config::B_ACCESS, false>(words, b, column, k);
+    }
+
+    // Loads keep their written order, so each fragment is asked for well before the products that need it.
+    DEVICE void direct(Accumulators<Config> &accumulators) const {
+        constexpr int ACROSS = TILE_N / 16, AHEAD = 3;
+        u32 a_words[4][BLOCKS][4], b_words[4 * ACROSS][4];
+        UNROLL for (int turn = -AHEAD; turn < 4 * ACROSS; turn++) {
+            if (const int next = turn + AHEAD; next < 4 * ACROSS) {
+                UNROLL for (int block = 0; block < (next % ACROSS ? 0 : BLOCKS); block++) {
+                    load_a(a_words[next / ACROSS][block], block, next / ACROSS);
+                }
+                load_b(b_words[next], next % ACROSS * 16, next / ACROSS);
+            }
+            UNROLL for (int product = 0; product < (turn < 0 ? 0 : 2 * BLOCKS); product++) {
+                const int block = product / 2, half = product % 2;
+                mma<Config::A, Config::B>(&accumulators.sums[block][turn % ACROSS * 8 + 4 * half],
+                                          a_words[turn / ACROSS][block], b_words[turn] + 2 * half);
+            }
+        }
+    }
+
+    static DEVICE void split_words(u32 *high, u32 *low) {
+        UNROLL for (int j = 0; j < 4; j++) {
+            low[j] = float_bits(split_low(bits_float(high[j])));
+            high[j] = float_bits(split_high(bits_float(high[j])));
+        }
+    }
+
+    // The stage is summed from zero, and added with ordinary f32 adds, because the tensor cores truncate.
+    DEVICE void split(Accumulators<Config> &accumulators) const {
+        static_assert(BLOCKS == 1);
+        u32 a_high[4][4], a_low[4][4];
+        UNROLL for (int k = 0; k < 4; k++) {
+            load_a(a_high[k], 0, k);
+            split_words(a_high[k], a_low[k]);
+        }
+        UNROLL for (int column = 0; column < TILE_N; column += 16) {
+            float large[8] = {}, small[8] = {};
+            UNROLL for (int k = 0; k < 4; k++) {
+                u32 b_high[4], b_low[4];
+                load_b(b_high, column, k);
+                split_words(b_high, b_low);
+                UNROLL for (int half = 0; half < 2; half++) {
+                    mma<Type::tf32, Type::tf32>(small + 4 * half, a_low[k], b_high + 2 * half);
+                    mma<Type::tf32, Type::tf32>(small + 4 * half, a_high[k], b_low + 2 * half);
+                    mma<Type::tf32, Type::tf32>(large + 4 * half, a_high[k], b_high + 2 * half);
+                }
+            }
+            UNROLL for (int i = 0; i < 8; i++) accumulators.sums[0][column / 2 + i] += large[i] + small[i];
+        }
+    }
+
+    DEVICE void scalar(Accumulators<Config> &accumulators) const {
+        static_assert(BLOCKS == 1);
+        NO_UNROLL for (int byte = 0; byte < STEP_BYTES; byte += 16) {
+            auto four = [&](Shared tile, int row) {
+                return load_shared<Words<4>>(tile + swizzled(row % 8 * STEP_BYTES + byte) + row / 8 * 8 * STEP_BYTES);
+            };
+            const Words<4> rows[2] = {four(a + warp_row * STEP_BYTES, lane / 4),
+                                      four(a + (warp_row + 8) * STEP_BYTES, lane / 4)};
+            UNROLL for (int site = 0; site < TILE_N / 4; site++) {
+                const Words<4> column = four(b + site / 2 * 8 * STEP_BYTES, lane % 4 * 2 + site % 2);
+                UNROLL for (int product = 0; product < 8; product++) {
+                    const int half = product % 2, k = product / 2;
+                    float &sum = accumulators.sums[0][site / 2 * 4 + 2 * half + site % 2];
+                    sum = fused_multiply_add(bits_float(rows[half].word[k]), bits_float(column.word[k]), sum);
+                }
+            }
+        }
+    }
+
+    DEVICE void add_to(Accumulators<Config> &accumulators) const {
+        if constexpr (Config::MULTIPLY == Multiply::direct)
+            direct(accumulators);
+        else if constexpr (Config::MULTIPLY == Multiply::split)
+            split(accumulators);
+        else
+            scalar(accumulators);
+    }
+};

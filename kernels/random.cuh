@@ -1,0 +1,24 @@
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with key (seed, 0).
+#pragma once
+
+#include "base.cuh"
+
+DEVICE Words<4> philox(u32 seed, u64 counter) {
+    u32 x0 = u32(counter), x1 = u32(counter >> 32), x2 = 0, x3 = 0;
+    UNROLL for (u32 round = 0; round < 10; round++) {
+        u64 first = u64(x0) * 0xD2511F53u, second = u64(x2) * 0xCD9E8D57u;
+        x0 = u32(second >> 32) ^ x1 ^ (seed + round * 0x9E3779B9u);
+        x1 = u32(second);
+        x2 = u32(first >> 32) ^ x3 ^ (round * 0xBB67AE85u);
+        x3 = u32(first);
+    }
+    return {{x0, x1, x2, x3}};
+}
+
+DEVICE float unit_interval(u32 word) { return float(word >> 8) * 0x1p-24f; }
+
+template <class Index> DEVICE float random_at(int seed, Index position) {
+    Words<4> w = philox(seed, u64(position) / 4);
+    u32 even = position & 2 ? w.word[2] : w.word[0], odd = position & 2 ? w.word[3] : w.word[1];
+    return unit_interval(position & 1 ? odd : even);
+}

@@ -1,0 +1,93 @@
+// The state of each reduction. All start as the reduction of nothing; `add` takes one element, with its position
+// among those reduced, and `merge` is commutative, so lanes that exchange states end with the same bits.
+#pragma once
+
+#include "formats.cuh"
+#include "math.cuh"
+#include "ptx/threads.cuh"
+
+DEVICE float extreme(float, bool highest) { return bits_float(highest ? INFINITY_BITS : SIGN_BIT | INFINITY_BITS); }
+DEVICE int extreme(int, bool highest) { return int(highest ? ~SIGN_BIT : SIGN_BIT); }
+
+template <class T> struct Sum {
+    T total = 0;
+    DEVICE void add(T x, int = 0) { total = op_add(total, x); }
+    DEVICE void merge(Sum other) { add(other.total); }
+    DEVICE T result() const { return total; }
+};
+
+template <class T, bool MAXIMUM> struct Extreme {
+    T best = extreme(T(), !MAXIMUM);
+    DEVICE void add(T x, int = 0) { best = MAXIMUM ? op_maximum(best, x) : op_minimum(best, x); }
+    DEVICE void merge(Extreme other) { add(other.best); }
+    DEVICE T result() const { return best; }
+};
+template <class T> using Max = Extreme<T, true>;
+template <class T> using Min = Extreme<T, false>;
+
+// NaN is the extreme, and the first of equals wins.
+template <class T, bool MAXIMUM> struct ExtremePosition {
+    T best = extreme(T(), !MAXIMUM);
+    int position = extreme(0, true);
+    DEVICE void add(T x, int at) {
+        bool no_worse = (MAXIMUM ? x >= best : x <= best) | (x != x);
+        bool no_better = (MAXIMUM ? x <= best : x >= best) | (best != best);
+        bool wins = no_worse & (!no_better | (at < position));
+        best = wins ? x : best;
+        position = wins ? at : position;
+    }
+    DEVICE void merge(ExtremePosition other) { add(other.best, other.position); }
+    DEVICE int result() const { return position; }
+};
+template <class T> using ArgMax = ExtremePosition<T, true>;
+template <class T> using ArgMin = ExtremePosition<T, false>;
+
+// The sum of exp(x - peak). The fast exponential's error grows with the distance from the peak, but more slowly than
+// the term shrinks.
+template <class T> struct LogSumExp {
+    float peak = extreme(0.0f, false), sum = 0;
+    DEVICE void merge(LogSumExp other) {
+        float rise = other.peak == peak ? 0.0f : op_subtract(other.peak, peak); // equal infinities would give NaN
+        float scale = ex2_approx(op_multiply(op_abs(rise), -1.44269504f));
+        bool higher = rise > 0;
+        sum = fused_multiply_add(higher ? sum : other.sum, scale, higher ? other.sum : sum);
+        peak = higher ? other.peak : peak;
+    }
+    DEVICE void add(float x, int = 0) { merge({x, 1.0f}); }
+    DEVICE float result() const { return op_add(peak, op_log(sum)); }
+};
+
+// A state as plain words, for shuffles and shared memory.
+template <class State> using StateWords = Words<sizeof(State) / 4>;
+
+template <class To, class From> DEVICE To same_bits(const From &from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    __builtin_memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+template <class State> DEVICE State state_from_lane_xor(State state, int lane_mask) {
+    auto words = same_bits<StateWords<State>>(state);
+    UNROLL for (u32 &word : words.word) word = shuffle_xor(word, lane_mask);
+    return same_bits<State>(words);
+}
+
+// Every lane of each aligned group of LANES ends with the whole group's state.
+template <int LANES, class State> DEVICE void merge_lanes(State &state) {
+    UNROLL for (int mask = 1; mask < LANES; mask *= 2) state.merge(state_from_lane_xor(state, mask));
+}
+
+template <class State> DEVICE void store_state(Shared to, State state) {
+    store_shared(to, same_bits<StateWords<State>>(state));
+}
+template <class State> DEVICE State load_state(Shared from) {
+    return same_bits<State>(load_shared<StateWords<State>>(from));
+}
+
+// Word by word, since a choice between whole structs would move them to local memory.
+template <class State> DEVICE State select_state(bool first, State a, State b) {
+    auto chosen = same_bits<StateWords<State>>(a), other = same_bits<StateWords<State>>(b);
+    UNROLL for (u32 j = 0; j < sizeof(State) / 4; j++) chosen.word[j] = first ? chosen.word[j] : other.word[j];
+    return same_bits<State>(chosen);
+}
