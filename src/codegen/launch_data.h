@@ -3,7 +3,8 @@
 
 #include "ir/size.h"
 
-enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_MAX_RANK = 5, MAX_PARAMETER_BYTES = 32 * 1024 - 128, WORKSPACE = -1 };
+enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_MAX_RANK = 5, MAX_PARAMETER_BYTES = 32 * 1024 - 128 };
+enum { WORKSPACE = -1, WORKSPACE_ALIGNMENT = 256 };
 
 /* A place in memory: `offset` bytes into an argument, or into the workspace. */
 typedef struct AddressRecipe {
@@ -55,10 +56,9 @@ typedef struct ArgumentRecipe {
     bool is_output, by_value;
 } ArgumentRecipe;
 
-/* An output that may be the very same view as an input. */
+/* An output that may be the very same view as an input, because it was so when planned. */
 typedef struct InPlacePair {
     int output, input;
-    bool planned; // or else these kernels would read the input too late, and others must be planned
 } InPlacePair;
 
 typedef struct LaunchData {
@@ -68,5 +68,6 @@ typedef struct LaunchData {
     const KernelRecipe *kernels;
     const InPlacePair *in_place;
     int argument_count, step_count, guard_count, kernel_count, in_place_count;
+    int output_count; // they are the last arguments
     int workspace_step;
 } LaunchData;

@@ -40,12 +40,16 @@ typedef struct Plan {
     int64_t workspace_bytes;
     int64_t bytes_moved; // each kernel's tensors, once each
     double flops;
+    const struct TileMenu *menu; // what the configuration was chosen from
 } Plan;
 
 /* `dag` is as written, and must be in `scope`. `arguments` come from problem_arguments. Fails with the reason if the
  * options ask for something impossible. */
 const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments, const evt_options *options,
                        Target target);
+
+/* Whether the plan's configuration is the one that it would choose for these arguments, which pass its guards. */
+bool plan_suits(const Plan *plan, const evt_tensor *arguments);
 
 /* The source with the files that it includes written out in place. */
 const char *plan_standalone_source(Scope *scope, const Plan *plan);

@@ -34,8 +34,7 @@ static const char *const operator_signs[OP_COUNT] = {
     [OP_XOR] = "^",           [OP_INVERT] = "~",      [OP_LEFT_SHIFT] = "<<", [OP_RIGHT_SHIFT] = ">>",
 };
 
-/* The fewest digits that read back as the same f32. */
-static const char *float_text(Scope *scope, double value) {
+const char *float_text(Scope *scope, double value) {
     if (!isfinite(value))
         return isnan(value) ? "nan" : (value > 0 ? "inf" : "-inf");
     locale_t standard = newlocale(LC_ALL_MASK, "C", (locale_t)0);

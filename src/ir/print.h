@@ -10,3 +10,6 @@ const char *dag_print_dot(Scope *scope, const Dag *dag);
 
 /* An expression of the language with the type and value of a NODE_CONSTANT, in any locale. */
 const char *constant_text(Scope *scope, const Node *constant);
+
+/* The fewest digits that read back as the same f32, with a point or an exponent, in any locale. */
+const char *float_text(Scope *scope, double value);

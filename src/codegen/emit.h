@@ -1,0 +1,22 @@
+/* The two kinds of kernel, as source. */
+#pragma once
+
+#include "codegen/emit_value.h"
+#include "codegen/tiling.h"
+
+typedef struct ProductKernel {
+    Mainloop mainloop;
+    Operand operands[2];
+    Tiling tiling;
+    Fusion fusion;
+    Epilogue epilogue;
+    Size slices, steps;                  // steps of k in each slice
+    const Buffer *slice_sums, *arrivals; // for serial split-K
+} ProductKernel;
+
+/* Items of work: tiles, or pairs of them in a cluster, times slices. */
+Size product_items(const Lowering *lowering, const ProductKernel *product);
+
+void emit_product(Lowering *lowering, Module *module, const ProductKernel *product);
+void emit_visitor(Writer *writer, const ProductKernel *product);
+void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kernel);

@@ -1,0 +1,81 @@
+#include "codegen/emit.h"
+
+enum { THREADS = 256, STATE_BYTES = 8, BLOCKS_PER_PROCESSOR = 32 };
+
+/* What the kernel's loops ask of its teams. */
+typedef struct Loops {
+    Size longest;       // NULL if there are none
+    bool read_adjacent; // a loop walks contiguous memory
+} Loops;
+
+static Loops survey_loops(Lowering *lowering, const GeneralKernel *kernel) {
+    ExprList all = stores_reachable(lowering, &kernel->stores);
+    Loops loops = {0};
+    for (int i = 0; i < all.count; i++) {
+        const Expr *expr = all.items[i];
+        if (expr->reduction) {
+            Size steps = expr->reduction->over->extent;
+            loops.longest = loops.longest ? size_maximum(loops.longest, steps) : steps;
+        }
+        for (int j = 0; expr->kind == EXPR_LOAD && j < expr->index->count; j++) {
+            const Term *term = &expr->index->terms[j];
+            loops.read_adjacent |= expr_uses(term->variable, COORDINATE_STEP) && term->weight->value == 1;
+        }
+    }
+    return loops;
+}
+
+/* The largest power of two up to `size`, from 1 to THREADS, as a recipe: a plan then orders its sums in the same way as
+ * a fresh plan for the same sizes would. */
+static Size power_of_two_within(Size size) {
+    Size result = size_literal(size->table, 1), one = result;
+    for (int power = 2; power <= THREADS; power *= 2) {
+        Size reached = size_minimum(size_divide(size, size_literal(size->table, power)), one);
+        result = size_add(result, size_times(reached, power / 2));
+    }
+    return result;
+}
+
+/* Enough members to coalesce a contiguous loop, or to keep the GPU busy, but each with a few steps to take. */
+static Size team_size(const Lowering *lowering, const Loops *loops, Size elements) {
+    Size to_fill = size_divide(lowering_literal(lowering, (int64_t)lowering->plan->target.processors * 2048), elements);
+    Size wanted = size_maximum(to_fill, lowering_literal(lowering, loops->read_adjacent ? 32 : 1));
+    if (!loops->read_adjacent) // eight adjacent teams fill a sector
+        wanted = size_minimum(wanted, size_maximum(lowering_literal(lowering, THREADS / 8),
+                                                   size_divide(lowering_literal(lowering, THREADS), elements)));
+    return power_of_two_within(size_minimum(wanted, size_divide(loops->longest, lowering_literal(lowering, 4))));
+}
+
+void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kernel) {
+    Scope *scope = lowering->scope;
+    Writer *writer = writer_create(lowering, &kernel->stores);
+    Loops loops = survey_loops(lowering, kernel);
+    Size elements = kernel->element->extent,
+         members = loops.longest ? team_size(lowering, &loops, elements) : lowering_literal(lowering, 1);
+    Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
+    Size blocks = size_divide_up(size_multiply(elements, members), lowering_literal(lowering, THREADS));
+    KernelShape shape = {scope_printf(scope, "evt_general_%d", module->recipes.count),
+                         kernel->purpose,
+                         size_minimum(blocks, size_times(processors, BLOCKS_PER_PROCESSOR)),
+                         THREADS,
+                         1,
+                         loops.longest ? THREADS * STATE_BYTES : 0};
+
+    write_line(writer, "KERNEL(%s, Parameters, %d, 1) {", shape.name, THREADS);
+    write_line(writer, "const Team<%d> team(%s, %s);", THREADS,
+               loops.longest ? parameter_variable(writer, "team_size", members) : "1",
+               loops.read_adjacent ? "true" : "false");
+    write_line(writer, "team.for_each<Index>(%s, [&](Index element, bool leads) {", parameter_size(writer, elements));
+    value_declare(writer, kernel->element);
+    for (int i = 0; i < kernel->stores.count; i++) // every load comes before any store, which may be in place
+        emit_value(writer, store_source(&kernel->stores.items[i]));
+    for (int i = 0; i < kernel->stores.count; i++) {
+        const Store *store = &kernel->stores.items[i];
+        const char *offset = emit_index(writer, store->offset);
+        write_line(writer, "if (leads) store<%s>(%s, %s, %s);", cuda_type_name(scope, store->buffer->type),
+                   parameter_address(writer, store->buffer), offset, value_name(writer, store_source(store)));
+    }
+    write_line(writer, "});");
+    write_line(writer, "}");
+    writer_finish(writer, module, &shape, "");
+}

@@ -1,0 +1,142 @@
+/* The product's kernel around its visitor: the mainloop's constants and parameters. */
+#include "codegen/emit.h"
+
+static bool is_pingpong(const ProductKernel *product) {
+    return product->tiling.config.schedule == EVT_SCHEDULE_PINGPONG;
+}
+
+Size product_items(const Lowering *lowering, const ProductKernel *product) {
+    const Config *config = &product->tiling.config;
+    Size down = size_divide_up(lowering->m, lowering_literal(lowering, (int64_t)config->tile[0] * config->cluster));
+    Size across = size_divide_up(lowering->n, lowering_literal(lowering, config->tile[1]));
+    return size_multiply(size_multiply(down, across), size_multiply(lowering->batches, product->slices));
+}
+
+/* One copy brings a block's whole share of B, unless boxes must be slabs or parts. */
+static int b_box_columns(const ProductKernel *product) {
+    const Parts *parts = &product->fusion.parts;
+    bool in_slabs = product->operands[ARGUMENT_B].access == ACCESS_MN_MAJOR || (parts->count > 1 && parts->run == 64);
+    return in_slabs ? 64 : product->tiling.config.tile[1] / product->tiling.config.cluster;
+}
+
+static const char *boolean(bool value) { return value ? "true" : "false"; }
+
+static const char *config_text(Scope *scope, const ProductKernel *product) {
+    static const char *const accesses[] = {"k_major", "mn_major", "elements"};
+    static const char *const multiplies[] = {"direct", "split", "scalar"}, *const splits[] = {"none", "serial",
+                                                                                              "parallel"};
+    const Mainloop *mainloop = &product->mainloop;
+    const Tiling *tiling = &product->tiling;
+    const Config *config = &tiling->config;
+    Access a = product->operands[ARGUMENT_A].access, b = product->operands[ARGUMENT_B].access;
+    Text text = {scope};
+    text_append(&text, "struct Config {\n");
+    text_printf(&text, "    static constexpr Type A = %s, B = %s;\n", cuda_type_name(scope, mainloop->types[0]),
+                cuda_type_name(scope, mainloop->types[1]));
+    text_printf(&text, "    static constexpr int TILE_M = %d, TILE_N = %d, BLOCKS = %d, STAGES = %d, CLUSTER = %d;\n",
+                config->tile[0], config->tile[1], tiling->blocks, config->stages, config->cluster);
+    text_printf(&text, "    static constexpr int PARTS = %d, PART_RUN = %d, STAGING_BYTES = %d;\n",
+                product->fusion.parts.count, product->fusion.parts.run, tiling->staging_bytes);
+    text_printf(&text, "    static constexpr SplitK SPLIT_K = SplitK::%s;\n", splits[config->split_k_mode]);
+    if (mainloop->is_hopper) {
+        text_printf(&text, "    static constexpr bool PINGPONG = %s, PROMOTE = %s;\n", boolean(is_pingpong(product)),
+                    boolean(mainloop->promotes));
+        text_printf(&text, "    static constexpr bool A_MN_MAJOR = %s, B_MN_MAJOR = %s;\n",
+                    boolean(a == ACCESS_MN_MAJOR), boolean(b == ACCESS_MN_MAJOR));
+        text_printf(&text, "    static constexpr int B_BOX = %d, PLANES = %d;\n", b_box_columns(product),
+                    mainloop->planes);
+    } else {
+        text_printf(&text, "    static constexpr Access A_ACCESS = Access::%s, B_ACCESS = Access::%s;\n", accesses[a],
+                    accesses[b]);
+        text_printf(&text, "    static constexpr Multiply MULTIPLY = Multiply::%s;\n", multiplies[mainloop->multiply]);
+    }
+    text_append(&text, "};\n\n");
+    return text_string(&text);
+}
+
+static void declare_tensor_map(Writer *writer, const ProductKernel *product, int which, int box_rows) {
+    const Lowering *lowering = writer->lowering;
+    const Operand *operand = &product->operands[which];
+    const Mainloop *mainloop = &product->mainloop;
+    bool mn_major = operand->access == ACCESS_MN_MAJOR;
+    int bytes = STEP_BYTES / mainloop->step;
+    Size pitch = size_times(mn_major ? operand->k_stride : operand->row_stride, bytes);
+    Size layers = size_times(operand->batches, mainloop->planes);
+    TensorMapRecipe map = {
+        .address.offset_step = lowering_literal(lowering, 0)->step,
+        .element_bytes = bytes,
+        .rounds_to_tf32 = operand->buffer->type == EVT_TF32,
+        .rank = 3,
+        .extent_steps = {(mn_major ? operand->rows : lowering->k)->step, (mn_major ? lowering->k : operand->rows)->step,
+                         layers->step},
+        .stride_steps = {pitch->step, pitch->step,
+                         size_maximum(size_times(operand->batch_stride, bytes), lowering_literal(lowering, 16))->step},
+        .box = {mainloop->step, mn_major ? mainloop->step : box_rows, 1},
+        .swizzle_bytes = STEP_BYTES,
+    };
+    parameter_tensor_map(writer, which == ARGUMENT_A ? "a" : "b", operand->buffer, &map);
+}
+
+static void declare_operand(Writer *writer, const Operand *operand, const char *name) {
+    parameter_begin_struct(writer, "Operand", name, 8);
+    parameter_member_address(writer, operand->buffer);
+    parameter_member_size(writer, operand->batch_stride, 8);
+    parameter_member_size(writer, operand->row_stride, 8);
+    parameter_member_size(writer, operand->k_stride, 8);
+    parameter_member_size(writer, operand->rows, 4);
+    parameter_member_size(writer, writer->lowering->k, 4);
+}
+
+static void declare_geometry(Writer *writer, const ProductKernel *product) {
+    const Lowering *lowering = writer->lowering;
+    const Config *config = &product->tiling.config;
+    int band_rows = is_pingpong(product) ? 1024 : 2048;
+    const Size members[] = {
+        lowering->m,
+        product->fusion.column->extent,
+        lowering->batches,
+        product->slices,
+        product->steps,
+        lowering_literal(lowering, band_rows / (config->tile[0] * config->cluster)),
+        product->fusion.parts.distance,
+        size_minimum(size_plus(product->operands[ARGUMENT_A].batches, -1), lowering_literal(lowering, 1)),
+        size_minimum(size_plus(product->operands[ARGUMENT_B].batches, -1), lowering_literal(lowering, 1)),
+    };
+    parameter_begin_struct(writer, "Geometry", "geometry", 4);
+    for (int i = 0; i < COUNT_OF(members); i++)
+        parameter_member_size(writer, members[i], 4);
+}
+
+void emit_product(Lowering *lowering, Module *module, const ProductKernel *product) {
+    const Tiling *tiling = &product->tiling;
+    Writer *writer = writer_create(lowering, &product->fusion.stores);
+    KernelShape shape = {"evt_product",
+                         product->fusion.cuts.count ? "the product, and what can be fused"
+                                                    : "the product and its epilogue",
+                         product_items(lowering, product),
+                         tiling->threads,
+                         tiling->config.cluster,
+                         tiling->shared_bytes};
+    if (!size_at_most(shape.blocks, lowering_literal(lowering, 1 << 30)))
+        fail(lowering->scope, EVT_ERROR_ARGUMENT, "the problem is too large: it has more than 2^30 tiles and slices");
+    if (product->mainloop.is_hopper) {
+        Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
+        Size clusters = size_divide(processors, lowering_literal(lowering, shape.cluster));
+        shape.blocks = size_times(size_minimum(shape.blocks, clusters), shape.cluster);
+        declare_tensor_map(writer, product, ARGUMENT_A, tiling->config.tile[0]);
+        declare_tensor_map(writer, product, ARGUMENT_B, b_box_columns(product));
+    } else {
+        declare_operand(writer, &product->operands[ARGUMENT_A], "a");
+        declare_operand(writer, &product->operands[ARGUMENT_B], "b");
+    }
+    declare_geometry(writer, product);
+    if (product->arrivals) {
+        parameter_begin_struct(writer, "SliceWorkspace", "slices", 8);
+        parameter_member_address(writer, product->slice_sums);
+        parameter_member_address(writer, product->arrivals);
+    }
+    emit_visitor(writer, product);
+    write_blank_line(writer);
+    write_line(writer, "KERNEL(%s, Parameters, %d, 1) { run_product<Config, Visitor>(p); }", shape.name, shape.threads);
+    writer_finish(writer, module, &shape, config_text(lowering->scope, product));
+}

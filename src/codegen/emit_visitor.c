@@ -1,0 +1,349 @@
+/* The visitor: the one struct that holds the user's program. A mainloop calls `prefetch` shortly before a tile's sums
+ * are ready, and then `visit`. */
+#include "codegen/emit.h"
+
+typedef struct Visitor {
+    Writer *writer;
+    Scope *scope;
+    const Fusion *fusion;
+    const Epilogue *epilogue;
+    int tile_columns;
+} Visitor;
+
+static const char *suffixed(const Visitor *visitor, const Expr *expr, const char *suffix) {
+    return scope_printf(visitor->scope, "%s_%s", value_name(visitor->writer, expr), suffix);
+}
+
+static const char *fetch_name(const Visitor *visitor, const Fetch *fetch) {
+    return suffixed(visitor, fetch->expr, "source");
+}
+
+static const Expr *result_of(const Visitor *visitor, const KernelReduction *reduction, bool extreme) {
+    return expr_reduced(&visitor->writer->lowering->exprs, reduction, extreme);
+}
+
+static const char *reduction_name(const Visitor *visitor, const KernelReduction *reduction) {
+    return suffixed(visitor, result_of(visitor, reduction, false), "states");
+}
+
+static void define_position(const Visitor *visitor, const char *row, const char *column) {
+    value_define(visitor->writer, visitor->fusion->row, row);
+    value_define(visitor->writer, visitor->fusion->column, column);
+}
+
+/* Starts a lambda of the row, the column or both, after `head`. Nothing else that varies may be in scope. */
+static int open_lambda(const Visitor *visitor, const char *head, bool of_row, bool of_column, const char *further) {
+    Writer *writer = visitor->writer;
+    int mark = values_mark(writer);
+    write_line(writer, "%s[&](%s%s%s%s) {", head, of_row ? "Index row" : "", of_row && of_column ? ", " : "",
+               of_column ? "Index column" : "", further);
+    if (of_row)
+        value_declare(writer, visitor->fusion->row);
+    if (of_column)
+        value_declare(writer, visitor->fusion->column);
+    return mark;
+}
+
+static void close_block(const Visitor *visitor, int mark, const char *after_brace) {
+    write_line(visitor->writer, "}%s", after_brace);
+    values_forget(visitor->writer, mark);
+}
+
+/* The patch's coordinates in a tensor map. The row and column must be defined as the patch's corner. */
+static const char *box_text(const Visitor *visitor, const Boxes *boxes, const char *inside) {
+    Text text = {visitor->scope};
+    text_append(&text, "Box{");
+    for (int axis = 0; axis < 3; axis++)
+        text_printf(&text, "int(%s), ", emit_index(visitor->writer, boxes->coordinates[axis]));
+    text_printf(&text, "%s}", inside);
+    return text_string(&text);
+}
+
+static void write_members(const Visitor *visitor, int slots) {
+    Writer *writer = visitor->writer;
+    const Epilogue *epilogue = visitor->epilogue;
+    write_line(writer, "static constexpr bool PREFETCHES = %s;", epilogue->fetches.count ? "true" : "false");
+    write_line(writer, "const Parameters &p;");
+    write_line(writer, "Place<Config> place;");
+    write_line(writer, "Staging<Config, %d, %d, %s> staging;", slots, epilogue->input_bytes,
+               epilogue->uses_tma ? "true" : "false");
+    for (int i = 0; i < epilogue->fetches.count; i++) {
+        const Fetch *fetch = &epilogue->fetches.items[i];
+        if (fetch->route == ROUTE_UNIFORM)
+            write_line(writer, "u32 %s;", fetch_name(visitor, fetch));
+        else if (fetch->route == ROUTE_ROW || fetch->route == ROUTE_COLUMN)
+            write_line(writer, "%sVector<Config, %s> %s;", fetch->route == ROUTE_ROW ? "Row" : "Column",
+                       cuda_type_name(visitor->scope, fetch->expr->type), fetch_name(visitor, fetch));
+    }
+}
+
+static void write_request(const Visitor *visitor) {
+    Writer *writer = visitor->writer;
+    int mark = values_mark(writer);
+    write_blank_line(writer);
+    write_line(writer,
+               "template <class Request> DEVICE void request(const Patch<Config> &patch, Request request) const {");
+    define_position(visitor, "patch.top", "patch.left");
+    for (int i = 0; i < visitor->epilogue->fetches.count; i++) {
+        const Fetch *fetch = &visitor->epilogue->fetches.items[i];
+        if (fetch->route != ROUTE_TMA)
+            continue;
+        const char *box = box_text(visitor, &fetch->boxes, "true");
+        write_line(writer, "request.template load<%s>(%d, %s, %s);", cuda_type_name(visitor->scope, fetch->expr->type),
+                   fetch->slot_offset, parameter_tensor_map(writer, NULL, fetch->expr->buffer, &fetch->boxes.map), box);
+    }
+    close_block(visitor, mark, "");
+}
+
+static void write_prefetch_of(const Visitor *visitor, const Fetch *fetch) {
+    Writer *writer = visitor->writer;
+    const char *type = cuda_type_name(visitor->scope, fetch->expr->type);
+    if (fetch->route == ROUTE_UNIFORM) {
+        const char *arguments = emit_load_arguments(writer, fetch->expr);
+        write_line(writer, "%s = load_bits<%s>(%s);", fetch_name(visitor, fetch), type, arguments);
+    } else if (fetch->route == ROUTE_DIRECT) {
+        int mark = open_lambda(visitor, "prefetch_patches(place, ", true, true, "");
+        write_line(writer, "prefetch_element<%s>(%s);", type, emit_load_arguments(writer, fetch->expr));
+        close_block(visitor, mark, ");");
+    } else if (fetch->route == ROUTE_ROW || fetch->route == ROUTE_COLUMN) {
+        const char *head = scope_printf(visitor->scope, "%s.prefetch(place, ", fetch_name(visitor, fetch));
+        int mark = open_lambda(visitor, head, fetch->route == ROUTE_ROW, fetch->route == ROUTE_COLUMN, "");
+        write_line(writer, "return load_bits<%s>(%s);", type, emit_load_arguments(writer, fetch->expr));
+        close_block(visitor, mark, ");");
+    }
+}
+
+static void write_prefetch(const Visitor *visitor) {
+    Writer *writer = visitor->writer;
+    int mark = values_mark(writer);
+    write_blank_line(writer);
+    write_line(writer, "DEVICE void prefetch() {");
+    if (visitor->epilogue->input_bytes)
+        write_line(writer, "staging.prefetch_inputs(*this);");
+    for (int i = 0; i < visitor->epilogue->fetches.count; i++)
+        write_prefetch_of(visitor, &visitor->epilogue->fetches.items[i]);
+    close_block(visitor, mark, "");
+}
+
+/* Within a sweep every lane visits every element, and fetched values are at hand. Outside one, they are loaded. */
+static void define_fetches(const Visitor *visitor, bool in_sweep) {
+    Scope *scope = visitor->scope;
+    for (int i = 0; i < visitor->epilogue->fetches.count; i++) {
+        const Fetch *fetch = &visitor->epilogue->fetches.items[i];
+        const char *name = fetch_name(visitor, fetch), *text = NULL;
+        if (fetch->route == ROUTE_UNIFORM)
+            text = scope_printf(scope, "decode<%s>(%s)", cuda_type_name(scope, fetch->expr->type), name);
+        else if (fetch->route == ROUTE_ROW || (in_sweep && fetch->route == ROUTE_COLUMN))
+            text = scope_printf(scope, "%s.at(patch, i)", name);
+        else if (in_sweep && (fetch->route == ROUTE_TMA || fetch->route == ROUTE_QUADS))
+            text = scope_printf(scope, "%s.at(i)", name);
+        value_define(visitor->writer, fetch->expr, text);
+    }
+}
+
+static void define_results(const Visitor *visitor, const KernelReduction *reduction, const char *state) {
+    for (int extreme = 0; extreme < 2; extreme++) {
+        const Expr *result = result_of(visitor, reduction, extreme);
+        value_define(visitor->writer, result, reduced_text(visitor->writer, result, state));
+    }
+}
+
+static const char *state_in_patch(const Visitor *visitor, const KernelReduction *reduction) {
+    return scope_printf(visitor->scope, "%s.at(patch, i)", reduction_name(visitor, reduction));
+}
+
+static int group_columns(const Visitor *visitor, int group) {
+    return group == WHOLE_TILE ? visitor->tile_columns : group;
+}
+
+static void declare_reductions(const Visitor *visitor) {
+    for (int i = 0; i < visitor->epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = visitor->epilogue->reductions.items[i];
+        const char *state = reducer_state_type(visitor->writer, reduction), *name = reduction_name(visitor, reduction);
+        if (reduction->reach >= REACH_COLUMN)
+            write_line(visitor->writer, "%sReduction<Config, %s> %s;",
+                       reduction->reach == REACH_TILE ? "Tile" : "Column", state, name);
+        else
+            write_line(visitor->writer, "RowReduction<Config, %s, %d> %s;", state,
+                       group_columns(visitor, reduction->reach == REACH_ROW ? WHOLE_TILE : reduction->group), name);
+        define_results(visitor, reduction, state_in_patch(visitor, reduction));
+    }
+}
+
+/* Before a patch's elements: the inputs that come a patch at a time. */
+static void write_patch_inputs(const Visitor *visitor, int sweep) {
+    Writer *writer = visitor->writer;
+    const Epilogue *epilogue = visitor->epilogue;
+    ExprList used = epilogue_sweep_exprs(visitor->scope, epilogue, sweep, sweep);
+    if (sweep == epilogue->last_sweep && epilogue->input_bytes)
+        write_line(writer, "staging.wait_for_inputs(number);");
+    for (int i = 0; i < epilogue->fetches.count; i++) {
+        const Fetch *fetch = &epilogue->fetches.items[i];
+        if (!exprs_contain(&used, fetch->expr))
+            continue;
+        if (fetch->route == ROUTE_TMA) {
+            write_line(writer, "const auto %s = staging.read<%s>(%d);", fetch_name(visitor, fetch),
+                       cuda_type_name(visitor->scope, fetch->expr->type), fetch->slot_offset);
+        } else if (fetch->route == ROUTE_QUADS) {
+            const char *seed = emit_value(writer, fetch->expr->operands[0]);
+            const char *head =
+                scope_printf(visitor->scope, "auto %s = random_quads(patch, %s, ", fetch_name(visitor, fetch), seed);
+            int mark = open_lambda(visitor, head, true, true, "");
+            write_line(writer, "return %s;", emit_index(writer, fetch->expr->index));
+            close_block(visitor, mark, ");");
+        }
+    }
+}
+
+static const char *values_name(const Visitor *visitor, int store) {
+    return scope_printf(visitor->scope, "%s_values%d", visitor->epilogue->stores.items[store].ways[0]->buffer->label,
+                        store);
+}
+
+static void write_elements(const Visitor *visitor, int sweep) {
+    Writer *writer = visitor->writer;
+    const Epilogue *epilogue = visitor->epilogue;
+    int store_count = sweep == epilogue->last_sweep ? epilogue->stores.count : 0;
+    for (int i = 0; i < store_count; i++)
+        write_line(writer, "%s %s[PATCH_ELEMENTS][%d];",
+                   cuda_value_type(store_source(epilogue->stores.items[i].ways[0])->type), values_name(visitor, i),
+                   epilogue->stores.items[i].way_count);
+    int mark = values_mark(writer);
+    write_line(writer, "UNROLL for (int i = 0; i < PATCH_ELEMENTS; i++) {");
+    define_position(visitor, "patch.row(i)", "patch.column(i)");
+    for (int i = 0; i < store_count; i++)
+        for (int way = 0; way < epilogue->stores.items[i].way_count; way++) {
+            const char *value = emit_value(writer, store_source(epilogue->stores.items[i].ways[way]));
+            write_line(writer, "%s[i][%d] = %s;", values_name(visitor, i), way, value);
+        }
+    for (int i = 0; i < epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = epilogue->reductions.items[i];
+        if (epilogue_sweep_of(epilogue, reduction) != sweep)
+            continue;
+        // Only elements that would reach a stored result need keeping out; a group lies wholly inside or outside.
+        const char *inside = reduction->reach == REACH_GROUP
+                                 ? NULL
+                                 : emit_inside(writer, reduction->reach == REACH_ROW ? NULL : visitor->fusion->row,
+                                               reduction->reach == REACH_COLUMN ? NULL : reduction->over);
+        emit_contributions(writer, reduction, state_in_patch(visitor, reduction), inside);
+    }
+    close_block(visitor, mark, "");
+}
+
+static void write_patch_store(const Visitor *visitor, int number) {
+    static const char *const spreads[] = {[ROUTE_VECTORS] = "vectors", [ROUTE_ALONG] = "along", [ROUTE_DOWN] = "down"};
+    Writer *writer = visitor->writer;
+    const PatchStore *patch = &visitor->epilogue->stores.items[number];
+    const Store *store = patch->ways[0];
+    const char *type = cuda_type_name(visitor->scope, store->buffer->type), *values = values_name(visitor, number);
+    if (patch->route == ROUTE_TMA) {
+        int mark = values_mark(writer);
+        write_line(writer, "{");
+        define_position(visitor, "patch.top", "patch.left");
+        const char *box = box_text(visitor, &patch->boxes, emit_inside(writer, visitor->fusion->row, store->window));
+        write_line(writer, "staging.store<%s>(%s, %s, %s);", type, values,
+                   parameter_tensor_map(writer, NULL, store->buffer, &patch->boxes.map), box);
+        close_block(visitor, mark, "");
+        return;
+    }
+    const char *head = scope_printf(visitor->scope, "staging.store<%s, Spread::%s>(patch, %s, %s, ", type,
+                                    spreads[patch->route], values, parameter_address(writer, store->buffer));
+    int mark = open_lambda(visitor, head, true, true, "");
+    const char *offset = emit_index(writer, store->offset),
+               *inside = emit_inside(writer, visitor->fusion->row, store->window);
+    write_line(writer, "return Destination<Index>{%s, %s};", offset, inside);
+    close_block(visitor, mark, ");");
+}
+
+static void write_sweep(const Visitor *visitor, int sweep) {
+    Writer *writer = visitor->writer;
+    const Epilogue *epilogue = visitor->epilogue;
+    bool is_last = sweep == epilogue->last_sweep;
+    int mark = values_mark(writer);
+    write_line(writer, "UNROLL for (int number = 0; number < Place<Config>::PATCHES; number++) {");
+    write_line(writer, "const Patch<Config> patch = place.patch(number);");
+    write_patch_inputs(visitor, sweep);
+    write_elements(visitor, sweep);
+    for (int i = 0; is_last && i < epilogue->stores.count; i++)
+        write_patch_store(visitor, i);
+    if (is_last && epilogue->input_bytes)
+        write_line(writer, "staging.finish_patch(*this, number);");
+    for (int i = 0; is_last && i < epilogue->reductions.count; i++)
+        if (epilogue->reductions.items[i]->reach == REACH_COLUMN)
+            write_line(writer, "%s.finish_patch(patch);", reduction_name(visitor, epilogue->reductions.items[i]));
+    close_block(visitor, mark, "");
+    for (int i = 0; i < epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = epilogue->reductions.items[i];
+        if (reduction->reach < REACH_COLUMN && reduction->sweep == sweep)
+            write_line(writer, "%s.finish();", reduction_name(visitor, reduction));
+    }
+}
+
+static void write_single_store(const Visitor *visitor, const Store *store) {
+    Writer *writer = visitor->writer;
+    const char *value = emit_value(writer, store_source(store)), *offset = emit_index(writer, store->offset);
+    const char *inside = emit_inside(writer, visitor->fusion->row, store->window);
+    write_line(writer, "if (%s) store<%s>(%s, %s, %s);", inside, cuda_type_name(visitor->scope, store->buffer->type),
+               parameter_address(writer, store->buffer), offset, value);
+}
+
+static bool spans_warps(const Store *store) {
+    return store->value->reduction && store->value->reduction->reach >= REACH_COLUMN;
+}
+
+/* Results of reductions, and what is computed from them alone. */
+static void write_reduced_stores(const Visitor *visitor) {
+    Writer *writer = visitor->writer;
+    const StoreList *stores = &visitor->fusion->stores;
+    define_fetches(visitor, false);
+    define_position(visitor, "patch.row(i)", "patch.column(i)");
+    for (int i = 0; i < stores->count; i++) {
+        if (stores->items[i].group == 1 || spans_warps(&stores->items[i]))
+            continue;
+        int mark = values_mark(writer);
+        write_line(writer, "for_each_group<%d>(place, [&](const Patch<Config> &patch, int i) {",
+                   group_columns(visitor, stores->items[i].group));
+        write_single_store(visitor, &stores->items[i]);
+        close_block(visitor, mark, ");");
+    }
+    define_position(visitor, "place.group_top", NULL);
+    for (int i = 0; i < visitor->epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = visitor->epilogue->reductions.items[i];
+        if (reduction->reach < REACH_COLUMN)
+            continue;
+        define_results(visitor, reduction, "total");
+        const char *head =
+            scope_printf(visitor->scope, "%s.finish(place, staging, ", reduction_name(visitor, reduction));
+        int mark = open_lambda(visitor, head, false, true, ", auto total");
+        for (int j = 0; j < stores->count; j++)
+            if (stores->items[j].value->reduction == reduction)
+                write_single_store(visitor, &stores->items[j]);
+        close_block(visitor, mark, ");");
+    }
+}
+
+void emit_visitor(Writer *writer, const ProductKernel *product) {
+    const Fusion *fusion = &product->fusion;
+    const Visitor visitor = {writer, writer->scope, fusion, &product->epilogue,
+                             product->tiling.config.tile[1] / fusion->parts.count};
+    writer->row = fusion->row;
+    value_define(writer, fusion->batch, "place.batch");
+    if (fusion->row_group) {
+        value_define(writer, fusion->row_group, "place.row_group()");
+        value_define(writer, fusion->column_tile, "place.column_tile()");
+    }
+    write_line(writer, "struct Visitor {");
+    write_members(&visitor, product->tiling.slots);
+    if (product->epilogue.input_bytes)
+        write_request(&visitor);
+    write_prefetch(&visitor);
+    write_blank_line(writer);
+    write_line(writer, "DEVICE void visit(const Accumulators<Config> &accumulators) {");
+    declare_reductions(&visitor);
+    define_fetches(&visitor, true);
+    for (int sweep = 0; sweep <= product->epilogue.last_sweep; sweep++)
+        write_sweep(&visitor, sweep);
+    write_reduced_stores(&visitor);
+    write_line(writer, "}");
+    write_line(writer, "};");
+}

@@ -1,0 +1,91 @@
+/* Outputs that share an input's memory. */
+#include "codegen/schedule.h"
+
+#include "ir/aliasing.h"
+
+static bool loads_from(const ExprList *exprs, const Buffer *buffer) {
+    for (int i = 0; i < exprs->count; i++)
+        if (exprs->items[i]->kind == EXPR_LOAD && exprs->items[i]->buffer == buffer)
+            return true;
+    return false;
+}
+
+/* A kernel may read the input only at an element that the same thread, or warp, is about to write. */
+static bool reads_before_writing(Lowering *lowering, const StoreList *stores, const Buffer *output,
+                                 const Buffer *input) {
+    ExprList all = stores_reachable(lowering, stores), last_of_all = {0};
+    for (int i = 0; i < stores->count; i++)
+        if (stores->items[i].group != 1)
+            PUSH(lowering->scope, last_of_all, stores->items[i].value);
+    last_of_all = exprs_reachable(lowering->scope, last_of_all, false);
+    if (loads_from(&last_of_all, input))
+        return false;
+    for (int i = 0; i < all.count; i++) {
+        bool is_safe = all.items[i]->kind != EXPR_LOAD || all.items[i]->buffer != input;
+        for (const Store *store = stores->items; !is_safe && store < stores->items + stores->count; store++)
+            is_safe =
+                store->buffer == output && store->group == 1 &&
+                (!all.items[i]->window || all.items[i]->window == store->window) &&
+                index_equal(all.items[i]->index, buffer_offset(&lowering->exprs, input, &store->at, store->shape));
+        if (!is_safe)
+            return false;
+    }
+    return true;
+}
+
+static bool writes(const StoreList *stores, const Buffer *buffer) {
+    for (int i = 0; i < stores->count; i++)
+        if (stores->items[i].buffer == buffer)
+            return true;
+    return false;
+}
+
+static bool is_safe_in_place(Lowering *lowering, const Schedule *schedule, const Buffer *output, const Buffer *input) {
+    bool written = false;
+    for (int position = 0; position < schedule_length(schedule); position++) {
+        const StoreList *stores = schedule_stores(schedule, position);
+        if (written) {
+            ExprList all = stores_reachable(lowering, stores);
+            if (loads_from(&all, input))
+                return false;
+        } else if (writes(stores, output)) {
+            written = true;
+            if (!reads_before_writing(lowering, stores, output, input))
+                return false;
+        }
+    }
+    return true;
+}
+
+static void write_through_workspace(Lowering *lowering, Schedule *schedule, const Buffer *output) {
+    const Shape *shape = &lowering->dag->arguments.items[output->argument].node->shape;
+    const Buffer *copy = lowering_temporary(lowering, output->name, output->type, shape_count(lowering->sizes, shape));
+    for (int position = 0; position < schedule_length(schedule); position++) {
+        StoreList *stores = schedule_stores(schedule, position);
+        for (Store *store = stores->items; store < stores->items + stores->count; store++)
+            if (store->buffer == output) {
+                store->buffer = copy;
+                store->offset = buffer_offset(&lowering->exprs, copy, &store->at, shape);
+            }
+    }
+    const char *purpose =
+        scope_printf(lowering->scope, "copies %s into place, once the input there has been read", output->name);
+    GeneralKernel kernel = copying_kernel(lowering, purpose, output, copy, shape);
+    PUSH(lowering->scope, schedule->after, kernel);
+}
+
+void schedule_in_place(Lowering *lowering, Schedule *schedule) {
+    const Dag *dag = lowering->dag;
+    LIST(InPlacePair) pairs = {0};
+    dag_check_in_place(lowering->scope, dag, lowering->tensors);
+    for (int output = 0; output < dag->arguments.count; output++)
+        for (int input = 0; input < output; input++) {
+            if (!is_in_place(dag, lowering->tensors, output, input))
+                continue;
+            if (!is_safe_in_place(lowering, schedule, &lowering->arguments[output], &lowering->arguments[input]))
+                write_through_workspace(lowering, schedule, &lowering->arguments[output]);
+            PUSH(lowering->scope, pairs, (InPlacePair){output, input});
+        }
+    lowering->plan->launch.in_place = pairs.items;
+    lowering->plan->launch.in_place_count = pairs.count;
+}

@@ -1,0 +1,175 @@
+/* The steps of planning, in order. */
+#include "codegen/schedule.h"
+#include "ir/passes.h"
+
+static ProductSizes product_sizes(const evt_tensor *arguments) {
+    const evt_tensor *a = &arguments[ARGUMENT_A], *b = &arguments[ARGUMENT_B];
+    int64_t a_batches = a->rank == 3 ? a->shape[0] : 1, b_batches = b->rank == 3 ? b->shape[0] : 1;
+    return (ProductSizes){a_batches == 1 ? b_batches : a_batches, a->shape[a->rank - 2], b->shape[b->rank - 1],
+                          a->shape[a->rank - 1]};
+}
+
+bool plan_suits(const Plan *plan, const evt_tensor *arguments) {
+    if (!plan->menu)
+        return true;
+    TileChoice choice = tile_choose(plan->menu, product_sizes(arguments));
+    return choice.tiling == plan->menu->chosen && choice.split_k == plan->config.split_k;
+}
+
+/* Lines that start in the middle of a 32-byte sector. */
+static bool has_awkward_pitch(const Lowering *lowering, const ProductKernel *product) {
+    Size sector = lowering_literal(lowering, product->mainloop.step * 32 / STEP_BYTES);
+    for (int which = 0; product->mainloop.is_hopper && which < 2; which++) {
+        const Operand *operand = &product->operands[which];
+        if (!size_divides(sector, operand->access == ACCESS_MN_MAJOR ? operand->k_stride : operand->row_stride))
+            return true;
+    }
+    return false;
+}
+
+static void read_operands(Lowering *lowering, Schedule *schedule) {
+    ProductKernel *product = schedule->product;
+    const Parts *parts = &product->fusion.parts;
+    Size box = lowering_literal(lowering, 64);
+    product->operands[ARGUMENT_A] = mainloop_operand(lowering, &product->mainloop, ARGUMENT_A, box, &schedule->before);
+    product->operands[ARGUMENT_B] =
+        mainloop_operand(lowering, &product->mainloop, ARGUMENT_B,
+                         parts->count > 1 && parts->run == 64 ? parts->distance : box, &schedule->before);
+}
+
+static void add_serial_workspace(Lowering *lowering, Schedule *schedule) {
+    ProductKernel *product = schedule->product;
+    const Config *config = &product->tiling.config;
+    Size slice_tiles = size_times(product_items(lowering, product), config->cluster);
+    Shape *counters = NEW(lowering->scope, Shape, 1);
+    *counters = (Shape){
+        1, {size_times(size_divide(slice_tiles, product->slices), config->tile[0] / (64 * product->tiling.blocks))}};
+    product->slice_sums = lowering_temporary(lowering, "slices", EVT_F32,
+                                             size_times(slice_tiles, (int64_t)config->tile[0] * config->tile[1]));
+    product->arrivals = lowering_temporary(lowering, "arrivals", EVT_I32, counters->extents[0]);
+    GeneralKernel clearing =
+        copying_kernel(lowering, "clears the counters of serial split-K", product->arrivals, NULL, counters);
+    PUSH(lowering->scope, schedule->before, clearing);
+}
+
+/* Slices have equal numbers of steps, so there may be fewer than were asked for. */
+static void split_k(Lowering *lowering, Schedule *schedule, int slices) {
+    ProductKernel *product = schedule->product;
+    Size steps = size_divide_up(lowering->k, lowering_literal(lowering, product->mainloop.step));
+    product->steps = size_divide_up(steps, lowering_literal(lowering, slices));
+    product->slices = slices > 1 ? size_divide_up(steps, product->steps) : lowering_literal(lowering, 1);
+    if (slices == 1)
+        return;
+    bool is_serial = lowering->options->split_k_mode == EVT_SPLIT_SERIAL;
+    if (is_serial) {
+        add_serial_workspace(lowering, schedule);
+    } else {
+        product->fusion = fusion_of_slices(lowering, product->slices);
+        product->epilogue = epilogue_route(lowering, &product->fusion, product->mainloop.is_hopper);
+    }
+    product->tiling.config.split_k = slices;
+    product->tiling.config.split_k_mode = is_serial ? EVT_SPLIT_SERIAL : EVT_SPLIT_PARALLEL;
+}
+
+static void plan_product(Lowering *lowering, Schedule *schedule) {
+    ProductKernel *product = schedule->product = NEW(lowering->scope, ProductKernel, 1);
+    const Mainloop *mainloop = &product->mainloop;
+    product->mainloop = mainloop_choose(lowering);
+    product->fusion = fusion_find(lowering, tile_widths(lowering, mainloop));
+    product->epilogue = epilogue_route(lowering, &product->fusion, mainloop->is_hopper);
+    read_operands(lowering, schedule);
+
+    TileMenu *menu =
+        tile_menu(lowering, mainloop, &product->fusion, &product->epilogue, has_awkward_pitch(lowering, product));
+    TileChoice choice = tile_choose(menu, product_sizes(lowering->tensors));
+    menu->chosen = choice.tiling;
+    lowering->plan->menu = menu;
+    product->tiling = menu->tilings.items[choice.tiling];
+    split_k(lowering, schedule, choice.split_k);
+    fusion_store_partials(lowering, &product->fusion, 64 * product->tiling.blocks,
+                          product->tiling.config.tile[1] / product->fusion.parts.count);
+}
+
+/* The stores are final only now, and staging must fit them. */
+static void settle_product(Lowering *lowering, ProductKernel *product) {
+    Plan *plan = lowering->plan;
+    const Mainloop *mainloop = &product->mainloop;
+    product->epilogue = epilogue_route(lowering, &product->fusion, mainloop->is_hopper);
+    product->tiling = tiling_refit(lowering, mainloop, &product->tiling, &product->epilogue);
+    plan->mainloop = mainloop->is_hopper ? "wgmma" : "mma.sync";
+    plan->config = product->tiling.config;
+    plan->errors.product = mainloop->errors;
+    plan->errors.product.slices = (int)product->slices->value;
+    tile_list_alternatives(lowering, mainloop, &product->epilogue);
+    for (int i = 0; i < product->fusion.cuts.count; i++)
+        plan_note(lowering, product->fusion.cuts.items[i]);
+    if (product->fusion.partials.count)
+        plan_note(lowering, "reductions that span several tiles are started in each, and finished by a later kernel");
+    epilogue_describe(lowering, &product->epilogue);
+}
+
+static void emit_module(Lowering *lowering, const Schedule *schedule) {
+    Plan *plan = lowering->plan;
+    Module module = {{lowering->scope}};
+    text_printf(&module.source, "// Generated by evtc.\n#define EVT_ARCH %d\n", plan->target.arch);
+    if (schedule->product)
+        text_printf(&module.source, "#include \"mainloop/%s.cuh\"\n#include \"epilogue/visitor.cuh\"\n",
+                    schedule->product->mainloop.is_hopper ? "hopper" : "mma_sync");
+    if (schedule->before.count || schedule->after.count)
+        text_append(&module.source, "#include \"general.cuh\"\n");
+    for (int i = 0; i < schedule->before.count; i++)
+        emit_general(lowering, &module, &schedule->before.items[i]);
+    if (schedule->product)
+        emit_product(lowering, &module, schedule->product);
+    for (int i = 0; i < schedule->after.count; i++)
+        emit_general(lowering, &module, &schedule->after.items[i]);
+    plan->source = text_string(&module.source);
+    plan->launch.kernels = module.recipes.items;
+    plan->launch.kernel_count = module.recipes.count;
+}
+
+static void record_launch_data(Lowering *lowering, Size workspace) {
+    Scope *scope = lowering->scope;
+    const Dag *dag = lowering->dag;
+    const Sizes *sizes = lowering->sizes;
+    LaunchData *launch = &lowering->plan->launch;
+    ArgumentRecipe *arguments = NEW(scope, ArgumentRecipe, dag->arguments.count);
+    for (int i = 0; i < dag->arguments.count; i++) {
+        const Argument *argument = &dag->arguments.items[i];
+        launch->output_count += argument->is_output;
+        arguments[i] = (ArgumentRecipe){argument->name, argument->node->type, argument->node->shape.rank,
+                                        argument->is_output, argument->by_value};
+    }
+    launch->arguments = arguments;
+    launch->argument_count = dag->arguments.count;
+    launch->steps = scope_copy(scope, sizes->steps.items, (size_t)sizes->steps.count, sizeof(SizeStep));
+    launch->step_count = sizes->steps.count;
+    launch->guards = scope_copy(scope, sizes->guards.items, (size_t)sizes->guards.count, sizeof(Guard));
+    launch->guard_count = sizes->guards.count;
+    launch->workspace_step = workspace->step;
+}
+
+const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments, const evt_options *options,
+                       Target target) {
+    options_validate(scope, options);
+    Plan *plan = NEW(scope, Plan, 1);
+    *plan = (Plan){dag_optimise(dag), target, .errors = {{1, 23, 23, .slices = 1}, options->math}};
+    Lowering *lowering = lowering_create(scope, plan, arguments, options);
+
+    Schedule schedule = {0};
+    if (lowering->has_product)
+        plan_product(lowering, &schedule);
+    schedule_general_kernels(lowering, &schedule);
+    schedule_in_place(lowering, &schedule);
+    if (schedule.product)
+        settle_product(lowering, schedule.product);
+    Size workspace = schedule_workspace(lowering, &schedule);
+    emit_module(lowering, &schedule);
+    record_launch_data(lowering, workspace);
+
+    ProductSizes sizes = product_sizes(arguments);
+    plan->workspace_bytes = workspace->value;
+    plan->bytes_moved = schedule_bytes_moved(lowering, &schedule);
+    plan->flops = 2.0 * (double)sizes.batches * (double)sizes.m * (double)sizes.n * (double)sizes.k;
+    return plan;
+}

@@ -1,0 +1,94 @@
+/* Where temporaries lie in the workspace, and how much memory the kernels move. */
+#include "codegen/schedule.h"
+
+#include "support/tensor.h"
+
+/* A stretch of the workspace, and the last kernel that touches what it now holds. */
+typedef struct Stretch {
+    Size offset, bytes;
+    int busy_until;
+} Stretch;
+
+typedef struct Lifetime {
+    int first, last;
+} Lifetime;
+
+static void touch(Map *lifetimes, const Buffer *buffer, int position) {
+    void **slot = map_slot(lifetimes, &buffer, sizeof(const Buffer *));
+    if (!*slot)
+        *slot = scope_copy(lifetimes->scope, &(Lifetime){position}, 1, sizeof(Lifetime));
+    ((Lifetime *)*slot)->last = position;
+}
+
+static BufferList buffers_touched(Lowering *lowering, const Schedule *schedule, int position) {
+    const StoreList *stores = schedule_stores(schedule, position);
+    BufferList buffers = buffers_read(lowering, stores);
+    for (int i = 0; i < stores->count; i++)
+        PUSH(lowering->scope, buffers, stores->items[i].buffer);
+    const ProductKernel *product = schedule->product;
+    if (product && position == schedule->before.count) {
+        const Buffer *others[] = {product->operands[0].buffer, product->operands[1].buffer, product->slice_sums,
+                                  product->arrivals};
+        for (int i = 0; i < COUNT_OF(others) && others[i]; i++)
+            PUSH(lowering->scope, buffers, others[i]);
+    }
+    return buffers;
+}
+
+static Map find_lifetimes(Lowering *lowering, const Schedule *schedule) {
+    Map lifetimes = {lowering->scope};
+    for (int position = 0; position < schedule_length(schedule); position++) {
+        BufferList buffers = buffers_touched(lowering, schedule, position);
+        for (int i = 0; i < buffers.count; i++)
+            touch(&lifetimes, buffers.items[i], position);
+    }
+    return lifetimes;
+}
+
+static Size buffer_bytes(const Lowering *lowering, const Buffer *buffer) {
+    Size unit = lowering_literal(lowering, WORKSPACE_ALIGNMENT);
+    return size_multiply(size_divide_up(size_times(buffer->count, type_bits(buffer->type) / 8), unit), unit);
+}
+
+/* A buffer takes over the stretch of an earlier one whose size has the same recipe, which holds for every problem. */
+Size schedule_workspace(Lowering *lowering, const Schedule *schedule) {
+    Map lifetimes = find_lifetimes(lowering, schedule);
+    LIST(Stretch) stretches = {0};
+    Size total = lowering_literal(lowering, 0);
+    for (int position = 0; position < schedule_length(schedule); position++)
+        for (int i = 0; i < lowering->temporaries.count; i++) {
+            Buffer *buffer = lowering->temporaries.items[i];
+            const Lifetime *lifetime = map_find(&lifetimes, &buffer, sizeof(const Buffer *));
+            if (!lifetime || lifetime->first != position)
+                continue;
+            Size bytes = buffer_bytes(lowering, buffer);
+            int found = 0;
+            while (found < stretches.count &&
+                   (stretches.items[found].bytes != bytes || stretches.items[found].busy_until >= position))
+                found++;
+            if (found == stretches.count) {
+                PUSH(lowering->scope, stretches, (Stretch){total, bytes});
+                total = size_add(total, bytes);
+            }
+            stretches.items[found].busy_until = lifetime->last;
+            buffer->offset = stretches.items[found].offset;
+        }
+    return total;
+}
+
+int64_t schedule_bytes_moved(Lowering *lowering, const Schedule *schedule) {
+    int64_t total = 0;
+    for (int position = 0; position < schedule_length(schedule); position++) {
+        BufferList buffers = buffers_touched(lowering, schedule, position);
+        Map counted = {lowering->scope};
+        for (int i = 0; i < buffers.count; i++) {
+            const Buffer *buffer = buffers.items[i];
+            void **mark = map_slot(&counted, &buffer, sizeof(const Buffer *));
+            int64_t count = buffer->argument == WORKSPACE ? buffer->count->value
+                                                          : tensor_count(&lowering->tensors[buffer->argument]);
+            total += *mark ? 0 : count * type_bits(buffer->type) / 8;
+            *mark = mark;
+        }
+    }
+    return total;
+}
