@@ -1,0 +1,66 @@
+/* What the handles of evtc.h hold. */
+#pragma once
+
+#include "frontend/frontend.h"
+#include "runtime/executable.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct evt_program {
+    Scope *scope;
+    const Program *program;
+    atomic_int references; // the caller's, and one for each plan
+};
+
+typedef struct Loaded {
+    Executable executable;
+    uint64_t device_identity;
+    struct Loaded *next;
+} Loaded;
+
+/* The kernels for one family of problems. Lists grow under the plan's lock and are read without it. */
+typedef struct Variant {
+    Scope *scope;
+    const Plan *plan;
+    const evt_tensor *arguments; // as planned, without data
+    Target device;               // that it was planned on; zero for none
+    _Atomic(Loaded *) loaded;
+    _Atomic(struct Variant *) next;
+} Variant;
+
+typedef struct Code {
+    const void *data;
+    size_t size;
+} Code;
+
+struct evt_plan {
+    Scope *scope;
+    evt_program *program;
+    evt_options options;
+    Variant *first; // for the tensors that the plan was created with
+    Code code[EVT_FORMAT_DOT + 1];
+    pthread_mutex_t lock;
+};
+
+/* The plan's program, built for other tensors. */
+typedef struct Bound {
+    Dag *dag;
+    evt_tensor *arguments; // in the DAG's order
+} Bound;
+Bound plan_bind(Scope *scope, const evt_plan *plan, const evt_tensor *tensors, size_t count);
+
+/* Refuses arguments that are missing, outside host memory, or overlapping. */
+void bound_require_host_data(Scope *scope, const Bound *bound, const evt_tensor *tensors, size_t count);
+
+/* Plans for the tensors. `device` may be NULL. The caller links the variant to the plan, which then owns it. */
+evt_status variant_create(const evt_plan *plan, const evt_tensor *tensors, size_t count, const Device *device,
+                          Variant **variant, evt_error *error);
+
+/* Copies a struct that begins with its own size into one of this version's. Fields that the caller's lacks are zero,
+ * and fields that this version lacks must be. */
+void read_sized_struct(Scope *scope, void *ours, size_t size, const void *theirs, const char *type);
+
+/* evt_launch, on any device. */
+evt_status plan_launch_on(evt_plan *plan, const Device *device, const evt_tensor *tensors, size_t count,
+                          void *workspace, size_t workspace_size, void *stream, evt_error *error);

@@ -1,0 +1,35 @@
+/* Executes LaunchData. Nothing here takes a lock, and for plans of usual size nothing allocates. */
+#pragma once
+
+#include "runtime/device.h"
+
+enum { INLINE_STEPS = 1024 };
+
+/* The value of each of a plan's size steps, for one call's arguments. Must not be copied. */
+typedef struct StepValues {
+    int64_t *values;
+    int64_t storage[INLINE_STEPS];
+} StepValues;
+
+typedef enum Fit { FIT_SERVES, FIT_OTHER_PROBLEM, FIT_NO_MEMORY } Fit;
+
+/* Whether the plan serves these arguments. If it does, `steps` must be released. */
+Fit launch_evaluate(const LaunchData *data, const evt_tensor *arguments, int processors, StepValues *steps);
+void step_values_release(StepValues *steps);
+
+/* Refuses missing data, and outputs that overlap anything but an input's very same view. `arguments` are in the
+ * DAG's order, with the outputs last. */
+evt_status arguments_check_memory(const evt_tensor *arguments, int count, int output_count, evt_error *error);
+
+typedef struct Launch {
+    const LaunchData *data;
+    const Device *device;
+    void *const *kernels;
+    const evt_tensor *arguments;
+    const int64_t *steps;
+    void *workspace; // borrowed if it is NULL and one is needed
+    size_t workspace_bytes;
+    void *stream;
+} Launch;
+
+evt_status launch_kernels(Launch launch, evt_error *error);
