@@ -62,9 +62,11 @@ template <class State> using StateWords = Words<sizeof(State) / 4>;
 
 template <class To, class From> DEVICE To same_bits(const From &from) {
     static_assert(sizeof(To) == sizeof(From));
-    To to;
-    __builtin_memcpy(&to, &from, sizeof to);
-    return to;
+    const union {
+        From from;
+        To to;
+    } both = {from};
+    return both.to;
 }
 
 template <class State> DEVICE State state_from_lane_xor(State state, int lane_mask) {

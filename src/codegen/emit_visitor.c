@@ -314,7 +314,8 @@ static void write_reduced_stores(const Visitor *visitor) {
         define_results(visitor, reduction, "total");
         const char *head =
             scope_printf(visitor->scope, "%s.finish(place, staging, ", reduction_name(visitor, reduction));
-        int mark = open_lambda(visitor, head, false, true, ", auto total");
+        int mark = open_lambda(visitor, head, false, true,
+                               scope_printf(visitor->scope, ", %s total", reducer_state_type(writer, reduction)));
         for (int j = 0; j < stores->count; j++)
             if (stores->items[j].value->reduction == reduction)
                 write_single_store(visitor, &stores->items[j]);
