@@ -60,17 +60,21 @@ template <class Config, class State> struct ColumnReduction {
     DEVICE State &at(const Patch<Config> &, int i) { return states[i / 4 * 2 + i % 2]; }
 
     // A column lives in eight lanes. Each exchange halves the columns that a lane carries, down to the two it keeps.
+    template <int HALF> DEVICE void exchange() {
+        const bool upper = lane_index() & 2 * HALF;
+        UNROLL for (int j = 0; j < HALF; j++) {
+            const State low = states[j], high = states[j + HALF];
+            states[j] = select_state(upper, high, low);
+            states[j].merge(state_from_lane_xor(select_state(upper, low, high), 2 * HALF));
+        }
+    }
+
     DEVICE void finish_patch(const Patch<Config> &patch) {
         if (patch.block < Config::BLOCKS - 1)
             return;
-        UNROLL for (int half = 8; half >= 2; half /= 2) {
-            const bool upper = lane_index() & 2 * half;
-            UNROLL for (int j = 0; j < half; j++) {
-                const State low = states[j], high = states[j + half];
-                states[j] = select_state(upper, high, low);
-                states[j].merge(state_from_lane_xor(select_state(upper, low, high), 2 * half));
-            }
-        }
+        exchange<8>();
+        exchange<4>();
+        exchange<2>();
         kept[2 * patch.chunk] = states[0], kept[2 * patch.chunk + 1] = states[1];
         UNROLL for (State &state : states) state = State();
     }
