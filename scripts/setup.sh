@@ -79,7 +79,7 @@ use_nvrtc_wheel() {
 
 # Asks evtc itself whether it has a usable NVRTC. Without one it can still interpret, so this only warns.
 provide_nvrtc() {
-    local status=0 wheel='nvidia-cuda-nvrtc==13.*'
+    local status=0 wheel='nvidia-cuda-nvrtc==13.0.*'
     use_nvrtc_wheel
     [[ -z ${EVTC_NVRTC:-} ]] || return 0
     "$root/build/evtc" emit -e 'D = accum' --gemm 8x8x8 --format ptx -o /dev/null &>/dev/null </dev/null || status=$?
