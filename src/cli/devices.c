@@ -20,7 +20,7 @@ static DeviceChoice choose_automatically(const Job *job, DeviceChoice fallback) 
     }
     if (status != EVT_ERROR_UNAVAILABLE || fallback == CHOICE_CUDA)
         fail_with(job->scope, &error);
-    report_note(job->report, "using --device %s, since there is no GPU (%s)",
+    report_note(job->report, "using --device %s (%s)",
                 fallback == CHOICE_CPU ? "cpu, the interpreter" : "sim, the simulator", error.message);
     return fallback;
 }

@@ -16,6 +16,7 @@ DEVICES = ("cpu", "sim", "cuda")
 def pytest_addoption(parser):
     parser.addoption("--devices", default=os.environ.get("EVTC_TEST_DEVICES", ",".join(DEVICES)), help="cpu,sim,cuda")
     parser.addoption("--all-sim", action="store_true", help="also run the many cases that the simulator leaves out")
+    parser.addoption("--nvrtc", action="store_true", help="have NVRTC compile all that the simulator runs, too")
 
 
 def pytest_configure(config):
@@ -69,6 +70,6 @@ def evtc(tmp_path, cache):
 
 
 @pytest.fixture
-def on_device(tmp_path, cache, device):
+def on_device(tmp_path, cache, device, pytestconfig):
     """The program, with --device added to every command."""
-    return Evtc(tmp_path, cache, device)
+    return Evtc(tmp_path, cache, device, also_compiles=device == "sim" and pytestconfig.getoption("nvrtc"))

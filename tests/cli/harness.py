@@ -94,7 +94,8 @@ def refuse_constant(name):
 
 
 class Evtc:
-    def __init__(self, folder, cache, device=None):
+    def __init__(self, folder, cache, device=None, also_compiles=False):
+        self.also_compiles = also_compiles
         self.folder = folder
         self.device = device
         self.environment = {**os.environ, "EVTC_CACHE_DIR": str(cache)}
@@ -145,7 +146,10 @@ class Evtc:
         """The arrays named in `outputs`: a list, unless there is one."""
         names = outputs.split()
         files = [word for name in names for word in ("--out", f"{name}=out-{name}.npy")]
-        self("run", "-", *self.bind(inputs), *files, *options.split(), stdin=program.encode())
+        words = ["-", *self.bind(inputs), *options.split()]
+        self("run", *words, *files, stdin=program.encode())
+        if self.also_compiles:
+            self("emit", *words, "--format", "cubin", "-o", os.devnull, stdin=program.encode())
         results = [self.load(f"out-{name}.npy") for name in names]
         return results if len(results) > 1 else results[0]
 

@@ -44,7 +44,7 @@ def test_the_picked_problem_has_aligned_rows(evtc, dtype, layouts):
 def test_fills_the_seed_and_given_inputs_reach_the_checker(on_device, reference):
     options = f"--fill Gaussian,uniform --fill sparse --seed 77 --in alpha=2 --reference {reference}"
     runs = on_device.json("check", "-e", RELU, *options.split())["runs"]
-    assert sorted(run["fill"] for run in runs) == ["gaussian", "sparse", "uniform"]
+    assert {run["fill"] for run in runs} == {"gaussian", "sparse", "uniform"}
     assert runs[0]["seed"] == 77
     assert {run["reference"] for run in runs} - {"cache"} == {reference}
 

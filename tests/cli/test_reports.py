@@ -85,7 +85,7 @@ def test_names_and_comments_are_harmless_in_kernels(on_device):
 
 
 def test_names_and_comments_are_harmless_to_nvrtc_and_graphviz(evtc):
-    (evtc.folder / 'odd *').mkdir()
+    (evtc.folder / "odd *").mkdir()
     path = evtc.folder / 'odd */ "name\n.evt'
     path.write_text(AWKWARD_PROGRAM)
     assert evtc("emit", path, "--format", "cubin").stdout.startswith(b"\x7fELF")
