@@ -162,6 +162,30 @@ EVT_API evt_status evt_launch(evt_plan *plan, const evt_tensor *tensors, size_t 
 /* Computes the same outputs on the host, from tensors that are all in EVT_HOST memory. Needs no GPU. */
 EVT_API evt_status evt_interpret(const evt_plan *plan, const evt_tensor *tensors, size_t count, evt_error *error);
 
+/* Start from `evt_check_options options = {.size = sizeof options};`. */
+typedef struct evt_check_options {
+    size_t size;
+    int32_t use_tolerance; /* if not 0, |result - expected| <= atol + rtol * |expected| replaces the derived bounds */
+    int32_t reserved;      /* zero */
+    double atol, rtol;
+} evt_check_options;
+
+/* Start from `evt_check_result result = {.size = sizeof result};`. Nothing past `size` bytes is written. */
+typedef struct evt_check_result {
+    size_t size;
+    int32_t ok;
+    int32_t proved_little; /* some output is all the same, nearly all zero or saturated, or mostly unchecked */
+    int64_t count, wrong, unchecked; /* elements of all outputs; an unchecked one's bound is too wide to say anything */
+    char report[4056];               /* for people: the verdict, and the worst element and a map of each wrong output */
+} evt_check_result;
+
+/* Judges another kernel's results. `tensors` binds every name of the signature in EVT_HOST memory, and the outputs hold
+ * those results; nothing is written to them. Each element must lie within a bound that is derived for it, and that
+ * allows any order of summation and functions of library accuracy. Wrong results give EVT_OK with result->ok 0.
+ * `options` may be NULL. Needs no GPU. */
+EVT_API evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, size_t count,
+                             const evt_check_options *options, evt_check_result *result, evt_error *error);
+
 #ifdef __cplusplus
 }
 #endif

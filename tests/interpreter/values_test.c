@@ -83,10 +83,10 @@ typedef struct Written {
 static Written parse_tensor(Scope *scope, const GemmJob *job, const char *text) {
     char *rest = strchr(text, ' ');
     Written written = {gemm_job_tensor(job, scope_printf(scope, "%.*s", (int)(rest - text), text))};
-    while (*rest) {
+    do {
         double number = strtod(rest, &rest);
         PUSH(scope, written.numbers, number);
-    }
+    } while (*rest);
     return written;
 }
 

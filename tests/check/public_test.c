@@ -1,0 +1,52 @@
+/* evt_check, through evtc.h alone. */
+#include "evtc.h"
+
+#include <criterion/criterion.h>
+#include <string.h>
+
+static float a[] = {1, 2}, b[] = {3, 4, 5, 6}, c[] = {1, -1}, d[] = {12, 16};
+static evt_tensor tensors[] = {
+    {"A", a, EVT_HOST, EVT_F32, 2, {1, 2}, {2, 1}},
+    {"B", b, EVT_HOST, EVT_F32, 2, {2, 2}, {1, 2}},
+    {"C", c, EVT_HOST, EVT_F32, 2, {1, 2}, {2, 1}},
+    {"D", d, EVT_HOST, EVT_F32, 2, {1, 2}, {2, 1}},
+};
+static evt_plan *plan;
+static evt_check_result result = {sizeof result};
+static evt_error error;
+
+static void make_plan(void) {
+    const char *text = "D = accum + C";
+    evt_program *program;
+    cr_assert_eq(evt_program_parse(NULL, text, strlen(text), &program, &error), EVT_OK, "%s", error.message);
+    cr_assert_eq(evt_plan_create(program, tensors, 4, NULL, &plan, &error), EVT_OK, "%s", error.message);
+    evt_program_free(program);
+}
+
+static void free_plan(void) { evt_plan_free(plan); }
+
+TestSuite(public, .init = make_plan, .fini = free_plan);
+
+Test(public, judges_results_and_leaves_them_alone) {
+    cr_assert_eq(evt_check(plan, tensors, 4, NULL, &result, &error), EVT_OK, "%s", error.message);
+    cr_expect(result.ok && !result.proved_little && result.count == 2 && result.wrong == 0, "%s", result.report);
+    d[1] = 16.5F;
+    cr_assert_eq(evt_check(plan, tensors, 4, NULL, &result, &error), EVT_OK, "%s", error.message);
+    cr_expect(!result.ok && result.wrong == 1 && strstr(result.report, "D[0, 1]"), "%s", result.report);
+    cr_expect_eq(d[1], 16.5F);
+    evt_check_options options = {sizeof options, .use_tolerance = 1, .atol = 0.5};
+    cr_assert_eq(evt_check(plan, tensors, 4, &options, &result, &error), EVT_OK, "%s", error.message);
+    cr_expect(result.ok, "%s", result.report);
+}
+
+static void expect_refusal(evt_status status, const char *cause) {
+    cr_expect(status == EVT_ERROR_ARGUMENT && strstr(error.message, cause), "'%s' is not in: %s", cause, error.message);
+}
+
+Test(public, refuses_bad_calls_with_the_cause) {
+    expect_refusal(evt_check(plan, tensors, 4, NULL, &(evt_check_result){0}, &error), "size field");
+    expect_refusal(evt_check(plan, tensors, 4, &(evt_check_options){0}, &result, &error), "size field");
+    expect_refusal(evt_check(plan, tensors, 3, NULL, &result, &error), "'D' is missing");
+    tensors[3].data = c;
+    expect_refusal(evt_check(plan, tensors, 4, NULL, &result, &error), "a copy of 'C'");
+}
