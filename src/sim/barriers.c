@@ -20,12 +20,11 @@ static void open_cluster_gate_if_full(Machine *machine) {
         sim_wake(machine, &machine->blocks[rank], WAIT_CLUSTER, 0);
 }
 
-/* The thread that opened the gate gets no head start. */
 static void pass_gate(const Gate *gate, unsigned generation, WaitKind kind) {
     if (gate->generation == generation)
         sim_sleep((Wait){kind});
     else
-        sim_yield();
+        sim_yield(); // the thread that opened it gets no head start
 }
 
 void sim_sync_block(SimSite site) {

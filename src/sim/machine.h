@@ -39,6 +39,7 @@ typedef struct Wait {
 
 typedef struct Warp {
     Thread *lanes;
+    uint32_t priority;
     uint32_t ready, asleep, met; // masks of lanes
     const char *meeting;         // the warp-wide call that the lanes of `met` are in
     bool needs_leader;           // all have met, and none has run since
@@ -123,7 +124,7 @@ struct Machine {
     bool previous_kernel_ended;
 
     Fiber host;
-    Warp *running, *woken;
+    Warp *running;
     uint32_t turn;   // the lanes of `running` that have yet to run before another warp may
     evt_error fault; // its status stays EVT_OK until there is one
 };
@@ -169,7 +170,7 @@ void sim_sleep(Wait wait);
 /* Returns whether any thread slept there. */
 bool sim_wake(Machine *machine, Block *block, WaitKind kind, unsigned number);
 
-/* Lets other warps run first. */
+/* Gives other warps a chance to run first. */
 void sim_yield(void);
 
 /* Waits for all 32 lanes. The first to go on gets true, and does the work for all, through each lane's `operands`.

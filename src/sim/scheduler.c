@@ -1,9 +1,9 @@
 /* Decides who runs. A warp's turn runs each of its ready lanes, in a seeded order, until that lane must wait. */
 #include "sim/machine.h"
 
-/* One turn in so many goes to a random warp. The rest go to a warp just woken, which exposes an early release, or else
- * to the same warp again, which lets it run far ahead of the others. */
-enum { RANDOM_TURN_ODDS = 8 };
+/* The ready warp of highest priority has the turn, so some race ahead while others starve. A warp draws a new priority
+ * when it wakes or yields, and after one turn in so many. */
+enum { REDRAW_ODDS = 128 };
 
 _Thread_local Thread *sim_thread;
 
@@ -17,25 +17,24 @@ uint32_t sim_random(Machine *machine, uint32_t count) {
 
 static uint32_t lane_bit(const Thread *thread) { return 1u << sim_lane(thread); }
 
-static Warp *any_ready_warp(Machine *machine) {
-    int first = (int)sim_random(machine, (uint32_t)machine->cluster_warps);
-    for (int i = 0; i < machine->cluster_warps; i++) {
-        Warp *warp = &machine->warps[(first + i) % machine->cluster_warps];
-        if (warp->ready)
-            return warp;
-    }
-    return NULL;
+static void draw_priority(Machine *machine, Warp *warp) { warp->priority = sim_random(machine, UINT32_MAX); }
+
+static Warp *foremost_ready_warp(const Machine *machine) {
+    Warp *foremost = NULL;
+    for (Warp *warp = machine->warps; warp < machine->warps + machine->cluster_warps; warp++)
+        if (warp->ready && (!foremost || warp->priority > foremost->priority))
+            foremost = warp;
+    return foremost;
 }
 
 /* Loads land only when nothing else can happen. */
 static Warp *choose_warp(Machine *machine) {
-    Warp *warp = machine->woken ? machine->woken : machine->running;
-    machine->woken = NULL;
-    if (warp->ready && sim_random(machine, RANDOM_TURN_ODDS))
-        return warp;
+    Warp *warp;
     do
-        warp = any_ready_warp(machine);
+        warp = foremost_ready_warp(machine);
     while (!warp && sim_land_awaited_load(machine));
+    if (warp && sim_random(machine, REDRAW_ODDS) == 0)
+        draw_priority(machine, warp);
     return warp;
 }
 
@@ -73,11 +72,12 @@ void sim_sleep(Wait wait) {
 void sim_yield(void) {
     Thread *thread = sim_thread;
     thread->warp->ready |= lane_bit(thread);
+    draw_priority(thread->machine, thread->warp);
     suspend(thread, (Wait){WAIT_NONE});
 }
 
 bool sim_wake(Machine *machine, Block *block, WaitKind kind, unsigned number) {
-    uint32_t woken_warps = 0;
+    bool woke_any = false;
     for (Warp *warp = block->warps; warp < block->warps + machine->block_warps; warp++) {
         uint32_t woken = 0;
         for (uint32_t rest = warp->asleep; rest; rest &= rest - 1) {
@@ -87,10 +87,11 @@ bool sim_wake(Machine *machine, Block *block, WaitKind kind, unsigned number) {
         }
         warp->asleep &= ~woken;
         warp->ready |= woken;
-        if (woken && sim_random(machine, ++woken_warps) == 0)
-            machine->woken = warp;
+        woke_any |= woken != 0;
+        if (woken)
+            draw_priority(machine, warp);
     }
-    return woken_warps > 0;
+    return woke_any;
 }
 
 bool sim_meet(const char *call, void *operands) {
@@ -160,8 +161,9 @@ void sim_run_cluster(Machine *machine) {
             thread->warp->ready |= lane_bit(thread);
         }
     }
-    machine->running = any_ready_warp(machine);
-    machine->woken = NULL;
+    for (int i = 0; i < machine->cluster_warps; i++)
+        draw_priority(machine, &machine->warps[i]);
+    machine->turn = 0;
     fiber_switch(&machine->host, choose_fiber(machine));
     sim_thread = NULL;
 }
