@@ -31,17 +31,24 @@ template <Type T, Access ACCESS, int ROWS, int THREADS> struct Loader {
         int valid_bytes;
     };
 
-    // This thread's 16 bytes number `copy` of the stage that starts at `k`.
-    DEVICE Piece piece(int copy, int k) const {
-        const int first_line = copy * LINES_AT_ONCE, line = thread_index() / 8,
-                  along = thread_index() % 8 * (16 / SIZE);
-        const int box_row = box_rows[first_line / 64];
+    DEVICE bool has_whole_rows() const {
+        bool whole = true;
+        UNROLL for (int box_row : box_rows) whole &= box_row <= operand.rows - 64;
+        return whole;
+    }
+
+    // This thread's 16 bytes number `copy` of the stage that starts at `k`. WHOLE says that the stage has no edge.
+    template <bool WHOLE> DEVICE Piece piece(int copy, int k) const {
         constexpr bool K_MAJOR = ACCESS == Access::k_major;
-        const int outer = (K_MAJOR ? box_row : k) + line + first_line % 64, inner = (K_MAJOR ? k : box_row) + along;
-        const int left = least(greatest((K_MAJOR ? operand.depth : operand.rows) - inner, 0), 16 / SIZE);
-        const bool inside = outer < (K_MAJOR ? operand.rows : operand.depth);
-        return {matrix + (outer * (K_MAJOR ? operand.row_stride : operand.k_stride) + inner) * SIZE,
-                inside ? left * SIZE : 0};
+        const int line = u32(thread_index()) / 8, along = u32(thread_index()) % 8 * (16 / SIZE);
+        const int box_row = box_rows[copy * LINES_AT_ONCE / 64];
+        const int outer = (K_MAJOR ? box_row : k) + copy * LINES_AT_ONCE % 64, inner = K_MAJOR ? k : box_row;
+        const i64 pitch = (K_MAJOR ? operand.row_stride : operand.k_stride) * SIZE;
+        const char *from = matrix + (line * pitch + along * SIZE) + (outer * pitch + i64(inner) * SIZE);
+        if constexpr (WHOLE)
+            return {from, 16};
+        const int left = least(greatest((K_MAJOR ? operand.depth : operand.rows) - inner - along, 0), 16 / SIZE);
+        return {from, outer + line < (K_MAJOR ? operand.rows : operand.depth) ? left * SIZE : 0};
     }
 
     static DEVICE Shared destination(Shared stage, int copy) {
@@ -59,12 +66,16 @@ template <Type T, Access ACCESS, int ROWS, int THREADS> struct Loader {
         }
     }
 
-    DEVICE void start(Shared stage, int k) {
+    // Starts one of the stage's SHARES, so that copies can be spread among the products.
+    template <bool WHOLE, int SHARES> DEVICE void start(Shared stage, int k, int share) {
         if constexpr (ACCESS == Access::elements) {
-            copy_elements(stage, k);
+            if (share == 0)
+                copy_elements(stage, k);
         } else {
             UNROLL for (int copy = 0; copy < COPIES; copy++) {
-                const Piece source = piece(copy, k);
+                if (copy * SHARES / COPIES != share)
+                    continue;
+                const Piece source = piece<WHOLE>(copy, k);
 #if EVT_ARCH >= 80
                 copy_async(destination(stage, copy), source.from, source.valid_bytes);
 #else
@@ -75,10 +86,10 @@ template <Type T, Access ACCESS, int ROWS, int THREADS> struct Loader {
     }
 
     // Without cp.async, what `start` read waits in registers while a stage is multiplied.
-    DEVICE void finish(Shared stage, int k) const {
+    template <bool WHOLE> DEVICE void finish(Shared stage, int k) const {
         if constexpr (THROUGH_REGISTERS && ACCESS != Access::elements) {
             UNROLL for (int copy = 0; copy < COPIES; copy++) {
-                const Piece source = piece(copy, k);
+                const Piece source = piece<WHOLE>(copy, k);
                 store_shared(destination(stage, copy), held[copy]);
                 NO_UNROLL for (int byte = 0; byte < source.valid_bytes % 16; byte++) {
                     store_shared(destination(stage, copy) + byte, load_global<u8>(source.from + byte));

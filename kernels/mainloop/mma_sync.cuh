@@ -8,44 +8,85 @@
 #include "mainloop/split_k.cuh"
 #include "mainloop/warp_multiply.cuh"
 
-template <class Config, class Parameters>
-DEVICE void multiply_tile(const Parameters &p, const TileWalk<Config> &walk, const Tile &tile, int first_row,
-                          Accumulators<Config> &accumulators) {
-    constexpr int THREADS = 2 * Config::TILE_M / Config::BLOCKS, STAGES = Config::STAGES;
-    constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, STAGE_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
-    constexpr int SIZE = BYTES<Config::A>, STEP = STEP_BYTES / SIZE;
-    Loader<Config::A, Config::A_ACCESS, Config::TILE_M, THREADS> a{p.a,
-                                                                   p.a.data + tile.batch * p.a.batch_stride * SIZE};
-    Loader<Config::B, Config::B_ACCESS, Config::TILE_N, THREADS> b{p.b,
-                                                                   p.b.data + tile.batch * p.b.batch_stride * SIZE};
-    UNROLL for (int box = 0; box < Config::TILE_M / 64; box++) a.box_rows[box] = tile.top + 64 * box;
-    UNROLL for (int box = 0; box < Config::TILE_N / 64; box++) b.box_rows[box] = walk.b_column(tile, 64 * box);
+template <class Config> struct Pipeline {
+    static constexpr int THREADS = 2 * Config::TILE_M / Config::BLOCKS, STAGES = Config::STAGES;
+    static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, STAGE_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
+    static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
+    Loader<Config::A, Config::A_ACCESS, Config::TILE_M, THREADS> a;
+    Loader<Config::B, Config::B_ACCESS, Config::TILE_N, THREADS> b;
+    int k, end;     // the next step to copy starts at k
+    Shared filling; // and goes here
 
-    const int steps = p.geometry.steps;
-    NO_UNROLL for (int loading = 0; loading < steps + STAGES - 1; loading++) {
-        const int multiplying = loading - (STAGES - 1), k = (tile.slice * steps + loading) * STEP;
-        const Shared filled = shared_base() + u32(loading) % STAGES * STAGE_BYTES;
-#if EVT_ARCH >= 80
-        copy_async_wait<STAGES - 2>();
-#endif
-        sync_block(); // the stage to multiply has landed, and the one to fill is free
-        if (loading < steps) {
-            a.start(filled, k);
-            b.start(filled + A_BYTES, k);
+    static DEVICE Shared after(Shared stage) {
+        return stage == shared_base() + (STAGES - 1) * STAGE_BYTES ? shared_base() : stage + STAGE_BYTES;
+    }
+
+    template <bool WHOLE, int SHARES> DEVICE void fill(int share) {
+        if (WHOLE || k < end) {
+            a.template start<WHOLE, SHARES>(filling, k, share);
+            b.template start<WHOLE, SHARES>(filling + A_BYTES, k, share);
+        }
+    }
+
+    template <bool WHOLE> DEVICE void commit() {
+        if (WHOLE || k < end) {
+            a.template finish<WHOLE>(filling, k);
+            b.template finish<WHOLE>(filling + A_BYTES, k);
         }
 #if EVT_ARCH >= 80
         copy_async_commit();
 #endif
-        if (multiplying >= 0) {
-            const Shared stage = shared_base() + u32(multiplying) % STAGES * STAGE_BYTES;
-            WarpMultiply<Config>{stage + first_row * STEP_BYTES, stage + A_BYTES}.add_to(accumulators);
-        }
-        if (loading < steps) {
-            a.finish(filled, k);
-            b.finish(filled + A_BYTES, k);
+        k += STEP;
+        filling = after(filling);
+    }
+
+    // The oldest stage in the ring, which follows the one to fill.
+    DEVICE Shared wait() const {
+#if EVT_ARCH >= 80
+        copy_async_wait<STAGES - 2>();
+#endif
+        sync_block();
+        return after(filling);
+    }
+
+    template <bool WHOLE> DEVICE void run_until(int stop, WarpMultiply<Config> &warp, Accumulators<Config> &sums) {
+        NO_UNROLL while (k < stop) {
+            warp.add_stage(
+                sums, [&](int share) { fill<WHOLE, WarpMultiply<Config>::FILL_SHARES>(share); },
+                [&] {
+                    commit<WHOLE>();
+                    return wait();
+                });
         }
     }
-    sync_block();
+
+    DEVICE void run(int first_row, Accumulators<Config> &sums) {
+        NO_UNROLL for (int stage = 0; stage < STAGES - 1; stage++) {
+            fill<false, 1>(0);
+            commit<false>();
+        }
+        WarpMultiply<Config> warp{first_row};
+        warp.begin(wait());
+        // Copies that meet no edge need no tests, which is worth a second copy of the loop.
+        if constexpr (Config::MULTIPLY == Multiply::direct && Config::A_ACCESS != Access::elements)
+            run_until<true>(a.has_whole_rows() && b.has_whole_rows() ? least(end, a.operand.depth / STEP * STEP) : 0,
+                            warp, sums);
+        run_until<false>(end + (STAGES - 1) * STEP, warp, sums);
+        sync_block();
+    }
+};
+
+template <class Config, class Parameters>
+DEVICE Pipeline<Config> pipeline_for(const Parameters &p, const TileWalk<Config> &walk, const Tile &tile) {
+    const int depth = p.geometry.steps * Pipeline<Config>::STEP;
+    Pipeline<Config> pipeline{{p.a, p.a.data + tile.batch * p.a.batch_stride * BYTES<Config::A>},
+                              {p.b, p.b.data + tile.batch * p.b.batch_stride * BYTES<Config::B>},
+                              tile.slice * depth,
+                              (tile.slice + 1) * depth,
+                              shared_base()};
+    UNROLL for (int box = 0; box < Config::TILE_M / 64; box++) pipeline.a.box_rows[box] = tile.top + 64 * box;
+    UNROLL for (int box = 0; box < Config::TILE_N / 64; box++) pipeline.b.box_rows[box] = walk.b_column(tile, 64 * box);
+    return pipeline;
 }
 
 template <class Config, class Visitor, class Parameters> DEVICE void run_product(const Parameters &p) {
@@ -55,7 +96,7 @@ template <class Config, class Visitor, class Parameters> DEVICE void run_product
     const Tile tile = walk.tile(walk.first());
     wait_for_previous_kernel();
     Accumulators<Config> accumulators = {};
-    multiply_tile(p, walk, tile, first_row, accumulators);
+    pipeline_for(p, walk, tile).run(first_row, accumulators);
     let_next_kernel_start();
 
     if constexpr (Config::SPLIT_K == SplitK::serial) {

@@ -1,4 +1,7 @@
-// One warp's product of one stage, for the mma.sync mainloop. `a` is the warp's warpgroup's first row of A.
+// One warp's products, stage by stage, for the mma.sync mainloop.
+//
+// While it multiplies a stage it calls fill(share) for each of FILL_SHARES, and then hand_over(), which returns the
+// next stage once that has landed and no warp reads this one any more.
 #pragma once
 
 #include "mainloop/loader.cuh"
@@ -13,8 +16,17 @@ enum class Multiply {
 
 template <class Config> struct WarpMultiply {
     static constexpr int BLOCKS = Config::BLOCKS, TILE_N = Config::TILE_N;
+    static constexpr int ACROSS = TILE_N / 16, TURNS = 4 * ACROSS, AHEAD = 3; // a turn is 16 columns by 32 bytes of k
+    static constexpr int FILL_SHARES = Config::MULTIPLY == Multiply::direct && EVT_ARCH >= 80 ? TURNS / 2 : 1;
+    int first_row; // the warpgroup's
     Shared a, b;
-    int lane = thread_index() % 32, warp_row = thread_index() / 32 % 4 * 16;
+    u32 a_words[2][BLOCKS][4], b_words[AHEAD + 1][4];
+    int lane = u32(thread_index()) % 32, warp_row = u32(thread_index()) / 32 % 4 * 16;
+
+    DEVICE void move_to(Shared stage) {
+        a = stage + first_row * STEP_BYTES;
+        b = stage + Config::TILE_M * STEP_BYTES;
+    }
 
     // 16 rows by quarter `k` of the stage. A's four matrices go down the rows first, and B's along k first.
     template <Access ACCESS, bool ROWS_FIRST> DEVICE void load_fragment(u32 *words, Shared tile, int row, int k) const {
@@ -37,21 +49,26 @@ template <class Config> struct WarpMultiply {
         load_fragment<Config::B_ACCESS, false>(words, b, column, k);
     }
 
-    // Loads keep their written order, so each fragment is asked for well before the products that need it.
-    DEVICE void direct(Accumulators<Config> &accumulators) const {
-        constexpr int ACROSS = TILE_N / 16, AHEAD = 3;
-        u32 a_words[4][BLOCKS][4], b_words[4 * ACROSS][4];
-        UNROLL for (int turn = -AHEAD; turn < 4 * ACROSS; turn++) {
-            if (const int next = turn + AHEAD; next < 4 * ACROSS) {
-                UNROLL for (int block = 0; block < (next % ACROSS ? 0 : BLOCKS); block++) {
-                    load_a(a_words[next / ACROSS][block], block, next / ACROSS);
-                }
-                load_b(b_words[next], next % ACROSS * 16, next / ACROSS);
-            }
-            UNROLL for (int product = 0; product < (turn < 0 ? 0 : 2 * BLOCKS); product++) {
+    DEVICE void load_turn(int turn) {
+        UNROLL for (int block = 0; block < (turn % ACROSS ? 0 : BLOCKS); block++) {
+            load_a(a_words[turn / ACROSS % 2][block], block, turn / ACROSS);
+        }
+        load_b(b_words[turn % (AHEAD + 1)], turn % ACROSS * 16, turn / ACROSS);
+    }
+
+    // Fragments are loaded some turns ahead, across stages too, so that products still run during the hand-over.
+    template <class Fill, class HandOver>
+    DEVICE void direct(Accumulators<Config> &accumulators, Fill fill, HandOver hand_over) {
+        UNROLL for (int turn = 0; turn < TURNS; turn++) {
+            if (turn + AHEAD == TURNS)
+                move_to(hand_over());
+            load_turn((turn + AHEAD) % TURNS);
+            if (turn < FILL_SHARES)
+                fill(turn);
+            UNROLL for (int product = 0; product < 2 * BLOCKS; product++) {
                 const int block = product / 2, half = product % 2;
                 mma<Config::A, Config::B>(&accumulators.sums[block][turn % ACROSS * 8 + 4 * half],
-                                          a_words[turn / ACROSS][block], b_words[turn] + 2 * half);
+                                          a_words[turn / ACROSS % 2][block], b_words[turn % (AHEAD + 1)] + 2 * half);
             }
         }
     }
@@ -106,12 +123,24 @@ template <class Config> struct WarpMultiply {
         }
     }
 
-    DEVICE void add_to(Accumulators<Config> &accumulators) const {
-        if constexpr (Config::MULTIPLY == Multiply::direct)
-            direct(accumulators);
-        else if constexpr (Config::MULTIPLY == Multiply::split)
-            split(accumulators);
-        else
-            scalar(accumulators);
+    DEVICE void begin(Shared stage) {
+        move_to(stage);
+        if constexpr (Config::MULTIPLY == Multiply::direct) {
+            UNROLL for (int turn = 0; turn < AHEAD; turn++) load_turn(turn);
+        }
+    }
+
+    template <class Fill, class HandOver>
+    DEVICE void add_stage(Accumulators<Config> &accumulators, Fill fill, HandOver hand_over) {
+        if constexpr (Config::MULTIPLY == Multiply::direct) {
+            direct(accumulators, fill, hand_over);
+        } else {
+            fill(0);
+            if constexpr (Config::MULTIPLY == Multiply::split)
+                split(accumulators);
+            else
+                scalar(accumulators);
+            move_to(hand_over());
+        }
     }
 };

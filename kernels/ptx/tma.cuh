@@ -64,7 +64,7 @@ DEVICE void tma_prefetch(const TensorMap &map, int x, int y, int z) {
                  : "memory");
 }
 
-// Clips at the far edges; no coordinate may be negative.
+// Clips at the far edges, but along x only to a multiple of 16 bytes. No coordinate may be negative.
 DEVICE void tma_store(const TensorMap &map, int x, int y, int z, Shared from) {
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1,%2,%3}], [%4];" ::"l"(&map), "r"(x),
                  "r"(y), "r"(z), "r"(from)

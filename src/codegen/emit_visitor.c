@@ -200,33 +200,86 @@ static const char *values_name(const Visitor *visitor, int store) {
                         store);
 }
 
-static void write_elements(const Visitor *visitor, int sweep) {
-    Writer *writer = visitor->writer;
+static void push_store_sources(Scope *scope, const PatchStore *store, ExprList *list) {
+    for (int way = 0; way < store->way_count; way++)
+        PUSH(scope, *list, store_source(store->ways[way]));
+}
+
+/* What the loops up to store `number` compute, and later ones read. That includes every element-by-element load, since
+ * the store may be in place. */
+static ExprList values_to_keep(const Visitor *visitor, int number) {
+    Scope *scope = visitor->scope;
     const Epilogue *epilogue = visitor->epilogue;
-    int store_count = sweep == epilogue->last_sweep ? epilogue->stores.count : 0;
-    for (int i = 0; i < store_count; i++)
-        write_line(writer, "%s %s[PATCH_ELEMENTS][%d];",
-                   cuda_value_type(store_source(epilogue->stores.items[i].ways[0])->type), values_name(visitor, i),
-                   epilogue->stores.items[i].way_count);
-    int mark = values_mark(writer);
-    write_line(writer, "UNROLL for (int i = 0; i < PATCH_ELEMENTS; i++) {");
-    define_position(visitor, "patch.row(i)", "patch.column(i)");
-    for (int i = 0; i < store_count; i++)
-        for (int way = 0; way < epilogue->stores.items[i].way_count; way++) {
-            const char *value = emit_value(writer, store_source(epilogue->stores.items[i].ways[way]));
-            write_line(writer, "%s[i][%d] = %s;", values_name(visitor, i), way, value);
-        }
+    ExprList all = epilogue_sweep_exprs(scope, epilogue, epilogue->last_sweep, epilogue->last_sweep);
+    ExprList done = {0}, needed = {0}, kept = {0};
+    for (int i = 0; i < epilogue->stores.count; i++)
+        push_store_sources(scope, &epilogue->stores.items[i], i <= number ? &done : &needed);
+    for (int i = 0; i < epilogue->fetches.count; i++)
+        if (epilogue->fetches.items[i].route == ROUTE_DIRECT && exprs_contain(&all, epilogue->fetches.items[i].expr))
+            PUSH(scope, done, epilogue->fetches.items[i].expr);
+    for (int i = 0; i < epilogue->reductions.count; i++)
+        if (epilogue_sweep_of(epilogue, epilogue->reductions.items[i]) == epilogue->last_sweep)
+            reduction_push_contributions(scope, epilogue->reductions.items[i], &needed);
+    done = exprs_reachable(scope, done, false);
+    Map seen = {scope};
+    while (needed.count) {
+        const Expr *expr = needed.items[--needed.count];
+        void **mark = map_slot(&seen, &expr->id, sizeof expr->id);
+        if (!*mark && !exprs_contain(&done, expr))
+            expr_push_operands(scope, expr, &needed);
+        else if (!*mark && (expr->kind == EXPR_MAP || expr->kind == EXPR_LOAD || expr->kind == EXPR_RANDOM))
+            PUSH(scope, kept, expr);
+        *mark = mark;
+    }
+    return kept;
+}
+
+static void write_contributions(const Visitor *visitor, int sweep) {
+    const Epilogue *epilogue = visitor->epilogue;
     for (int i = 0; i < epilogue->reductions.count; i++) {
         const KernelReduction *reduction = epilogue->reductions.items[i];
         if (epilogue_sweep_of(epilogue, reduction) != sweep)
             continue;
         // Only elements that would reach a stored result need keeping out; a group lies wholly inside or outside.
-        const char *inside = reduction->reach == REACH_GROUP
-                                 ? NULL
-                                 : emit_inside(writer, reduction->reach == REACH_ROW ? NULL : visitor->fusion->row,
-                                               reduction->reach == REACH_COLUMN ? NULL : reduction->over);
-        emit_contributions(writer, reduction, state_in_patch(visitor, reduction), inside);
+        const char *inside =
+            reduction->reach == REACH_GROUP
+                ? NULL
+                : emit_inside(visitor->writer, reduction->reach == REACH_ROW ? NULL : visitor->fusion->row,
+                              reduction->reach == REACH_COLUMN ? NULL : reduction->over);
+        emit_contributions(visitor->writer, reduction, state_in_patch(visitor, reduction), inside);
     }
+}
+
+static int open_element_loop(const Visitor *visitor) {
+    write_line(visitor->writer, "UNROLL for (int i = 0; i < PATCH_ELEMENTS; i++) {");
+    define_position(visitor, "patch.row(i)", "patch.column(i)");
+    return values_mark(visitor->writer);
+}
+
+/* The loop that computes one store's patch. The last one also feeds the reductions. */
+static void write_store_values(const Visitor *visitor, int number) {
+    Writer *writer = visitor->writer;
+    const PatchStore *store = &visitor->epilogue->stores.items[number];
+    bool is_last = number == visitor->epilogue->stores.count - 1;
+    ExprList kept = is_last ? (ExprList){0} : values_to_keep(visitor, number);
+    const char *suffix = scope_printf(visitor->scope, "kept%d", number);
+    write_line(writer, "%s %s[PATCH_ELEMENTS][%d];", cuda_value_type(store_source(store->ways[0])->type),
+               values_name(visitor, number), store->way_count);
+    for (int i = 0; i < kept.count; i++)
+        write_line(writer, "%s %s[PATCH_ELEMENTS];", cuda_value_type(kept.items[i]->type),
+                   suffixed(visitor, kept.items[i], suffix));
+    int mark = open_element_loop(visitor);
+    for (int way = 0; way < store->way_count; way++) {
+        const char *value = emit_value(writer, store_source(store->ways[way]));
+        write_line(writer, "%s[i][%d] = %s;", values_name(visitor, number), way, value);
+    }
+    for (int i = 0; i < kept.count; i++) {
+        const char *value = emit_value(writer, kept.items[i]), *array = suffixed(visitor, kept.items[i], suffix);
+        write_line(writer, "%s[i] = %s;", array, value);
+        value_define(writer, kept.items[i], scope_printf(visitor->scope, "%s[i]", array));
+    }
+    if (is_last)
+        write_contributions(visitor, visitor->epilogue->last_sweep);
     close_block(visitor, mark, "");
 }
 
@@ -263,9 +316,15 @@ static void write_sweep(const Visitor *visitor, int sweep) {
     write_line(writer, "UNROLL for (int number = 0; number < Place<Config>::PATCHES; number++) {");
     write_line(writer, "const Patch<Config> patch = place.patch(number);");
     write_patch_inputs(visitor, sweep);
-    write_elements(visitor, sweep);
-    for (int i = 0; is_last && i < epilogue->stores.count; i++)
+    for (int i = 0; is_last && i < epilogue->stores.count; i++) {
+        write_store_values(visitor, i);
         write_patch_store(visitor, i);
+    }
+    if (!is_last || !epilogue->stores.count) {
+        int inner_mark = open_element_loop(visitor);
+        write_contributions(visitor, sweep);
+        close_block(visitor, inner_mark, "");
+    }
     if (is_last && epilogue->input_bytes)
         write_line(writer, "staging.finish_patch(*this, number);");
     for (int i = 0; is_last && i < epilogue->reductions.count; i++)
@@ -295,6 +354,10 @@ static bool spans_warps(const Store *store) {
 static void write_reduced_stores(const Visitor *visitor) {
     Writer *writer = visitor->writer;
     const StoreList *stores = &visitor->fusion->stores;
+    ExprList swept = epilogue_sweep_exprs(visitor->scope, visitor->epilogue, 0, visitor->epilogue->last_sweep);
+    for (int i = 0; i < swept.count; i++) // what the sweeps kept has gone out of scope
+        if (swept.items[i]->kind == EXPR_MAP || swept.items[i]->kind == EXPR_RANDOM)
+            value_define(writer, swept.items[i], NULL);
     define_fetches(visitor, false);
     define_position(visitor, "patch.row(i)", "patch.column(i)");
     for (int i = 0; i < stores->count; i++) {

@@ -1,5 +1,7 @@
 #include "codegen/epilogue.h"
 
+#include <stdlib.h>
+
 /* Past these, inputs are read element by element: staging would take stages from the mainloop, and vectors registers.
  */
 enum { MOST_STAGED_BYTES = 4096, MOST_VECTORS = 8 };
@@ -90,15 +92,17 @@ static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *b
 static Route route_store(Lowering *lowering, const Fusion *fusion, bool has_tma, PatchStore *patch) {
     const Store *store = patch->ways[0];
     const Buffer *buffer = store->buffer;
-    if (has_tma && find_boxes(lowering, fusion, buffer, store->offset, store->window, patch->way_count, &patch->boxes))
-        return ROUTE_TMA;
     const Term *along = contiguous_term(store->offset, store->window, patch->way_count);
     if (!along)
         return contiguous_term(store->offset, fusion->row, 1) ? ROUTE_DOWN : ROUTE_ALONG;
     int elements = 16 / element_bytes(buffer->type), columns = elements / patch->way_count;
     bool vectors = buffer->type != EVT_I4 && lowering_starts_aligned(lowering, buffer) &&
                    runs_are_aligned(store->offset, along, columns, elements) && is_multiple(along->radix, columns);
-    return vectors ? ROUTE_VECTORS : ROUTE_ALONG;
+    if (!vectors) // TMA too stores whole 16 bytes, even past the end of a row
+        return ROUTE_ALONG;
+    bool has_boxes =
+        has_tma && find_boxes(lowering, fusion, buffer, store->offset, store->window, patch->way_count, &patch->boxes);
+    return has_boxes ? ROUTE_TMA : ROUTE_VECTORS;
 }
 
 static bool alternate(Lowering *lowering, const Store *first, const Store *second) {
@@ -106,6 +110,12 @@ static bool alternate(Lowering *lowering, const Store *first, const Store *secon
            type_widened(store_source(first)->type) == type_widened(store_source(second)->type) &&
            contiguous_term(first->offset, first->window, 2) &&
            index_equal(index_plus(&lowering->exprs, first->offset, lowering_literal(lowering, 1)), second->offset);
+}
+
+/* Outputs go in the order that they are computed, so that one is on its way while the next is worked out. */
+static int compare_stores(const void *left, const void *right) {
+    const Store *a = ((const PatchStore *)left)->ways[0], *b = ((const PatchStore *)right)->ways[0];
+    return store_source(a) != store_source(b) ? store_source(a)->id - store_source(b)->id : (int)(a - b);
 }
 
 static void route_stores(Lowering *lowering, const Fusion *fusion, bool has_tma, Epilogue *epilogue) {
@@ -125,6 +135,8 @@ static void route_stores(Lowering *lowering, const Fusion *fusion, bool has_tma,
             if (patch.ways[way]->value->sweep > epilogue->last_sweep)
                 epilogue->last_sweep = patch.ways[way]->value->sweep;
     }
+    if (epilogue->stores.count)
+        qsort(epilogue->stores.items, (size_t)epilogue->stores.count, sizeof(PatchStore), compare_stores);
 }
 
 int epilogue_sweep_of(const Epilogue *epilogue, const KernelReduction *reduction) {

@@ -152,11 +152,22 @@ bool sim_land_awaited_load(Machine *machine) {
     return false;
 }
 
+/* The hardware stores whole 16 bytes, even past the end of the tensor's row. */
+static Row stored_row(const Box *box, int number) {
+    Row row = box_row(box, number);
+    row.bytes = (row.bytes + CHUNK_BYTES - 1) / CHUNK_BYTES * CHUNK_BYTES;
+    return row;
+}
+
 void sim_tma_store(SimSite site, const void *map, const int *corner, unsigned from) {
     Thread *thread = sim_at(site);
     if (corner[0] < 0 || corner[1] < 0 || corner[2] < 0)
         sim_fault(thread, "TMA store at (%d, %d, %d): no coordinate may be negative", corner[0], corner[1], corner[2]);
     Box box = check_copy(thread, "TMA store", map, corner, from);
+    for (int i = 0; i < box.rows; i++) {
+        Row row = stored_row(&box, i);
+        sim_check_global(thread, "TMA store", row.global, (size_t)row.bytes, CHUNK_BYTES);
+    }
     sim_check_fenced(thread, "TMA store", thread->block, box.offset, box_bytes(&box), false);
     SIM_PUSH(thread->stores, (BoxStore){box, thread->store_groups});
 }
@@ -165,9 +176,9 @@ void sim_tma_store_commit(void) { sim_thread->store_groups++; }
 
 static void write_out(const Box *box, const Block *block) {
     for (int i = 0; i < box->rows; i++) {
-        Row row = box_row(box, i);
+        Row row = stored_row(box, i);
         for (int byte = 0; byte < row.bytes; byte += CHUNK_BYTES)
-            memcpy(row.global + byte, box_chunk(box, block, i, byte), bytes_inside(row, byte));
+            memcpy(row.global + byte, box_chunk(box, block, i, byte), CHUNK_BYTES);
     }
 }
 

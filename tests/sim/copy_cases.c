@@ -61,12 +61,13 @@ static Trial box_trial(const BoxRow *row, bool is_store) {
                    .arguments = {row->corner[0], row->corner[1], row->corner[2], box_bytes(row), row->shared_offset}};
 }
 
-/* Of the box's nth element; -1 if it is outside. */
-static int tensor_offset(const BoxRow *row, int n) {
+/* Of the box's nth element; -1 if it is outside. For a store, a row ends only on 16 bytes. */
+static int tensor_offset(const BoxRow *row, int n, bool is_store) {
+    int granule = is_store ? 16 / row->element_bytes : 1, end = ((int)row->width + granule - 1) / granule * granule;
     int width = (int)row->box[0], height = (int)row->box[1];
     int x = row->corner[0] + n % width, y = row->corner[1] + n / width % height,
         z = row->corner[2] + n / width / height;
-    if (x < 0 || x >= row->width || y < 0 || y >= ROWS || z < 0 || z >= PLANES)
+    if (x < 0 || x >= end || y < 0 || y >= ROWS || z < 0 || z >= PLANES)
         return -1;
     return x * row->element_bytes + (row->repeats_rows ? 0 : y * PITCH) + z * PITCH * ROWS;
 }
@@ -93,7 +94,7 @@ static TwinCase box_case(Scope *scope, const BoxRow *row, bool is_store) {
         plant_tf32_edges((uint32_t *)in);
     trial.in = in;
     for (int n = 0; n < box_bytes(row) / row->element_bytes; n++) {
-        int in_tensor = tensor_offset(row, n), in_shared = shared_offset(row, n);
+        int in_tensor = tensor_offset(row, n, is_store), in_shared = shared_offset(row, n);
         if (in_tensor < 0)
             continue;
         char *to = expected + (is_store ? in_tensor : in_shared);
