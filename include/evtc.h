@@ -89,6 +89,27 @@ typedef enum evt_fuse { EVT_FUSE_ALL, EVT_FUSE_NONE } evt_fuse;
 typedef enum evt_schedule { EVT_SCHEDULE_AUTO, EVT_SCHEDULE_COOPERATIVE, EVT_SCHEDULE_PINGPONG } evt_schedule;
 typedef enum evt_split_mode { EVT_SPLIT_AUTO, EVT_SPLIT_SERIAL, EVT_SPLIT_PARALLEL } evt_split_mode;
 
+typedef enum evt_conv_kind { EVT_CONV_NONE, EVT_CONV_FPROP, EVT_CONV_DGRAD, EVT_CONV_WGRAD } evt_conv_kind;
+typedef enum evt_conv_mode { EVT_CORRELATION, EVT_CONVOLUTION } evt_conv_mode;
+
+/* Makes accum a convolution of A and B, whose rank of 3, 4 or 5 gives it 1, 2 or 3 spatial axes. Channels are last:
+ *
+ *            A                   B                    accum
+ *     fprop  (n, d, h, w, c)     (k, t, r, s, c / g)  (n, z, p, q, k)
+ *     dgrad  (n, z, p, q, k)     (k, t, r, s, c / g)  (n, d, h, w, c)
+ *     wgrad  (n, z, p, q, k)     (n, d, h, w, c)      (k, t, r, s, c / g)
+ *
+ * Each array holds one value for each spatial axis, outermost first, from index 0. */
+typedef struct evt_convolution {
+    evt_conv_kind kind; /* EVT_CONV_NONE for a GEMM */
+    evt_conv_mode mode;
+    int32_t groups;     /* g; 0 means 1 */
+    int32_t interleave; /* 0 for plain tensors */
+    int32_t pad_before[3], pad_after[3];
+    int32_t stride[3], dilation[3]; /* 0 means 1 */
+    int64_t extents[3];             /* accum's spatial extents, which A and B leave open for dgrad and wgrad */
+} evt_convolution;
+
 /* Start from `evt_options options = {.size = sizeof options};`. Zero always means the default, and `size` lets later
  * versions add fields without breaking callers that were compiled before. */
 typedef struct evt_options {
@@ -107,6 +128,7 @@ typedef struct evt_options {
     evt_split_mode split_k_mode;
     int32_t alignment; /* assume no more than this of any address or stride, in elements of A */
     int32_t reserved;  /* zero */
+    evt_convolution convolution;
 } evt_options;
 
 typedef struct evt_program evt_program;

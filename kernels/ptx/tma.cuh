@@ -1,4 +1,4 @@
-// Hopper's mbarriers, clusters and tensor copies. Tensor maps have rank 3, and coordinates are innermost first.
+// Hopper's mbarriers, clusters and tensor copies. Tiled tensor maps have rank 3, and coordinates are innermost first.
 #pragma once
 
 #include "base.cuh"
@@ -56,6 +56,29 @@ DEVICE void tma_load_multicast(Shared to, const TensorMap &map, int x, int y, in
                  " [%0], [%1, {%2,%3,%4}], [%5], %6;" ::"r"(to),
                  "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier), "h"(blocks)
                  : "memory");
+}
+
+// im2col: the map's count of pixels, walking from `corner` of `image`, each moved by `offsets`; from `channel` on.
+// The map has RANK + 2 axes, and both arrays have w first.
+template <int RANK>
+DEVICE void tma_load_pixels(Shared to, const TensorMap &map, int channel, const int (&corner)[RANK], int image,
+                            const int (&offsets)[RANK], Shared barrier) {
+#define IM2COL(rank) "cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+    if constexpr (RANK == 1)
+        asm volatile(IM2COL("3d") " [%0], [%1, {%3,%4,%5}], [%2], {%6};" ::"r"(to), "l"(&map), "r"(barrier),
+                     "r"(channel), "r"(corner[0]), "r"(image), "h"(u16(offsets[0]))
+                     : "memory");
+    else if constexpr (RANK == 2)
+        asm volatile(IM2COL("4d") " [%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(to), "l"(&map), "r"(barrier),
+                     "r"(channel), "r"(corner[0]), "r"(corner[1]), "r"(image), "h"(u16(offsets[0])),
+                     "h"(u16(offsets[1]))
+                     : "memory");
+    else
+        asm volatile(IM2COL("5d") " [%0], [%1, {%3,%4,%5,%6,%7}], [%2], {%8,%9,%10};" ::"r"(to), "l"(&map),
+                     "r"(barrier), "r"(channel), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(image),
+                     "h"(u16(offsets[0])), "h"(u16(offsets[1])), "h"(u16(offsets[2]))
+                     : "memory");
+#undef IM2COL
 }
 
 // Brings a box into L2.

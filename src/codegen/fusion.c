@@ -157,7 +157,7 @@ static int expr_cost(const Expr *expr) {
     case EXPR_REDUCED:
         return reducer_costs[expr->reduction->reducer] * expr->reduction->contributions.count;
     case EXPR_RANDOM:
-        return 24;
+        return 16;
     case EXPR_POSITION:
     case EXPR_CLAMPED:
         return expr->window == expr ? 0 : 20; // its digits take divisions

@@ -12,7 +12,7 @@ typedef struct AddressRecipe {
     int offset_step;
 } AddressRecipe;
 
-/* A tiled TMA descriptor. Arrays are innermost first. */
+/* A TMA descriptor. Arrays are innermost first. */
 typedef struct TensorMapRecipe {
     AddressRecipe address;
     int element_bytes;
@@ -22,6 +22,8 @@ typedef struct TensorMapRecipe {
     int stride_steps[TENSOR_MAP_MAX_RANK]; // bytes; the first is unused
     int box[TENSOR_MAP_MAX_RANK];
     int swizzle_bytes;
+    bool is_im2col;
+    int lower_steps[3], upper_steps[3], pixel_step_steps[3];
 } TensorMapRecipe;
 
 typedef enum ParameterKind {

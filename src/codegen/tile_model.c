@@ -22,7 +22,7 @@ static double estimate_clocks(const TileMenu *menu, const Tiling *tiling, Produc
     double computing = waves * (multiplying + visiting);
     if (tiling->config.schedule == EVT_SCHEDULE_PINGPONG) {
         double alone = 1.5 * visiting; // one warpgroup cannot fill the issue slots
-        computing = waves * fmax(multiplying + 0.2 * visiting, (multiplying + alone) / 2) + alone;
+        computing = waves * fmax(multiplying + 0.4 * visiting, (multiplying + alone) / 2) + alone;
     }
 
     double operand_bytes =

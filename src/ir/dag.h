@@ -59,12 +59,27 @@ typedef struct Argument {
     const Node *node;
 } Argument;
 
+enum { MAX_SPATIAL_RANK = 3 };
+
+/* Output pixel p and tap r meet input pixel p * stride + r * dilation - pad_before, on each axis. Arrays are outermost
+ * first. Whatever the kind, `input` is the activation's size and `output` the forward result's. */
+typedef struct Convolution {
+    evt_conv_kind kind;
+    bool flipped; // tap r is the filter's element `filter - 1 - r`
+    int rank;
+    Size images, channels, filters, groups; // n, c and k, counting all groups
+    Size input[MAX_SPATIAL_RANK], filter[MAX_SPATIAL_RANK], output[MAX_SPATIAL_RANK];
+    Size pad_before[MAX_SPATIAL_RANK], pad_after[MAX_SPATIAL_RANK];
+    Size stride[MAX_SPATIAL_RANK], dilation[MAX_SPATIAL_RANK];
+} Convolution;
+
 typedef struct Dag {
     Scope *scope;
     Sizes *sizes;
     LIST(const Node *) nodes;
     LIST(Argument) arguments; // A, B, the inputs, then the outputs
     const Node *accum;
+    const Convolution *convolution; // NULL for a GEMM
     Map known_nodes;
 } Dag;
 

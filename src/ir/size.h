@@ -9,6 +9,7 @@
 
 typedef enum SizeOp {
     SIZE_LITERAL,    // left is the number
+    SIZE_SETTING,    // the same, but kernels take it as a parameter, so other plans can share them
     SIZE_EXTENT,     // of argument `left` along axis `right`
     SIZE_STRIDE,     // likewise
     SIZE_ADDRESS,    // of argument `left`
@@ -51,6 +52,7 @@ typedef struct Sizes {
 
 Sizes *sizes_create(Scope *scope);
 Size size_literal(Sizes *table, int64_t value);
+Size size_setting(Sizes *table, int64_t value);
 Size size_symbol(Sizes *table, SizeOp op, int argument, int axis, int64_t value);
 bool size_is_literal(Size size);
 

@@ -4,7 +4,7 @@
 #include "codegen/launch_data.h"
 #include "codegen/target.h"
 
-/* A tiled TMA descriptor before encoding. Arrays are innermost first; elements out of bounds read as zero. */
+/* A TMA descriptor before encoding. Arrays are innermost first; elements out of bounds read as zero. */
 typedef struct TensorMapFields {
     void *address;
     int element_bytes;   // 1, 2, 4 or 8
@@ -14,6 +14,9 @@ typedef struct TensorMapFields {
     uint64_t strides[TENSOR_MAP_MAX_RANK]; // bytes; the first is unused
     uint32_t box[TENSOR_MAP_MAX_RANK];
     int swizzle_bytes; // 0, 32, 64 or 128
+    /* An im2col map has the axes channel, w, (h, (d,)) image. box[0] counts channels and box[1] pixels. */
+    bool is_im2col;
+    int lower[3], upper[3], pixel_steps[3]; // corners and traversal strides, w first
 } TensorMapFields;
 
 typedef struct KernelLaunch {

@@ -31,7 +31,7 @@ static bool arguments_match(const LaunchData *data, const evt_tensor *arguments)
 static bool compute_steps(const LaunchData *data, const evt_tensor *arguments, int processors, int64_t *values) {
     for (int i = 0; i < data->step_count; i++) {
         SizeStep step = data->steps[i];
-        if (step.op == SIZE_LITERAL)
+        if (step.op <= SIZE_SETTING)
             values[i] = step.left;
         else if (step.op == SIZE_EXTENT)
             values[i] = arguments[step.left].shape[step.right];
@@ -111,6 +111,12 @@ static evt_status encode_map(const Launch *launch, const TensorMapRecipe *recipe
         fields.extents[axis] = (uint64_t)launch->steps[recipe->extent_steps[axis]];
         fields.strides[axis] = (uint64_t)launch->steps[recipe->stride_steps[axis]];
         fields.box[axis] = (uint32_t)recipe->box[axis];
+    }
+    fields.is_im2col = recipe->is_im2col;
+    for (int axis = 0; recipe->is_im2col && axis < recipe->rank - 2; axis++) {
+        fields.lower[axis] = (int)launch->steps[recipe->lower_steps[axis]];
+        fields.upper[axis] = (int)launch->steps[recipe->upper_steps[axis]];
+        fields.pixel_steps[axis] = (int)launch->steps[recipe->pixel_step_steps[axis]];
     }
     return launch->device->encode_tensor_map(&fields, map, error);
 }
