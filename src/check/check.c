@@ -12,8 +12,9 @@ enum {
     FILLS_WITH_TWO_FORMS = 1 << FILL_SPARSE | 1 << FILL_SPECIAL,
 };
 
-/* In multiplications. Below the first, a reference costs less than a file; past the second, more than a compile. */
-static const double WORTH_CACHING = 0x1p27, WORTH_THE_DEVICE = 0x1p32;
+/* In multiplications. Below the first, a reference is not worth a file; past the second, it costs more than a compile.
+ */
+static const double WORTH_CACHING = 0x1p24, WORTH_THE_DEVICE = 0x1p32;
 
 typedef struct Checker {
     Scope *scope; // holds the result

@@ -108,13 +108,13 @@ ScopedTest(reports, an_exact_reference_is_remembered_and_hides_no_fault) {
     setenv("EVTC_CACHE_DIR", temporary_folder(scope), 1);
     for (int row = 0; row < COUNT_OF(cases); row++) {
         CheckRequest request =
-            impostor_request(scope, &(Impostor){cases[row].text, cases[row].instead, .size = {512, 512, 512}});
+            impostor_request(scope, &(Impostor){cases[row].text, cases[row].instead, .size = {256, 256, 256}});
         request.fills = 1 << FILL_INTEGER;
         request.seed = cases[row].seed;
         CheckResult result = check_run(scope, &request);
         cr_expect_eq(result.ok, !cases[row].instead, "row %d", row);
         cr_expect_str_eq(result.runs.items[0].reference, cases[row].reference, "row %d", row);
-        cr_expect_eq(result.runs.items[0].outputs.items[0].exact, 512 * 512, "row %d", row);
+        cr_expect_eq(result.runs.items[0].outputs.items[0].exact, 256 * 256, "row %d", row);
     }
 }
 
