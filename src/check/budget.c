@@ -35,7 +35,7 @@ static bool asks_for_f16_sums(const evt_options *options) {
 
 Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options) {
     static const ProductModel volta = {4, 23, 23}; // also looser than any chain of f32 multiplies and adds
-    static const ProductModel ada_fp8 = {16, 13, 13}, three_tf32 = {8, 24, 23, .split_operands = true};
+    static const ProductModel ada_fp8 = {16, 13, 13}, three_tf32 = {4, 24, 23, .split_operands = true};
     static const ProductModel f16_chain = {1, 11, 10};
     evt_type type = dag->accum->operands[0]->type;
     ProductModel product = type_is_fp8(type) ? ada_fp8 : type == EVT_F32 ? three_tf32 : volta;

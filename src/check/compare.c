@@ -2,6 +2,9 @@
 
 #include <float.h>
 
+/* A width of only a few flushed denormals. */
+#define NEGLIGIBLE (16 * FLT_MIN)
+
 /* The element that comes nearest to breaking its bound, or breaks it furthest. */
 typedef struct Worst {
     double share, error;
@@ -59,7 +62,7 @@ static void classify(Tally *tally, evt_type type, const Interval *interval) {
         width -= interval->gap_high - interval->gap_low; // either of two sharp values is still a sharp claim
     bool exact = interval_is_exact(interval), any_bool = type == EVT_BOOL && !exact;
     tally->exact += exact;
-    if (!exact && (any_bool || !isfinite(width) || !(width <= fabs(value) / 2))) {
+    if (!exact && (any_bool || !isfinite(width) || width > fabs(value) / 2 + NEGLIGIBLE)) {
         tally->unchecked++;
         return;
     }

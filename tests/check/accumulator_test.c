@@ -112,6 +112,23 @@ ScopedTest(accumulator, every_path_stays_in_its_bounds_and_the_exact_fills_are_e
                 try_path(scope, &paths[path], sizes[size], (Fill)(run / 2), (uint64_t)run % 2);
 }
 
+/* After a 1, products just below the last bit that a step keeps are all lost. */
+ScopedTest(accumulator, the_worst_data_uses_most_of_the_bound) {
+    static const Path worst[] = {{"Hopper", EVT_BF16, {16, 25, 23}}, {"Ampere", EVT_BF16, {8, 24, 23}}};
+    GemmSize size = {1, 1, 1024};
+    for (const Path *path = worst; path < worst + COUNT_OF(worst); path++) {
+        GemmJob job = gemm_job(scope, "D: f32 = accum", path->type, size);
+        gemm_job_allocate(scope, &job);
+        for (int64_t k = 0; k < size.k; k++) {
+            set_element(&job.arguments[ARGUMENT_A], k, k ? ldexp(255.0 / 256, -path->model.term_bits) : 1);
+            set_element(&job.arguments[ARGUMENT_B], k, 1);
+        }
+        multiply_like(scope, path, &job, size);
+        double used = judge(scope, &job, budget_of_model(scope, job.dag, (ErrorModel){path->model})).bound_used;
+        cr_expect(used > 0.7 && used <= 1, "%s uses %g", path->name, used);
+    }
+}
+
 ScopedTest(accumulator, allows_for_an_inexact_transform_of_an_operand) {
     GemmSize size = {64, 8, 64};
     GemmJob job = gemm_job(scope, "A = tanh(A); D: f32 = accum", EVT_F32, size);
