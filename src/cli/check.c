@@ -1,6 +1,7 @@
 #include "cli/describe.h"
 #include "cli/devices.h"
 #include "cli/options.h"
+#include "cli/place.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -140,6 +141,7 @@ static bool perform_check(Scope *scope, const Settings *settings, Report *report
     request.command = repeating_command(&job, request.device);
     describe_signature(&job);
     job_load_inputs(&job);
+    request.placements = job_place_arguments(&job);
     CheckResult result = check_run(scope, &request);
     describe_result(report, &result, request.device);
     return result.ok;

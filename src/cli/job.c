@@ -35,6 +35,17 @@ static const Input *find_input(const Job *job, const char *name) {
     return NULL;
 }
 
+Placement job_placement(const Job *job, const char *name) {
+    const char *text = binding_find(&job->settings->placements, name);
+    Placement placement = text ? placement_parse(job->scope, text) : (Placement){0};
+    if (placement.is_shared && (!is_operand(name) || find_input(job, name)))
+        fail(job->scope, EVT_ERROR_ARGUMENT, "--place %s=shared: that is for A or B, when --gemm gives its shape",
+             name);
+    if (placement.is_scalar && (is_operand(name) || find_input(job, name)))
+        fail(job->scope, EVT_ERROR_ARGUMENT, "--place %s=scalar: that is for an input that --in leaves out", name);
+    return placement;
+}
+
 /* By the program, else by an option; or unset. */
 static evt_type asked_type(const Job *job, const char *name) {
     evt_type type = frontend_declared_type(job->program, name);
@@ -122,6 +133,7 @@ static void require_agreement(const Job *job, Gemm gemm, int operand, const evt_
 
 static evt_tensor describe_operand(const Job *job, Gemm gemm, int operand) {
     const Input *input = find_input(job, operand_names[operand]);
+    gemm.batched &= input || !job_placement(job, operand_names[operand]).is_shared;
     evt_tensor tensor = input ? describe_input(job, input) : operand_of_problem(gemm, operand);
     if (input && gemm.given)
         require_agreement(job, gemm, operand, &tensor);
@@ -145,11 +157,17 @@ static Problem describe_problem(const Job *job, Gemm gemm) {
     for (int i = 0; i < job->inputs.count; i++)
         if (!is_operand(job->inputs.items[i].name))
             PUSH(job->scope, tensors, describe_input(job, &job->inputs.items[i]));
+    for (int i = 0; i < job->settings->placements.count; i++) {
+        const char *name = job->settings->placements.items[i].name;
+        evt_type type = asked_type(job, name);
+        if (job_placement(job, name).is_scalar)
+            PUSH(job->scope, tensors, (evt_tensor){name, NULL, EVT_DEVICE, type ? type : EVT_F32});
+    }
     require_valid(job->scope, tensors.items, tensors.count);
     return (Problem){tensors.items, tensors.count, job->options};
 }
 
-static void require_name(const Job *job, const char *option, const char *name, bool is_output) {
+void job_require_name(const Job *job, const char *option, const char *name, bool is_output) {
     Suggestion suggestion = {name};
     Text names = {job->scope};
     for (int i = 0; i < job->argument_count; i++) {
@@ -178,7 +196,7 @@ Job job_create(Scope *scope, const Settings *settings, Report *report, MissingPr
     job.dag = frontend_build(scope, job.program, &problem);
     job.argument_count = job.dag->arguments.count;
     for (int i = 0; i < job.inputs.count; i++)
-        require_name(&job, "--in", job.inputs.items[i].name, false);
+        job_require_name(&job, "--in", job.inputs.items[i].name, false);
     job.arguments = problem_arguments(scope, &problem, job.dag);
     require_valid(scope, job.arguments, job.argument_count);
     return job;
@@ -206,7 +224,7 @@ void job_require_outputs(const Job *job, const Bindings *bindings) { require_bou
 
 void job_require_output_names(const Job *job, const char *option, const Bindings *bindings) {
     for (int i = 0; i < bindings->count; i++)
-        require_name(job, option, bindings->items[i].name, true);
+        job_require_name(job, option, bindings->items[i].name, true);
 }
 
 void job_load_inputs(const Job *job) {

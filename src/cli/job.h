@@ -1,6 +1,7 @@
 /* The program of a command line, settled for its problem: the first step of every command. */
 #pragma once
 
+#include "check/placement.h"
 #include "cli/inputs.h"
 #include "frontend/frontend.h"
 
@@ -25,6 +26,12 @@ Job job_create(Scope *scope, const Settings *settings, Report *report, MissingPr
 /* Fails unless --in gives every input, or `bindings` every output. */
 void job_require_inputs(const Job *job);
 void job_require_outputs(const Job *job, const Bindings *bindings);
+
+/* What --place says of the tensor. */
+Placement job_placement(const Job *job, const char *name);
+
+/* Fails unless the name, which `option` gave, is an output's, or else an input's. */
+void job_require_name(const Job *job, const char *option, const char *name, bool is_output);
 
 /* Fails unless every name that `option` binds is an output. */
 void job_require_output_names(const Job *job, const char *option, const Bindings *bindings);

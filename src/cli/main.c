@@ -6,8 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
-static const Command *const commands[] = {&run_command, &check_command, &emit_command, &explain_command,
-                                          &bench_command};
+static const Command *const commands[] = {&run_command,     &check_command, &emit_command,
+                                          &explain_command, &bench_command, &fuzz_command};
 
 typedef enum ExitStatus { EXIT_FINE, EXIT_DIFFERENT, EXIT_BAD_INPUT, EXIT_MACHINE_LACKS, EXIT_OWN_FAULT } ExitStatus;
 
@@ -58,9 +58,9 @@ static const char *general_help(Scope *scope) {
 }
 
 static const char *command_help(Scope *scope, const Command *command) {
-    return scope_printf(scope, "evtc %s: %s\n\nusage: evtc %s (FILE | - | -e TEXT) [OPTION]...\n\n%s\nExamples:\n%s%s",
-                        command->name, command->summary, command->name, command->description, command->examples,
-                        options_help(scope, command));
+    return scope_printf(scope, "evtc %s: %s\n\nusage: evtc %s %s[OPTION]...\n\n%s\nExamples:\n%s%s", command->name,
+                        command->summary, command->name, command->bit == FUZZ ? "" : "(FILE | - | -e TEXT) ",
+                        command->description, command->examples, options_help(scope, command));
 }
 
 static const Command *find_command(Scope *scope, const char *name) {

@@ -4,7 +4,7 @@
 #include "check/check.h"
 
 /* One bit for each command, so that an option can name the commands that take it. */
-enum { RUN = 1 << 0, CHECK = 1 << 1, EMIT = 1 << 2, EXPLAIN = 1 << 3, BENCH = 1 << 4 };
+enum { RUN = 1 << 0, CHECK = 1 << 1, EMIT = 1 << 2, EXPLAIN = 1 << 3, BENCH = 1 << 4, FUZZ = 1 << 5 };
 
 typedef enum Layout { LAYOUT_UNSET, LAYOUT_ROW, LAYOUT_COLUMN } Layout;
 typedef enum DeviceChoice { CHOICE_AUTO, CHOICE_CUDA, CHOICE_SIM, CHOICE_CPU } DeviceChoice;
@@ -51,6 +51,12 @@ typedef struct Settings {
     Reference reference;
     const char *dump;
     Bindings against;
+    Bindings placements, in_place;
+
+    uint64_t first;
+    int32_t count, jobs;
+    int32_t time_limit, case_timeout, shrink_time; // seconds
+    bool nvrtc;
 
     Format format;
     const char *output_path;

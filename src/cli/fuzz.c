@@ -1,0 +1,119 @@
+#include "fuzz/fuzz.h"
+#include "cli/command.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { DEFAULT_COUNT = 100, MOST_JOBS = 1024 };
+
+typedef struct Session {
+    Scope *scope;
+    const Settings *settings;
+    Report *report;
+    const char *device;
+    json_t *failures;
+} Session;
+
+/* The GPU's architecture, or 0 for the simulator. */
+static int choose_gpu(Scope *scope, const Settings *settings, Report *report) {
+    if (settings->device == CHOICE_CPU)
+        fail(scope, EVT_ERROR_ARGUMENT,
+             "--device cpu is the interpreter, which fuzz compares kernels with: use sim or cuda");
+    if (settings->device == CHOICE_SIM)
+        return 0;
+    FoundGpu gpu = fuzz_find_gpu(scope);
+    if (gpu.error.status && (settings->device == CHOICE_CUDA || gpu.error.status != EVT_ERROR_UNAVAILABLE))
+        fail_with(scope, &gpu.error);
+    if (gpu.error.status)
+        report_note(report, "using --device sim, the simulator, since there is no GPU (%s)", gpu.error.message);
+    else if (settings->device == CHOICE_AUTO)
+        report_note(report, "using --device cuda: %s", gpu.name);
+    return gpu.arch;
+}
+
+static const char *original_command(const Session *session, int64_t number) {
+    const Settings *settings = session->settings;
+    int arch = settings->options.arch;
+    return scope_printf(session->scope, "%s fuzz --seed %" PRIu64 " --first %" PRId64 " --count 1 --device %s%s%s%s",
+                        settings->executable, settings->seed, number, session->device, arch ? " --arch " : "",
+                        arch ? target_arch_name(session->scope, arch) : "", settings->nvrtc ? " --nvrtc" : "");
+}
+
+static void report_failure(void *context, const FuzzFailure *failure) {
+    const Session *session = context;
+    Report *report = session->report;
+    const char *verdict = verdict_names[failure->outcome.verdict], *message = failure->outcome.message;
+    const char *original = original_command(session, failure->number);
+    const char *shrunk = scope_printf(session->scope, "%s check %s --device %s", session->settings->executable,
+                                      case_check_options(session->scope, &failure->shrunk), session->device);
+    report_printf(report, "case %" PRId64 ": %s\n%s%s", failure->number, verdict, message,
+                  *message && message[strlen(message) - 1] != '\n' ? "\n" : "");
+    report_printf(report, "%s:\n  %s\nAs it was found:\n  %s\n\n", failure->is_minimal ? "Shrunk" : "Shrunk in part",
+                  shrunk, original);
+    fflush(stdout);
+    json_array_append_new(session->failures,
+                          json_pack("{sI ss so ss so so sb}", "case", (json_int_t)failure->number, "kind", verdict,
+                                    "message", report_string(report, message), "program",
+                                    case_program(session->scope, &failure->shrunk), "command",
+                                    report_string(report, shrunk), "original_command", report_string(report, original),
+                                    "minimal", failure->is_minimal));
+}
+
+static void report_summary(const Session *session, const FuzzRequest *request, const FuzzResult *result) {
+    Report *report = session->report;
+    json_t *covered = json_object();
+    report_printf(report, "%" PRId64 " of %" PRId64 " cases passed in %.0f s\n", result->passed, result->checked,
+                  result->seconds);
+    for (int feature = 0; feature < FEATURE_COUNT; feature++) {
+        json_object_set_new(covered, feature_table[feature].key, json_integer(result->features[feature]));
+        report_printf(report, "%8" PRId64 " %s\n", result->features[feature], feature_table[feature].description);
+    }
+    if (result->checked < request->count)
+        report_note(report, "stopped after %" PRId64 " of %" PRId64 " cases, %s", result->checked, request->count,
+                    result->failures.count >= MOST_FAILURES ? "since so many failed" : "at the time limit");
+    report_printf(report, "%s on %s\n", result->failures.count ? "FAILED" : "ok", session->device);
+    report_set(report, "checked", json_integer(result->checked));
+    report_set(report, "passed", json_integer(result->passed));
+    report_set(report, "seconds", json_real(result->seconds));
+    report_set(report, "covered", covered);
+}
+
+static bool perform_fuzz(Scope *scope, const Settings *settings, Report *report) {
+    if (settings->program_path)
+        fail(scope, EVT_ERROR_ARGUMENT, "unexpected '%s': fuzz writes its own programs", settings->program_path);
+    if (settings->jobs > MOST_JOBS)
+        fail(scope, EVT_ERROR_ARGUMENT, "--jobs takes at most %d, not %d", MOST_JOBS, settings->jobs);
+    if (settings->first > INT64_MAX / 2)
+        fail(scope, EVT_ERROR_ARGUMENT, "--first takes a whole number below 2^62");
+    int gpu_arch = choose_gpu(scope, settings, report);
+    Session session = {scope, settings, report, gpu_arch ? "cuda" : "sim", json_array()};
+    report_set(report, "device", json_string(session.device));
+    report_set(report, "failures", json_incref(session.failures));
+    FuzzRequest request = {.domain = {settings->seed, settings->options.arch, gpu_arch},
+                           .first = (int64_t)settings->first,
+                           .count = settings->count ? settings->count : DEFAULT_COUNT,
+                           .jobs = settings->jobs,
+                           .also_nvrtc = settings->nvrtc,
+                           .time_limit = settings->time_limit,
+                           .case_timeout = settings->case_timeout,
+                           .shrink_time = settings->shrink_time,
+                           .on_failure = report_failure,
+                           .context = &session};
+    FuzzResult result = fuzz_run(scope, &request);
+    report_summary(&session, &request, &result);
+    return result.failures.count == 0;
+}
+
+const Command fuzz_command = {
+    .name = "fuzz",
+    .bit = FUZZ,
+    .summary = "check random programs on random problems",
+    .description =
+        "Each case is a program, a problem, a placement of every tensor and a configuration. One that fails is\n"
+        "shrunk, and printed as a check command. Without --arch, the cases are spread over architectures.\n",
+    .examples = "  evtc fuzz --seed 1 --count 2000 --time-limit 240\n"
+                "  evtc fuzz --seed 1 --first 317 --count 1\n"
+                "  evtc fuzz --device sim --arch sm_80 --nvrtc\n",
+    .perform = perform_fuzz,
+};

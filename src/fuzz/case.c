@@ -1,0 +1,227 @@
+#include "fuzz/case.h"
+
+#include "frontend/frontend.h"
+#include "ir/aliasing.h"
+#include "support/text.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <string.h>
+
+static const char *const operand_names[] = {[ARGUMENT_A] = "A", [ARGUMENT_B] = "B"};
+
+static bool continues_name(char letter) { return isalnum((unsigned char)letter) || letter == '_'; }
+
+const char *find_name(const char *text, const char *name) {
+    for (const char *at = text; (at = strstr(at, name)); at++)
+        if ((at == text || !continues_name(at[-1])) && !continues_name(at[strlen(name)]))
+            return at;
+    return NULL;
+}
+
+static void find_needed(const FuzzCase *fuzz_case, bool *needed) {
+    const Statement *statements = fuzz_case->statements;
+    for (int i = fuzz_case->statement_count - 1; i >= 0; i--) {
+        needed[i] = statements[i].is_output || statements[i].role == ROLE_TRANSFORM;
+        for (int user = i + 1; !needed[i] && user < fuzz_case->statement_count; user++)
+            needed[i] = needed[user] && find_name(statements[user].text, statements[i].name);
+    }
+}
+
+void case_prune(FuzzCase *fuzz_case) {
+    bool needed[MOST_STATEMENTS];
+    find_needed(fuzz_case, needed);
+    int kept = 0;
+    for (int i = 0; i < fuzz_case->statement_count; i++)
+        if (needed[i])
+            fuzz_case->statements[kept++] = fuzz_case->statements[i];
+    memset(fuzz_case->statements + kept, 0, (size_t)(MOST_STATEMENTS - kept) * sizeof(Statement));
+    fuzz_case->statement_count = kept;
+}
+
+static const FuzzCase *pruned(Scope *scope, const FuzzCase *fuzz_case) {
+    FuzzCase *copy = scope_copy(scope, fuzz_case, 1, sizeof *copy);
+    case_prune(copy);
+    return copy;
+}
+
+const char *case_program(Scope *scope, const FuzzCase *fuzz_case) {
+    fuzz_case = pruned(scope, fuzz_case);
+    Text text = {scope}, outputs = {scope};
+    for (int i = 0; i < fuzz_case->statement_count; i++) {
+        const Statement *statement = &fuzz_case->statements[i];
+        text_append(&text, statement->name);
+        if (statement->type)
+            text_printf(&text, ": %s", type_name(statement->type));
+        if (statement->role == ROLE_INPUT)
+            text_printf(&text, "[%s]; ", *statement->text ? statement->text : "()");
+        else
+            text_printf(&text, " = %s; ", statement->text);
+        if (statement->is_output)
+            text_printf(&outputs, "%s%s", outputs.length ? ", " : "", statement->name);
+    }
+    text_printf(&text, "return %s", text_string(&outputs));
+    return text_string(&text);
+}
+
+static evt_options *options_with_types(Scope *scope, const FuzzCase *fuzz_case) {
+    LIST(evt_named_type) types = {0};
+    evt_options *options = scope_copy(scope, &fuzz_case->options, 1, sizeof *options);
+    options->size = sizeof *options;
+    options->dtype = fuzz_case->types[ARGUMENT_A];
+    if (fuzz_case->types[ARGUMENT_B] != options->dtype)
+        PUSH(scope, types, (evt_named_type){"B", fuzz_case->types[ARGUMENT_B]});
+    if (fuzz_case->has_f16_accum)
+        PUSH(scope, types, (evt_named_type){"accum", EVT_F16});
+    for (int i = 0; i < fuzz_case->statement_count; i++) {
+        const Statement *statement = &fuzz_case->statements[i];
+        if (statement->is_output && statement->stored_type)
+            PUSH(scope, types, (evt_named_type){statement->name, statement->stored_type});
+    }
+    options->types = types.items;
+    options->type_count = (size_t)types.count;
+    return options;
+}
+
+static evt_tensor operand_of(const FuzzCase *fuzz_case, int which) {
+    evt_tensor tensor = {operand_names[which], NULL, EVT_DEVICE, type_stored(fuzz_case->types[which])};
+    if (fuzz_case->is_batched && !fuzz_case->placements[which].is_shared)
+        tensor.shape[tensor.rank++] = fuzz_case->sizes[SIZE_L];
+    tensor.shape[tensor.rank++] = fuzz_case->sizes[which == ARGUMENT_A ? SIZE_M : SIZE_K];
+    tensor.shape[tensor.rank++] = fuzz_case->sizes[which == ARGUMENT_A ? SIZE_K : SIZE_N];
+    return tensor;
+}
+
+static Problem problem_of(Scope *scope, const FuzzCase *fuzz_case, const evt_options *options) {
+    LIST(evt_tensor) tensors = {0};
+    for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++)
+        PUSH(scope, tensors, operand_of(fuzz_case, which));
+    for (int i = 0; i < fuzz_case->statement_count; i++) {
+        const Statement *input = &fuzz_case->statements[i];
+        if (input->role == ROLE_INPUT && input->placement.is_scalar)
+            PUSH(scope, tensors, (evt_tensor){input->name, NULL, EVT_DEVICE, type_stored(input->type)});
+    }
+    return (Problem){tensors.items, tensors.count, *options};
+}
+
+static int argument_named(Scope *scope, const Dag *dag, const char *name) {
+    for (int i = 0; i < dag->arguments.count; i++)
+        if (strcmp(dag->arguments.items[i].name, name) == 0)
+            return i;
+    fail(scope, EVT_ERROR_ARGUMENT, "the program has no tensor '%s'", name);
+}
+
+static void place(Scope *scope, const Placement *placement, Order usual, evt_tensor *tensor, CheckPlacement *where) {
+    placement_apply(scope, placement, usual, tensor);
+    where->offset = placement->offset;
+    if (where->offset * type_bits(tensor->type) % 8)
+        fail(scope, EVT_ERROR_ARGUMENT, "'%s' would start in the middle of a byte", tensor->name);
+}
+
+static void require_legal_in_place(Scope *scope, const CheckRequest *request) {
+    const Dag *dag = request->dag;
+    const evt_tensor *arguments = request_addressed_arguments(scope, request);
+    for (int output = 0; output < dag->arguments.count; output++) {
+        const char *name = request->placements[output].in_place;
+        int input = name ? argument_named(scope, dag, name) : output;
+        if (name && (dag->arguments.items[input].by_value || !is_in_place(dag, arguments, output, input)))
+            fail(scope, EVT_ERROR_ARGUMENT, "'%s' does not fit the place of '%s'", arguments[output].name, name);
+    }
+    dag_check_in_place(scope, dag, arguments);
+}
+
+CheckRequest case_request(Scope *scope, const FuzzCase *fuzz_case) {
+    fuzz_case = pruned(scope, fuzz_case);
+    const char *text = case_program(scope, fuzz_case);
+    const evt_options *options = options_with_types(scope, fuzz_case);
+    Problem problem = problem_of(scope, fuzz_case, options);
+    const Dag *dag = frontend_build(scope, frontend_parse(scope, "<program>", text, strlen(text)), &problem);
+    evt_tensor *arguments = problem_arguments(scope, &problem, dag);
+    CheckPlacement *placements = NEW(scope, CheckPlacement, dag->arguments.count);
+    place(scope, &fuzz_case->placements[ARGUMENT_A], ORDER_ROW, &arguments[ARGUMENT_A], &placements[ARGUMENT_A]);
+    place(scope, &fuzz_case->placements[ARGUMENT_B], ORDER_COLUMN, &arguments[ARGUMENT_B], &placements[ARGUMENT_B]);
+    for (int i = 0; i < fuzz_case->statement_count; i++) {
+        const Statement *statement = &fuzz_case->statements[i];
+        if (statement->role != ROLE_INPUT && !statement->is_output)
+            continue;
+        int number = argument_named(scope, dag, statement->name);
+        place(scope, &statement->placement, ORDER_ROW, &arguments[number], &placements[number]);
+        placements[number].in_place = *statement->in_place ? statement->in_place : NULL;
+    }
+    CheckRequest request = {dag, arguments, placements, options, .fills = fuzz_case->fills, .seed = fuzz_case->seed};
+    require_legal_in_place(scope, &request);
+    return request;
+}
+
+evt_tensor *request_addressed_arguments(Scope *scope, const CheckRequest *request) {
+    int count = request->dag->arguments.count;
+    evt_tensor *tensors = scope_copy(scope, request->arguments, (size_t)count, sizeof *tensors);
+    for (int i = 0; i < count; i++) {
+        const CheckPlacement *placement = &request->placements[i];
+        uintptr_t address = ((uintptr_t)(i + 1) << 40) + placement->offset * type_bits(tensors[i].type) / 8;
+        tensors[i].data = (void *)address; // NOLINT(performance-no-int-to-ptr)
+        if (placement->in_place) {
+            const evt_tensor *input = &tensors[argument_named(scope, request->dag, placement->in_place)];
+            tensors[i].data = input->data;
+            memcpy(tensors[i].strides, input->strides, sizeof input->strides);
+        }
+    }
+    return tensors;
+}
+
+static void append_placement(Text *text, const char *name, const Placement *placement) {
+    const char *words = placement_text(text->scope, placement);
+    if (*words)
+        text_printf(text, " --place %s=%s", name, words);
+}
+
+static void append_number(Text *text, const char *option, int number) {
+    if (number)
+        text_printf(text, " %s %d", option, number);
+}
+
+static void append_kernel_options(Text *text, const evt_options *options) {
+    text_printf(text, " --arch %s", target_arch_name(text->scope, options->arch));
+    text_append(text, options->math == EVT_MATH_PRECISE ? " --math precise" : "");
+    text_append(text, options->fuse == EVT_FUSE_NONE ? " --fuse none" : "");
+    if (options->tile[0])
+        text_printf(text, " --tile %dx%dx%d", options->tile[0], options->tile[1], options->tile[2]);
+    if (options->schedule)
+        text_printf(text, " --schedule %s", options->schedule == EVT_SCHEDULE_PINGPONG ? "pingpong" : "cooperative");
+    append_number(text, "--cluster", options->cluster);
+    append_number(text, "--stages", options->stages);
+    append_number(text, "--split-k", options->split_k);
+    if (options->split_k_mode)
+        text_printf(text, " --split-k-mode %s", options->split_k_mode == EVT_SPLIT_SERIAL ? "serial" : "parallel");
+    append_number(text, "--alignment", options->alignment);
+}
+
+const char *case_check_options(Scope *scope, const FuzzCase *fuzz_case) {
+    fuzz_case = pruned(scope, fuzz_case);
+    const evt_options *options = options_with_types(scope, fuzz_case);
+    Text text = {scope};
+    text_printf(&text, "-e '%s' --gemm ", case_program(scope, fuzz_case));
+    for (int size = fuzz_case->is_batched ? SIZE_L : SIZE_M; size < SIZE_COUNT; size++)
+        text_printf(&text, "%d%s", fuzz_case->sizes[size], size == SIZE_K ? "" : "x");
+    text_printf(&text, " --dtype %s", type_name(options->dtype));
+    for (size_t i = 0; i < options->type_count; i++)
+        text_printf(&text, " --type %s=%s", options->types[i].name, type_name(options->types[i].type));
+    for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++)
+        append_placement(&text, operand_names[which], &fuzz_case->placements[which]);
+    for (int i = 0; i < fuzz_case->statement_count; i++) {
+        const Statement *statement = &fuzz_case->statements[i];
+        if (statement->role == ROLE_INPUT || statement->is_output)
+            append_placement(&text, statement->name, &statement->placement);
+        if (statement->is_output && *statement->in_place)
+            text_printf(&text, " --in-place %s=%s", statement->name, statement->in_place);
+    }
+    append_kernel_options(&text, options);
+    const char *separator = " --fill ";
+    for (int fill = 0; fill < FILL_COUNT; fill++)
+        if (fuzz_case->fills >> fill & 1) {
+            text_printf(&text, "%s%s", separator, fill_names[fill]);
+            separator = ",";
+        }
+    text_printf(&text, " --seed %" PRIu64, fuzz_case->seed);
+    return text_string(&text);
+}

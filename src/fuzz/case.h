@@ -1,0 +1,52 @@
+/* One program on one problem with one configuration. It holds no pointers, so processes can share it. */
+#pragma once
+
+#include "check/check.h"
+#include "check/placement.h"
+
+enum { MOST_STATEMENTS = 96, NAME_BYTES = 8, STATEMENT_BYTES = 240 };
+
+typedef enum Role { ROLE_INPUT, ROLE_TRANSFORM, ROLE_VALUE } Role;
+
+typedef struct Statement {
+    Role role;
+    char name[NAME_BYTES];
+    evt_type type;              // of the declaration or annotation; may be unset
+    char text[STATEMENT_BYTES]; // an input's extents, or else the expression
+    bool is_output;
+    evt_type stored_type;      // an output's, as an option
+    char in_place[NAME_BYTES]; // the input that an output overwrites
+    Placement placement;       // an input's or an output's
+} Statement;
+
+enum { SIZE_L, SIZE_M, SIZE_N, SIZE_K, SIZE_COUNT };
+
+typedef struct FuzzCase {
+    int statement_count;
+    Statement statements[MOST_STATEMENTS]; // those that no output needs are left out of the program
+    bool is_batched, has_f16_accum;
+    int sizes[SIZE_COUNT];
+    evt_type types[2]; // of A and B
+    Placement placements[2];
+    evt_options options; // but for the types
+    unsigned fills;
+    uint64_t seed; // of the data and the simulator
+} FuzzCase;
+
+/* Whether `name` is a whole word of the text. Returns where, or NULL. */
+const char *find_name(const char *text, const char *name);
+
+/* Removes the statements that no output needs. */
+void case_prune(FuzzCase *fuzz_case);
+
+/* One line, with semicolons. */
+const char *case_program(Scope *scope, const FuzzCase *fuzz_case);
+
+/* All but the device. Fails if the case is not well formed. The arguments have no data. */
+CheckRequest case_request(Scope *scope, const FuzzCase *fuzz_case);
+
+/* The request's arguments at made-up addresses that are placed as the checker would place them: enough to plan. */
+evt_tensor *request_addressed_arguments(Scope *scope, const CheckRequest *request);
+
+/* The options of `evtc check` that run the case, all but the device. */
+const char *case_check_options(Scope *scope, const FuzzCase *fuzz_case);

@@ -1,0 +1,199 @@
+/* The problem, the placements and the options of a random case. */
+#include "fuzz/generate.h"
+
+#include "fuzz/author.h"
+
+#include <string.h>
+
+/* What the reference can afford for one case: elements of accum, and multiplications. */
+typedef struct Allowance {
+    int64_t elements, products;
+} Allowance;
+static const Allowance on_simulator = {100000, 12000000}, on_gpu = {400000, 100000000}, rarely = {5000000, 400000000};
+
+static int pick_arch(Dice *dice, const FuzzDomain *domain) {
+    int arch = dice_percent(dice, 52) ? ARCH_HOPPER : ONE_NUMBER(dice, 75, 80, 80, 86, 89);
+    bool runs = !domain->gpu_arch || (arch == ARCH_HOPPER ? domain->gpu_arch == arch : domain->gpu_arch >= arch);
+    return domain->arch ? domain->arch : runs ? arch : domain->gpu_arch;
+}
+
+static void pick_types(Dice *dice, FuzzCase *fuzz_case) {
+    // The last three need a transform of B.
+    static const evt_type pairs[][2] = {
+        {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},
+        {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},   {EVT_BF16, EVT_BF16}, {EVT_BF16, EVT_BF16}, {EVT_BF16, EVT_BF16},
+        {EVT_BF16, EVT_BF16}, {EVT_BF16, EVT_BF16}, {EVT_F32, EVT_F32},   {EVT_F32, EVT_F32},   {EVT_F32, EVT_F32},
+        {EVT_TF32, EVT_TF32}, {EVT_TF32, EVT_TF32}, {EVT_E4M3, EVT_E4M3}, {EVT_E4M3, EVT_E4M3}, {EVT_E5M2, EVT_E5M2},
+        {EVT_E4M3, EVT_E5M2}, {EVT_E5M2, EVT_E4M3}, {EVT_I8, EVT_I8},     {EVT_I8, EVT_I8},     {EVT_U8, EVT_U8},
+        {EVT_I8, EVT_U8},     {EVT_U8, EVT_I8},     {EVT_I4, EVT_I4},     {EVT_BF16, EVT_I8},   {EVT_F16, EVT_I4},
+        {EVT_F16, EVT_E4M3},
+    };
+    memcpy(fuzz_case->types, PICK(dice, pairs), sizeof fuzz_case->types);
+    fuzz_case->has_f16_accum = type_is_float(fuzz_case->types[ARGUMENT_A]) && dice_percent(dice, 7);
+}
+
+static int pick_extent(Dice *dice, int longest, int aligned_percent) {
+    if (dice_percent(dice, 6))
+        return ONE_NUMBER(dice, 0, 1, 1, 1, 2, 3);
+    int unit = dice_percent(dice, aligned_percent) ? ONE_NUMBER(dice, 8, 16, 16, 32, 48, 64, 64, 128, 256) : 1;
+    if (unit == 1 && dice_percent(dice, 25)) {
+        int near = 64 * dice_between(dice, 1, longest / 64);
+        return near + ONE_NUMBER(dice, -1, 1);
+    }
+    return unit * (1 + dice_below(dice, longest / unit));
+}
+
+static void pick_sizes(Dice *dice, bool has_gpu, FuzzCase *fuzz_case) {
+    int *sizes = fuzz_case->sizes;
+    bool is_large = has_gpu && dice_percent(dice, 4), is_long = dice_percent(dice, 12);
+    Allowance allowance = is_large ? rarely : has_gpu ? on_gpu : on_simulator;
+    int longest = is_large ? 4096 : has_gpu ? 900 : 420;
+    fuzz_case->is_batched = dice_percent(dice, 30);
+    // Many small batches are the cheap way to more tiles than a GPU has multiprocessors.
+    int most_batches = fuzz_case->is_batched && has_gpu && dice_percent(dice, 35) ? 600 : 4;
+    int64_t elements;
+    do {
+        sizes[SIZE_L] = !fuzz_case->is_batched ? 1 : dice_percent(dice, 2) ? 0 : dice_between(dice, 1, most_batches);
+        sizes[SIZE_M] = pick_extent(dice, most_batches > 4 || dice_percent(dice, 25) ? 70 : longest, 40);
+        sizes[SIZE_N] = pick_extent(dice, most_batches > 4 || dice_percent(dice, 20) ? 130 : longest + 128, 72);
+        sizes[SIZE_K] = pick_extent(dice, is_long ? 4 * longest : 200, 70);
+        elements = (int64_t)sizes[SIZE_L] * sizes[SIZE_M] * sizes[SIZE_N];
+    } while (elements > allowance.elements || elements * sizes[SIZE_K] > allowance.products);
+}
+
+static void pick_placement(Dice *dice, const evt_tensor *tensor, bool is_read, Placement *placement) {
+    int per_vector = 128 / type_bits(tensor->type), per_byte = tensor->type == EVT_I4 ? 2 : 1;
+    for (int changes = ONE_NUMBER(dice, 0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 3); tensor->rank && changes > 0; changes--) {
+        unsigned axis = 1U << dice_below(dice, tensor->rank);
+        switch (dice_below(dice, 10)) {
+        case 0:
+        case 1:
+            placement->order = tensor->rank > 2 && dice_percent(dice, 30) ? ORDER_FORTRAN : ORDER_COLUMN;
+            break;
+        case 2:
+            placement->pad = dice_between(dice, 1, 5);
+            break;
+        case 3:
+        case 4: // aligns the rows, even ragged ones
+            placement->pad = per_vector - (int)(tensor->shape[tensor->rank - 1] % per_vector);
+            break;
+        case 5:
+        case 6:
+            placement->offset = ONE_NUMBER(dice, per_byte, 3 * per_byte, per_vector / 2, per_vector);
+            break;
+        case 7:
+            placement->step = dice_between(dice, 2, 3);
+            break;
+        default:
+            *(is_read && dice_percent(dice, 50) ? &placement->zeroed : &placement->flipped) |= axis;
+        }
+    }
+}
+
+static const evt_tensor *tensor_named(const CheckRequest *request, const char *name) {
+    const evt_tensor *tensor = request->arguments;
+    while (strcmp(tensor->name, name) != 0)
+        tensor++;
+    return tensor;
+}
+
+static void pick_placements(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
+    CheckRequest request = case_request(scope, fuzz_case);
+    for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++) {
+        Placement *placement = &fuzz_case->placements[which];
+        if (dice_percent(dice, 30))
+            placement->order = which == ARGUMENT_A ? ORDER_COLUMN : ORDER_ROW;
+        if (dice_percent(dice, 60))
+            pick_placement(dice, &request.arguments[which], true, placement);
+    }
+    for (int i = 0; i < fuzz_case->statement_count; i++) {
+        Statement *statement = &fuzz_case->statements[i];
+        bool is_input = statement->role == ROLE_INPUT;
+        if (is_input && dice_percent(dice, *statement->text ? 2 : 35))
+            statement->placement.is_scalar = true;
+        else if (is_input || statement->is_output)
+            pick_placement(dice, tensor_named(&request, statement->name), is_input, &statement->placement);
+    }
+}
+
+/* Takes the first pair that is legal, once the output has the input's type. */
+static void pick_in_place(const Author *author) {
+    Statement *begin = author->fuzz_case->statements;
+    for (Statement *output = begin + author->fuzz_case->statement_count; output-- > begin;)
+        for (const Statement *input = begin; output->is_output && input < begin + author->fuzz_case->statement_count;
+             input++) {
+            if (input->role != ROLE_INPUT || input->placement.zeroed)
+                continue;
+            Statement before = *output;
+            memcpy(output->in_place, input->name, sizeof output->in_place);
+            output->placement = (Placement){0};
+            output->type = EVT_TYPE_UNSET;
+            output->stored_type = input->type;
+            if (author_accepts(author, NULL))
+                return;
+            *output = before;
+        }
+}
+
+typedef struct Planning {
+    const FuzzCase *fuzz_case;
+    const Plan *plan;
+} Planning;
+
+static void plan_case(Scope *scope, void *context) {
+    Planning *planning = context;
+    CheckRequest request = case_request(scope, planning->fuzz_case);
+    planning->plan = plan_build(scope, request.dag, request_addressed_arguments(scope, &request), request.options,
+                                target_for_arch(scope, request.options->arch));
+}
+
+static void pick_configuration(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
+    evt_options *options = &fuzz_case->options;
+    Planning planning = {fuzz_case};
+    plan_case(scope, &planning);
+    if (planning.plan->alternatives.count == 0)
+        return;
+    const Config *config = &planning.plan->alternatives.items[dice_below(dice, planning.plan->alternatives.count)];
+    memcpy(options->tile, config->tile, sizeof options->tile);
+    options->schedule = config->schedule;
+    options->cluster = config->cluster;
+    options->stages = dice_percent(dice, 35) ? dice_between(dice, 2, 9) : 0;
+    while (options->stages && scope_run(scope, NULL, plan_case, &planning) == EVT_ERROR_ARGUMENT)
+        options->stages = options->stages > 2 ? options->stages - 1 : 0;
+}
+
+static void pick_options(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
+    evt_options *options = &fuzz_case->options;
+    options->math = dice_percent(dice, 15) ? EVT_MATH_PRECISE : EVT_MATH_FAST;
+    options->fuse = dice_percent(dice, 8) ? EVT_FUSE_NONE : EVT_FUSE_ALL;
+    options->alignment = dice_percent(dice, 8) ? 1 << dice_below(dice, 5) : 0;
+    if (dice_percent(dice, 22)) {
+        options->split_k = ONE_NUMBER(dice, 2, 2, 3, 3, 4, 7, 201);
+        options->split_k_mode = ONE_OF(dice, evt_split_mode, EVT_SPLIT_SERIAL, EVT_SPLIT_SERIAL, EVT_SPLIT_PARALLEL);
+    } else if (dice_percent(dice, 70)) {
+        options->split_k = 1; // or small problems would often split by themselves, and fuse nothing
+    }
+    if (dice_percent(dice, 55))
+        pick_configuration(scope, dice, fuzz_case);
+}
+
+void fuzz_generate(Scope *scope, const FuzzDomain *domain, int64_t number, FuzzCase *fuzz_case) {
+    Dice dice = {domain->seed};
+    dice.state = dice_roll(&dice) ^ dice_roll(&(Dice){(uint64_t)number});
+    memset(fuzz_case, 0, sizeof *fuzz_case);
+    fuzz_case->seed = (uint64_t)dice_below(&dice, 1000);
+    fuzz_case->fills = 1U << FILL_INTEGER | 1U << ONE_OF(&dice, Fill, FILL_GAUSSIAN, FILL_GAUSSIAN, FILL_UNIFORM,
+                                                         FILL_SPARSE, FILL_SPECIAL, FILL_SPECIAL);
+    fuzz_case->options.arch = pick_arch(&dice, domain);
+    pick_types(&dice, fuzz_case);
+    pick_sizes(&dice, domain->gpu_arch != 0, fuzz_case);
+    if (fuzz_case->is_batched && dice_percent(&dice, 40))
+        fuzz_case->placements[dice_below(&dice, 2)].is_shared = true;
+
+    Author author = author_create(scope, &dice, fuzz_case);
+    author_write_program(&author);
+    pick_placements(scope, &dice, fuzz_case);
+    if (dice_percent(&dice, 35))
+        pick_in_place(&author);
+    pick_options(scope, &dice, fuzz_case);
+}

@@ -1,0 +1,218 @@
+/* A move is a numbered family of simplifications. Each makes the case strictly simpler, or leaves it as it is, so
+ * shrinking ends. Whether the result is still valid is for the trial to find, which costs no compile. */
+#include "fuzz/shrink.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* False if the family has no such member. */
+typedef bool Move(FuzzCase *fuzz_case, int choice);
+
+static void reset_options(FuzzCase *fuzz_case) {
+    fuzz_case->options = (evt_options){.arch = fuzz_case->options.arch, .split_k = fuzz_case->options.split_k > 0};
+}
+
+static void reset_placements(FuzzCase *fuzz_case) {
+    memset(fuzz_case->placements, 0, sizeof fuzz_case->placements);
+    for (int i = 0; i < fuzz_case->statement_count; i++) {
+        memset(&fuzz_case->statements[i].placement, 0, sizeof(Placement));
+        memset(fuzz_case->statements[i].in_place, 0, NAME_BYTES);
+    }
+}
+
+static void reset_program(FuzzCase *fuzz_case) {
+    memset(fuzz_case->statements, 0, sizeof fuzz_case->statements);
+    fuzz_case->statement_count = 1;
+    fuzz_case->statements[0] = (Statement){ROLE_VALUE, "D", EVT_TYPE_UNSET, "accum", true};
+}
+
+static void reset_types(FuzzCase *fuzz_case) {
+    fuzz_case->types[ARGUMENT_A] = fuzz_case->types[ARGUMENT_B] = EVT_F16;
+    fuzz_case->has_f16_accum = false;
+}
+
+/* Most of a case has nothing to do with its failure, so these save many small steps. */
+static bool reset_a_whole_part(FuzzCase *fuzz_case, int choice) {
+    static void (*const resets[])(FuzzCase *) = {reset_program, reset_options, reset_placements, reset_types};
+    if (choice < COUNT_OF(resets))
+        resets[choice](fuzz_case);
+    return choice < COUNT_OF(resets);
+}
+
+static bool keep_one_fill(FuzzCase *fuzz_case, int choice) {
+    if (choice < FILL_COUNT && fuzz_case->fills >> choice & 1)
+        fuzz_case->fills = 1U << choice;
+    return choice < FILL_COUNT;
+}
+
+static bool end_the_program_at(FuzzCase *fuzz_case, int choice) {
+    if (choice >= fuzz_case->statement_count)
+        return false;
+    for (int i = 0; fuzz_case->statements[choice].role == ROLE_VALUE && i < fuzz_case->statement_count; i++)
+        fuzz_case->statements[i].is_output = i == choice;
+    return true;
+}
+
+static bool drop_output_or_transform(FuzzCase *fuzz_case, int choice) {
+    if (choice >= fuzz_case->statement_count)
+        return false;
+    Statement *statement = &fuzz_case->statements[choice];
+    statement->is_output = false;
+    if (statement->role == ROLE_TRANSFORM) {
+        statement->role = ROLE_VALUE;
+        snprintf(statement->name, sizeof statement->name, "_");
+    }
+    return true;
+}
+
+static void replace_name(char *text, const char *name, const char *replacement) {
+    char changed[STATEMENT_BYTES];
+    for (const char *at; (at = find_name(text, name));) {
+        int length =
+            snprintf(changed, sizeof changed, "%.*s%s%s", (int)(at - text), text, replacement, at + strlen(name));
+        if (length >= STATEMENT_BYTES)
+            return;
+        memcpy(text, changed, (size_t)length + 1);
+    }
+}
+
+/* The choice is a statement and something before it, or accum. A value gives way to one of its operands, and an input
+ * to a constant. */
+static bool bypass_statement(FuzzCase *fuzz_case, int choice) {
+    int number = fuzz_case->statement_count - 1 - choice / MOST_STATEMENTS, source = choice % MOST_STATEMENTS;
+    if (number < 0)
+        return false;
+    Statement *statement = &fuzz_case->statements[number];
+    const char *replacement = source < number ? fuzz_case->statements[source].name : "accum";
+    if (statement->role == ROLE_INPUT && source == 0)
+        replacement = "2";
+    else if (statement->role != ROLE_VALUE || source > number || !find_name(statement->text, replacement))
+        return true;
+    char name[NAME_BYTES];
+    snprintf(name, sizeof name, "%s", replacement);
+    if (statement->is_output)
+        snprintf(statement->text, sizeof statement->text, "%s", name);
+    for (int user = number + 1; user < fuzz_case->statement_count; user++)
+        replace_name(fuzz_case->statements[user].text, statement->name, name);
+    return true;
+}
+
+static bool reset_one_type(FuzzCase *fuzz_case, int choice) {
+    if (choice >= fuzz_case->statement_count) {
+        fuzz_case->has_f16_accum = false;
+        return choice == fuzz_case->statement_count;
+    }
+    Statement *statement = &fuzz_case->statements[choice];
+    statement->type = statement->role == ROLE_INPUT ? type_widened(statement->type) : EVT_TYPE_UNSET;
+    statement->stored_type = EVT_TYPE_UNSET;
+    return true;
+}
+
+static bool reset_one_option(FuzzCase *fuzz_case, int choice) {
+    evt_options *options = &fuzz_case->options;
+    switch (choice) {
+    case 0:
+        options->math = EVT_MATH_FAST;
+        break;
+    case 1:
+        options->fuse = EVT_FUSE_ALL;
+        break;
+    case 2:
+        options->alignment = 0;
+        break;
+    case 3:
+        options->stages = 0;
+        break;
+    case 4:
+        options->cluster = 0;
+        break;
+    case 5:
+        memset(options->tile, 0, sizeof options->tile);
+        options->schedule = EVT_SCHEDULE_AUTO;
+        break;
+    case 6:
+        options->split_k = 0;
+        options->split_k_mode = EVT_SPLIT_AUTO;
+        break;
+    case 7:
+        options->split_k = options->split_k > 2 ? 2 : options->split_k;
+        break;
+    default:
+        return false;
+    }
+    return true;
+}
+
+/* The choice is a tensor and a part of its placement. */
+static bool reset_one_placement(FuzzCase *fuzz_case, int choice) {
+    enum { PARTS = 7 };
+    int tensor = choice / PARTS - 2, part = choice % PARTS;
+    if (tensor >= fuzz_case->statement_count)
+        return false;
+    Placement *placement = tensor < 0 ? &fuzz_case->placements[tensor + 2] : &fuzz_case->statements[tensor].placement;
+    placement->order = part == 0 ? ORDER_USUAL : placement->order;
+    placement->step = part == 1 ? 0 : placement->step;
+    placement->pad = part == 2 ? 0 : placement->pad;
+    placement->offset = part == 3 ? 0 : placement->offset;
+    placement->flipped = part == 4 ? 0 : placement->flipped;
+    placement->zeroed = part == 5 ? 0 : placement->zeroed;
+    if (part == 6) {
+        placement->is_shared = placement->is_scalar = false;
+        if (tensor >= 0)
+            fuzz_case->statements[tensor].in_place[0] = '\0';
+    }
+    return true;
+}
+
+static bool drop_batches(FuzzCase *fuzz_case, int choice) {
+    fuzz_case->is_batched = fuzz_case->placements[ARGUMENT_A].is_shared = fuzz_case->placements[ARGUMENT_B].is_shared =
+        false;
+    fuzz_case->sizes[SIZE_L] = 1;
+    return choice == 0;
+}
+
+/* Faults tend to need an alignment, or to need it broken, so there are extents of both kinds. */
+static bool shorten_one_size(FuzzCase *fuzz_case, int choice) {
+    static const int extents[] = {1, 2, 8, 17, 64, 65, 128, 136, 256, 264, 512};
+    int size = choice / (COUNT_OF(extents) + 1), step = choice % (COUNT_OF(extents) + 1);
+    if (size >= SIZE_COUNT)
+        return false;
+    int *extent = &fuzz_case->sizes[size], shorter = step < COUNT_OF(extents) ? extents[step] : (*extent + 1) / 2;
+    *extent = shorter < *extent ? shorter : *extent;
+    return true;
+}
+
+static Move *const moves[] = {reset_a_whole_part,  end_the_program_at, drop_output_or_transform, bypass_statement,
+                              keep_one_fill,       drop_batches,       shorten_one_size,         reset_one_option,
+                              reset_one_placement, reset_one_type};
+
+static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right) {
+    Scope *texts = scope_child(scope);
+    bool alike = strcmp(case_check_options(texts, left), case_check_options(texts, right)) == 0;
+    scope_destroy(texts);
+    return alike;
+}
+
+bool shrinker_propose(Scope *scope, Shrinker *shrinker, FuzzCase *candidate) {
+    while (shrinker->move < COUNT_OF(moves) || shrinker->has_improved) {
+        if (shrinker->move == COUNT_OF(moves)) {
+            shrinker->move = 0;
+            shrinker->has_improved = false;
+        }
+        *candidate = shrinker->best;
+        if (!moves[shrinker->move](candidate, shrinker->choice++)) {
+            shrinker->move++;
+            shrinker->choice = 0;
+        } else if (!are_alike(scope, candidate, &shrinker->best)) {
+            case_prune(candidate);
+            return true;
+        }
+    }
+    return false;
+}
+
+void shrinker_accept(Shrinker *shrinker, const FuzzCase *candidate) {
+    shrinker->best = *candidate;
+    shrinker->has_improved = true;
+    shrinker->choice--; // the statements may have moved up, or the move may apply again
+}

@@ -1,0 +1,106 @@
+#include "fuzz/trial.h"
+
+#include "runtime/compile.h"
+
+#include <stdio.h>
+#include <string.h>
+
+const char *const verdict_names[VERDICT_COUNT] = {
+    "passed", "not valid", "refused", "wrong result", "kernel fault", "internal error", "crash", "hang", "cannot run",
+};
+
+const FeatureInfo feature_table[FEATURE_COUNT] = {
+    [FEATURE_WGMMA] = {"wgmma", "on the wgmma mainloop"},
+    [FEATURE_MMA_SYNC] = {"mma_sync", "on the mma.sync mainloop"},
+    [FEATURE_NO_PRODUCT] = {"no_product", "with no product to compute"},
+    [FEATURE_FUSED] = {"fused", "fused"},
+    [FEATURE_CUT] = {"cut", "cut, with the rest in general kernels"},
+    [FEATURE_PINGPONG] = {"pingpong", "on the ping-pong schedule"},
+    [FEATURE_CLUSTER] = {"cluster", "in clusters"},
+    [FEATURE_SERIAL_SPLIT] = {"serial_split_k", "with serial split-K"},
+    [FEATURE_PARALLEL_SPLIT] = {"parallel_split_k", "with parallel split-K"},
+    [FEATURE_MANY_TILES] = {"many_tiles", "with more tiles than the device has multiprocessors"},
+    [FEATURE_REDUCES] = {"reduces", "with a reduction"},
+    [FEATURE_IN_PLACE] = {"in_place", "with an output in place"},
+    [FEATURE_PROVED_LITTLE] = {"proved_little", "that proved little about some output"},
+};
+
+static bool is_cut(const Plan *plan) {
+    for (int i = 0; i < plan->notes.count; i++)
+        if (strstr(plan->notes.items[i], "is not fused") || strstr(plan->notes.items[i], "nothing is fused"))
+            return true;
+    return false;
+}
+
+static bool reduces(const Dag *dag) {
+    for (int id = 0; id < dag->nodes.count; id++)
+        if (dag->nodes.items[id]->kind == NODE_REDUCE)
+            return true;
+    return false;
+}
+
+static int64_t tile_count(const FuzzCase *fuzz_case, const Config *config) {
+    const int *sizes = fuzz_case->sizes;
+    return (int64_t)sizes[SIZE_L] * ((sizes[SIZE_M] + config->tile[0] - 1) / config->tile[0]) *
+           ((sizes[SIZE_N] + config->tile[1] - 1) / config->tile[1]);
+}
+
+static unsigned features_of(const Device *device, const FuzzCase *fuzz_case, const CheckResult *result) {
+    const Plan *plan = result->plan;
+    const Config *config = &plan->config;
+    bool has[FEATURE_COUNT] = {[FEATURE_NO_PRODUCT] = !plan->mainloop,
+                               [FEATURE_REDUCES] = reduces(plan->dag),
+                               [FEATURE_IN_PLACE] = plan->launch.in_place_count > 0,
+                               [FEATURE_PROVED_LITTLE] = result->weakness != NULL};
+    if (plan->mainloop) {
+        has[strcmp(plan->mainloop, "wgmma") == 0 ? FEATURE_WGMMA : FEATURE_MMA_SYNC] = true;
+        has[is_cut(plan) ? FEATURE_CUT : FEATURE_FUSED] = true;
+        has[FEATURE_PINGPONG] = config->schedule == EVT_SCHEDULE_PINGPONG;
+        has[FEATURE_CLUSTER] = config->cluster > 1;
+        has[config->split_k_mode == EVT_SPLIT_SERIAL ? FEATURE_SERIAL_SPLIT : FEATURE_PARALLEL_SPLIT] =
+            config->split_k > 1;
+        has[FEATURE_MANY_TILES] = tile_count(fuzz_case, config) > device->processors;
+    }
+    unsigned features = 0;
+    for (int feature = 0; feature < FEATURE_COUNT; feature++)
+        features |= (unsigned)has[feature] << feature;
+    return features;
+}
+
+Outcome outcome_of_error(const evt_error *error) {
+    static const Verdict verdicts[] = {
+        [EVT_ERROR_SOURCE] = VERDICT_REFUSED, [EVT_ERROR_ARGUMENT] = VERDICT_REFUSED,
+        [EVT_ERROR_MEMORY] = VERDICT_UNABLE,  [EVT_ERROR_UNAVAILABLE] = VERDICT_UNABLE,
+        [EVT_ERROR_DEVICE] = VERDICT_FAULTED, [EVT_ERROR_INTERNAL] = VERDICT_INTERNAL,
+    };
+    Outcome outcome = {verdicts[error->status]};
+    snprintf(outcome.message, sizeof outcome.message, "%s", error->message);
+    return outcome;
+}
+
+typedef struct Settling {
+    const FuzzCase *fuzz_case;
+    CheckRequest request;
+} Settling;
+
+static void settle(Scope *scope, void *context) {
+    Settling *settling = context;
+    settling->request = case_request(scope, settling->fuzz_case);
+}
+
+void trial_run(Scope *scope, const Device *device, const FuzzCase *fuzz_case, bool also_nvrtc, Outcome *outcome) {
+    Settling settling = {fuzz_case};
+    evt_error error;
+    if (scope_run(scope, &error, settle, &settling)) {
+        *outcome = outcome_of_error(&error);
+        outcome->verdict = outcome->verdict == VERDICT_REFUSED ? VERDICT_MALFORMED : outcome->verdict;
+        return;
+    }
+    settling.request.device = device;
+    settling.request.reference = REFERENCE_HOST;
+    CheckResult result = check_run(scope, &settling.request);
+    if (result.ok && also_nvrtc && result.plan->launch.kernel_count > 0)
+        compile_cuda(scope, result.plan->source, result.plan->target.arch, CODE_CUBIN);
+    *outcome = (Outcome){result.ok ? VERDICT_PASSED : VERDICT_WRONG, features_of(device, fuzz_case, &result)};
+    snprintf(outcome->message, sizeof outcome->message, "%s", result.ok ? "" : result.failure);
+}
