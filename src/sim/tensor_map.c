@@ -5,7 +5,8 @@
 
 enum { MAX_BOX_EXTENT = 256, MAX_BOX_BYTES = 228 * 1024, MAP_ALIGNMENT = 64 };
 
-_Static_assert(sizeof(TensorMapFields) <= TENSOR_MAP_BYTES, "the fields must fit in a map");
+enum { TILED_FIELD_BYTES = offsetof(TensorMapFields, is_im2col) };
+_Static_assert((int)TILED_FIELD_BYTES <= TENSOR_MAP_BYTES, "the fields must fit in a map");
 
 static const char *broken_dimension_rule(const TensorMapFields *fields) {
     uint64_t box_bytes = (uint64_t)fields->element_bytes;
@@ -46,7 +47,7 @@ evt_status sim_encode_tensor_map(const TensorMapFields *fields, void *map, evt_e
     const char *rule = (uintptr_t)map % MAP_ALIGNMENT ? "the map must be aligned to 64 bytes" : broken_rule(fields);
     if (rule)
         return error_set(error, EVT_ERROR_DEVICE, "cannot encode a tensor map: %s", rule);
-    memcpy(map, fields, sizeof *fields);
+    memcpy(map, fields, TILED_FIELD_BYTES);
     return EVT_OK;
 }
 
