@@ -53,6 +53,8 @@ typedef struct SimProduct {
     CALL(void, tma_load, SimSite site, unsigned to, const void *map, const int *corner, unsigned barrier)              \
     CALL(void, tma_multicast, SimSite site, unsigned to, const void *map, const int *corner, unsigned barrier,         \
          unsigned ranks)                                                                                               \
+    CALL(void, tma_load_pixels, SimSite site, unsigned to, const void *map, int rank, const int *corner,               \
+         const int *offsets, unsigned barrier)                                                                         \
     CALL(void, tma_store, SimSite site, const void *map, const int *corner, unsigned from)                             \
     CALL(void, tma_store_commit, void)                                                                                 \
     CALL(void, tma_store_wait, int pending)                                                                            \

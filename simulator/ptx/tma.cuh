@@ -31,6 +31,16 @@ DEVICE void tma_load_multicast(Shared to, const TensorMap &map, int x, int y, in
     sim_calls->tma_multicast(site, to, &map, corner, barrier, blocks);
 }
 
+template <int RANK>
+DEVICE void tma_load_pixels(Shared to, const TensorMap &map, int channel, const int (&corner)[RANK], int image,
+                            const int (&offsets)[RANK], Shared barrier, SIM_SITE) {
+    int coordinates[RANK + 2] = {channel};
+    for (int i = 0; i < RANK; i++)
+        coordinates[i + 1] = corner[i];
+    coordinates[RANK + 1] = image;
+    sim_calls->tma_load_pixels(site, to, &map, RANK + 2, coordinates, offsets, barrier);
+}
+
 DEVICE void tma_prefetch(const TensorMap &map, int x, int y, int z, SIM_SITE) {
     const int corner[] = {x, y, z};
     sim_calls->tma_prefetch(site, &map, corner);

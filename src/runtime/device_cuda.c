@@ -155,12 +155,22 @@ static evt_status encode_tensor_map(const TensorMapFields *fields, void *map, ev
         [64] = CU_TENSOR_MAP_SWIZZLE_64B,
         [128] = CU_TENSOR_MAP_SWIZZLE_128B,
     };
-    static const uint32_t element_strides[TENSOR_MAP_MAX_RANK] = {1, 1, 1, 1, 1};
-    CUresult result = cuda.cuTensorMapEncodeTiled(
-        map, fields->rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : type_of_bytes[fields->element_bytes],
-        fields->rank, fields->address, fields->extents, fields->strides + 1, fields->box, element_strides,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of_bytes[fields->swizzle_bytes], CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    CUtensorMapDataType type =
+        fields->rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : type_of_bytes[fields->element_bytes];
+    CUtensorMapSwizzle swizzle = swizzle_of_bytes[fields->swizzle_bytes];
+    uint32_t steps[TENSOR_MAP_MAX_RANK] = {1, 1, 1, 1, 1};
+    for (int axis = 0; fields->is_im2col && axis < fields->rank - 2; axis++)
+        steps[axis + 1] = (uint32_t)fields->pixel_steps[axis];
+    CUresult result =
+        fields->is_im2col
+            ? cuda.cuTensorMapEncodeIm2col(map, type, fields->rank, fields->address, fields->extents,
+                                           fields->strides + 1, fields->lower, fields->upper, fields->box[0],
+                                           fields->box[1], steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                           CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+            : cuda.cuTensorMapEncodeTiled(map, type, fields->rank, fields->address, fields->extents,
+                                          fields->strides + 1, fields->box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                          swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return cuda_status(result, "encode a tensor map", error);
 }
 

@@ -240,7 +240,10 @@ void sim_deliver_bytes(const Thread *issuer, Block *block, unsigned offset, int 
 evt_status sim_encode_tensor_map(const TensorMapFields *fields, void *map, evt_error *error);
 
 /* Faults unless `map` is an encoded map in the kernel's parameters. */
-const TensorMapFields *sim_tensor_map(const Thread *thread, const void *map);
+TensorMapFields sim_tensor_map(const Thread *thread, const void *map);
+
+/* The width of each corner of an im2col map, and of each offset of a load through it. */
+static inline int sim_im2col_bits(int map_rank) { return 16 / (map_rank - 2); }
 
 /* tma.c */
 

@@ -7,9 +7,10 @@
 enum { BOX_RANK = 3, SHARED_ALIGNMENT = 128 };
 
 typedef struct Box {
-    const TensorMapFields *map;
-    int corner[BOX_RANK];
-    unsigned offset; // in shared memory
+    TensorMapFields map;
+    int corner[TENSOR_MAP_MAX_RANK];
+    int pixel_offsets[TENSOR_MAP_MAX_RANK - 2]; // im2col only
+    unsigned offset;                            // in shared memory
     int rows, row_bytes;
     SimSite site;
 } Box;
@@ -32,16 +33,44 @@ typedef struct Row {
     int skipped, bytes;
 } Row;
 
+/* The last coordinate that the walk of an im2col load may reach on a spatial axis. */
+static int64_t last_pixel(const TensorMapFields *map, int axis) {
+    return (int64_t)map->extents[axis + 1] - 1 + map->upper[axis];
+}
+
+/* An im2col load steps along w, and past the last pixel it wraps to the lower corner and carries into the next axis. */
+static void locate_pixel(const Box *box, int64_t steps, int64_t *place) {
+    const TensorMapFields *map = &box->map;
+    for (int axis = 0; axis < map->rank - 2; axis++) {
+        int64_t start = box->corner[axis + 1], step = map->pixel_steps[axis], last = last_pixel(map, axis);
+        int64_t wrapped = steps - ((last - start) / step + 1), period = (last - map->lower[axis]) / step + 1;
+        place[axis + 1] = box->pixel_offsets[axis] +
+                          (wrapped < 0 ? start + steps * step : map->lower[axis] + wrapped % period * step);
+        steps = wrapped < 0 ? 0 : 1 + wrapped / period;
+    }
+    place[map->rank - 1] = box->corner[map->rank - 1] + steps;
+}
+
 static Row box_row(const Box *box, int row) {
-    const TensorMapFields *map = box->map;
-    int64_t x = box->corner[0];
-    int64_t y = (int64_t)box->corner[1] + row % (int)map->box[1], z = (int64_t)box->corner[2] + row / (int)map->box[1];
-    int64_t first = x > 0 ? x : 0, end = x + map->box[0];
+    const TensorMapFields *map = &box->map;
+    int64_t place[TENSOR_MAP_MAX_RANK] = {0};
+    if (map->is_im2col) {
+        locate_pixel(box, row, place);
+    } else {
+        place[1] = (int64_t)box->corner[1] + row % (int)map->box[1];
+        place[2] = (int64_t)box->corner[2] + row / (int)map->box[1];
+    }
+    int64_t x = box->corner[0], first = x > 0 ? x : 0, end = x + map->box[0];
     if (end > (int64_t)map->extents[0])
         end = (int64_t)map->extents[0];
-    if (first >= end || (uint64_t)y >= map->extents[1] || (uint64_t)z >= map->extents[2])
+    if (first >= end)
         return (Row){0};
-    uint64_t offset = first * map->element_bytes + y * map->strides[1] + z * map->strides[2];
+    uint64_t offset = (uint64_t)first * map->element_bytes;
+    for (int axis = 1; axis < map->rank; axis++) {
+        if ((uint64_t)place[axis] >= map->extents[axis])
+            return (Row){0};
+        offset += place[axis] * map->strides[axis];
+    }
     return (Row){(char *)map->address + offset, (int)(first - x) * map->element_bytes,
                  (int)(end - first) * map->element_bytes};
 }
@@ -49,30 +78,46 @@ static Row box_row(const Box *box, int row) {
 static unsigned box_bytes(const Box *box) { return (unsigned)(box->rows * box->row_bytes); }
 
 static unsigned char *box_chunk(const Box *box, const Block *block, int row, int byte) {
-    return block->shared + sim_swizzle(box->offset + (unsigned)(row * box->row_bytes + byte), box->map->swizzle_bytes);
+    return block->shared + sim_swizzle(box->offset + (unsigned)(row * box->row_bytes + byte), box->map.swizzle_bytes);
+}
+
+static void check_rows(const Thread *thread, const char *action, Box *box) {
+    if ((int64_t)box->corner[0] * box->map.element_bytes % CHUNK_BYTES)
+        sim_fault(thread, "misaligned %s: x = %d is not a multiple of 16 bytes", action, box->corner[0]);
+    box->rows = (int)(box->map.box[1] * (box->map.is_im2col ? 1 : box->map.box[2]));
+    box->row_bytes = (int)box->map.box[0] * box->map.element_bytes;
+    for (int i = 0; i < box->rows; i++) {
+        Row row = box_row(box, i);
+        sim_check_global(thread, action, row.global, (size_t)row.bytes, CHUNK_BYTES);
+    }
+}
+
+static Box open_box(const Thread *thread, const char *action, const void *map, const int *corner, int rank,
+                    bool is_im2col) {
+    Box box = {sim_tensor_map(thread, map), .site = thread->site};
+    if (box.map.is_im2col != is_im2col)
+        sim_fault(thread, "%s through %s map", action, is_im2col ? "a tiled" : "an im2col");
+    if (box.map.rank != rank)
+        sim_fault(thread, "%s with %d coordinates, through a map of rank %d", action, rank, box.map.rank);
+    memcpy(box.corner, corner, (size_t)rank * sizeof *corner);
+    return box;
 }
 
 static Box check_box(const Thread *thread, const char *action, const void *map, const int *corner) {
-    const TensorMapFields *fields = sim_tensor_map(thread, map);
-    if (fields->rank != BOX_RANK)
-        sim_fault(thread, "%s with 3 coordinates, through a map of rank %d", action, fields->rank);
-    if ((int64_t)corner[0] * fields->element_bytes % CHUNK_BYTES)
-        sim_fault(thread, "misaligned %s: x = %d is not a multiple of 16 bytes", action, corner[0]);
-    Box box = {fields, {corner[0], corner[1], corner[2]}, .site = thread->site};
-    box.rows = (int)(fields->box[1] * fields->box[2]);
-    box.row_bytes = (int)fields->box[0] * fields->element_bytes;
-    for (int i = 0; i < box.rows; i++) {
-        Row row = box_row(&box, i);
-        sim_check_global(thread, action, row.global, (size_t)row.bytes, CHUNK_BYTES);
-    }
+    Box box = open_box(thread, action, map, corner, BOX_RANK, false);
+    check_rows(thread, action, &box);
     return box;
+}
+
+static void place_in_shared(const Thread *thread, const char *action, Box *box, unsigned shared) {
+    if (box->map.swizzle_bytes && box->row_bytes != box->map.swizzle_bytes)
+        sim_fault(thread, "%s of rows narrower than their swizzle, which the simulator does not model", action);
+    box->offset = sim_check_shared(thread, action, shared, box_bytes(box), SHARED_ALIGNMENT);
 }
 
 static Box check_copy(const Thread *thread, const char *action, const void *map, const int *corner, unsigned shared) {
     Box box = check_box(thread, action, map, corner);
-    if (box.map->swizzle_bytes && box.row_bytes != box.map->swizzle_bytes)
-        sim_fault(thread, "%s of rows narrower than their swizzle, which the simulator does not model", action);
-    box.offset = sim_check_shared(thread, action, shared, box_bytes(&box), SHARED_ALIGNMENT);
+    place_in_shared(thread, action, &box, shared);
     return box;
 }
 
@@ -101,6 +146,25 @@ void sim_tma_multicast(SimSite site, unsigned to, const void *map, const int *co
         issue_load(thread, &box, sim_peer(thread, "a multicast to", __builtin_ctz(ranks)), barrier);
 }
 
+void sim_tma_load_pixels(SimSite site, unsigned to, const void *map, int rank, const int *corner, const int *offsets,
+                         unsigned barrier) {
+    const Thread *thread = sim_at(site);
+    const char *action = "im2col load";
+    Box box = open_box(thread, action, map, corner, rank, true);
+    for (int axis = 0; axis < rank - 2; axis++) {
+        if (corner[axis + 1] < box.map.lower[axis] || corner[axis + 1] > last_pixel(&box.map, axis))
+            sim_fault(thread, "%s from %c = %d, outside the map's corners %d and %lld", action, "whd"[axis],
+                      corner[axis + 1], box.map.lower[axis], (long long)last_pixel(&box.map, axis));
+        if ((unsigned)offsets[axis] >> sim_im2col_bits(rank))
+            sim_fault(thread, "%s with an offset of %d along %c, which does not fit %d unsigned bits", action,
+                      offsets[axis], "whd"[axis], sim_im2col_bits(rank));
+        box.pixel_offsets[axis] = offsets[axis];
+    }
+    check_rows(thread, action, &box);
+    place_in_shared(thread, action, &box, to);
+    issue_load(thread, &box, thread->block, barrier);
+}
+
 static void round_to_tf32(uint32_t *values, int count) {
     for (int i = 0; i < count; i++) {
         bool is_nan = (values[i] & 0x7fffffff) > 0x7f800000;
@@ -122,7 +186,7 @@ static void land(const BoxLoad *load) {
             uint32_t chunk[CHUNK_BYTES / 4] = {0};
             if (bytes_inside(row, byte))
                 memcpy(chunk, row.global + byte - row.skipped, bytes_inside(row, byte));
-            if (box->map->rounds_to_tf32)
+            if (box->map.rounds_to_tf32)
                 round_to_tf32(chunk, COUNT_OF(chunk));
             memcpy(box_chunk(box, load->block, i, byte), chunk, CHUNK_BYTES);
         }

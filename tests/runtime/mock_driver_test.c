@@ -183,6 +183,18 @@ ScopedTest(mock_driver, tensor_maps_drop_the_first_stride) {
     }
 }
 
+ScopedTest(mock_driver, im2col_maps_reach_the_driver_with_w_first) {
+    load_mock(scope);
+    TensorMapFields fields = {scope,     2,   false, 4,        {72, 9, 8, 7}, {0, 144, 2048, 1 << 20},
+                              {64, 300}, 128, true,  {-1, -2}, {3, -4},       {5, 6}};
+    _Alignas(TENSOR_MAP_BYTES) MockTensorMap map;
+    cr_assert_eq(current_device(scope)->encode_tensor_map(&fields, &map, NULL), EVT_OK);
+    cr_expect(map.rank == 4 && map.box[0] == 64 && map.box[1] == 300 && map.strides[0] == 144);
+    cr_expect(map.lower[0] == -1 && map.lower[1] == -2 && map.upper[0] == 3 && map.upper[1] == -4);
+    cr_expect_arr_eq(map.steps, ((uint8_t[]){1, 5, 6, 1}), 4);
+    cr_expect_arr_eq(map.extents, fields.extents, sizeof map.extents);
+}
+
 ScopedTest(mock_driver, memory_goes_with_its_scope) {
     load_mock(scope);
     const Device *device = current_device(scope);

@@ -112,6 +112,14 @@ ScopedTest(device, tensor_maps_follow_the_rules_of_the_driver) {
         {{data, 2, false, 2, {8, 8}, {0, 16}, {64, 8}, 64}, "no wider than the swizzle"},
         {{data, 2, false, 2, {8, 8}, {0, 16}, {8, 8}, 16}, "swizzle must be"},
         {{data, 4, false, 2, {8, 8}, {0, 32}, {256, 256}}, "fit in shared memory"},
+        {{data, 2, false, 3, {8, 8, 1}, {0}, {8, 1024}, 0, true, {-32768}, {32767}, {8}}, NULL},
+        {{data, 2, false, 2, {8, 8}, {0}, {8, 8}, 0, true}, "from 3 to 5"},
+        {{data, 2, false, 3, {8, 8, 1}, {0}, {8, 1025}, 0, true, {0}, {0}, {1}}, "1024 pixels"},
+        {{data, 1, false, 3, {8, 8, 1}, {0}, {272, 8}, 0, true, {0}, {0}, {1}}, "from 1 to 256"},
+        {{data, 2, false, 3, {8, 8, 1}, {0}, {8, 8}, 0, true, {0}, {0}, {9}}, "step"},
+        {{data, 2, false, 3, {8, 8, 1}, {0}, {8, 8}, 0, true, {1}, {-7}, {1}}, "enclose"},
+        {{data, 2, false, 4, {8, 8, 8, 1}, {0}, {8, 8}, 0, true, {0, -129}, {0}, {1, 1}}, "corner"},
+        {{data, 2, false, 5, {8, 8, 8, 8, 1}, {0}, {8, 8}, 0, true, {0}, {0, 0, 16}, {1, 1, 1}}, "corner"},
     };
     const Device *device = device_simulator(scope, ARCH_HOPPER, 0);
     for (int row = 0; row < COUNT_OF(rows); row++) {

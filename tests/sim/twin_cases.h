@@ -14,4 +14,5 @@ typedef LIST(TwinCase) TwinCases;
 
 TwinCases basic_cases(Scope *scope);
 TwinCases copy_cases(Scope *scope);
+TwinCases pixel_cases(Scope *scope); // im2col
 TwinCases product_cases(Scope *scope);

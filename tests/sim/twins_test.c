@@ -64,11 +64,27 @@ static void expect_as_on_the_gpu(Scope *scope, TwinCases (*make_cases)(Scope *sc
 
 SimTest(twins, basics_give_independent_values) { expect_independent_values(scope, basic_cases(scope)); }
 SimTest(twins, copies_give_independent_values) { expect_independent_values(scope, copy_cases(scope)); }
+SimTest(twins, pixels_give_independent_values) { expect_independent_values(scope, pixel_cases(scope)); }
 SimTest(twins, products_give_independent_values) { expect_independent_values(scope, product_cases(scope)); }
 
 SimTest(twins, basics_match_the_gpu) { expect_as_on_the_gpu(scope, basic_cases); }
 SimTest(twins, copies_match_the_gpu) { expect_as_on_the_gpu(scope, copy_cases); }
+SimTest(twins, pixels_match_the_gpu) { expect_as_on_the_gpu(scope, pixel_cases); }
 SimTest(twins, products_match_the_gpu) { expect_as_on_the_gpu(scope, product_cases); }
+
+SimTest(twins, im2col_loads_that_the_hardware_cannot_make_are_faults) {
+    static const struct {
+        int argument, value;
+        const char *cause;
+    } rows[] = {{0, 1, "with 3 coordinates"}, {2, 4, "misaligned"},    {4, -2, "from w = -2"},
+                {5, 6, "from h = 6"},         {7, -1, "offset of -1"}, {8, 256, "offset of 256 along h"}};
+    for (int row = 0; row < COUNT_OF(rows); row++) {
+        Trial trial = pixel_cases(scope).items[0].trial;
+        trial.arguments[rows[row].argument] = rows[row].value;
+        evt_error error = trial_error(scope, device_simulator(scope, ARCH_HOPPER, 0), &trial);
+        cr_expect(error.status && strstr(error.message, rows[row].cause), "%s: %s", rows[row].cause, error.message);
+    }
+}
 
 /* A kernel whose setmaxnreg is ignored, or has too few registers to move, could hang. */
 SimTest(twins, kernels_compile_for_the_gpu) {

@@ -132,10 +132,30 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
             CUDA_ERROR_INVALID_VALUE);
     for (cuuint32_t i = 0; i < rank; i++)
         REQUIRE(element_strides[i] == 1 && box[i] <= 256, CUDA_ERROR_INVALID_VALUE);
-    MockTensorMap fields = {.address = address, .rank = (int)rank, .type = type, .swizzle = swizzle};
+    MockTensorMap fields = {.address = address, .rank = (uint8_t)rank, .type = type, .swizzle = swizzle};
     memcpy(fields.extents, extents, rank * sizeof *extents);
     memcpy(fields.strides, strides, (rank - 1) * sizeof *strides);
     memcpy(fields.box, box, rank * sizeof *box);
+    ANSWER((MockTensorMap *)map, fields);
+}
+
+CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                                 const cuuint64_t *extents, const cuuint64_t *strides, const int *lower,
+                                 const int *upper, cuuint32_t channels, cuuint32_t pixels,
+                                 const cuuint32_t *element_strides, CUtensorMapInterleave interleave,
+                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion promotion,
+                                 CUtensorMapFloatOOBfill fill) {
+    REQUIRE(rank >= 3 && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
+                promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B && fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            CUDA_ERROR_INVALID_VALUE);
+    MockTensorMap fields = {
+        .address = address, .box = {channels, pixels}, .rank = (uint8_t)rank, .type = type, .swizzle = swizzle};
+    memcpy(fields.extents, extents, rank * sizeof *extents);
+    memcpy(fields.strides, strides, (rank - 1) * sizeof *strides);
+    for (cuuint32_t i = 0; i < rank; i++)
+        fields.steps[i] = (uint8_t)element_strides[i];
+    for (cuuint32_t i = 0; i < rank - 2; i++)
+        fields.lower[i] = (int16_t)lower[i], fields.upper[i] = (int16_t)upper[i];
     ANSWER((MockTensorMap *)map, fields);
 }
 

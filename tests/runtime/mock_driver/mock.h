@@ -19,7 +19,8 @@ typedef struct MockTensorMap {
     void *address;
     uint64_t extents[5], strides[4];
     uint32_t box[5];
-    int rank, type, swizzle;
+    uint8_t rank, type, swizzle, steps[5];
+    int16_t lower[3], upper[3];
 } MockTensorMap;
 
 typedef struct MockDriver {

@@ -16,7 +16,33 @@ TEST_KERNEL(load_box, 32) {
         output(p, i, load_shared<u32>(box + 4 * i));
 }
 
-// The reverse. In: shared memory as it lies.
+template <int RANK> DEVICE void load_pixels_of_rank(const Parameters &p, Shared box, Shared barrier) {
+    int corner[RANK], offsets[RANK];
+    for (int i = 0; i < RANK; i++)
+        corner[i] = p.arguments[4 + i], offsets[i] = p.arguments[7 + i];
+    tma_load_pixels(box, p.maps[0], p.arguments[2], corner, p.arguments[3], offsets, barrier);
+}
+
+// Arguments: the spatial rank, the box's bytes, the channel, the image, three of the corner, and three offsets.
+TEST_KERNEL(load_pixels, 32) {
+    const int rank = p.arguments[0], bytes = p.arguments[1];
+    Shared barrier = shared_base(), box = barrier + 1024;
+    set_up_barriers(barrier, 1, 1);
+    if (elect_one()) {
+        barrier_arrive_expecting(barrier, bytes);
+        if (rank == 1)
+            load_pixels_of_rank<1>(p, box, barrier);
+        else if (rank == 2)
+            load_pixels_of_rank<2>(p, box, barrier);
+        else
+            load_pixels_of_rank<3>(p, box, barrier);
+    }
+    barrier_wait(barrier, 0);
+    for (int i = thread_index(); i < bytes / 4; i += 32)
+        output(p, i, load_shared<u32>(box + 4 * i));
+}
+
+// The reverse of load_box. In: shared memory as it lies.
 TEST_KERNEL(store_box, 32) {
     const int *corner = p.arguments, bytes = p.arguments[3];
     Shared box = shared_base() + 1024 + p.arguments[4];
