@@ -11,18 +11,17 @@
 
 #include "epilogue/place.cuh"
 #include "mainloop/split_k.cuh"
-#include "ptx/tma.cuh"
+#include "mainloop/stage.cuh"
 #include "ptx/wgmma.cuh"
 
 // Shared memory holds the stages, the warps' staging buffers, and 512 bytes of barriers and flags.
 template <class Config> struct HopperMemory {
-    static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, B_BYTES = Config::TILE_N * STEP_BYTES;
-    static constexpr int STAGE_BYTES = Config::PLANES * (A_BYTES + B_BYTES), WARP_BARRIERS = 4;
+    static constexpr int WARP_BARRIERS = 4;
     static_assert(8 * (2 * Config::STAGES + 8 * WARP_BARRIERS + 1) <= 512);
     Shared base = shared_base();
 
-    DEVICE Shared a(int stage, int plane = 0) const { return base + stage * STAGE_BYTES + plane * A_BYTES; }
-    DEVICE Shared b(int stage, int plane = 0) const { return a(stage, Config::PLANES) + plane * B_BYTES; }
+    DEVICE Shared a(int stage) const { return base + stage * Stage<Config>::SIZE; }
+    DEVICE Shared b(int stage) const { return Stage<Config>{a(stage)}.b(0, 0); }
     DEVICE Shared staging(int warp) const { return a(Config::STAGES) + warp * Config::STAGING_BYTES; }
     DEVICE Shared full(int stage) const { return staging(8) + 8 * stage; }
     DEVICE Shared empty(int stage) const { return full(Config::STAGES + stage); }
@@ -44,35 +43,19 @@ template <int STAGES> struct RingCursor {
 };
 
 template <class Config, class Parameters> DEVICE void produce(const Parameters &p, HopperMemory<Config> memory) {
-    constexpr int A_BOX = Config::A_MN_MAJOR ? 64 : Config::TILE_M, B_BOXES = Config::TILE_N / Config::B_BOX;
-    constexpr int STEP = STEP_BYTES / BYTES<Config::A>, CLUSTER = Config::CLUSTER;
     const TileWalk<Config> walk(p.geometry);
     RingCursor<Config::STAGES> ring;
     for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
         const Tile tile = walk.tile(item);
-        int columns[B_BOXES];
-        UNROLL for (int box = 0; box < B_BOXES; box++) columns[box] = walk.b_column(tile, box * Config::B_BOX);
-        int k = tile.slice * p.geometry.steps * STEP;
-        NO_UNROLL for (int step = 0; step < p.geometry.steps; step++, k += STEP, ring.advance()) {
-            const Shared full = memory.full(ring.stage);
+        Feeder<Config, Parameters> feeder(p, tile);
+        Stage<Config> stage;
+        UNROLL for (int box = 0; box < stage.B_BOXES; box++) stage.columns[box] =
+            walk.b_column(tile, box * Config::B_BOX);
+        NO_UNROLL for (int left = feeder.steps(p, tile); left > 0; left--, ring.advance()) {
+            stage.base = memory.a(ring.stage), stage.full = memory.full(ring.stage);
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
-            barrier_arrive_expecting(full, memory.STAGE_BYTES);
-            UNROLL for (int plane = 0; plane < Config::PLANES; plane++) {
-                int z = tile.batch * p.geometry.a_batched * Config::PLANES + plane;
-                UNROLL for (int row = 0; row < Config::TILE_M; row += A_BOX) {
-                    int x = Config::A_MN_MAJOR ? tile.top + row : k, y = Config::A_MN_MAJOR ? k : tile.top + row;
-                    tma_load(memory.a(ring.stage, plane) + row * STEP_BYTES, p.a, x, y, z, full);
-                }
-                z = tile.batch * p.geometry.b_batched * Config::PLANES + plane;
-                UNROLL for (int box = 0; box < B_BOXES; box++) {
-                    int x = Config::B_MN_MAJOR ? columns[box] : k, y = Config::B_MN_MAJOR ? k : columns[box];
-                    Shared to = memory.b(ring.stage, plane) + box * Config::B_BOX * STEP_BYTES;
-                    if constexpr (CLUSTER == 1)
-                        tma_load(to, p.b, x, y, z, full);
-                    else if (box % CLUSTER == block_index() % CLUSTER)
-                        tma_load_multicast(to, p.b, x, y, z, full, (1 << CLUSTER) - 1);
-                }
-            }
+            barrier_arrive_expecting(stage.full, stage.SIZE);
+            feeder.load_step(stage);
         }
     }
     let_next_kernel_start();
@@ -171,10 +154,11 @@ template <class Config> struct Consumer {
         }
     }
 
-    DEVICE void drain(Accumulators<Config> &accumulators) {
+    DEVICE void drain(Accumulators<Config> &accumulators, bool had_steps) {
         if constexpr (!Config::PROMOTE) {
             wgmma_wait<0>();
-            release(previous_stage);
+            if (had_steps)
+                release(previous_stage);
             UNROLL for (auto &block : accumulators.sums) { UNROLL for (Sum &sum : block) pin_register(sum); }
         }
     }
@@ -184,19 +168,19 @@ template <class Config, class Visitor, class Parameters>
 DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) {
     constexpr bool PINGPONG = Config::PINGPONG, SERIAL = Config::SPLIT_K == SplitK::serial;
     constexpr int LEAD_STEPS = 8; // early enough to hide a miss in L2, late enough for the data to stay there
-    const int group = warp / 4, steps = p.geometry.steps;
-    const int steps_before_prefetch = Visitor::PREFETCHES && !SERIAL ? greatest(steps - LEAD_STEPS, 0) : 0;
+    using Feed = Feeder<Config, Parameters>;
+    const int group = warp / 4;
     const TileWalk<Config> walk(p.geometry);
     Consumer<Config> consumer{memory, PINGPONG ? 0 : group * Config::BLOCKS * 64};
     Visitor visitor{p, {warp}, {memory.staging(warp), memory.warp_barriers(warp)}};
 
-    u32 item = walk.first();
-    if (PINGPONG && group == 1) {
-        item += walk.stride();
-        consumer.ring.skip(steps);
-    }
-    for (; item < walk.count; item += (PINGPONG ? 2 : 1) * walk.stride()) {
+    for (u32 item = walk.first() + (PINGPONG ? group * walk.stride() : 0); item < walk.count;
+         item += (PINGPONG ? 2 : 1) * walk.stride()) {
+        if (PINGPONG && item != walk.first()) // the other consumer's stages
+            consumer.ring.skip(Feed::steps(p, walk.tile(item - walk.stride())));
         const Tile tile = walk.tile(item);
+        const int steps = Feed::steps(p, tile);
+        const int steps_before_prefetch = Visitor::PREFETCHES && !SERIAL ? greatest(steps - LEAD_STEPS, 0) : 0;
         visitor.place.move_to(tile, consumer.first_row, p.geometry);
         // wgmma ignores these zeros, but they tell ptxas that the last tile's sums are dead.
         Accumulators<Config> accumulators = {};
@@ -209,9 +193,7 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
         consumer.run_steps(accumulators, steps_before_prefetch, steps);
         if (PINGPONG && item + walk.stride() < walk.count)
             arrive_named(2 - group, 256);
-        consumer.drain(accumulators);
-        if (PINGPONG)
-            consumer.ring.skip(steps);
+        consumer.drain(accumulators, Feed::EVEN_STEPS || steps > 0);
         if constexpr (SERIAL) {
             i64 share = PINGPONG ? tile.number : 2 * i64(tile.number) + group;
             if (!gather_slices(accumulators, p.slices, p.geometry.slices, tile.slice, share, group, memory.flag(group)))

@@ -1,5 +1,8 @@
 // Copies one operand's part of a stage to shared memory for the mma.sync mainloop, in the layout that TMA would give:
-// swizzled lines of 128 bytes, each a row's k, or, if MN-major, one k of 64 rows.
+// swizzled lines of 128 bytes, each a row's k, or, if MN-major, one k of 64 rows. "Rows" are m for A and n for B.
+//
+// A Source says where elements are. row(r) and depth(k) each give a point, with its `offset` in elements from `data`
+// and how many rows or k are `left` from there on, and meet(row, depth) says whether their element exists.
 #pragma once
 
 #include "mainloop/tiles.cuh"
@@ -10,20 +13,14 @@ enum class Access {
     elements, // any strides, one element at a time
 };
 
-// Mirrored by the planner. "Rows" are m for A and n for B, and strides count elements.
-struct Operand {
-    const char *data;
-    i64 batch_stride, row_stride, k_stride;
-    int rows, depth;
-};
-
-template <Type T, Access ACCESS, int ROWS, int THREADS> struct Loader {
+template <Type T, Access ACCESS, int ROWS, int THREADS, class Source> struct Loader {
     static constexpr int SIZE = BYTES<T>, STEP = STEP_BYTES / SIZE, LINES_AT_ONCE = THREADS / 8;
-    static constexpr int COPIES = ROWS / LINES_AT_ONCE;
-    static constexpr bool THROUGH_REGISTERS = EVT_ARCH < 80;
-    const Operand &operand;
-    const char *matrix;
-    int box_rows[ROWS / 64]; // where each 64 rows of the tile start in the operand
+    static constexpr int COPIES = ROWS / LINES_AT_ONCE, BOXES = ROWS / 64;
+    static constexpr bool K_MAJOR = ACCESS == Access::k_major, THROUGH_REGISTERS = EVT_ARCH < 80;
+    Source source;
+    int box_rows[BOXES]; // where each 64 rows of the tile start in the operand
+    typename Source::Point rows[COPIES];
+const char *row_data[COPIES];
     Words<4> held[THROUGH_REGISTERS ? COPIES : 1];
 
     struct Piece {
@@ -31,24 +28,31 @@ template <Type T, Access ACCESS, int ROWS, int THREADS> struct Loader {
         int valid_bytes;
     };
 
+    // Each copy moves 16 bytes for each thread: its line within a box, and how far along that line.
+    static DEVICE int line(int copy) { return copy * LINES_AT_ONCE % 64 + u32(thread_index()) / 8; }
+    static DEVICE int along() { return u32(thread_index()) % 8 * (16 / SIZE); }
+
+    template <class BoxRow> DEVICE void find_rows(BoxRow box_row) {
+        UNROLL for (int box = 0; box < BOXES; box++) box_rows[box] = box_row(64 * box);
+        UNROLL for (int copy = 0; copy < (ACCESS == Access::elements ? 0 : COPIES); copy++) {
+            rows[copy] = source.row(box_rows[copy * LINES_AT_ONCE / 64] + (K_MAJOR ? line(copy) : along()));
+row_data[copy] = source.data + rows[copy].offset * SIZE;
+        }
+    }
+
     DEVICE bool has_whole_rows() const {
         bool whole = true;
-        UNROLL for (int box_row : box_rows) whole &= box_row <= operand.rows - 64;
+        UNROLL for (int box_row : box_rows) whole &= source.row(box_row).left >= 64;
         return whole;
     }
 
-    // This thread's 16 bytes number `copy` of the stage that starts at `k`. WHOLE says that the stage has no edge.
+    // WHOLE says that the stage which starts at `k` has no edge.
     template <bool WHOLE> DEVICE Piece piece(int copy, int k) const {
-        constexpr bool K_MAJOR = ACCESS == Access::k_major;
-        const int line = u32(thread_index()) / 8, along = u32(thread_index()) % 8 * (16 / SIZE);
-        const int box_row = box_rows[copy * LINES_AT_ONCE / 64];
-        const int outer = (K_MAJOR ? box_row : k) + copy * LINES_AT_ONCE % 64, inner = K_MAJOR ? k : box_row;
-        const i64 pitch = (K_MAJOR ? operand.row_stride : operand.k_stride) * SIZE;
-        const char *from = matrix + (line * pitch + along * SIZE) + (outer * pitch + i64(inner) * SIZE);
+        const auto row = rows[copy], depth = source.depth(k + (K_MAJOR ? along() : line(copy)));
+        const char *from = row_data[copy] + depth.offset * SIZE;
         if constexpr (WHOLE)
             return {from, 16};
-        const int left = least(greatest((K_MAJOR ? operand.depth : operand.rows) - inner - along, 0), 16 / SIZE);
-        return {from, outer + line < (K_MAJOR ? operand.rows : operand.depth) ? left * SIZE : 0};
+        return {from, source.meet(row, depth) ? least(K_MAJOR ? depth.left : row.left, 16 / SIZE) * SIZE : 0};
     }
 
     static DEVICE Shared destination(Shared stage, int copy) {
@@ -56,12 +60,20 @@ template <Type T, Access ACCESS, int ROWS, int THREADS> struct Loader {
     }
 
     DEVICE void copy_elements(Shared stage, int k) const {
-        UNROLL for (int box = 0; box < ROWS / 64; box++) {
-            NO_UNROLL for (int element = thread_index(); element < 64 * STEP; element += THREADS) {
-                const int row = box_rows[box] + element / STEP, at = k + element % STEP;
-                const bool inside = row < operand.rows && at < operand.depth;
-                u32 bits = load_bits<T>(matrix, row * operand.row_stride + at * operand.k_stride, inside);
-                store_shared(stage + box * 64 * STEP_BYTES + swizzled(element * SIZE), Bytes<SIZE>(bits));
+        constexpr int ROWS_AT_ONCE = THREADS / STEP, BATCH = 4; // a few loads are in flight together
+        const int column = u32(thread_index()) % STEP;
+        const auto depth = source.depth(k + column);
+        UNROLL for (int box = 0; box < BOXES; box++) {
+            NO_UNROLL for (int first = u32(thread_index()) / STEP; first < 64; first += BATCH * ROWS_AT_ONCE) {
+                u32 bits[BATCH];
+                UNROLL for (int j = 0; j < BATCH; j++) {
+                    const auto row = source.row(box_rows[box] + first + j * ROWS_AT_ONCE);
+                    bits[j] = load_bits<T>(source.data, row.offset + depth.offset, source.meet(row, depth));
+                }
+                UNROLL for (int j = 0; j < BATCH; j++) {
+                    const int in_stage = (64 * box + first + j * ROWS_AT_ONCE) * STEP_BYTES + column * SIZE;
+                    store_shared(stage + swizzled(in_stage), Bytes<SIZE>(bits[j]));
+                }
             }
         }
     }
@@ -75,11 +87,11 @@ template <Type T, Access ACCESS, int ROWS, int THREADS> struct Loader {
             UNROLL for (int copy = 0; copy < COPIES; copy++) {
                 if (copy * SHARES / COPIES != share)
                     continue;
-                const Piece source = piece<WHOLE>(copy, k);
+                const Piece part = piece<WHOLE>(copy, k);
 #if EVT_ARCH >= 80
-                copy_async(destination(stage, copy), source.from, source.valid_bytes);
+                copy_async(destination(stage, copy), part.from, part.valid_bytes);
 #else
-                held[copy] = source.valid_bytes == 16 ? load_global<Words<4>>(source.from) : Words<4>{};
+                held[copy] = part.valid_bytes == 16 ? load_global<Words<4>>(part.from) : Words<4>{};
 #endif
             }
         }
@@ -89,10 +101,10 @@ template <Type T, Access ACCESS, int ROWS, int THREADS> struct Loader {
     template <bool WHOLE> DEVICE void finish(Shared stage, int k) const {
         if constexpr (THROUGH_REGISTERS && ACCESS != Access::elements) {
             UNROLL for (int copy = 0; copy < COPIES; copy++) {
-                const Piece source = piece<WHOLE>(copy, k);
+                const Piece part = piece<WHOLE>(copy, k);
                 store_shared(destination(stage, copy), held[copy]);
-                NO_UNROLL for (int byte = 0; byte < source.valid_bytes % 16; byte++) {
-                    store_shared(destination(stage, copy) + byte, load_global<u8>(source.from + byte));
+                NO_UNROLL for (int byte = 0; byte < part.valid_bytes % 16; byte++) {
+                    store_shared(destination(stage, copy) + byte, load_global<u8>(part.from + byte));
                 }
             }
         }

@@ -8,12 +8,14 @@
 #include "mainloop/split_k.cuh"
 #include "mainloop/warp_multiply.cuh"
 
+template <class Config, bool IS_A> struct Source;
+
 template <class Config> struct Pipeline {
     static constexpr int THREADS = 2 * Config::TILE_M / Config::BLOCKS, STAGES = Config::STAGES;
     static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, STAGE_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
-    Loader<Config::A, Config::A_ACCESS, Config::TILE_M, THREADS> a;
-    Loader<Config::B, Config::B_ACCESS, Config::TILE_N, THREADS> b;
+    Loader<Config::A, Config::A_ACCESS, Config::TILE_M, THREADS, Source<Config, true>> a;
+    Loader<Config::B, Config::B_ACCESS, Config::TILE_N, THREADS, Source<Config, false>> b;
     int k, end;     // the next step to copy starts at k
     Shared filling; // and goes here
 
@@ -52,7 +54,11 @@ template <class Config> struct Pipeline {
     template <bool WHOLE> DEVICE void run_until(int stop, WarpMultiply<Config> &warp, Accumulators<Config> &sums) {
         NO_UNROLL while (k < stop) {
             warp.add_stage(
-                sums, [&](int share) { fill<WHOLE, WarpMultiply<Config>::FILL_SHARES>(share); },
+                sums,
+                [&](int share) { // copies with tests share their arithmetic, so they stay together
+                    if (WHOLE || share == 0)
+                        fill<WHOLE, WHOLE ? WarpMultiply<Config>::FILL_SHARES : 1>(share);
+                },
                 [&] {
                     commit<WHOLE>();
                     return wait();
@@ -68,8 +74,9 @@ template <class Config> struct Pipeline {
         WarpMultiply<Config> warp{first_row};
         warp.begin(wait());
         // Copies that meet no edge need no tests, which is worth a second copy of the loop.
-        if constexpr (Config::MULTIPLY == Multiply::direct && Config::A_ACCESS != Access::elements)
-            run_until<true>(a.has_whole_rows() && b.has_whole_rows() ? least(end, a.operand.depth / STEP * STEP) : 0,
+        if constexpr (Config::MULTIPLY == Multiply::direct && Source<Config, true>::HAS_WHOLE_STAGES)
+            run_until<true>(a.has_whole_rows() && b.has_whole_rows() ? least(end, a.source.total_depth() / STEP * STEP)
+                                                                     : 0,
                             warp, sums);
         run_until<false>(end + (STAGES - 1) * STEP, warp, sums);
         sync_block();
@@ -78,14 +85,14 @@ template <class Config> struct Pipeline {
 
 template <class Config, class Parameters>
 DEVICE Pipeline<Config> pipeline_for(const Parameters &p, const TileWalk<Config> &walk, const Tile &tile) {
-    const int depth = p.geometry.steps * Pipeline<Config>::STEP;
-    Pipeline<Config> pipeline{{p.a, p.a.data + tile.batch * p.a.batch_stride * BYTES<Config::A>},
-                              {p.b, p.b.data + tile.batch * p.b.batch_stride * BYTES<Config::B>},
-                              tile.slice * depth,
-                              (tile.slice + 1) * depth,
-                              shared_base()};
-    UNROLL for (int box = 0; box < Config::TILE_M / 64; box++) pipeline.a.box_rows[box] = tile.top + 64 * box;
-    UNROLL for (int box = 0; box < Config::TILE_N / 64; box++) pipeline.b.box_rows[box] = walk.b_column(tile, 64 * box);
+    constexpr int STEP = Pipeline<Config>::STEP;
+    Pipeline<Config> pipeline{{{p, tile}}, {{p, tile}}};
+    const int all_steps = u32(pipeline.a.source.total_depth() + STEP - 1) / STEP, first = tile.slice * p.geometry.steps;
+    pipeline.k = first * STEP;
+    pipeline.end = greatest(least(first + p.geometry.steps, all_steps), first) * STEP;
+    pipeline.filling = shared_base();
+    pipeline.a.find_rows([&](int offset) { return tile.top + offset; });
+    pipeline.b.find_rows([&](int offset) { return walk.b_column(tile, offset); });
     return pipeline;
 }
 

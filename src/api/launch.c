@@ -79,7 +79,7 @@ static Fit try_variant(Variant *variant, const Device *device, Selection *select
                               device ? device->processors : variant->plan->target.processors, &selection->steps);
     if (fit != FIT_SERVES)
         return fit;
-    if (!has_planned_sizes(variant, selection->arguments) && !plan_suits(variant->plan, selection->arguments)) {
+    if (!has_planned_sizes(variant, selection->arguments) && !plan_suits(variant->plan, selection->steps.values)) {
         step_values_release(&selection->steps);
         return FIT_OTHER_PROBLEM;
     }

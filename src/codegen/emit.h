@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/emit_value.h"
+#include "codegen/operands.h"
 #include "codegen/tiling.h"
 
 typedef struct ProductKernel {

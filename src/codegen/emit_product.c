@@ -1,6 +1,8 @@
 /* The product's kernel around its visitor: the mainloop's constants and parameters. */
 #include "codegen/emit.h"
 
+#include "codegen/product_view.h"
+
 static bool is_pingpong(const ProductKernel *product) {
     return product->tiling.config.schedule == EVT_SCHEDULE_PINGPONG;
 }
@@ -21,7 +23,9 @@ static int b_box_columns(const ProductKernel *product) {
 
 static const char *boolean(bool value) { return value ? "true" : "false"; }
 
-static const char *config_text(Scope *scope, const ProductKernel *product) {
+static const char *config_text(Scope *scope, const ProductKernel *product, const Convolution *convolution) {
+    static const char *const kinds[] = {
+        [EVT_CONV_FPROP] = "fprop", [EVT_CONV_DGRAD] = "dgrad", [EVT_CONV_WGRAD] = "wgrad"};
     static const char *const accesses[] = {"k_major", "mn_major", "elements"};
     static const char *const multiplies[] = {"direct", "split", "scalar"}, *const splits[] = {"none", "serial",
                                                                                               "parallel"};
@@ -50,41 +54,19 @@ static const char *config_text(Scope *scope, const ProductKernel *product) {
                     accesses[b]);
         text_printf(&text, "    static constexpr Multiply MULTIPLY = Multiply::%s;\n", multiplies[mainloop->multiply]);
     }
+    if (convolution)
+        text_printf(&text,
+                    "    static constexpr Kind KIND = Kind::%s;\n    static constexpr int RANK = %d;\n    static "
+                    "constexpr bool STRIDED = %s;\n",
+                    kinds[convolution->kind], convolution->rank, boolean(product_has_residues(convolution)));
     text_append(&text, "};\n\n");
     return text_string(&text);
 }
 
-static void declare_tensor_map(Writer *writer, const ProductKernel *product, int which, int box_rows) {
-    const Lowering *lowering = writer->lowering;
-    const Operand *operand = &product->operands[which];
-    const Mainloop *mainloop = &product->mainloop;
-    bool mn_major = operand->access == ACCESS_MN_MAJOR;
-    int bytes = STEP_BYTES / mainloop->step;
-    Size pitch = size_times(mn_major ? operand->k_stride : operand->row_stride, bytes);
-    Size layers = size_times(operand->batches, mainloop->planes);
-    TensorMapRecipe map = {
-        .address.offset_step = lowering_literal(lowering, 0)->step,
-        .element_bytes = bytes,
-        .rounds_to_tf32 = operand->buffer->type == EVT_TF32,
-        .rank = 3,
-        .extent_steps = {(mn_major ? operand->rows : lowering->k)->step, (mn_major ? lowering->k : operand->rows)->step,
-                         layers->step},
-        .stride_steps = {pitch->step, pitch->step,
-                         size_maximum(size_times(operand->batch_stride, bytes), lowering_literal(lowering, 16))->step},
-        .box = {mainloop->step, mn_major ? mainloop->step : box_rows, 1},
-        .swizzle_bytes = STEP_BYTES,
-    };
-    parameter_tensor_map(writer, which == ARGUMENT_A ? "a" : "b", operand->buffer, &map);
-}
-
-static void declare_operand(Writer *writer, const Operand *operand, const char *name) {
-    parameter_begin_struct(writer, "Operand", name, 8);
-    parameter_member_address(writer, operand->buffer);
-    parameter_member_size(writer, operand->batch_stride, 8);
-    parameter_member_size(writer, operand->row_stride, 8);
-    parameter_member_size(writer, operand->k_stride, 8);
-    parameter_member_size(writer, operand->rows, 4);
-    parameter_member_size(writer, writer->lowering->k, 4);
+/* 1 if the operand differs from batch to batch, else 0. A convolution's operands find their own way. */
+static Size is_batched(const Lowering *lowering, const Operand *operand) {
+    Size one = lowering_literal(lowering, 1);
+    return lowering->dag->convolution ? one : size_minimum(size_plus(operand->matrix.batches, -1), one);
 }
 
 static void declare_geometry(Writer *writer, const ProductKernel *product) {
@@ -99,8 +81,8 @@ static void declare_geometry(Writer *writer, const ProductKernel *product) {
         product->steps,
         lowering_literal(lowering, band_rows / (config->tile[0] * config->cluster)),
         product->fusion.parts.distance,
-        size_minimum(size_plus(product->operands[ARGUMENT_A].batches, -1), lowering_literal(lowering, 1)),
-        size_minimum(size_plus(product->operands[ARGUMENT_B].batches, -1), lowering_literal(lowering, 1)),
+        is_batched(lowering, &product->operands[ARGUMENT_A]),
+        is_batched(lowering, &product->operands[ARGUMENT_B]),
     };
     parameter_begin_struct(writer, "Geometry", "geometry", 4);
     for (int i = 0; i < COUNT_OF(members); i++)
@@ -123,12 +105,12 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
         Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
         Size clusters = size_divide(processors, lowering_literal(lowering, shape.cluster));
         shape.blocks = size_times(size_minimum(shape.blocks, clusters), shape.cluster);
-        declare_tensor_map(writer, product, ARGUMENT_A, tiling->config.tile[0]);
-        declare_tensor_map(writer, product, ARGUMENT_B, b_box_columns(product));
-    } else {
-        declare_operand(writer, &product->operands[ARGUMENT_A], "a");
-        declare_operand(writer, &product->operands[ARGUMENT_B], "b");
     }
+    const int box_rows[] = {tiling->config.tile[0], b_box_columns(product)};
+    if (lowering->dag->convolution)
+        declare_convolution(writer, &product->mainloop, product->operands, box_rows);
+    else
+        declare_matrices(writer, &product->mainloop, product->operands, box_rows);
     declare_geometry(writer, product);
     if (product->arrivals) {
         parameter_begin_struct(writer, "SliceWorkspace", "slices", 8);
@@ -138,5 +120,5 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
     emit_visitor(writer, product);
     write_blank_line(writer);
     write_line(writer, "KERNEL(%s, Parameters, %d, 1) { run_product<Config, Visitor>(p); }", shape.name, shape.threads);
-    writer_finish(writer, module, &shape, config_text(lowering->scope, product));
+    writer_finish(writer, module, &shape, config_text(lowering->scope, product, lowering->dag->convolution));
 }

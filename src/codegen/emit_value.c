@@ -94,6 +94,8 @@ const char *emit_inside(Writer *writer, const Expr *row, const Expr *window) {
             text_printf(&text, "%swithin(%s, %s)", text.length ? " && " : "", name,
                         parameter_size(writer, variables[i]->extent));
         }
+    for (int i = 0; row && i < writer->row_tests.count; i++)
+        text_printf(&text, " && %s", emit_value(writer, writer->row_tests.items[i]));
     return text.length ? text_string(&text) : "true";
 }
 

@@ -370,6 +370,7 @@ static void write_reduced_stores(const Visitor *visitor) {
         close_block(visitor, mark, ");");
     }
     define_position(visitor, "place.group_top", NULL);
+    writer->row_tests.count = 0; // a warpgroup stores its partials even if its first row is no pixel
     for (int i = 0; i < visitor->epilogue->reductions.count; i++) {
         const KernelReduction *reduction = visitor->epilogue->reductions.items[i];
         if (reduction->reach < REACH_COLUMN)
@@ -391,6 +392,7 @@ void emit_visitor(Writer *writer, const ProductKernel *product) {
     const Visitor visitor = {writer, writer->scope, fusion, &product->epilogue,
                              product->tiling.config.tile[1] / fusion->parts.count};
     writer->row = fusion->row;
+    writer->row_tests = fusion->row_tests;
     value_define(writer, fusion->batch, "place.batch");
     if (fusion->row_group) {
         value_define(writer, fusion->row_group, "place.row_group()");

@@ -52,7 +52,7 @@ static void set_box_axis(Exprs *exprs, Boxes *boxes, int axis, Term term, int by
 static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *buffer, const Index *offset,
                        const Expr *window, int ways, Boxes *boxes) {
     const Term *along = contiguous_term(offset, window, ways);
-    if (!along || buffer->type == EVT_I4 || !lowering_starts_aligned(lowering, buffer))
+    if (!along || fusion->row_tests.count || buffer->type == EVT_I4 || !lowering_starts_aligned(lowering, buffer))
         return false;
     int bytes = element_bytes(buffer->type);
     if (!runs_are_aligned(offset, along, PATCH_COLUMNS, 16 / bytes))

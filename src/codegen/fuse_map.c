@@ -13,6 +13,10 @@ void fuser_want_parts(Fuser *fuser, Size distance, Size count) {
     Size period = size_times(distance, parts.count);
     if (parts.count < 2 || !size_divides(period, lowering->n))
         return;
+    const Convolution *convolution = lowering->dag->convolution;
+    if (convolution && convolution->kind == EVT_CONV_WGRAD && !size_divides(lowering_literal(lowering, 8), distance) &&
+        size_equal(period, lowering->n))
+        return; // its boxes of B could not start on 16 bytes
     if (!size_equal(period, lowering->n) && !size_divides(lowering_literal(lowering, 64), distance)) {
         int64_t run = size_pin(distance);
         if (!(run == 1 && parts.count == 2) && run != 8 && run != 16 && run != 32)

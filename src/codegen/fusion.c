@@ -1,5 +1,7 @@
 #include "codegen/fusion.h"
 
+#include "codegen/product_view.h"
+
 /* The epilogue is unrolled up to 192 times, so past these it compiles slowly and runs out of registers. */
 enum { BUDGET_INSTRUCTIONS = 150, BUDGET_STORES = 8, BUDGET_LOADS = 16, BUDGET_REDUCTIONS = 8 };
 
@@ -17,9 +19,9 @@ static Pieces accum_pieces(Fuser *fuser) {
     Pieces pieces = {0};
     for (int part = 0; part < parts->count; part++) {
         Piece piece = {.window = fuser->column, .group = 1};
-        piece.at.axes[0] = index_of(exprs, fuser->batch);
-        piece.at.axes[accum->shape.rank - 2] = index_of(exprs, fuser->row);
-        piece.at.axes[accum->shape.rank - 1] = index_plus(exprs, column, size_times(parts->distance, part));
+        fuser->row_tests.count = 0; // they are the same for every part
+        piece.at = product_element(lowering, index_of(exprs, fuser->batch), index_of(exprs, fuser->row),
+                                   index_plus(exprs, column, size_times(parts->distance, part)), &fuser->row_tests);
         piece.value = expr_intern(exprs, (Expr){EXPR_ACCUM, accum->type, part, .name = "accum"});
         PUSH(lowering->scope, pieces, piece);
     }
@@ -137,7 +139,7 @@ static void add_stores(Fuser *fuser, Fusion *fusion) {
 
 static Fusion finish_fusion(Fuser *fuser, bool fuses) {
     Lowering *lowering = fuser->lowering;
-    Fusion fusion = {fuser->parts, 0, fuser->batch, fuser->row, fuser->column};
+    Fusion fusion = {fuser->parts, 0, fuser->batch, fuser->row, fuser->column, fuser->row_tests};
     fusion.stores_output = NEW(lowering->scope, bool, lowering->dag->arguments.count);
     forget_residences(lowering);
     if (fuses)
@@ -224,18 +226,21 @@ Fusion fusion_of_slices(Lowering *lowering, Size slices) {
     Exprs *exprs = &lowering->exprs;
     const Node *accum = lowering->dag->accum;
     Fuser fuser = start_fuser(lowering, NULL, no_parts(lowering), 0);
-    Shape shape = {3, {size_multiply(slices, lowering->batches), lowering->m, lowering->n}};
-    Fusion fusion = {fuser.parts, 0, expr_coordinate(exprs, COORDINATE_BATCH, shape.extents[0]), fuser.row,
-                     fuser.column};
+    Size count = shape_count(lowering->sizes, &accum->shape), layers = size_multiply(slices, lowering->batches);
+    Fusion fusion = {fuser.parts, 0, expr_coordinate(exprs, COORDINATE_BATCH, layers), fuser.row, fuser.column};
     fusion.stores_output = NEW(lowering->scope, bool, lowering->dag->arguments.count);
     forget_residences(lowering);
     Residence *residence = &lowering->residences[accum->id];
-    residence->partials = lowering_temporary(lowering, "slices", accum->type, shape_count(lowering->sizes, &shape));
+    residence->partials = lowering_temporary(lowering, "slices", accum->type, size_multiply(slices, count));
     residence->slots = slices;
 
-    Tuple at = {{index_of(exprs, fusion.batch), index_of(exprs, fusion.row), index_of(exprs, fusion.column)}};
-    Store store = {residence->partials, tuple_flatten(exprs, &at, &shape, ALL_AXES),
-                   fuser.pieces[accum->id].items[0].value, .window = fusion.column, .group = 1};
+    Division layer = index_divide(exprs, index_of(exprs, fusion.batch), layers, lowering->batches);
+    Tuple at = product_element(lowering, layer.remainder, index_of(exprs, fusion.row), index_of(exprs, fusion.column),
+                               &fusion.row_tests);
+    Store store = {
+        residence->partials,
+        index_add(exprs, index_scale(exprs, layer.quotient, count), tuple_flatten(exprs, &at, &accum->shape, ALL_AXES)),
+        fuser.pieces[accum->id].items[0].value, .window = fusion.column, .group = 1};
     PUSH(lowering->scope, fusion.stores, store);
     PUSH(lowering->scope, fusion.cuts,
          "nothing is fused: in parallel split-K, the epilogue runs where the slices are summed");

@@ -7,6 +7,7 @@ typedef struct Fusion {
     Parts parts;
     unsigned widths; // as in Fuser
     const Expr *batch, *row, *column;
+    ExprList row_tests;
     StoreList stores; // outputs, and values that general kernels go on from
     LIST(Partial) partials;
     bool *stores_output; // by argument

@@ -1,5 +1,6 @@
 #include "codegen/lowering.h"
 
+#include "codegen/product_view.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -47,21 +48,12 @@ static Buffer argument_buffer(Lowering *lowering, int number) {
     return buffer;
 }
 
-static void read_problem_sizes(Lowering *lowering) {
-    const Node *accum = lowering->dag->accum;
-    const Shape *shape = &accum->shape, *a = &accum->operands[0]->shape;
-    lowering->batches = shape->rank == 3 ? shape->extents[0] : lowering_literal(lowering, 1);
-    lowering->m = shape->extents[shape->rank - 2];
-    lowering->n = shape->extents[shape->rank - 1];
-    lowering->k = a->extents[a->rank - 1];
-    lowering->has_product = !size_is(shape_count(lowering->sizes, shape), 0) && !size_is(lowering->k, 0);
-}
-
 Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, const evt_options *options) {
     const Dag *dag = plan->dag;
     Lowering *lowering = NEW(scope, Lowering, 1);
     *lowering = (Lowering){scope, dag->sizes, {scope, dag->sizes, {scope}, {scope}}, plan, dag, tensors, options};
-    read_problem_sizes(lowering);
+    product_read_sizes(lowering);
+    lowering->has_product = !size_is(shape_count(dag->sizes, &dag->accum->shape), 0) && !size_is(lowering->k, 0);
     lowering->arguments = NEW(scope, Buffer, dag->arguments.count);
     for (int number = 0; number < dag->arguments.count; number++)
         lowering->arguments[number] = argument_buffer(lowering, number);

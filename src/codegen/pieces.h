@@ -41,7 +41,8 @@ typedef struct Fuser {
     Parts wanted;    // by a node that was cut for lack of them
     unsigned widths; // bit w: a tile of 64 w accumulator columns would do
     const Expr *batch, *row, *column;
-    Pieces *pieces; // by node id; none if the node is not fused
+    ExprList row_tests; // which a row must pass to exist, beside being below m
+    Pieces *pieces;     // by node id; none if the node is not fused
     LIST(Partial) partials;
 } Fuser;
 

@@ -48,8 +48,9 @@ typedef struct Plan {
 const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments, const evt_options *options,
                        Target target);
 
-/* Whether the plan's configuration is the one that it would choose for these arguments, which pass its guards. */
-bool plan_suits(const Plan *plan, const evt_tensor *arguments);
+/* Whether the plan would choose the same configuration for a problem that passes its guards, and for which its size
+ * steps have these values. */
+bool plan_suits(const Plan *plan, const int64_t *steps);
 
 /* The source with the files that it includes written out in place. */
 const char *plan_standalone_source(Scope *scope, const Plan *plan);

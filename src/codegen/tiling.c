@@ -1,5 +1,6 @@
 #include "codegen/tiling.h"
 
+#include "codegen/product_view.h"
 #include "support/text.h"
 
 enum { MOST_STAGES = 12, USEFUL_STAGES = 8, MOST_SLOTS = 4, CONTROL_BYTES = 512 };
@@ -112,7 +113,7 @@ static const char *fit(const Lowering *lowering, const Mainloop *mainloop, const
         scratch = mainloop->promotes ? (shape->n % 128 ? shape->n : 128) / 2 : 0;
         fit_hopper(tiling, stage_bytes, slot_bytes, target.shared_bytes);
     } else {
-        bool has_registers = mainloop->multiply == MULTIPLY_DIRECT && target.arch >= 80;
+        bool has_registers = mainloop->multiply == MULTIPLY_DIRECT && target.arch >= 80 && !lowering->dag->convolution;
         tiling->blocks = has_registers && shape->m >= 128 && shape->n <= 128 ? 2 : 1;
         fit_mma(tiling, stage_bytes, slot_bytes, target);
     }
@@ -184,7 +185,12 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
                     bool awkward_pitch) {
     const evt_options *options = lowering->options;
     TileMenu *menu = NEW(lowering->scope, TileMenu, 1);
-    *menu = (TileMenu){.mainloop = *mainloop, lowering->plan->target.processors, epilogue->cost, options->split_k};
+    *menu = (TileMenu){.mainloop = *mainloop,
+                       lowering->plan->target.processors,
+                       epilogue->cost,
+                       options->split_k,
+                       product_reuse(lowering),
+                       {lowering->batches, lowering->m, lowering->n, mainloop->steps}};
     const char *reason = NULL;
     int best_rank = 0;
     for (const TileShape *shape = shapes_of(mainloop); shape->m; shape++) {

@@ -12,16 +12,16 @@ typedef struct Tiling {
     double efficiency;        // the share of the tensor cores' peak that its mainloop reaches
 } Tiling;
 
-typedef struct ProductSizes {
-    int64_t batches, m, n, k;
-} ProductSizes;
+enum { SIZE_OF_BATCHES, SIZE_OF_M, SIZE_OF_N, SIZE_OF_STEPS, PRODUCT_SIZES };
 
 /* All that the choice depends on, apart from the sizes. */
 typedef struct TileMenu {
     LIST(Tiling) tilings;
     Mainloop mainloop;
     int processors, epilogue_cost;
-    int split_k; // 0 to choose
+    int split_k;  // 0 to choose
+    double reuse; // see product_reuse
+    Size sizes[PRODUCT_SIZES];
     int chosen;
 } TileMenu;
 
@@ -45,5 +45,6 @@ void tile_list_alternatives(Lowering *lowering, const Mainloop *mainloop, const 
 /* The same tile with room for another epilogue. */
 Tiling tiling_refit(const Lowering *lowering, const Mainloop *mainloop, const Tiling *tiling, const Epilogue *epilogue);
 
-/* The fastest by a model of waves, memory traffic and the epilogue's cost. */
-TileChoice tile_choose(const TileMenu *menu, ProductSizes sizes);
+/* The fastest by a model of waves, memory traffic and the epilogue's cost. `steps` has the value of each of the
+ * plan's size steps, or is NULL for the problem that was planned. */
+TileChoice tile_choose(const TileMenu *menu, const int64_t *steps);

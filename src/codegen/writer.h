@@ -18,6 +18,7 @@ typedef struct Writer {
     Map values;
     int value_count;
     LIST(struct Value *) in_scope;
+    ExprList row_tests;
     const Expr *row; // in the product's kernel, where a load needs a test that its row and column exist
 } Writer;
 

@@ -1,0 +1,71 @@
+// A convolution's operands, for the mma.sync mainloop. Each 16 bytes find their own tap, so few channels waste little.
+#pragma once
+
+#include "mainloop/loader.cuh"
+#include "operands/taps.cuh"
+
+// Mirrored by the planner. `outer` is the image, or the filter's axis that is not summed; strides count elements.
+struct View {
+    const char *data;
+    i64 outer_stride, channel_stride, group_stride, strides[3];
+    int outer, channels, extents[3], unused;
+};
+
+template <class Config, bool IS_A> struct Source {
+    static constexpr int RANK = Config::RANK;
+    static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad, HAS_WHOLE_STAGES = false;
+    static constexpr bool IS_SHIFTED = IS_WGRAD != IS_A; // taps move over it, and may leave it
+    const View &view;
+    Taps<Config> taps;
+    const char *data;
+
+    struct Point {
+        i64 offset;
+        int left, at[RANK];
+    };
+
+    template <class Parameters>
+    DEVICE Source(const Parameters &p, const Tile &tile)
+        : view(IS_A ? p.a : p.b), taps(p.convolution, tile.batch),
+          data(view.data + taps.group * view.group_stride * BYTES<Config::A>) {}
+
+    DEVICE int total_depth() const { return taps.total_depth(); }
+
+    DEVICE Point pixel(int number) const {
+        const Pixel<RANK> pixel(taps.convolution, number);
+        Point point = {pixel.image * view.outer_stride, taps.convolution.pixels - number};
+        UNROLL for (int axis = 0; axis < RANK; axis++) {
+            point.at[axis] = pixel.at[axis] * (IS_SHIFTED ? taps.convolution.axes[axis].pixel_step : 1);
+            point.offset += point.at[axis] * view.strides[axis];
+        }
+        return point;
+    }
+
+    DEVICE Point channel_of_tap(int channel, int tap) const {
+        int nth[RANK];
+        taps.split(tap, nth);
+        Point point = {channel * view.channel_stride, tap < taps.total ? view.channels - channel : 0};
+        UNROLL for (int axis = 0; axis < RANK; axis++) {
+            point.at[axis] = IS_SHIFTED ? taps.shift(axis, nth[axis]) : IS_WGRAD ? 0 : taps.element(axis, nth[axis]);
+            point.offset += point.at[axis] * view.strides[axis];
+        }
+        return point;
+    }
+
+    DEVICE Point row(int r) const {
+        return IS_WGRAD ? channel_of_tap(r, 0) : IS_A ? pixel(r) : Point{r * view.outer_stride, view.outer - r};
+    }
+
+    DEVICE Point depth(int k) const {
+        const u32 pitch = taps.convolution.channel_pitch;
+        return IS_WGRAD ? pixel(k) : channel_of_tap(k % pitch, k / pitch);
+    }
+
+    DEVICE bool meet(const Point &row, const Point &depth) const {
+        bool exists = row.left > 0 && depth.left > 0;
+        UNROLL for (int axis = 0; axis < (IS_SHIFTED ? RANK : 0); axis++) {
+            exists &= within(row.at[axis] + depth.at[axis], view.extents[axis]);
+        }
+        return exists;
+    }
+};

@@ -1,0 +1,28 @@
+// A GEMM's operands, for the Hopper mainloop.
+#pragma once
+
+#include "mainloop/stage.cuh"
+
+template <class Config, class Parameters> struct Feeder {
+    static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
+    static constexpr bool EVEN_STEPS = true;
+    const Parameters &p;
+    const Tile &tile;
+    int k;
+
+    DEVICE Feeder(const Parameters &parameters, const Tile &next)
+        : p(parameters), tile(next), k(next.slice * p.geometry.steps * STEP) {}
+
+    static DEVICE int steps(const Parameters &p, const Tile &) { return p.geometry.steps; }
+
+    DEVICE void load_step(const Stage<Config> &stage) {
+        UNROLL for (int plane = 0; plane < Config::PLANES; plane++) {
+            stage.load_a(plane, p.a, tile.top, k, tile.batch * p.geometry.a_batched * Config::PLANES + plane);
+            const int layer = tile.batch * p.geometry.b_batched * Config::PLANES + plane;
+            stage.load_b(plane, p.b, [&](int column) {
+                return Config::B_MN_MAJOR ? Corner{column, k, layer} : Corner{k, column, layer};
+            });
+        }
+        k += STEP;
+    }
+};

@@ -1,0 +1,64 @@
+#include "codegen/operands.h"
+
+#include "codegen/pull.h"
+
+const char *operand_conversion(const OperandRequest *request) {
+    const Dag *dag = request->lowering->dag;
+    const Node *node = dag->accum->operands[request->which];
+    evt_type multiplied = request->mainloop->types[request->which];
+    if (node != dag->arguments.items[request->which].node)
+        return node->kind == NODE_MAP ? "the program transforms it" : "it is interleaved";
+    if (request->mainloop->planes > 1)
+        return "f32 is multiplied as two tf32 parts";
+    if (node->type != multiplied)
+        return scope_printf(request->lowering->scope, "%s is multiplied as %s here", type_name(node->type),
+                            type_name(multiplied));
+    return NULL;
+}
+
+bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride) {
+    return lowering_aligned(lowering, buffer, stride) && size_at_most(lowering_literal(lowering, 1), stride) &&
+           size_at_most(stride, lowering_literal(lowering, (int64_t)1 << 37));
+}
+
+bool may_be_mn_major(const OperandRequest *request) {
+    return type_bits(request->mainloop->types[request->which]) == 16 &&
+           size_divides(lowering_literal(request->lowering, 8), request->row_granule);
+}
+
+Size padded_elements(Size elements, evt_type type, int bytes) {
+    Size unit = size_literal(elements->table, bytes * 8 / type_bits(type));
+    return size_multiply(size_divide_up(elements, unit), unit);
+}
+
+void add_preparation(const OperandRequest *request, const char *reason, const Buffer *buffer, const Expr *element,
+                     const Tuple *at, const Index *offset, Size plane_stride) {
+    Lowering *lowering = request->lowering;
+    Exprs *exprs = &lowering->exprs;
+    GeneralKernel kernel = {scope_printf(lowering->scope, "prepares %s: %s", buffer->name, reason), element};
+    Puller puller = {lowering, {lowering->scope}};
+    const Expr *value = pull_value(&puller, lowering->dag->accum->operands[request->which], at, false);
+    for (int plane = 0; plane < request->mainloop->planes; plane++) {
+        Store store = {buffer, index_plus(exprs, offset, size_times(plane_stride, plane)), value, .group = 1};
+        if (request->mainloop->planes > 1)
+            store.value = expr_intern(
+                exprs, (Expr){EXPR_SPLIT, EVT_F32, plane, .operands = {value}, .name = plane ? "low" : "high"});
+        PUSH(lowering->scope, kernel.stores, store);
+    }
+    PUSH(lowering->scope, *request->preparations, kernel);
+}
+
+TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank) {
+    return (TensorMapRecipe){{.offset_step = lowering_literal(lowering, 0)->step},
+                             type_bits(operand->buffer->type) / 8,
+                             operand->buffer->type == EVT_TF32,
+                             rank,
+                             .swizzle_bytes = STEP_BYTES};
+}
+
+void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_elements, int box) {
+    map->extent_steps[axis] = extent->step;
+    map->stride_steps[axis] =
+        size_maximum(size_times(stride_elements, map->element_bytes), size_literal(extent->table, 16))->step;
+    map->box[axis] = box;
+}

@@ -1,0 +1,64 @@
+/* A and B as a mainloop reads them: the caller's own memory if it can, else a copy that a general kernel prepares. */
+#pragma once
+
+#include "codegen/mainloop.h"
+#include "codegen/writer.h"
+
+typedef enum Access { ACCESS_K_MAJOR, ACCESS_MN_MAJOR, ACCESS_ELEMENTS } Access; // as in loader.cuh
+
+/* "Rows" are m or n. Strides count elements. */
+typedef struct Matrix {
+    Size rows, batches;
+    Size batch_stride, row_stride, k_stride;
+} Matrix;
+
+/* A convolution's tensor, as in convolution_source.cuh, but with the spatial axes outermost first. */
+typedef struct View {
+    Size outer, channels, extents[MAX_SPATIAL_RANK];
+    Size outer_stride, channel_stride, group_stride, strides[MAX_SPATIAL_RANK];
+} View;
+
+typedef struct Operand {
+    const Buffer *buffer;
+    Access access;
+    Size pitch; // between the lines that one copy reads, in elements
+    Matrix matrix;
+    View view;
+} Operand;
+
+typedef struct OperandRequest {
+    Lowering *lowering;
+    const Mainloop *mainloop;
+    int which;        // ARGUMENT_A or ARGUMENT_B
+    Size row_granule; // boxes of rows start at multiples of it
+    GeneralKernelList *preparations;
+} OperandRequest;
+
+Operand matrix_operand(const OperandRequest *request);
+Operand convolution_operand(const OperandRequest *request);
+
+/* Declare the parameters `a` and `b`, and any that go with them. `box_rows` are in one TMA copy of each. */
+void declare_matrices(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows);
+void declare_convolution(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows);
+
+/* What both kinds share. */
+
+/* Why the operand's values are not in the caller's memory as the mainloop multiplies them; NULL if they are. */
+const char *operand_conversion(const OperandRequest *request);
+
+/* Whether TMA can step by this stride. */
+bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride);
+
+bool may_be_mn_major(const OperandRequest *request);
+
+/* `elements` of the type, rounded up to a multiple of `bytes`. */
+Size padded_elements(Size elements, evt_type type, int bytes);
+
+/* Adds the kernel that stores element `at` of the operand at `offset`, for each value of `element`. The planes of a
+ * split operand are `plane_stride` apart. */
+void add_preparation(const OperandRequest *request, const char *reason, const Buffer *buffer, const Expr *element,
+                     const Tuple *at, const Index *offset, Size plane_stride);
+
+/* A map of the operand's buffer with the 128-byte swizzle; its axes are still to be set. */
+TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank);
+void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_elements, int box);
