@@ -99,7 +99,15 @@ typedef enum evt_conv_mode { EVT_CORRELATION, EVT_CONVOLUTION } evt_conv_mode;
  *     dgrad  (n, z, p, q, k)     (k, t, r, s, c / g)  (n, d, h, w, c)
  *     wgrad  (n, z, p, q, k)     (n, d, h, w, c)      (k, t, r, s, c / g)
  *
- * Each array holds one value for each spatial axis, outermost first, from index 0. */
+ * Each array holds one value for each spatial axis, outermost first, from index 0. EVT_CONVOLUTION mirrors the filter.
+ *
+ * With an `interleave` I, which is 32 for i8 and u8 operands and 64 for i4, channels are stored in blocks of I. A, B,
+ * and every input and output of accum's shape are then bound with one axis more, whatever their types:
+ *
+ *     an activation or gradient  (n, d, h, w, c)  as  (n, c / I, d, h, w, I)   NC/32HW32
+ *     a filter, or wgrad's accum (k, t, r, s, c)  as  (c / I, t, r, s, k, I)   C/32RSK32
+ *
+ * Other tensors stay plain, and the program sees channels last. evt_pack_activation and its kin convert. */
 typedef struct evt_convolution {
     evt_conv_kind kind; /* EVT_CONV_NONE for a GEMM */
     evt_conv_mode mode;
@@ -107,7 +115,7 @@ typedef struct evt_convolution {
     int32_t interleave; /* 0 for plain tensors */
     int32_t pad_before[3], pad_after[3];
     int32_t stride[3], dilation[3]; /* 0 means 1 */
-    int64_t extents[3];             /* accum's spatial extents, which A and B leave open for dgrad and wgrad */
+    int64_t extents[3]; /* accum's spatial extents, which a stride leaves open; 0 means the smallest that fits */
 } evt_convolution;
 
 /* Start from `evt_options options = {.size = sizeof options};`. Zero always means the default, and `size` lets later
@@ -183,6 +191,18 @@ EVT_API evt_status evt_launch(evt_plan *plan, const evt_tensor *tensors, size_t 
 
 /* Computes the same outputs on the host, from tensors that are all in EVT_HOST memory. Needs no GPU. */
 EVT_API evt_status evt_interpret(const evt_plan *plan, const evt_tensor *tensors, size_t count, evt_error *error);
+
+/* Copies a channels-last tensor in host memory, of any type and strides, to an interleaved layout of evt_convolution.
+ * Set only packed->data, to as many bytes as the tensor takes when dense; the call fills in the rest of *packed. If
+ * that is NULL, nothing is copied and `plain` needs no data. The channels must be a multiple of `interleave`, 32 or 64.
+ */
+EVT_API evt_status evt_pack_activation(const evt_tensor *plain, int32_t interleave, evt_tensor *packed,
+                                       evt_error *error);
+EVT_API evt_status evt_pack_filter(const evt_tensor *plain, int32_t interleave, evt_tensor *packed, evt_error *error);
+
+/* The other way. Both tensors are fully described, in host memory and of one type. */
+EVT_API evt_status evt_unpack_activation(const evt_tensor *packed, const evt_tensor *plain, evt_error *error);
+EVT_API evt_status evt_unpack_filter(const evt_tensor *packed, const evt_tensor *plain, evt_error *error);
 
 /* Start from `evt_check_options options = {.size = sizeof options};`. */
 typedef struct evt_check_options {

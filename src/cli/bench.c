@@ -115,7 +115,9 @@ const Command bench_command = {
         "Times one call, in a CUDA graph that goes round several copies of the tensors. Inputs that --in\n"
         "leaves out are gaussian, unless --fill says otherwise. The compile time covers planning, compiling\n"
         "and loading, and is short when the kernels are in the cache.\n",
-    .examples = "  evtc bench -e 'D = relu(accum + alpha) + C' --gemm 4096x4096x4096\n"
-                "  evtc bench swiglu.evt --gemm 8192x28672x4096 --dtype bf16 --tile 128x256x64 --json\n",
+    .examples =
+        "  evtc bench -e 'D = relu(accum + alpha) + C' --gemm 4096x4096x4096\n"
+        "  evtc bench swiglu.evt --gemm 8192x28672x4096 --dtype bf16 --tile 128x256x64 --json\n"
+        "  evtc bench -e 'D = relu(accum + bias)' --conv fprop --input 128x56x56x64 --filter 64x3x3x64 --pad 1\n",
     .perform = perform_bench,
 };

@@ -2,6 +2,7 @@
 #include "cli/devices.h"
 #include "cli/options.h"
 #include "cli/place.h"
+#include "ir/interleave.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -69,6 +70,12 @@ static const evt_tensor *read_against(const Job *job, const Bindings *against) {
         NpyArray array = array_read(job->scope, against->items[i].value);
         tensors[i] = npy_describe(&array, against->items[i].name);
         tensors[i].data = npy_convert(job->scope, &array, tensors[i].type);
+        for (int j = 0; j < job->argument_count; j++) {
+            const Argument *output = &job->dag->arguments.items[j];
+            if (output->packing && strcmp(output->name, tensors[i].name) == 0)
+                tensors[i] =
+                    tensor_packed_view(job->scope, &tensors[i], output->packing, job->dag->convolution->interleave);
+        }
     }
     return tensors;
 }
@@ -156,6 +163,7 @@ const Command check_command = {
                    "Without a GPU, the kernels run on the simulator.\n",
     .examples = "  evtc check -e 'D = relu(accum + alpha) + C'\n"
                 "  evtc check swiglu.evt --gemm 512x512x256 --dtype bf16 --fill gaussian,special --seed 7\n"
+                "  evtc check -e 'D = relu(accum + bias)' --conv fprop --input 2x28x28x64 --filter 96x3x3x64 --pad 1\n"
                 "  evtc check -e 'D = gelu(accum)' --in A=a.npy --in B=b.npy --against D=theirs.npy\n",
     .perform = perform_check,
 };

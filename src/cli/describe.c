@@ -1,6 +1,7 @@
 #include "cli/describe.h"
 
 #include "cli/values.h"
+#include "ir/convolution.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -24,6 +25,8 @@ static bool has_layout(const evt_tensor *tensor, Layout layout) {
 static const char *storage_text(Scope *scope, const Argument *argument, const evt_tensor *tensor) {
     if (argument->by_value)
         return ", by value";
+    if (argument->packing)
+        return ", interleaved";
     if (tensor->rank < 2)
         return "";
     if (has_layout(tensor, LAYOUT_ROW))
@@ -59,6 +62,11 @@ void describe_signature(const Job *job) {
         const evt_tensor *tensor = &job->arguments[i];
         declarations[i] = scope_printf(job->scope, "%s: %s", tensor->name, type_and_shape(job->scope, tensor));
         width = (int)strlen(declarations[i]) > width ? (int)strlen(declarations[i]) : width;
+    }
+    if (job->dag->convolution) {
+        const char *problem = convolution_text(job->scope, job->dag->convolution);
+        report_printf(job->report, "problem\n  %s\n", problem);
+        report_set(job->report, "problem", json_string(problem));
     }
     report_printf(job->report, "signature\n");
     for (int i = 0; i < job->argument_count; i++)

@@ -67,8 +67,10 @@ const Command emit_command = {
     .summary = "write the generated code",
     .description = "cuda is one self-contained file, ir is the optimised program in the language itself, and dot is\n"
                    "its graph for Graphviz. None needs a GPU; ptx and cubin need NVRTC.\n",
-    .examples = "  evtc emit -e 'D = relu(accum + alpha) + C' --gemm 4096x4096x4096 -o relu.cu\n"
-                "  evtc emit swiglu.evt --gemm 8192x28672x4096 --dtype bf16 --arch sm_80 --format cubin -o k.cubin\n"
-                "  evtc emit swiglu.evt --format dot | dot -Tsvg > swiglu.svg\n",
+    .examples =
+        "  evtc emit -e 'D = relu(accum + alpha) + C' --gemm 4096x4096x4096 -o relu.cu\n"
+        "  evtc emit swiglu.evt --gemm 8192x28672x4096 --dtype bf16 --arch sm_80 --format cubin -o k.cubin\n"
+        "  evtc emit -e 'D = relu(accum)' --conv fprop --input 8x224x224x3 --filter 64x7x7x3 --pad 3 --stride 2\n"
+        "  evtc emit swiglu.evt --format dot | dot -Tsvg > swiglu.svg\n",
     .perform = perform_emit,
 };

@@ -123,6 +123,7 @@ const Command explain_command = {
         "Prints the signature, the optimised DAG, the configuration, each kernel's resources, the workspace,\n"
         "the bytes moved, and what could not be fused. Needs no GPU.\n",
     .examples = "  evtc explain -e 'D = softmax(accum, dim=-1)' --gemm 4096x8192x128\n"
-                "  evtc explain swiglu.evt --gemm 8192x28672x4096 --dtype bf16 --configs\n",
+                "  evtc explain swiglu.evt --gemm 8192x28672x4096 --dtype bf16 --configs\n"
+                "  evtc explain -e 'D: f32 = accum' --conv wgrad --input 128x28x28x128 --filter 128x3x3x128 --pad 1\n",
     .perform = perform_explain,
 };

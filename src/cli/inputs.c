@@ -1,6 +1,8 @@
 #include "cli/inputs.h"
 
 #include "cli/values.h"
+#include "ir/interleave.h"
+#include "ir/strides.h"
 #include "support/file.h"
 
 #include <string.h>
@@ -45,16 +47,11 @@ static void load_number(Scope *scope, const Input *input, evt_tensor *tensor) {
     number_store(tensor->type, tensor->data, 0, input->number);
 }
 
-/* The tensors have one type and one shape, of rank 1 or more, and are not empty. */
-static void copy_elements(const evt_tensor *from, const evt_tensor *to) {
-    int last = from->rank - 1;
-    int64_t count = tensor_count(from), width = from->shape[last];
-    for (int64_t row = 0; row < count; row += width) {
-        int64_t source = tensor_offset(from, row), target = tensor_offset(to, row);
-        for (int64_t column = 0; column < width; column++)
-            number_store(to->type, to->data, target + column * to->strides[last],
-                         number_load(from->type, from->data, source + column * from->strides[last]));
-    }
+static evt_tensor converted(Scope *scope, const Input *input, evt_type type) {
+    evt_tensor stored = npy_describe(&input->array, input->name);
+    stored.type = type;
+    stored.data = npy_convert(scope, &input->array, type);
+    return stored;
 }
 
 void input_load(Scope *scope, const Input *input, evt_tensor *tensor) {
@@ -62,15 +59,26 @@ void input_load(Scope *scope, const Input *input, evt_tensor *tensor) {
         load_number(scope, input, tensor);
         return;
     }
-    evt_tensor stored = npy_describe(&input->array, input->name);
-    stored.type = tensor->type;
-    stored.data = npy_convert(scope, &input->array, tensor->type);
+    evt_tensor stored = converted(scope, input, tensor->type);
     tensor->data = stored.data;
     tensor->memory = EVT_HOST;
     if (tensor_count(&stored) > 1 && memcmp(stored.strides, tensor->strides, stored.rank * sizeof(int64_t)) != 0) {
         tensor_allocate_host(scope, tensor);
-        copy_elements(&stored, tensor);
+        copy_elements(tensor, &stored);
     }
+}
+
+void input_load_packed(Scope *scope, const Input *input, evt_tensor *tensor, Packing packing) {
+    evt_tensor plain = converted(scope, input, tensor->type);
+    evt_tensor view = tensor_packed_view(scope, &plain, packing, (int)tensor->shape[tensor->rank - 1]);
+    tensor_allocate_host(scope, tensor);
+    copy_elements(tensor, &view);
+}
+
+Extents tensor_extents(const evt_tensor *tensor) {
+    Extents extents = {tensor->rank};
+    memcpy(extents.values, tensor->shape, sizeof extents.values);
+    return extents;
 }
 
 void operand_set_layout(evt_tensor *operand, Layout layout) {

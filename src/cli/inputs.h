@@ -22,6 +22,11 @@ evt_tensor input_describe(const Input *input);
  * memory. */
 void input_load(Scope *scope, const Input *input, evt_tensor *tensor);
 
+/* The same for a tensor that is interleaved, while the file is plain. */
+void input_load_packed(Scope *scope, const Input *input, evt_tensor *tensor, Packing packing);
+
+Extents tensor_extents(const evt_tensor *tensor);
+
 /* Stores A or B densely, batch after batch, in that layout. */
 void operand_set_layout(evt_tensor *operand, Layout layout);
 

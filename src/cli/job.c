@@ -1,5 +1,6 @@
 #include "cli/job.h"
 
+#include "cli/convolution.h"
 #include "frontend/suggest.h"
 #include "support/file.h"
 
@@ -150,10 +151,44 @@ static void require_valid(Scope *scope, const evt_tensor *tensors, int count) {
             fail_with(scope, &error);
 }
 
-static Problem describe_problem(const Job *job, Gemm gemm) {
+static ConvProblem settle_convolution(const Job *job, MissingProblem missing) {
+    Extents shapes[2];
+    const Extents *files[2] = {NULL};
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
+        const Input *input = find_input(job, operand_names[operand]);
+        if (!input && missing == PROBLEM_NEEDS_FILES)
+            refuse_missing_operand(job, operand_names[operand], missing);
+        if (!input)
+            continue;
+        evt_tensor file = input_describe(input);
+        shapes[operand] = tensor_extents(&file);
+        files[operand] = &shapes[operand];
+    }
+    return conv_problem_settle(job, files, missing);
+}
+
+static evt_tensor describe_conv_operand(const Job *job, const Extents *shape, int operand) {
+    const Input *input = find_input(job, operand_names[operand]);
+    evt_tensor tensor = {operand_names[operand], NULL, EVT_DEVICE, .rank = shape->rank};
+    memcpy(tensor.shape, shape->values, sizeof tensor.shape);
+    tensor_make_dense(&tensor);
+    if (input)
+        tensor = describe_input(job, input);
+    tensor.type = operand_type(job, operand);
+    return tensor;
+}
+
+/* Also settles the options' convolution. */
+static Problem describe_problem(Job *job, MissingProblem missing) {
+    bool convolves = job->settings->conv.kinds;
+    ConvProblem conv = convolves ? settle_convolution(job, missing) : (ConvProblem){0};
+    Gemm gemm = convolves ? (Gemm){0} : settle_problem(job, missing);
+    job->options.convolution = conv.options;
     LIST(evt_tensor) tensors = {0};
-    PUSH(job->scope, tensors, describe_operand(job, gemm, ARGUMENT_A));
-    PUSH(job->scope, tensors, describe_operand(job, gemm, ARGUMENT_B));
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        PUSH(job->scope, tensors,
+             convolves ? describe_conv_operand(job, &conv.shapes[operand], operand)
+                       : describe_operand(job, gemm, operand));
     for (int i = 0; i < job->inputs.count; i++)
         if (!is_operand(job->inputs.items[i].name))
             PUSH(job->scope, tensors, describe_input(job, &job->inputs.items[i]));
@@ -164,6 +199,8 @@ static Problem describe_problem(const Job *job, Gemm gemm) {
             PUSH(job->scope, tensors, (evt_tensor){name, NULL, EVT_DEVICE, type ? type : EVT_F32});
     }
     require_valid(job->scope, tensors.items, tensors.count);
+    for (int i = 0; i < tensors.count; i++)
+        tensors.items[i] = conv_problem_store(job->scope, &conv, i <= ARGUMENT_B ? i : CONV_ACCUM, &tensors.items[i]);
     return (Problem){tensors.items, tensors.count, job->options};
 }
 
@@ -188,11 +225,12 @@ Job job_create(Scope *scope, const Settings *settings, Report *report, MissingPr
     Job job = {scope, settings, report, .options = settings->options};
     job.options.types = settings->types.items;
     job.options.type_count = (size_t)settings->types.count;
+    settings_require_one_problem(scope, settings);
     job.program = read_program(&job);
     for (int i = 0; i < settings->inputs.count; i++)
         PUSH(scope, job.inputs, input_read(scope, settings->inputs.items[i]));
 
-    Problem problem = describe_problem(&job, settle_problem(&job, missing));
+    Problem problem = describe_problem(&job, missing);
     job.dag = frontend_build(scope, job.program, &problem);
     job.argument_count = job.dag->arguments.count;
     for (int i = 0; i < job.inputs.count; i++)
@@ -230,7 +268,10 @@ void job_require_output_names(const Job *job, const char *option, const Bindings
 void job_load_inputs(const Job *job) {
     for (int i = 0; i < job->argument_count; i++) {
         const Input *input = find_input(job, job->arguments[i].name);
-        if (input)
+        Packing packing = job->dag->arguments.items[i].packing;
+        if (input && packing)
+            input_load_packed(job->scope, input, &job->arguments[i], packing);
+        else if (input)
             input_load(job->scope, input, &job->arguments[i]);
     }
 }

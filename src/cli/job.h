@@ -18,7 +18,7 @@ typedef struct Job {
     int argument_count;
 } Job;
 
-/* What to do when neither --gemm nor files give the sizes. */
+/* What to do when neither options nor files give the sizes. */
 typedef enum MissingProblem { PROBLEM_NEEDS_FILES, PROBLEM_NEEDS_SIZES, PROBLEM_IS_PICKED } MissingProblem;
 
 Job job_create(Scope *scope, const Settings *settings, Report *report, MissingProblem missing);

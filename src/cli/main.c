@@ -42,11 +42,12 @@ static void show_help(Report *report, const char *help) {
 
 static const char *general_help(Scope *scope) {
     Text help = {scope};
-    text_append(&help, "evtc compiles an epilogue, such as D = relu(accum + alpha) + C, into a fused GEMM kernel.\n\n"
-                       "usage: evtc COMMAND PROGRAM [OPTION]...\n"
-                       "       evtc COMMAND --help\n"
-                       "       evtc --version\n\n"
-                       "PROGRAM is a file, - for standard input, or -e TEXT.\n\nCommands:\n");
+    text_append(&help,
+                "evtc compiles an epilogue, such as D = relu(accum + alpha) + C, into a GEMM or convolution kernel.\n\n"
+                "usage: evtc COMMAND PROGRAM [OPTION]...\n"
+                "       evtc COMMAND --help\n"
+                "       evtc --version\n\n"
+                "PROGRAM is a file, - for standard input, or -e TEXT.\n\nCommands:\n");
     for (int i = 0; i < COUNT_OF(commands); i++)
         text_printf(&help, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
     text_append(&help, "\nExamples:\n"

@@ -30,8 +30,24 @@ static const Option options[] = {
      "the type of A and B (default: their files', else f16)"},
     {"--type", "NAME=T", PLANNING, parse_named_type, 0, "the type of one tensor, or of accum"},
 
+    {.help = "Convolution (in place of --gemm)"},
+    {"--conv", NULL, PLANNING, parse_choices, FIELD(conv.kinds),
+     "accum is the convolution, or its gradient for the input or the filter", &conv_kind_choices},
+    {"--input", "NxHxWxC", PLANNING, parse_conv_shape, FIELD(conv.input),
+     "the activation's shape; NxWxC is 1-D and NxDxHxWxC is 3-D"},
+    {"--filter", "KxRxSxC", PLANNING, parse_conv_shape, FIELD(conv.filter), "the filter's shape, whose C is c/groups"},
+    {"--pad", "P[,P...]", PLANNING, parse_padding, FIELD(conv.pad),
+     "one value, or one for each of d,h,w; BEFORE:AFTER pads unevenly (default: 0)"},
+    {"--stride", "N[,N...]", PLANNING, parse_steps, FIELD(conv.stride), "one value, or one for each (default: 1)"},
+    {"--dilation", "N[,N...]", PLANNING, parse_steps, FIELD(conv.dilation), "one value, or one for each (default: 1)"},
+    {"--groups", "N", PLANNING, parse_positive, FIELD(conv.groups), "divides both c and k (default: 1)"},
+    {"--mode", NULL, PLANNING, parse_choices, FIELD(conv.modes), "convolution mirrors the filter (default: correlation)",
+     &conv_mode_choices},
+    {"--interleave", "32|64", PLANNING, parse_interleave, FIELD(conv.interleave),
+     "store channels in blocks: 32 for i8 and u8, 64 for i4. Files stay plain"},
+
     {.help = "Checking"},
-    {"--fill", NULL, CHECK | BENCH, parse_fills, FIELD(fills),
+    {"--fill", NULL, CHECK | BENCH, parse_choices, FIELD(fills),
      "data for the inputs that --in leaves out; check takes a list, with commas", &fill_choices},
     {"--seed", "N", CHECK | BENCH | FUZZ, parse_seed, FIELD(seed), "seeds all that is random (default: 0)"},
     {"--place", "NAME=HOW", CHECK, parse_binding, FIELD(placements),
@@ -156,6 +172,14 @@ Settings options_parse(Scope *scope, const Command *command, const char *executa
     if (settings.program_path && settings.program_text)
         refuse_second_program(scope, settings.program_path);
     return settings;
+}
+
+const char *option_given(const Settings *settings, const char *const *names, int count) {
+    for (int i = 0; i < settings->given.count; i++)
+        for (int j = 0; j < count; j++)
+            if (strcmp(settings->given.items[i].option->name, names[j]) == 0)
+                return names[j];
+    return NULL;
 }
 
 static void describe_option(Text *help, const Option *option) {

@@ -27,5 +27,8 @@ typedef struct Option {
 /* Reads the words that follow the command's name. */
 Settings options_parse(Scope *scope, const Command *command, const char *executable, char **words, int count);
 
+/* The first of these options that the command line has, or NULL. */
+const char *option_given(const Settings *settings, const char *const *names, int count);
+
 /* The command's options, under headings. */
 const char *options_help(Scope *scope, const Command *command);

@@ -6,6 +6,8 @@
 #include <string.h>
 
 static Order usual_order(const Job *job, int argument) {
+    if (job->dag->convolution)
+        return ORDER_ROW;
     Layout layout = argument <= ARGUMENT_B ? job->settings->layouts[argument] : LAYOUT_ROW;
     return layout == LAYOUT_COLUMN || (!layout && argument == ARGUMENT_B) ? ORDER_COLUMN : ORDER_ROW;
 }

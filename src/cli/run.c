@@ -1,6 +1,7 @@
 #include "cli/command.h"
 #include "cli/describe.h"
 #include "cli/devices.h"
+#include "ir/interleave.h"
 #include "ir/interpret.h"
 #include "support/file.h"
 
@@ -20,7 +21,8 @@ static void write_outputs(const Job *job, const Bindings *outputs) {
         if (!job->dag->arguments.items[i].is_output)
             continue;
         Scope *encoding = scope_child(job->scope);
-        Text file = npy_encode(encoding, &job->arguments[i]);
+        evt_tensor plain = argument_unpacked(encoding, job->dag, i, &job->arguments[i]);
+        Text file = npy_encode(encoding, &plain);
         file_append(files_stage(&files, binding_find(outputs, job->arguments[i].name)), file.bytes, file.length);
         scope_destroy(encoding);
     }
@@ -56,8 +58,11 @@ const Command run_command = {
     .summary = "compute a program's outputs from .npy files",
     .description = "Sizes, types and layouts come from the files. Every input needs --in and every output --out.\n"
                    "Either all outputs are written or none is. Without a GPU, the interpreter computes them.\n",
-    .examples = "  evtc run -e 'D = relu(accum + alpha) + C' --in A=a.npy --in B=b.npy --in C=c.npy --in alpha=1.5 \\\n"
-                "      --out D=d.npy\n"
-                "  evtc run swiglu.evt --dtype bf16 --in A=x.npy --in B=w.npy --out D=y.npy --device sim\n",
+    .examples =
+        "  evtc run -e 'D = relu(accum + alpha) + C' --in A=a.npy --in B=b.npy --in C=c.npy --in alpha=1.5 \\\n"
+        "      --out D=d.npy\n"
+        "  evtc run swiglu.evt --dtype bf16 --in A=x.npy --in B=w.npy --out D=y.npy --device sim\n"
+        "  evtc run -e 'D = accum' --conv dgrad --input 8x56x56x64 --pad 1 --stride 2 --in A=dy.npy --in B=w.npy \\\n"
+        "      --out D=dx.npy\n",
     .perform = perform_run,
 };

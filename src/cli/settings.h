@@ -21,6 +21,25 @@ typedef struct Gemm {
     int64_t l, m, n, k;
 } Gemm;
 
+/* Not given if the rank is 0. */
+typedef struct Extents {
+    int rank;
+    int64_t values[EVT_MAX_RANK];
+} Extents;
+
+/* One value for every spatial axis, or one for each. Only a padding's two numbers can differ. */
+typedef struct ByAxis {
+    int count;
+    int32_t first[MAX_SPATIAL_RANK], second[MAX_SPATIAL_RANK];
+} ByAxis;
+
+typedef struct ConvSettings {
+    unsigned kinds, modes; // bit i asks for the enumeration's value i
+    Extents input, filter;
+    ByAxis pad, stride, dilation;
+    int32_t groups, interleave;
+} ConvSettings;
+
 typedef struct Tolerance {
     bool given;
     double value;
@@ -40,9 +59,10 @@ typedef struct Settings {
     const char *program_path, *program_text;
     Bindings inputs, outputs;
     Gemm gemm;
+    ConvSettings conv;
     Layout layouts[2]; // of A and B
     LIST(evt_named_type) types;
-    evt_options options; // but for the types
+    evt_options options; // but for the types and the convolution
     DeviceChoice device;
 
     unsigned fills; // bit i asks for Fill i

@@ -1,6 +1,7 @@
 #include "cli/values.h"
 
 #include "frontend/suggest.h"
+#include "ir/convolution.h"
 #include "support/tensor.h"
 #include "support/text.h"
 
@@ -27,6 +28,8 @@ CHOICES(
     split_mode_choices, [EVT_SPLIT_AUTO] = "auto", [EVT_SPLIT_SERIAL] = "serial", [EVT_SPLIT_PARALLEL] = "parallel");
 CHOICES(reference_choices, [REFERENCE_AUTO] = "auto", [REFERENCE_HOST] = "host", [REFERENCE_DEVICE] = "device");
 const Choices fill_choices = {fill_names, FILL_COUNT};
+const Choices conv_kind_choices = {conv_kind_names, COUNT_OF(conv_kind_names)};
+const Choices conv_mode_choices = {conv_mode_names, COUNT_OF(conv_mode_names)};
 
 const char *choices_text(Scope *scope, const Choices *choices) {
     Text text = {scope};
@@ -135,6 +138,56 @@ void parse_gemm(const Value *value) {
                                    .k = (int64_t)extents[count - 1]};
 }
 
+void parse_conv_shape(const Value *value) {
+    uint64_t extents[MAX_SPATIAL_RANK + 2];
+    Extents shape = {read_extents(value->text, TENSOR_MAX_ELEMENTS, extents, COUNT_OF(extents))};
+    if (shape.rank < 3)
+        refuse(value->scope, value->option, "3, 4 or 5 extents up to 2^48, channels last, such as 8x3x3x64",
+               value->text);
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.values[axis] = (int64_t)extents[axis];
+    *(Extents *)value->field = shape;
+}
+
+/* Reads "1,2", or with `has_pairs` also "1:0,2". False for anything else, or for a number below `least`. */
+static bool read_by_axis(const char *text, uint64_t least, bool has_pairs, ByAxis *list) {
+    for (list->count = 0; list->count < MAX_SPATIAL_RANK; text++) {
+        uint64_t first, second;
+        text += strspn(text, " ");
+        if (!read_whole(&text, INT32_MAX, &first) || first < least)
+            return false;
+        second = first;
+        if (has_pairs && *text == ':') {
+            text++;
+            if (!read_whole(&text, INT32_MAX, &second))
+                return false;
+        }
+        list->first[list->count] = (int32_t)first;
+        list->second[list->count++] = (int32_t)second;
+        if (*text != ',')
+            return !*text;
+    }
+    return false;
+}
+
+void parse_padding(const Value *value) {
+    if (!read_by_axis(value->text, 0, true, value->field))
+        refuse(value->scope, value->option,
+               "up to three paddings that are not negative and fit 31 bits, such as 1 or 1,2 or 1:0,2:1", value->text);
+}
+
+void parse_steps(const Value *value) {
+    if (!read_by_axis(value->text, 1, false, value->field))
+        refuse(value->scope, value->option, "up to three whole numbers from 1 to 2^31 - 1, such as 2 or 1,2",
+               value->text);
+}
+
+void parse_interleave(const Value *value) {
+    if (strcmp(value->text, "32") != 0 && strcmp(value->text, "64") != 0)
+        refuse(value->scope, value->option, "32 or 64", value->text);
+    parse_positive(value);
+}
+
 void parse_tile(const Value *value) {
     uint64_t extents[3];
     if (read_extents(value->text, INT32_MAX, extents, 3) != 3 || !extents[0] || !extents[1] || !extents[2])
@@ -200,7 +253,7 @@ void parse_binding(const Value *value) {
     PUSH(value->scope, *bindings, binding);
 }
 
-void parse_fills(const Value *value) {
+void parse_choices(const Value *value) {
     char *rest = scope_printf(value->scope, "%s", value->text);
     while (rest)
         *(unsigned *)value->field |= 1U << read_choice(value->scope, value->option, strsep(&rest, ","));

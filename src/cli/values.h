@@ -10,7 +10,7 @@ typedef struct Choices {
 } Choices;
 
 extern const Choices layout_choices, device_choices, format_choices, math_choices, fuse_choices, schedule_choices,
-    split_mode_choices, reference_choices, fill_choices;
+    split_mode_choices, reference_choices, fill_choices, conv_kind_choices, conv_mode_choices;
 
 /* "one|two|three" */
 const char *choices_text(Scope *scope, const Choices *choices);
@@ -29,7 +29,11 @@ ValueParser parse_arch;       // int32_t
 ValueParser parse_type;       // evt_type
 ValueParser parse_named_type; // Settings
 ValueParser parse_binding;    // Bindings
-ValueParser parse_fills;      // unsigned
+ValueParser parse_choices;    // unsigned, with a bit for each choice in a list
+ValueParser parse_conv_shape; // Extents
+ValueParser parse_padding;    // ByAxis
+ValueParser parse_steps;      // ByAxis
+ValueParser parse_interleave; // int32_t
 
 /* Whether the whole text is a number, as C writes one. */
 bool read_number(const char *text, double *number);

@@ -1,6 +1,7 @@
 #include "frontend/binding.h"
 
 #include "frontend/suggest.h"
+#include "ir/interleave.h"
 #include "support/tensor.h"
 #include "support/text.h"
 
@@ -72,6 +73,48 @@ static Shape shape_of_symbols(const Binder *binder, const evt_tensor *tensor, in
     return shape;
 }
 
+/* Adds an input that has the shape `plain` in the program, and is stored as `packing` says. */
+static const Node *add_input(const Binder *binder, int number, evt_type type, const Shape *plain, Packing packing) {
+    Dag *dag = binder->dag;
+    const char *name = binder->program->inputs.items[number].name;
+    if (!packing)
+        return dag_input(dag, number, name, type, plain, false);
+    Shape packed = shape_packed(dag->sizes, name, plain, packing, dag->convolution->interleave);
+    const Node *input = dag_input(dag, number, name, type, &packed, false);
+    dag->arguments.items[number].packing = packing;
+    return dag_unpack(dag, input, packing, plain);
+}
+
+static void settle_gemm(Binder *binder, Shape *shapes) {
+    Shape *a = &shapes[ARGUMENT_A], *b = &shapes[ARGUMENT_B];
+    binder->accum_shape = dag_product_shape(binder->dag, a, b);
+    b->extents[b->rank - 2] = a->extents[a->rank - 1];
+    if (b->rank == 3)
+        b->extents[0] = binder->accum_shape.extents[0];
+}
+
+static void settle_convolution(Binder *binder, Shape *shapes) {
+    Dag *dag = binder->dag;
+    const evt_convolution *options = &binder->problem->options.convolution;
+    for (int operand = ARGUMENT_A; options->interleave && operand <= ARGUMENT_B; operand++)
+        shapes[operand] =
+            shape_unpacked(dag->sizes, binder->program->inputs.items[operand].name, &shapes[operand],
+                           conv_tensor_packing(conv_tensor_at(options->kind, operand)), options->interleave);
+    dag->convolution = convolution_settle(dag->sizes, options, &shapes[ARGUMENT_A], &shapes[ARGUMENT_B]);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        shapes[operand] = convolution_shape(dag->convolution, operand);
+    binder->accum_shape = convolution_shape(dag->convolution, CONV_ACCUM);
+}
+
+static void require_interleaved_type(const Binder *binder, const char *name, evt_type type) {
+    int interleave = binder->problem->options.convolution.interleave;
+    bool suits = interleave == 32 ? type == EVT_I8 || type == EVT_U8 : type == EVT_I4;
+    if (interleave && !suits)
+        fail(binder->dag->scope, EVT_ERROR_ARGUMENT,
+             "an interleave of 32 is for i8 and u8 operands, and 64 for i4; but it is %d, and '%s' is %s", interleave,
+             name, type_name(type));
+}
+
 static void add_operands(Binder *binder) {
     Shape shapes[2];
     const Port *ports = binder->program->inputs.items;
@@ -81,15 +124,16 @@ static void add_operands(Binder *binder) {
             fail(binder->dag->scope, EVT_ERROR_ARGUMENT, "no tensor is given for '%s'", ports[operand].name);
         shapes[operand] = shape_of_symbols(binder, tensor, operand);
     }
-    Shape *a = &shapes[ARGUMENT_A], *b = &shapes[ARGUMENT_B];
-    binder->accum_shape = dag_product_shape(binder->dag, a, b);
-    b->extents[b->rank - 2] = a->extents[a->rank - 1];
-    if (b->rank == 3)
-        b->extents[0] = binder->accum_shape.extents[0];
+    if (binder->problem->options.convolution.kind)
+        settle_convolution(binder, shapes);
+    else
+        settle_gemm(binder, shapes);
     for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
         evt_type asked = asked_type(binder, &ports[operand]);
         evt_type type = settled_type(binder, &ports[operand], asked ? asked : binder->problem->options.dtype);
-        dag_input(binder->dag, operand, ports[operand].name, type, &shapes[operand], false);
+        require_interleaved_type(binder, ports[operand].name, type);
+        binder->operands[operand] =
+            add_input(binder, operand, type, &shapes[operand], convolution_packing(binder->dag->convolution, operand));
     }
 }
 
@@ -108,13 +152,32 @@ Binder binder_create(Dag *dag, const Program *program, const Problem *problem) {
     Binder binder = {dag, program, problem};
     if ((unsigned)problem->options.dtype >= TYPE_COUNT)
         fail(dag->scope, EVT_ERROR_ARGUMENT, "the options' dtype is not a valid type");
+    convolution_check_options(dag->scope, &problem->options.convolution);
     check_names(&binder);
     add_operands(&binder);
     binder.default_type = find_default_type(&binder);
     return binder;
 }
 
+static Size letter_of_convolution(const Dag *dag, char letter) {
+    Size size = convolution_letter(dag->convolution, letter);
+    if (size)
+        return size;
+    Text letters = {dag->scope};
+    for (const char *other = CONV_LETTERS; *other; other++)
+        if (convolution_letter(dag->convolution, *other))
+            text_printf(&letters, "%c, ", *other);
+    fail(dag->scope, EVT_ERROR_SOURCE,
+         "unknown size '%c'; in a %d-D convolution a shape holds %ssize(dim) and integers", letter,
+         dag->convolution->rank, text_string(&letters));
+}
+
 Size binder_letter(const Binder *binder, char letter) {
+    if (binder->dag->convolution)
+        return letter_of_convolution(binder->dag, letter);
+    if (!strchr(GEMM_LETTERS, letter))
+        fail(binder->dag->scope, EVT_ERROR_SOURCE,
+             "unknown size '%c'; in a GEMM a shape holds l, m, n, k, size(dim) and integers", letter);
     const Shape *accum = &binder->accum_shape, *a = &binder->dag->arguments.items[ARGUMENT_A].node->shape;
     if (letter == 'k')
         return a->extents[a->rank - 1];
@@ -157,7 +220,7 @@ static Shape shape_from_name(const Binder *binder, const Port *port) {
     if (port->is_seed)
         return (Shape){0};
     if (strcmp(port->name, "bias") == 0)
-        return (Shape){1, {binder_letter(binder, 'n')}};
+        return (Shape){1, {binder->accum_shape.extents[binder->accum_shape.rank - 1]}};
     return port->name[0] >= 'A' && port->name[0] <= 'Z' ? binder->accum_shape : (Shape){0};
 }
 
@@ -173,17 +236,55 @@ static evt_type input_type(const Binder *binder, const Port *port) {
     return shape_from_name(binder, port).rank ? binder->default_type : EVT_F32;
 }
 
+/* Where tensors of accum's shape are interleaved: whether this one is, given its shape in the program. */
+static Packing packing_for(const Binder *binder, const Shape *shape) {
+    Packing packing = convolution_packing(binder->dag->convolution, CONV_ACCUM);
+    return packing && shape_equal(shape, &binder->accum_shape) ? packing : PACKING_NONE;
+}
+
+static Shape packed_accum_shape(const Binder *binder, const char *name, Packing packing) {
+    return shape_packed(binder->dag->sizes, name, &binder->accum_shape, packing, binder->dag->convolution->interleave);
+}
+
+static Packing input_packing(const Binder *binder, const Port *port, const Shape *declared, const evt_tensor *bound) {
+    Packing packing = convolution_packing(binder->dag->convolution, CONV_ACCUM);
+    const Shape *accum = &binder->accum_shape;
+    if (!packing || (bound && tensor_count(bound) == 1))
+        return PACKING_NONE;
+    if (declared || !bound) {
+        Shape shape = declared ? *declared : shape_from_name(binder, port);
+        return packing_for(binder, &shape);
+    }
+    if (has_shape(bound, accum))
+        return packing; // and is then refused for its plain shape
+    if (accum->extents[accum->rank - 1]->value % binder->dag->convolution->interleave)
+        return PACKING_NONE;
+    Shape packed = packed_accum_shape(binder, port->name, packing);
+    return has_shape(bound, &packed) ? packing : PACKING_NONE;
+}
+
+static void require_packed_shape(const Binder *binder, const evt_tensor *bound, const Shape *packed) {
+    if (bound && !has_shape(bound, packed))
+        fail_shape(binder, bound, "of accum's shape, and so interleaved", packed);
+}
+
 const Node *binder_input(const Binder *binder, int number, const Shape *declared) {
     Dag *dag = binder->dag;
     const Port *port = &binder->program->inputs.items[number];
     const evt_tensor *bound = problem_tensor(binder->problem, port->name);
     if (number <= ARGUMENT_B) {
-        const Node *operand = dag->arguments.items[number].node;
+        const Node *operand = binder->operands[number];
         if (declared && !shape_equal(declared, &operand->shape))
             fail_shape(binder, bound, "declared", declared);
         return operand;
     }
     evt_type type = input_type(binder, port);
+    Packing packing = input_packing(binder, port, declared, bound);
+    if (packing) {
+        const Node *input = add_input(binder, number, type, &binder->accum_shape, packing);
+        require_packed_shape(binder, bound, &dag->arguments.items[number].node->shape);
+        return input;
+    }
     if (!bound) {
         Shape shape = declared ? *declared : shape_from_name(binder, port);
         return dag_input(dag, number, port->name, type, &shape, shape.rank == 0);
@@ -225,7 +326,14 @@ void binder_output(const Binder *binder, const Port *port, const Value *value) {
     evt_type type = given_type(binder, port);
     const Node *node = value_cast(binder->dag, value, type ? type : type_from_value(binder, value));
     const evt_tensor *bound = problem_tensor(binder->problem, port->name);
+    Packing packing = packing_for(binder, &node->shape);
+    if (packing) {
+        Shape packed = packed_accum_shape(binder, port->name, packing);
+        require_packed_shape(binder, bound, &packed);
+        node = dag_pack(binder->dag, node, packing, &packed);
+    }
     if (bound && !has_shape(bound, &node->shape))
         fail_shape(binder, bound, "computed", &node->shape);
     dag_output(binder->dag, port->name, node);
+    binder->dag->arguments.items[binder->dag->arguments.count - 1].packing = packing;
 }

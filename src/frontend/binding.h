@@ -8,6 +8,7 @@ typedef struct Binder {
     Dag *dag;
     const Program *program;
     const Problem *problem;
+    const Node *operands[2]; // A and B as the program sees them
     Shape accum_shape;
     evt_type default_type;
 } Binder;
@@ -15,7 +16,7 @@ typedef struct Binder {
 /* Refuses names that the program lacks, and adds A and B to the DAG. */
 Binder binder_create(Dag *dag, const Program *program, const Problem *problem);
 
-/* The size that l, m, n or k stands for. */
+/* The size that a letter stands for. Fails if the problem lacks it. */
 Size binder_letter(const Binder *binder, char letter);
 
 /* The value of input `number`. `declared` may be NULL. Inputs may come in any order, but each once. */

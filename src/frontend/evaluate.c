@@ -123,6 +123,8 @@ static Value evaluate_term(Evaluator *evaluator, const Term *term) {
     case TERM_SLICE:
         return (Value){VALUE_SLICE, reach, .count = count, .items = operands};
     case TERM_LETTER:
+        if (count && !dag->convolution)
+            return operands[0];
         return value_of_size(binder_letter(&evaluator->binder, term->letter));
     case TERM_INPUT:
         return evaluate_input(evaluator, term->number);

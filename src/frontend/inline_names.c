@@ -107,17 +107,25 @@ static const Term *read_unassigned(Inliner *inliner, const char *name, Span span
     if (operand >= 0)
         return read_operand(inliner, operand, span);
     if (inliner->in_shape && !find(&inliner->inputs, name))
-        INLINER_FAIL(inliner, span, "unknown size '%s'; a shape holds l, m, n, k, size(dim) and integers", name);
+        INLINER_FAIL(inliner, span, "unknown size '%s'; a shape holds the problem's letters, size(dim) and integers",
+                     name);
     return read_input(inliner, name, span);
 }
 
+/* A GEMM's program may use a convolution's letter for a size of its own, as in `h = 64`. */
+static const Term *read_letter(Inliner *inliner, char letter, Span span, Variable *variable) {
+    bool has_own_meaning = variable && !strchr(GEMM_LETTERS, letter);
+    if (has_own_meaning)
+        variable->is_read = true;
+    Term *term = inliner_add(inliner, TERM_LETTER, span, has_own_meaning ? &variable->term : NULL, has_own_meaning);
+    term->letter = letter;
+    return term;
+}
+
 const Term *name_read(Inliner *inliner, const char *name, Span span) {
-    if (inliner->in_shape && !name[1] && strchr("lmnk", name[0])) {
-        Term *term = inliner_add(inliner, TERM_LETTER, span, NULL, 0);
-        term->letter = name[0];
-        return term;
-    }
     Variable *variable = name_find(inliner, name);
+    if (inliner->in_shape && !name[1] && strchr(GEMM_LETTERS CONV_LETTERS, name[0]))
+        return read_letter(inliner, name[0], span, variable);
     if (!variable)
         return read_unassigned(inliner, name, span);
     variable->is_read = true;

@@ -4,6 +4,9 @@
 
 #include "frontend/frontend.h"
 #include "frontend/literal.h"
+#include "ir/convolution.h"
+
+#define GEMM_LETTERS "lmnk"
 
 typedef enum TermKind {
     TERM_LITERAL,
@@ -12,7 +15,7 @@ typedef enum TermKind {
     TERM_TUPLE,
     TERM_LIST,
     TERM_SLICE,     // start, stop and step
-    TERM_LETTER,    // l, m, n or k in a declared shape
+    TERM_LETTER,    // in a declared shape; an operand is its meaning in problems that lack the letter
     TERM_INPUT,     // A, B or an input, by its number
     TERM_TRANSFORM, // the new value of A or B, by its number, from the old one and what was assigned
     TERM_ACCUM,     // of the last values of A and B

@@ -1,5 +1,6 @@
 #include "ir/aliasing.h"
 
+#include "ir/passes.h"
 #include "support/overlap.h"
 
 typedef enum Reading { READ_NOT, READ_ALIGNED, READ_ELSEWHERE } Reading;
@@ -22,6 +23,14 @@ static const Reading *find_readings(Scope *scope, const Dag *dag, const Node *in
     return readings;
 }
 
+/* Two arguments that are interleaved alike correspond exactly where their plain forms do. */
+static bool reads_elsewhere(Scope *scope, const Dag *dag, int output, int input) {
+    if (dag->arguments.items[output].packing == dag->arguments.items[input].packing)
+        dag = dag_without_interleaving(scope, dag);
+    const Argument *all = dag->arguments.items;
+    return find_readings(scope, dag, all[input].node)[all[output].node->id] == READ_ELSEWHERE;
+}
+
 bool is_in_place(const Dag *dag, const evt_tensor *arguments, int output, int input) {
     const Argument *all = dag->arguments.items;
     return all[output].is_output && input > ARGUMENT_B && !all[input].is_output && arguments[output].data &&
@@ -31,9 +40,7 @@ bool is_in_place(const Dag *dag, const evt_tensor *arguments, int output, int in
 void dag_check_in_place(Scope *scope, const Dag *dag, const evt_tensor *arguments) {
     for (int output = 0; output < dag->arguments.count; output++)
         for (int input = 0; input < output; input++)
-            if (is_in_place(dag, arguments, output, input) &&
-                find_readings(scope, dag, dag->arguments.items[input].node)[dag->arguments.items[output].node->id] ==
-                    READ_ELSEWHERE)
+            if (is_in_place(dag, arguments, output, input) && reads_elsewhere(scope, dag, output, input))
                 fail(
                     scope, EVT_ERROR_ARGUMENT,
                     "'%s' cannot share the memory of '%s', which it reads at other elements than the one being written",

@@ -1,6 +1,8 @@
 /* Leaves, maps and reductions. */
 #include "ir/build.h"
 
+#include "ir/convolution.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -29,6 +31,8 @@ void dag_output(Dag *dag, const char *name, const Node *value) {
 }
 
 Shape dag_product_shape(Dag *dag, const Shape *a, const Shape *b) {
+    if (dag->convolution)
+        return convolution_shape(dag->convolution, CONV_ACCUM);
     const char *fault = NULL;
     if (a->rank < 2 || a->rank > 3 || b->rank < 2 || b->rank > 3)
         fault = "A must be (m, k) or (l, m, k), and B (k, n) or (l, k, n)";

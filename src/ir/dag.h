@@ -50,6 +50,9 @@ typedef struct Node {
 
 enum { ARGUMENT_A, ARGUMENT_B };
 
+/* The interleaved layouts of evt_convolution. */
+typedef enum Packing { PACKING_NONE, PACKING_ACTIVATION, PACKING_FILTER } Packing;
+
 typedef struct Argument {
     const char *name;
     bool is_output;
@@ -57,6 +60,7 @@ typedef struct Argument {
     /* Has the type and shape of the tensor in memory. For an input, its NODE_ARGUMENT, which every DAG keeps even if
      * it is unused. For an output, the value to store, already cast. */
     const Node *node;
+    Packing packing; // for people and files only: the DAG's views already say it all
 } Argument;
 
 enum { MAX_SPATIAL_RANK = 3 };
@@ -68,9 +72,11 @@ typedef struct Convolution {
     bool flipped; // tap r is the filter's element `filter - 1 - r`
     int rank;
     Size images, channels, filters, groups; // n, c and k, counting all groups
+    Size group_channels;                    // c / groups
     Size input[MAX_SPATIAL_RANK], filter[MAX_SPATIAL_RANK], output[MAX_SPATIAL_RANK];
     Size pad_before[MAX_SPATIAL_RANK], pad_after[MAX_SPATIAL_RANK];
     Size stride[MAX_SPATIAL_RANK], dilation[MAX_SPATIAL_RANK];
+    int interleave; // of the arguments that are packed, or 0
 } Convolution;
 
 typedef struct Dag {

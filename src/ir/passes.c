@@ -2,6 +2,7 @@
 #include "ir/passes.h"
 
 #include "ir/build.h"
+#include "ir/interleave.h"
 
 #include <math.h>
 
@@ -118,6 +119,7 @@ static bool *find_needed(Scope *scope, const Dag *dag) {
 /* Replaces each needed node by what `replace` makes of it, once its operands are replaced. */
 static Dag *rewrite(Scope *scope, const Dag *input, const Node *(*replace)(Dag *dag, Node *node)) {
     Dag *output = dag_create(scope, input->sizes);
+    output->convolution = input->convolution;
     Scope *scratch = scope_child(scope);
     const bool *needed = find_needed(scratch, input);
     const Node **replaced = NEW(scratch, const Node *, input->nodes.count);
@@ -140,6 +142,48 @@ static Dag *rewrite(Scope *scope, const Dag *input, const Node *(*replace)(Dag *
     output->accum = replaced[input->accum->id];
     scope_destroy(scratch);
     return output;
+}
+
+static const Node *merge_views(Dag *dag, Node *node) {
+    const Node *merged = node->kind == NODE_RESHAPE ? merge_reshapes(dag, node) : merge_permutations(dag, node);
+    return merged ? merged : dag_intern(dag, node);
+}
+
+/* Puts the opposite views next to those of each interleaved argument. */
+static Dag *with_plain_arguments(Scope *scope, const Dag *input) {
+    Dag *output = dag_create(scope, input->sizes);
+    output->convolution = input->convolution;
+    const Node **replaced = NEW(scope, const Node *, input->nodes.count);
+    for (int id = 0; id < input->nodes.count; id++) {
+        Node node = *input->nodes.items[id];
+        if (node.kind == NODE_ARGUMENT) {
+            const Argument *argument = &input->arguments.items[node.argument];
+            Shape plain = argument->packing ? argument_plain_shape(input, node.argument) : node.shape;
+            const Node *read = dag_input(output, node.argument, argument->name, node.type, &plain, argument->by_value);
+            replaced[id] = argument->packing ? dag_pack(output, read, argument->packing, &node.shape) : read;
+            continue;
+        }
+        node.operands = NEW(scope, const Node *, node.operand_count);
+        for (int i = 0; i < node.operand_count; i++)
+            node.operands[i] = replaced[input->nodes.items[id]->operands[i]->id];
+        replaced[id] = dag_intern(output, &node);
+        dag_name(output, replaced[id], node.name);
+    }
+    for (int i = output->arguments.count; i < input->arguments.count; i++) {
+        const Argument *argument = &input->arguments.items[i];
+        const Node *value = replaced[argument->node->id];
+        Shape plain = argument_plain_shape(input, i);
+        dag_output(output, argument->name,
+                   argument->packing ? dag_unpack(output, value, argument->packing, &plain) : value);
+    }
+    output->accum = replaced[input->accum->id];
+    return output;
+}
+
+const Dag *dag_without_interleaving(Scope *scope, const Dag *input) {
+    if (!input->arguments.items[ARGUMENT_A].packing)
+        return input;
+    return rewrite(scope, rewrite(scope, with_plain_arguments(scope, input), merge_views), keep);
 }
 
 Dag *dag_optimise(const Dag *input) {

@@ -1,6 +1,8 @@
 /* One statement for each node, inside a def: only a parameter list keeps the order of the inputs, and unused ones. */
 #include "ir/print.h"
 
+#include "ir/convolution.h"
+#include "ir/passes.h"
 #include "support/text.h"
 
 #include <float.h>
@@ -62,11 +64,16 @@ const char *constant_text(Scope *scope, const Node *constant) {
 
 static const char *size_text(const Printer *printer, Size size, bool in_declaration) {
     const Shape *accum = &printer->dag->accum->shape, *a = &printer->dag->arguments.items[ARGUMENT_A].node->shape;
+    const Convolution *convolution = printer->dag->convolution;
+    for (const char *letter = CONV_LETTERS; convolution && in_declaration && *letter; letter++)
+        if (size == convolution_letter(convolution, *letter))
+            return scope_printf(printer->scope, "%c", *letter);
+    bool has_gemm_letters = in_declaration && !convolution;
     for (int back = 1; back <= accum->rank; back++)
         if (size == accum->extents[accum->rank - back])
-            return in_declaration ? scope_printf(printer->scope, "%c", "nml"[back - 1])
-                                  : scope_printf(printer->scope, "size(-%d)", back);
-    if (in_declaration && size == a->extents[a->rank - 1])
+            return has_gemm_letters ? scope_printf(printer->scope, "%c", "nml"[back - 1])
+                                    : scope_printf(printer->scope, "size(-%d)", back);
+    if (has_gemm_letters && size == a->extents[a->rank - 1])
         return "k";
     return scope_printf(printer->scope, "%" PRId64, size->value);
 }
@@ -288,6 +295,7 @@ static void print_outputs(Printer *printer, bool reads_accum) {
 
 const char *dag_print_program(Scope *scope, const Dag *dag) {
     Scope *scratch = scope_child(scope);
+    dag = dag_without_interleaving(scratch, dag);
     int count = dag->nodes.count;
     Printer printer = {scratch,
                        dag,

@@ -21,7 +21,11 @@ static Size intern(Sizes *table, SizeStep step, int64_t value) {
 
 Size size_literal(Sizes *table, int64_t value) { return intern(table, (SizeStep){SIZE_LITERAL, value, 0}, value); }
 
-Size size_setting(Sizes *table, int64_t value) { return intern(table, (SizeStep){SIZE_SETTING, value, 0}, value); }
+Size size_setting(Sizes *table, int64_t value) { return size_tagged_setting(table, 0, value); }
+
+Size size_tagged_setting(Sizes *table, int tag, int64_t value) {
+    return intern(table, (SizeStep){SIZE_SETTING, value, tag}, value);
+}
 
 Size size_symbol(Sizes *table, SizeOp op, int argument, int axis, int64_t value) {
     return intern(table, (SizeStep){op, argument, axis}, value);

@@ -53,6 +53,7 @@ typedef struct Sizes {
 Sizes *sizes_create(Scope *scope);
 Size size_literal(Sizes *table, int64_t value);
 Size size_setting(Sizes *table, int64_t value);
+Size size_tagged_setting(Sizes *table, int tag, int64_t value); // is no other tag's, even if the values agree
 Size size_symbol(Sizes *table, SizeOp op, int argument, int axis, int64_t value);
 bool size_is_literal(Size size);
 
