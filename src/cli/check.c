@@ -146,9 +146,9 @@ static bool perform_check(Scope *scope, const Settings *settings, Report *report
         request.device = job_choose_device(&job, CHOICE_SIM);
     }
     request.command = repeating_command(&job, request.device);
-    describe_signature(&job);
     job_load_inputs(&job);
     request.placements = job_place_arguments(&job);
+    describe_signature(&job);
     CheckResult result = check_run(scope, &request);
     describe_result(report, &result, request.device);
     return result.ok;

@@ -10,7 +10,7 @@
 
 static const char *const operand_names[] = {[ARGUMENT_A] = "A", [ARGUMENT_B] = "B"};
 
-static bool continues_name(char letter) { return isalnum((unsigned char)letter) || letter == '_'; }
+bool continues_name(char letter) { return isalnum((unsigned char)letter) || letter == '_'; }
 
 const char *find_name(const char *text, const char *name) {
     for (const char *at = text; (at = strstr(at, name)); at++)

@@ -33,6 +33,8 @@ typedef struct FuzzCase {
     uint64_t seed; // of the data and the simulator
 } FuzzCase;
 
+bool continues_name(char letter);
+
 /* Whether `name` is a whole word of the text. Returns where, or NULL. */
 const char *find_name(const char *text, const char *name);
 

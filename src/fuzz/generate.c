@@ -165,9 +165,9 @@ static void pick_configuration(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
 static void pick_options(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     evt_options *options = &fuzz_case->options;
     options->math = dice_percent(dice, 15) ? EVT_MATH_PRECISE : EVT_MATH_FAST;
-    options->fuse = dice_percent(dice, 8) ? EVT_FUSE_NONE : EVT_FUSE_ALL;
+    options->fuse = dice_percent(dice, 7) ? EVT_FUSE_NONE : EVT_FUSE_ALL;
     options->alignment = dice_percent(dice, 8) ? 1 << dice_below(dice, 5) : 0;
-    if (dice_percent(dice, 22)) {
+    if (dice_percent(dice, 20)) {
         options->split_k = ONE_NUMBER(dice, 2, 2, 3, 3, 4, 7, 201);
         options->split_k_mode = ONE_OF(dice, evt_split_mode, EVT_SPLIT_SERIAL, EVT_SPLIT_SERIAL, EVT_SPLIT_PARALLEL);
     } else if (dice_percent(dice, 70)) {
@@ -179,7 +179,7 @@ static void pick_options(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
 
 void fuzz_generate(Scope *scope, const FuzzDomain *domain, int64_t number, FuzzCase *fuzz_case) {
     Dice dice = {domain->seed};
-    dice.state = dice_roll(&dice) ^ dice_roll(&(Dice){(uint64_t)number});
+    dice.state = dice_roll(&(Dice){dice_roll(&dice) + (uint64_t)number});
     memset(fuzz_case, 0, sizeof *fuzz_case);
     fuzz_case->seed = (uint64_t)dice_below(&dice, 1000);
     fuzz_case->fills = 1U << FILL_INTEGER | 1U << ONE_OF(&dice, Fill, FILL_GAUSSIAN, FILL_GAUSSIAN, FILL_UNIFORM,

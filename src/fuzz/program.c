@@ -3,19 +3,58 @@
 
 #include <string.h>
 
+static const Known *step_add_partner(Author *author, const Known *value) {
+    return author_assign(author, value->magnitude, "%s + %s", value->name, author_partner(author, value, false));
+}
+
+static const Known *step_add_input(Author *author, const Known *value) {
+    Extents shape = value->shape;
+    if (shape.rank > 0 && dice_percent(author->dice, 75))
+        shape.along[dice_below(author->dice, shape.rank)] = 1;
+    const char *input = author_input(author, author_any_type(author), &shape);
+    return author_assign(author, value->magnitude, "%s + %s", value->name, input);
+}
+
+/* Views alone keep results exact and compile quickly, so long chains of them are cheap. The last two styles go past
+ * what an epilogue may hold, in instructions, loads or stores. */
+typedef enum Style { STYLE_MIXED, STYLE_VIEWS, STYLE_LONG, STYLE_MANY_INPUTS, STYLE_COUNT } Style;
+
+// clang-format off
 static const struct {
     Step *step;
-    int weight;
+    int percent[STYLE_COUNT];
 } steps[] = {
-    {step_map, 38},  {step_cast, 5},    {step_reduce, 13}, {step_softmax, 3}, {step_groups, 8},
-    {step_slice, 8}, {step_permute, 5}, {step_reshape, 6}, {step_join, 6},    {step_combine_parts, 8},
+    {step_map,           {40,  0, 90,   0}},
+    {step_add_partner,   { 3, 14,  0,   0}},
+    {step_add_input,     { 0,  0,  0, 100}},
+    {step_cast,          { 5,  0, 10,   0}},
+    {step_reduce,        {13, 12,  0,   0}},
+    {step_softmax,       { 3,  0,  0,   0}},
+    {step_groups,        { 8,  8,  0,   0}},
+    {step_slice,         { 7, 19,  0,   0}},
+    {step_permute,       { 4, 11,  0,   0}},
+    {step_reshape,       { 5, 18,  0,   0}},
+    {step_join,          { 5, 10,  0,   0}},
+    {step_combine_parts, { 7,  8,  0,   0}},
 };
+// clang-format on
 
-static Step *pick_step(Dice *dice) {
+static Step *pick_step(Dice *dice, Style style) {
     int roll = dice_below(dice, 100), i = 0;
-    while (i + 1 < COUNT_OF(steps) && (roll -= steps[i].weight) >= 0)
+    while (i + 1 < COUNT_OF(steps) && (roll -= steps[i].percent[style]) >= 0)
         i++;
     return steps[i].step;
+}
+
+static Style pick_style(Dice *dice) {
+    int roll = dice_below(dice, 100);
+    return roll < 67 ? STYLE_MIXED : roll < 97 ? STYLE_VIEWS : roll < 99 ? STYLE_LONG : STYLE_MANY_INPUTS;
+}
+
+static int pick_length(Dice *dice, Style style) {
+    if (style == STYLE_MIXED)
+        return ONE_NUMBER(dice, 0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6);
+    return style == STYLE_VIEWS ? dice_between(dice, 2, 6) : dice_between(dice, 10, 34);
 }
 
 static bool multiply_together(const evt_type *types) {
@@ -52,10 +91,10 @@ static void write_transforms(Author *author) {
 }
 
 /* Tries steps until one applies. */
-static const Known *advance(Author *author, const Known *value, Step *only) {
+static const Known *advance(Author *author, const Known *value, Style style) {
     for (int tries = 0; tries < 8; tries++) {
         int statements = author->fuzz_case->statement_count, values = author->values.count;
-        const Known *next = (only ? only : pick_step(author->dice))(author, value);
+        const Known *next = pick_step(author->dice, style)(author, value);
         if (next)
             return next;
         author->fuzz_case->statement_count = statements;
@@ -76,7 +115,8 @@ static void make_output(Author *author, const Known *value) {
         return;
     statement->is_output = true;
     evt_type type = author_any_type(author);
-    bool would_say_little = type_table[type].highest < 2 * value->magnitude;
+    bool would_say_little =
+        type_table[type].highest < 2 * value->magnitude || (!type_is_float(type) && value->magnitude < 4);
     if (dice_percent(author->dice, would_say_little ? 10 : 60))
         *(dice_percent(author->dice, 50) ? &statement->type : &statement->stored_type) = type;
     if (!author_accepts(author, NULL))
@@ -91,26 +131,20 @@ static void add_output_without_accum(Author *author) {
         statement->is_output = true;
 }
 
-static const Known *add_input(Author *author, const Known *value) {
-    return author_assign(author, value->magnitude, "%s + %s", value->name, author_partner(author, value, false));
-}
-
 void author_write_program(Author *author) {
     Dice *dice = author->dice;
     write_transforms(author);
-    // A few go past what an epilogue may hold, in instructions, loads or stores.
-    Step *only = dice_percent(dice, 3) ? (dice_percent(dice, 70) ? step_map : add_input) : NULL;
-    int length = only ? dice_between(dice, 10, 24) : ONE_NUMBER(dice, 0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6);
-    int output_percent = only ? ONE_NUMBER(dice, 0, 10, 60) : 12;
+    Style style = pick_style(dice);
+    int length = pick_length(dice, style), output_percent = style >= STYLE_LONG ? ONE_NUMBER(dice, 0, 10, 60) : 12;
     LIST(const Known *) outputs = {0};
     const Known *value = author->values.items[0];
     for (int i = 0; i < length; i++) {
-        bool branches = !only && i > 0 && dice_percent(dice, 18);
+        bool branches = style < STYLE_LONG && i > 0 && dice_percent(dice, 18);
         if (branches || dice_percent(dice, output_percent))
             PUSH(author->scope, outputs, value);
         if (branches)
             value = author->values.items[dice_below(dice, author->values.count)];
-        value = advance(author, value, only);
+        value = advance(author, value, style);
     }
     PUSH(author->scope, outputs, value);
     while (outputs.count > 0)

@@ -97,6 +97,34 @@ static bool bypass_statement(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
+/* The choice is a statement and a place in its text. A call or a bracket that opens there gives way to the first value
+ * or input within it. */
+static bool unwrap_brackets(FuzzCase *fuzz_case, int choice) {
+    int number = choice / STATEMENT_BYTES, begin = choice % STATEMENT_BYTES, end = begin + 1;
+    if (number >= fuzz_case->statement_count)
+        return false;
+    char *text = fuzz_case->statements[number].text, changed[STATEMENT_BYTES];
+    if (begin >= (int)strlen(text) || text[begin] != '(')
+        return true;
+    for (int depth = 1; depth > 0; end++)
+        depth += (text[end] == '(') - (text[end] == ')');
+    const char *first = text + end, *inner = NULL;
+    for (int source = -1; source < number; source++) {
+        const char *name = source < 0 ? "accum" : fuzz_case->statements[source].name,
+                   *at = find_name(text + begin, name);
+        if (at && at < first) {
+            first = at;
+            inner = name;
+        }
+    }
+    while (begin > 0 && continues_name(text[begin - 1]))
+        begin--;
+    if (inner)
+        memcpy(text, changed,
+               1 + (size_t)snprintf(changed, sizeof changed, "%.*s%s%s", begin, text, inner, text + end));
+    return true;
+}
+
 static bool reset_one_type(FuzzCase *fuzz_case, int choice) {
     if (choice >= fuzz_case->statement_count) {
         fuzz_case->has_f16_accum = false;
@@ -182,11 +210,14 @@ static bool shorten_one_size(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
-static Move *const moves[] = {reset_a_whole_part,  end_the_program_at, drop_output_or_transform, bypass_statement,
-                              keep_one_fill,       drop_batches,       shorten_one_size,         reset_one_option,
+static Move *const moves[] = {reset_a_whole_part,  end_the_program_at, drop_output_or_transform,
+                              bypass_statement,    unwrap_brackets,    keep_one_fill,
+                              drop_batches,        shorten_one_size,   reset_one_option,
                               reset_one_placement, reset_one_type};
 
 static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right) {
+    if (memcmp(left, right, sizeof *left) == 0) // NOLINT(bugprone-suspicious-memory-comparison): only a shortcut
+        return true;
     Scope *texts = scope_child(scope);
     bool alike = strcmp(case_check_options(texts, left), case_check_options(texts, right)) == 0;
     scope_destroy(texts);

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness import assert_agrees, integers, operands, product
 
-COMMANDS = ["run", "check", "emit", "explain", "bench"]
+COMMANDS = ["run", "check", "emit", "explain", "bench", "fuzz"]
 RELU = "D = relu(accum + alpha) + C"
 
 

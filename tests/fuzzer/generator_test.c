@@ -1,0 +1,121 @@
+#include "fuzz/generate.h"
+#include "harness/scoped.h"
+#include "support/text.h"
+
+#include <string.h>
+
+enum { CASES = 1500 };
+
+extern const EmbeddedFile prelude_files[];
+
+typedef struct Census {
+    bool ops[OP_COUNT], reducers[REDUCER_COUNT], kinds[NODE_REDUCE + 1];
+    bool operand_types[TYPE_COUNT], input_types[TYPE_COUNT], output_types[TYPE_COUNT];
+    Text commands, notes;
+} Census;
+
+static void count_dag(Census *census, const Dag *dag) {
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        census->kinds[node->kind] = true;
+        census->ops[node->op] |= node->kind == NODE_MAP;
+        census->reducers[node->reducer] |= node->kind == NODE_REDUCE;
+    }
+    census->operand_types[dag->accum->operands[ARGUMENT_A]->type] = true;
+    for (int i = ARGUMENT_B + 1; i < dag->arguments.count; i++) {
+        const Argument *argument = &dag->arguments.items[i];
+        (argument->is_output ? census->output_types : census->input_types)[argument->node->type] = true;
+    }
+}
+
+/* Fails if a case is not valid, or if the planner refuses it. */
+static Census take_census(Scope *scope) {
+    Census census = {.commands = {scope}, .notes = {scope}};
+    FuzzCase *fuzz_case = NEW(scope, FuzzCase, 1);
+    for (int number = 0; number < CASES; number++) {
+        Scope *round = scope_child(scope);
+        fuzz_generate(round, &(FuzzDomain){1, 0, number % 2 ? ARCH_HOPPER : 0}, number, fuzz_case);
+        CheckRequest request = case_request(round, fuzz_case);
+        const Plan *plan = plan_build(round, request.dag, request_addressed_arguments(round, &request), request.options,
+                                      target_for_arch(round, request.options->arch));
+        count_dag(&census, request.dag);
+        text_printf(&census.commands, "%s\n", case_check_options(round, fuzz_case));
+        for (int i = 0; i < plan->notes.count; i++)
+            text_printf(&census.notes, "%s\n", plan->notes.items[i]);
+        scope_destroy(round);
+    }
+    return census;
+}
+
+static void expect_whole_language(Scope *scope, const Census *census) {
+    for (int op = 0; op < OP_COUNT; op++)
+        cr_expect(census->ops[op], "no case has %s", op_table[op].name);
+    for (int reducer = 0; reducer < REDUCER_COUNT; reducer++)
+        cr_expect(census->reducers[reducer], "no case has %s", reducer_names[reducer]);
+    for (int kind = 0; kind < COUNT_OF(census->kinds); kind++)
+        cr_expect(census->kinds[kind], "no case has a node of kind %d", kind);
+    for (evt_type type = EVT_F32; type <= EVT_BOOL; type++) {
+        cr_expect(census->input_types[type] && census->output_types[type], "no %s tensor", type_name(type));
+        cr_expect(census->operand_types[type] || type == EVT_I32 || type == EVT_BOOL, "no %s product", type_name(type));
+    }
+    for (const char *def = prelude_files[0].text; (def = strstr(def + 1, "\ndef "));) {
+        const char *name = def + strlen("\ndef ");
+        name = scope_printf(scope, "%.*s", (int)strcspn(name, "("), name);
+        cr_expect(*name == '_' || find_name(text_string(&census->commands), name), "no case calls %s", name);
+    }
+}
+
+ScopedTest(generator, cases_are_valid_and_reach_everything) {
+    static const char *const options[] = {
+        "sm_75",       "sm_80",    "sm_86",       "sm_89",    "sm_90a",      "accum=f16",     "--math precise",
+        "--fuse none", "pingpong", "--cluster 2", "--stages", "mode serial", "mode parallel", "--alignment",
+        "--in-place",  "fortran",  "step2",       "pad",      "offset",      "flip",          "zero",
+        "shared",      "scalar",   "x0x",         "x1x",      "A = ",        "B: bf16 = ",
+    };
+    static const char *const notes[] = {
+        "loaded by TMA",
+        "stored by TMA",
+        "in 16-byte vectors",
+        "along the rows",
+        "down the columns",
+        "once for each tile",
+        "once for each row",
+        "once for each column",
+        "span several tiles",
+        "is not fused",
+        "instructions for each element",
+        "stores, and its budget",
+        "loads, and its budget",
+    };
+    Census census = take_census(scope);
+    expect_whole_language(scope, &census);
+    for (int i = 0; i < COUNT_OF(options); i++)
+        cr_expect(strstr(text_string(&census.commands), options[i]), "no case has '%s'", options[i]);
+    for (int i = 0; i < COUNT_OF(notes); i++)
+        cr_expect(strstr(text_string(&census.notes), notes[i]), "no plan says '%s'", notes[i]);
+}
+
+static const char *generated(Scope *scope, FuzzCase *fuzz_case, FuzzDomain domain, int number) {
+    fuzz_generate(scope, &domain, number, fuzz_case);
+    return case_check_options(scope, fuzz_case);
+}
+
+ScopedTest(generator, a_case_depends_on_its_seed_and_number_alone) {
+    FuzzCase *fuzz_case = NEW(scope, FuzzCase, 1);
+    const char *first = generated(scope, fuzz_case, (FuzzDomain){5}, 7);
+    cr_expect_str_neq(generated(scope, fuzz_case, (FuzzDomain){5}, 8), first);
+    cr_expect_str_neq(generated(scope, fuzz_case, (FuzzDomain){7}, 5), first);
+    cr_expect_str_eq(generated(scope, fuzz_case, (FuzzDomain){5}, 7), first);
+}
+
+ScopedTest(generator, architectures_suit_the_request_and_the_gpu) {
+    FuzzCase *fuzz_case = NEW(scope, FuzzCase, 1);
+    for (int number = 0; number < 40; number++) {
+        fuzz_generate(scope, &(FuzzDomain){0, 89, ARCH_HOPPER}, number, fuzz_case);
+        cr_expect_eq(fuzz_case->options.arch, 89);
+        fuzz_generate(scope, &(FuzzDomain){0, 0, 86}, number, fuzz_case);
+        cr_expect_leq(fuzz_case->options.arch, 86);
+        fuzz_generate(scope, &(FuzzDomain){0, 0, 120}, number, fuzz_case);
+        cr_expect_neq(fuzz_case->options.arch, ARCH_HOPPER);
+    }
+}
