@@ -24,6 +24,7 @@ typedef struct Variant {
     Scope *scope;
     const Plan *plan;
     const evt_tensor *arguments; // as planned, without data
+    const evt_type *given_types; // of the caller's tensors, where f32 and tf32 may mean different programs
     Target device;               // that it was planned on; zero for none
     _Atomic(Loaded *) loaded;
     _Atomic(struct Variant *) next;

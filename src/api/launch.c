@@ -69,11 +69,21 @@ static bool has_planned_sizes(const Variant *variant, const evt_tensor *argument
     return true;
 }
 
+/* An f32 tensor must never be rounded just because a tf32 one came before it, nor the reverse. */
+static bool has_planned_types(const Variant *variant, const evt_tensor *arguments) {
+    for (int i = 0; i < variant->plan->launch.argument_count; i++)
+        if (arguments[i].type != variant->given_types[i] && arguments[i].type != variant->arguments[i].type)
+            return false;
+    return true;
+}
+
 /* A variant serves only where a fresh plan would choose the same configuration, so that a result's bits and a launch's
  * speed do not depend on which problems came before. */
 static Fit try_variant(Variant *variant, const Device *device, Selection *selection) {
     const Target *planned = &variant->device;
     if (device && (planned->arch != device->target.arch || planned->processors != device->target.processors))
+        return FIT_OTHER_PROBLEM;
+    if (!has_planned_types(variant, selection->arguments))
         return FIT_OTHER_PROBLEM;
     Fit fit = launch_evaluate(&variant->plan->launch, selection->arguments,
                               device ? device->processors : variant->plan->target.processors, &selection->steps);

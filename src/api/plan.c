@@ -98,8 +98,13 @@ static void plan_variant(Scope *scope, void *context) {
     variant->arguments = bound.arguments;
     if (call->device)
         variant->device = call->device->target;
-    for (int i = 0; i < bound.dag->arguments.count; i++)
+    evt_type *given_types = NEW(scope, evt_type, bound.dag->arguments.count);
+    for (int i = 0; i < bound.dag->arguments.count; i++) {
+        const evt_tensor *given = problem_tensor(&(Problem){call->tensors, (int)call->count}, bound.arguments[i].name);
+        given_types[i] = (given ? given : &bound.arguments[i])->type;
         bound.arguments[i].data = NULL;
+    }
+    variant->given_types = given_types;
     call->variant = variant;
 }
 
