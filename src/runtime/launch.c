@@ -165,17 +165,25 @@ static evt_status launch_kernel(const Launch *launch, int number, evt_error *err
     return launch->device->launch(launch->device, &kernel, error);
 }
 
+static evt_status check_workspace(const Launch *launch, size_t needed, evt_error *error) {
+    if (needed > launch->workspace_bytes)
+        return error_set(error, EVT_ERROR_ARGUMENT, "the workspace has %zu bytes, and these tensors need %zu",
+                         launch->workspace_bytes, needed);
+    if ((uintptr_t)launch->workspace % WORKSPACE_ALIGNMENT)
+        return error_set(error, EVT_ERROR_ARGUMENT, "the workspace is not aligned to %d bytes", WORKSPACE_ALIGNMENT);
+    const evt_tensor used = {"workspace", launch->workspace, EVT_DEVICE, EVT_U8, 1, {(int64_t)needed}, {1}};
+    for (int i = 0; i < launch->data->argument_count; i++)
+        if (launch->arguments[i].memory == EVT_DEVICE && tensors_overlap(&used, &launch->arguments[i]))
+            return error_set(error, EVT_ERROR_ARGUMENT, "the workspace overlaps '%s'", launch->arguments[i].name);
+    return EVT_OK;
+}
+
 evt_status launch_kernels(Launch launch, evt_error *error) {
     size_t needed = (size_t)launch.steps[launch.data->workspace_step];
     bool borrows = needed && !launch.workspace;
-    evt_status status = EVT_OK;
-    if (borrows)
-        status = launch.device->borrow(needed, launch.stream, &launch.workspace, error);
-    else if (needed > launch.workspace_bytes)
-        status = error_set(error, EVT_ERROR_ARGUMENT, "the workspace has %zu bytes, and these tensors need %zu",
-                           launch.workspace_bytes, needed);
-    else if (needed && (uintptr_t)launch.workspace % WORKSPACE_ALIGNMENT)
-        status = error_set(error, EVT_ERROR_ARGUMENT, "the workspace is not aligned to %d bytes", WORKSPACE_ALIGNMENT);
+    evt_status status = borrows  ? launch.device->borrow(needed, launch.stream, &launch.workspace, error)
+                        : needed ? check_workspace(&launch, needed, error)
+                                 : EVT_OK;
     if (status)
         return status;
     for (int number = 0; !status && number < launch.data->kernel_count; number++)
