@@ -53,6 +53,20 @@ static bool can_reach(Search *search, int term, int64_t low, int64_t high) {
     return false;
 }
 
+/* A term is absorbed by a finer one that fills every gap between its steps. That leaves no long search in views such
+ * as every second row against every fourth. */
+static bool search_succeeds(Search *search) {
+    for (int fine = search->count - 1; fine > 0; fine--)
+        for (int coarse = fine - 1; coarse >= 0; coarse--) {
+            int64_t ratio = search->terms[coarse].stride / search->terms[fine].stride;
+            if (search->terms[coarse].stride % search->terms[fine].stride || ratio > search->terms[fine].most + 1)
+                continue;
+            search->terms[fine].most += ratio * search->terms[coarse].most;
+            search->terms[coarse].most = 0;
+        }
+    return can_reach(search, 0, search->low, search->high);
+}
+
 bool tensors_are_one_view(const evt_tensor *left, const evt_tensor *right) {
     if (left->data != right->data || type_stored(left->type) != type_stored(right->type))
         return false;
@@ -81,7 +95,7 @@ bool tensors_overlap(const evt_tensor *left, const evt_tensor *right) {
     for (int axis = 0; axis < right->rank; axis++)
         if (right->shape[axis] > 1)
             add_term(&search, -right->strides[axis] * right_bits, 0, right->shape[axis] - 1);
-    return can_reach(&search, 0, search.low, search.high);
+    return search_succeeds(&search);
 }
 
 /* Two elements differ first along some axis; along later ones, either may be ahead. */
@@ -94,7 +108,7 @@ bool tensor_overlaps_itself(const evt_tensor *tensor) {
             if (tensor->shape[axis] > 1)
                 add_term(&search, tensor->strides[axis], axis == first ? 1 : 1 - tensor->shape[axis],
                          tensor->shape[axis] - 1);
-        if (can_reach(&search, 0, search.low, search.high))
+        if (search_succeeds(&search))
             return true;
     }
     return false;
