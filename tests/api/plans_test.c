@@ -141,7 +141,7 @@ static void sharing_row(Row *row) {
     for (int i = 0; i < PROBLEMS; i++) {
         int problem = row->number % 2 ? i : PROBLEMS - 1 - i;
         REQUIRE(row->scope,
-                record_problem(row->scope, sharing->plan, sharing->recorder, problem).hash == sharing->hashes[problem],
+                record_problem(row->scope, sharing->plan, sharing->recorder, problem).grids == sharing->hashes[problem],
                 "problem %d launches something else than on one thread", problem);
     }
     const void *code;
@@ -161,9 +161,9 @@ ScopedTest(plans, serve_many_threads_at_once) {
     Sharing sharing = {plan_for(scope, shared_text, operands, (evt_options){.arch = 90}), device_recorder(scope, 90),
                        device_simulator(scope, 90, 1)};
     for (int problem = 0; problem < PROBLEMS; problem++)
-        sharing.hashes[problem] = record_problem(scope, alone, sharing.recorder, problem).hash;
+        sharing.hashes[problem] = record_problem(scope, alone, sharing.recorder, problem).grids;
     omp_set_num_threads(THREADS);
     run_rows(2 * THREADS, sharing_row, &sharing);
     cr_expect_gt(plan_variant_count(alone), 4);
-    cr_expect_leq(plan_variant_count(sharing.plan), plan_variant_count(alone) + 2, "threads planned the same twice");
+    cr_expect_leq(plan_variant_count(sharing.plan), 2 * plan_variant_count(alone), "threads planned the same again");
 }

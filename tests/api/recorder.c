@@ -19,9 +19,9 @@ static evt_status launch(const Device *device, const KernelLaunch *kernel, evt_e
         return error_set(error, EVT_ERROR_DEVICE, "a grid of %u blocks cannot be launched", kernel->blocks);
     Recording *recording = kernel->stream;
     const unsigned sizes[] = {kernel->blocks, kernel->threads, kernel->cluster, kernel->shared_bytes};
-    recording->hash = XXH3_64bits_withSeed(kernel->kernel, strlen(kernel->kernel), recording->hash);
-    recording->hash = XXH3_64bits_withSeed(sizes, sizeof sizes, recording->hash);
-    recording->hash = XXH3_64bits_withSeed(kernel->parameters, kernel->parameter_bytes, recording->hash);
+    recording->everything = XXH3_64bits_withSeed(kernel->kernel, strlen(kernel->kernel), recording->everything);
+    recording->grids = XXH3_64bits_withSeed(sizes, sizeof sizes, recording->grids);
+    recording->everything = XXH3_64bits_withSeed(kernel->parameters, kernel->parameter_bytes, recording->everything);
     recording->launches++;
     return EVT_OK;
 }
@@ -29,7 +29,7 @@ static evt_status launch(const Device *device, const KernelLaunch *kernel, evt_e
 static evt_status borrow(size_t bytes, void *stream, void **memory, evt_error *error) {
     (void)error;
     Recording *recording = stream;
-    recording->hash += bytes;
+    recording->grids += bytes;
     *memory = (void *)((uintptr_t)1 << 60); // NOLINT(performance-no-int-to-ptr)
     return EVT_OK;
 }

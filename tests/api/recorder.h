@@ -1,5 +1,5 @@
-/* A device that runs nothing, and so needs neither a compiler nor memory behind its tensors. It keeps a hash of all
- * that it was asked to launch: source, grids, parameters and tensor maps. */
+/* A device that runs nothing, and so needs neither a compiler nor memory behind its tensors. It keeps hashes of
+ * what it was asked to launch. */
 #pragma once
 
 #include "harness/plans.h"
@@ -7,7 +7,7 @@
 typedef struct Recording {
     evt_error error; // its status is EVT_OK unless the launch was refused
     int launches;
-    uint64_t hash;
+    uint64_t grids, everything; // hashes
 } Recording;
 
 /* Plans as the simulator does, so that the two share a plan's kernels. */

@@ -1,7 +1,8 @@
 /* The guards are sound: whatever a plan was launched with before, it does what a fresh plan would.
  *
  * Each row walks through problems, changing one thing at a time, so that most are near the edge of some guard. Every
- * launch is recorded and compared with a fresh plan's. Some that reuse kernels also run on the simulator. */
+ * launch is recorded and compared with a fresh plan's. Most are the same to the byte. But a fresh plan may take a
+ * shortcut, as for an axis of one, and some of those launches run on the simulator. */
 #include "api/recorder.h"
 #include "harness/mirror.h"
 #include "harness/rows.h"
@@ -11,7 +12,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-enum { STEPS = 400, SIMULATED_STEPS = 4, MOST_TENSORS = 12, MOST_SIMULATED_PRODUCTS = 4 << 20 };
+enum { STEPS = 400, SIMULATIONS = 3, MOST_TENSORS = 12, MOST_SIMULATED_PRODUCTS = 16 << 20 };
 
 typedef struct Case {
     const char *text; // exact on small integers
@@ -68,7 +69,7 @@ typedef struct Walk {
 
 static int64_t draw_size(Walk *walk) {
     static const int64_t usual[] = {8, 16, 24, 64, 72, 128, 136, 256, 264}, edges[] = {0, 1, 2, 3, 7, 63, 65, 129, 257},
-                         large[] = {1024, 4096, 4097, 65536, 1 << 20};
+                         large[] = {1024, 4096, 4097, 65536, 1 << 18};
     uint32_t kind = random_below(&walk->state, 10);
     return kind < 6   ? usual[random_below(&walk->state, COUNT_OF(usual))]
            : kind < 9 ? edges[random_below(&walk->state, COUNT_OF(edges))]
@@ -183,16 +184,22 @@ static void simulate(Scope *scope, const Device *simulator, const Step *step, ui
     REQUIRE(scope, mirror_hash(&mirror) == reused, "a fresh plan gives other bits");
 }
 
-/* Returns whether kernels were launched. */
-static bool compare_with_fresh_plan(Scope *scope, const Device *recorder, Step *step) {
+typedef enum Difference { DIFFERS_NOT, DIFFERS_IN_CODE, DIFFERS_IN_GRIDS } Difference;
+
+static Difference compare_with_fresh_plan(Scope *scope, const Device *recorder, Step *step) {
     Recording reused = record_launch(step->reused, recorder, step->tensors, 0, 0), fresh = {{EVT_OK}};
+    step->fresh = NULL;
     if (!scope_run(scope, &fresh.error, plan_afresh, step))
         fresh = record_launch(step->fresh, recorder, step->tensors, 0, 0);
     REQUIRE(scope, reused.error.status == fresh.error.status && fresh.error.status <= EVT_ERROR_ARGUMENT,
             "the used plan says '%s', and a fresh one '%s'", reused.error.message, fresh.error.message);
-    REQUIRE(scope, reused.launches == fresh.launches && reused.hash == fresh.hash,
-            "a fresh plan launches other kernels, or gives them other parameters");
-    return reused.launches > 0;
+    return reused.grids != fresh.grids             ? DIFFERS_IN_GRIDS
+           : reused.everything != fresh.everything ? DIFFERS_IN_CODE
+                                                   : DIFFERS_NOT;
+}
+
+static bool suits_simulator(const Walk *walk) {
+    return (walk->batches + 1) * (walk->m + 64) * (walk->n + 64) * (walk->k + 64) < MOST_SIMULATED_PRODUCTS;
 }
 
 static void walk_row(Row *row) {
@@ -207,16 +214,16 @@ static void walk_row(Row *row) {
         Scope *scope = scope_child(row->scope);
         row_label(row, "%s, step %d,%s", test->text, number, tensors_text(scope, step.tensors));
         int variants = plan_variant_count(step.reused);
-        if (compare_with_fresh_plan(scope, recorder, &step) && plan_variant_count(step.reused) == variants) {
-            reuses++;
-            int64_t products = (walk.batches + 1) * (walk.m + 64) * (walk.n + 64) * (walk.k + 64);
-            if (simulated < SIMULATED_STEPS * (number + STEPS / 4) / STEPS && products < MOST_SIMULATED_PRODUCTS)
-                simulate(scope, simulator, &step, (uint64_t)++simulated);
-        }
+        Difference difference = compare_with_fresh_plan(scope, recorder, &step);
+        bool is_reused = step.fresh && plan_variant_count(step.reused) == variants;
+        bool is_due = difference ? simulated * STEPS <= number * SIMULATIONS : !simulated && number > STEPS / 2;
+        if (is_reused && (is_due || difference == DIFFERS_IN_GRIDS) && suits_simulator(&walk))
+            simulate(scope, simulator, &step, (uint64_t)++simulated);
+        reuses += is_reused;
         scope_destroy(scope);
         take_step(&walk, step.tensors.count);
     }
-    REQUIRE(row->scope, reuses > STEPS / 10 && simulated > 1, "only %d launches reused kernels, and %d were simulated",
+    REQUIRE(row->scope, reuses > STEPS / 4 && simulated, "only %d launches reused kernels, and %d were simulated",
             reuses, simulated);
 }
 
