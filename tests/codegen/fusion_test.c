@@ -1,0 +1,107 @@
+/* What stays in the product's kernel, and what is said about the rest. */
+#include "codegen/planning.h"
+
+#include <string.h>
+
+enum { M = 4096, N = 6144, K = 256 };
+
+/* Each row runs on both mainloops. */
+static const Plan *plan_row(Row *row, const char *text, int n, const char *others) {
+    int arch = row->number % 2 ? 80 : 90;
+    row_label(row, "sm_%d, %s %s", arch, text, others ? others : "");
+    const char *operands = gemm_text(row->scope, EVT_BF16, M, n ? n : N, K);
+    return planned(row->scope, text, scope_printf(row->scope, "%s %s", operands, others ? others : ""),
+                   (evt_options){.arch = arch});
+}
+
+#define HEADS "x = reshape(accum, (-1, 48, 128)); "
+#define ANGLES "c: f32[m, 1, 64]; s: f32[m, 1, 64]; "
+
+static const struct {
+    const char *text;
+    int n;
+} fused[] = {
+    {"gate, up = chunk(accum, 2); D = silu(gate) * up"},
+    {"gate, up = deinterleave(accum); D = silu(gate) * up"},
+    {"up, gate = chunk(accum + bias, 2); D = silu(gate) * up"},
+    {"x = reshape(accum, (size(0), -1, 2)); D = silu(x[:, :, 0]) * x[:, :, 1]"},
+    {ANGLES HEADS "even, odd = deinterleave(x); D = interleave(even * c - odd * s, even * s + odd * c)"},
+    {ANGLES HEADS "low, high = chunk(x, 2); D = concat((low * c - high * s, low * s + high * c), dim=-1)"},
+    {"x = permute(reshape(accum + bias, (8, 512, 3, 16, 128)), (2, 0, 3, 1, 4)); Q = x[0]; K = x[1]; V = x[2]"},
+    {"def heads(x): return permute(reshape(x, (8, 512, -1, 128)), (0, 2, 1, 3))\n"
+     "q, k, v = chunk(accum, 3); Q = heads(q); K = heads(k); V = heads(v)"},
+    {"def heads(x): return permute(reshape(x, (8, 512, -1, 128)), (0, 2, 1, 3))\n"
+     "Q = heads(accum[:, :4096]); K = heads(accum[:, 4096:5120]); V = heads(accum[:, 5120:])"},
+    {HEADS "Q = x[:, :32]; K = x[:, 32:40]; V = x[:, 40:]"},
+    {"w: f32[128]; " HEADS "D = x * rsqrt(mean(x * x, dim=-1, keepdim=True) + eps) * w"},
+    {HEADS "y = x - mean(x, dim=-1, keepdim=True); D = y * rsqrt(mean(y * y, dim=-1, keepdim=True) + eps)"},
+    {HEADS "S: f32 = max(abs(x), dim=-1) / 448; D: e4m3 = reshape(x / S[:, :, None], (size(0), -1)); return D, S"},
+    {"D = softmax(accum, dim=-1)", 256},
+    {"D = softmax(accum * alpha + C, dim=-1)", 200},
+    {"D = softmax(accum, dim=-1)", 7},
+    {HEADS "D = softmax(x, dim=-1)"},
+    {"D = transpose(accum + bias)"},
+};
+
+static void fused_row(Row *row) {
+    const Plan *plan = plan_row(row, fused[row->number / 2].text, fused[row->number / 2].n, NULL);
+    REQUIRE(row->scope, plan->kernels.count == 1 && !plan->workspace_bytes, "%s", plan_remarks(row->scope, plan));
+}
+
+Test(fusion, takes_one_kernel) { run_rows(2 * COUNT_OF(fused), fused_row, NULL); }
+
+static const char *const reducing[] = {
+    "F = sqrt(sum(accum * accum, dim=1))",
+    "S = sum(accum, dim=0)",
+    "T = max(abs(accum + bias))",
+    "R = rsqrt(mean(accum * accum, dim=-1) + eps)",
+    "P = argmax(accum + bias, dim=-1); L = logsumexp(accum + bias, dim=-1)",
+    "V = mean(accum * accum, dim=0) - mean(accum, dim=0) ** 2",
+    "T = sum(max(accum, dim=1))",
+    "S = sum(reshape(accum, (-1, 48, 128)), dim=(0, 2))",
+};
+
+static void reducing_row(Row *row) {
+    const Plan *plan = plan_row(row, reducing[row->number / 2], 0, NULL);
+    REQUIRE(row->scope, plan->workspace_bytes < M * N / 4, "%lld bytes of workspace:\n%s",
+            (long long)plan->workspace_bytes, plan_remarks(row->scope, plan));
+}
+
+Test(fusion, a_program_that_only_reduces_never_stores_the_product) {
+    run_rows(2 * COUNT_OF(reducing), reducing_row, NULL);
+}
+
+static const struct {
+    const char *text, *reason;
+} cut[] = {
+    {"D = softmax(accum, dim=-1)", "it needs a reduction that spans several tiles"},
+    {"D = accum[:, :4096] + transpose(accum[:, :4096])", "elements of the product that different threads hold"},
+    {"D = accum[:, ::-1]", "it keeps neither a range of the product's columns"},
+    {"D = concat((accum, C), dim=0)", "it joins the product with values that do not come from it"},
+    {"w: f32[3]; D = accum[:, :, None] * w", "it broadcasts a value of the product to a larger shape"},
+    {"D = sum(reshape(accum, (-1, 2, size(-1))), dim=1)", "it reduces over neither all rows, all columns"},
+    {"D = accum + C + E + F + G + H + I + J + K + L + M + N + O + P + Q + R + S + T", "17 loads, and its budget is"},
+};
+
+static void cut_row(Row *row) {
+    const char *remarks = plan_remarks(row->scope, plan_row(row, cut[row->number / 2].text, 0, NULL));
+    REQUIRE(row->scope, strstr(remarks, cut[row->number / 2].reason), "%s", remarks);
+}
+
+Test(fusion, a_cut_has_its_reason) { run_rows(2 * COUNT_OF(cut), cut_row, NULL); }
+
+static const char *const awkward[] = {
+    "D=bf16[4096,6144]+1",        "D=bf16[4096,6144](6145,1)",  "D=bf16[4096,6144]^",      "D=i4[4096,6144](6145,1)",
+    "D=f32[4096,6144](-6144,1)",  "C=bf16[4096,6144]+1",        "C=i8[4096,6144](6147,1)", "C=bf16[4096,6144](0,1)",
+    "C=f32[4096,6144](1,4097)+1", "C=bf16[4096,6144](12288,2)", "bias=bf16[6144]+1",       "C=bf16[4096,6144]+1 D=C",
+};
+
+static void awkward_row(Row *row) {
+    const Plan *plan = plan_row(row, "D = relu(accum + bias) + C", 0, awkward[row->number / 2]);
+    REQUIRE(row->scope, plan->kernels.count == 1 && strcmp(plan->mainloop, row->number % 2 ? "mma.sync" : "wgmma") == 0,
+            "%s:\n%s", plan->mainloop, plan_remarks(row->scope, plan));
+}
+
+Test(fusion, awkward_outputs_and_side_inputs_stay_on_the_mainloop) {
+    run_rows(2 * COUNT_OF(awkward), awkward_row, NULL);
+}

@@ -1,0 +1,87 @@
+/* The programs that bench/ times, at their own sizes. */
+#include "codegen/planning.h"
+#include "harness/folder.h"
+#include "support/file.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    int kernels;
+    double workspace; // at most, as a share of the product's bytes in the operands' type
+} workloads[] = {
+    {"attention-scores", 1},
+    {"cross-entropy", 2, 0.05},
+    {"decode", 1},
+    {"dropout-residual", 1},
+    {"fp8-rowwise", 1},
+    {"full-precision", 3, 4}, // both operands in two parts
+    {"k-means", 2, 0.05},
+    {"mlp-dgelu", 2, 0.05},
+    {"mlp-gelu", 1},
+    {"odd-vocabulary", 1},
+    {"plain-4096", 1},
+    {"plain-8192", 1},
+    {"relu-residual", 1},
+    {"residual-sumsq", 2, 0.05},
+    {"rope", 1},
+    {"short-k", 1},
+    {"split-k", 2, 2 * 132}, // at most a slice of f32 for each processor
+    {"swiglu", 1},
+    {"w8a8", 1},
+};
+
+typedef struct Workload {
+    const Plan *plan;
+    double product_bytes;
+} Workload;
+
+static const char *after(Scope *scope, const char *text, const char *option) {
+    const char *found = strstr(text, option);
+    REQUIRE(scope, found, "the file does not give %s", option);
+    return found + strlen(option);
+}
+
+static Workload plan_workload(Row *row) {
+    Scope *scope = row->scope;
+    row_label(row, "bench/workloads/%s.evt", workloads[row->number].name);
+    const char *text = file_read(scope, row->label, 1 << 16).data, *dtype = after(scope, text, "--dtype ");
+    evt_type type = type_from_name(scope_printf(scope, "%.*s", (int)strcspn(dtype, " \n"), dtype));
+    long sizes[4] = {0};
+    int count = 0;
+    for (char *cursor = (char *)after(scope, text, "--gemm"); count == 0 || *cursor == 'x'; count++)
+        sizes[count] = strtol(cursor + 1, &cursor, 10);
+    long m = sizes[count - 3], n = sizes[count - 2], k = sizes[count - 1], batches = count == 4 ? sizes[0] : 1;
+    const char *batch = count == 4 ? scope_printf(scope, "%ld,", batches) : "";
+    const char *tensors = scope_printf(scope, "A=%s[%s%ld,%ld] B=%s[%s%ld,%ld]%s", type_name(type), batch, m, k,
+                                       type_name(type), batch, k, n, strstr(text, "--layout-b row") ? "" : "^");
+    return (Workload){planned(scope, text, tensors, (evt_options){0}), (double)(batches * m * n) * type_bits(type) / 8};
+}
+
+static void kernels_row(Row *row) {
+    Workload workload = plan_workload(row);
+    const Plan *plan = workload.plan;
+    REQUIRE(row->scope, strcmp(plan->mainloop, "wgmma") == 0 && plan->kernels.count == workloads[row->number].kernels,
+            "%d kernels on %s:\n%s", plan->kernels.count, plan->mainloop, plan_remarks(row->scope, plan));
+    double share = (double)plan->workspace_bytes / workload.product_bytes;
+    REQUIRE(row->scope, share <= workloads[row->number].workspace, "the workspace is %g of the product", share);
+}
+
+Test(workloads, need_few_kernels_and_little_workspace) { run_rows(COUNT_OF(workloads), kernels_row, NULL); }
+
+ScopedTest(workloads, are_all_listed) {
+    Paths paths = files_under(scope, "bench/workloads");
+    int products = 0;
+    for (int i = 0; i < paths.count; i++)
+        products += strstr(file_read(scope, paths.items[i], 1 << 16).data, "--gemm") != NULL;
+    cr_expect_eq(products, COUNT_OF(workloads));
+}
+
+static void resources_row(Row *row) { require_clean_kernels(row->scope, plan_workload(row).plan); }
+
+Test(workloads, do_not_spill) {
+    require_nvrtc();
+    run_rows(COUNT_OF(workloads), resources_row, NULL);
+}
