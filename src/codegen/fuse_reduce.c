@@ -68,7 +68,7 @@ static Pieces gather_reductions(Fuser *fuser, const Node *node, Reach reach, int
     Exprs *exprs = &fuser->lowering->exprs;
     const Node *operand = node->operands[0];
     const Pieces *pieces = &fuser->pieces[operand->id];
-    KernelReduction *reductions[MOST_PIECES];
+    KernelReduction *reductions[MOST_PIECES] = {0};
     Pieces results = {0};
     for (int p = 0; p < pieces->count; p++) {
         const Piece *piece = &pieces->items[p];
@@ -104,9 +104,8 @@ static bool covers_result(const Fuser *fuser, const Node *node, const Pieces *re
     return true;
 }
 
-static void add_partials(Fuser *fuser, const Node *node, const Pieces *results, const Digits *digits) {
+static void add_partials(Fuser *fuser, const Node *node, Reach reach, const Pieces *results, const Digits *digits) {
     Lowering *lowering = fuser->lowering;
-    Reach reach = results->items[0].value->reduction->reach;
     const Index *rest = index_zero(&lowering->exprs);
     Size count = lowering_literal(lowering, 1);
     for (int i = 0; i < digits->reduced->count; i++) {
@@ -169,7 +168,7 @@ const char *fuse_reduce(Fuser *fuser, const Node *node, Pieces *result) {
     if (!covers_result(fuser, node, &results, &digits))
         return "its axes do not line up with the product's rows and columns";
     if (!in_thread && !in_tile) {
-        add_partials(fuser, node, &results, &digits);
+        add_partials(fuser, node, reach, &results, &digits);
         return NULL;
     }
     *result = results;

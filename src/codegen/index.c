@@ -198,7 +198,7 @@ Tuple tuple_unflatten(Exprs *exprs, const Index *position, const Shape *shape, u
     for (int axis = 0; axis < shape->rank; axis++)
         if (known_to_be(shape->extents[axis], 1))
             axes &= ~(1U << axis);
-    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+    for (int axis = shape->rank; axis-- > 0;) {
         unsigned outer = axes & ((1U << axis) - 1);
         if (!(axes >> axis & 1)) {
             tuple.axes[axis] = index_zero(exprs);

@@ -226,7 +226,7 @@ static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right)
 
 bool shrinker_propose(Scope *scope, Shrinker *shrinker, FuzzCase *candidate) {
     while (shrinker->move < COUNT_OF(moves) || shrinker->has_improved) {
-        if (shrinker->move == COUNT_OF(moves)) {
+        if (shrinker->move >= COUNT_OF(moves)) {
             shrinker->move = 0;
             shrinker->has_improved = false;
         }
