@@ -123,8 +123,12 @@ static void require_legal_in_place(Scope *scope, const CheckRequest *request) {
     const evt_tensor *arguments = request_addressed_arguments(scope, request);
     for (int output = 0; output < dag->arguments.count; output++) {
         const char *name = request->placements[output].in_place;
-        int input = name ? argument_named(scope, dag, name) : output;
-        if (name && (dag->arguments.items[input].by_value || !is_in_place(dag, arguments, output, input)))
+        if (!name)
+            continue;
+        int input = argument_named(scope, dag, name);
+        if (dag->arguments.items[input].by_value || arguments[input].rank != arguments[output].rank ||
+            memcmp(arguments[input].shape, arguments[output].shape, sizeof arguments->shape) != 0 ||
+            !is_in_place(dag, arguments, output, input))
             fail(scope, EVT_ERROR_ARGUMENT, "'%s' does not fit the place of '%s'", arguments[output].name, name);
     }
     dag_check_in_place(scope, dag, arguments);
