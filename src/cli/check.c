@@ -1,64 +1,25 @@
+#include "cli/check.h"
+
 #include "cli/describe.h"
 #include "cli/devices.h"
 #include "cli/options.h"
 #include "cli/place.h"
+#include "cli/repeat.h"
+#include "cli/sweep.h"
 #include "ir/interleave.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
-
-/* Appends a word so that a POSIX shell reads it back unchanged. */
-static void append_word(Text *line, const char *word) {
-    bool is_plain = *word;
-    for (const char *letter = word; *letter; letter++)
-        is_plain &= isalnum((unsigned char)*letter) || strchr("_-+=.,:/@%", *letter);
-    text_append(line, line->length ? " " : "");
-    text_append(line, is_plain ? "" : "'");
-    for (; *word; word++)
-        text_append(line, *word == '\'' ? "'\\''" : (char[]){*word, '\0'});
-    text_append(line, is_plain ? "" : "'");
-}
-
-static void append_option(Text *line, const char *name, const char *value) {
-    if (value && strncmp(value, "--", 2) == 0) {
-        append_word(line, scope_printf(line->scope, "%s=%s", name, value));
-        return;
-    }
-    append_word(line, name);
-    if (value)
-        append_word(line, value);
-}
-
-static bool can_be_named_again(const char *path) {
-    struct stat status;
-    return path && *path != '-' && strncmp(path, "/dev/", 5) != 0 && stat(path, &status) == 0 &&
-           S_ISREG(status.st_mode);
-}
 
 /* This command again, less the fill and the seed, which the checker adds for the run that failed. */
 static const char *repeating_command(const Job *job, const Device *device) {
-    static const char *const left_out[] = {"--expression", "--device", "--fill", "--seed", "--json"};
-    const Settings *settings = job->settings;
-    Text line = {job->scope};
-    append_word(&line, settings->executable);
-    append_word(&line, check_command.name);
-    if (can_be_named_again(settings->program_path))
-        append_word(&line, settings->program_path);
-    else
-        append_option(&line, "-e", job->text);
-    for (int i = 0; i < settings->given.count; i++) {
-        GivenOption given = settings->given.items[i];
-        bool kept = true;
-        for (int j = 0; j < COUNT_OF(left_out); j++)
-            kept &= strcmp(given.option->name, left_out[j]) != 0;
-        if (kept)
-            append_option(&line, given.option->name, given.value);
+    static const char *const left_out[] = {"--device", "--fill", "--seed", "--json"};
+    Words words = check_words(job->scope, job->settings, job->text, left_out, COUNT_OF(left_out));
+    if (device) {
+        PUSH(job->scope, words, "--device");
+        PUSH(job->scope, words, device->kind);
     }
-    if (device)
-        append_option(&line, "--device", device->kind);
-    return text_string(&line);
+    return check_command_line(job->scope, job->settings, &words);
 }
 
 /* The files keep their own types, so that no cast hides a value that the output's type cannot hold. */
@@ -122,15 +83,11 @@ static void describe_result(Report *report, const CheckResult *result, const Dev
     report_printf(report, "%s%s%s\n", result->ok ? "ok" : "FAILED", device ? " on " : "", device ? device->kind : "");
 }
 
-static bool perform_check(Scope *scope, const Settings *settings, Report *report) {
-    bool judges_files = settings->against.count > 0;
-    if (!judges_files && settings->device == CHOICE_CPU)
-        fail(scope, EVT_ERROR_ARGUMENT,
-             "--device cpu is the interpreter, which check compares kernels with: use sim or cuda, or --against");
-    Job job = job_create(scope, settings, report, judges_files ? PROBLEM_NEEDS_FILES : PROBLEM_IS_PICKED);
-    CheckRequest request = {.dag = job.dag,
-                            .arguments = job.arguments,
-                            .options = &job.options,
+CheckResult job_check(const Job *job, const Device **device) {
+    const Settings *settings = job->settings;
+    CheckRequest request = {.dag = job->dag,
+                            .arguments = job->arguments,
+                            .options = &job->options,
                             .against_count = settings->against.count,
                             .fills = settings->fills,
                             .seed = settings->seed,
@@ -139,18 +96,41 @@ static bool perform_check(Scope *scope, const Settings *settings, Report *report
                             .atol = settings->atol.value,
                             .rtol = settings->rtol.value,
                             .dump = settings->dump};
-    if (judges_files) {
-        request.against = read_against(&job, &settings->against);
-        report_set(report, "device", json_string("cpu"));
+    if (settings->against.count) {
+        request.against = read_against(job, &settings->against);
+        report_set(job->report, "device", json_string("cpu"));
     } else {
-        request.device = job_choose_device(&job, CHOICE_SIM);
+        request.device = job_choose_device(job, CHOICE_SIM);
     }
-    request.command = repeating_command(&job, request.device);
-    job_load_inputs(&job);
-    request.placements = job_place_arguments(&job);
-    describe_signature(&job);
-    CheckResult result = check_run(scope, &request);
-    describe_result(report, &result, request.device);
+    request.command = repeating_command(job, request.device);
+    job_load_inputs(job);
+    request.placements = job_place_arguments(job);
+    describe_signature(job);
+    *device = request.device;
+    return check_run(job->scope, &request);
+}
+
+static void refuse_idle_options(Scope *scope, const Settings *settings) {
+    static const char *const of_sweeps[] = {"--jobs", "--time-limit", "--case-timeout"};
+    const char *idle = option_given(settings, of_sweeps, COUNT_OF(of_sweeps));
+    if (idle && !settings->sizes_path && !settings->configs)
+        fail(scope, EVT_ERROR_ARGUMENT, "%s is for many checks at once: add --sizes or --configs", idle);
+    if (settings->set && !settings->sizes_path)
+        fail(scope, EVT_ERROR_ARGUMENT, "--set chooses among the rows of --sizes, which is missing");
+}
+
+static bool perform_check(Scope *scope, const Settings *settings, Report *report) {
+    bool judges_files = settings->against.count > 0;
+    if (!judges_files && settings->device == CHOICE_CPU)
+        fail(scope, EVT_ERROR_ARGUMENT,
+             "--device cpu is the interpreter, which check compares kernels with: use sim or cuda, or --against");
+    refuse_idle_options(scope, settings);
+    if (settings->sizes_path || settings->configs)
+        return sweep_perform(scope, settings, report);
+    Job job = job_create(scope, settings, report, judges_files ? PROBLEM_NEEDS_FILES : PROBLEM_IS_PICKED);
+    const Device *device;
+    CheckResult result = job_check(&job, &device);
+    describe_result(report, &result, device);
     return result.ok;
 }
 
@@ -164,6 +144,7 @@ const Command check_command = {
     .examples = "  evtc check -e 'D = relu(accum + alpha) + C'\n"
                 "  evtc check swiglu.evt --gemm 512x512x256 --dtype bf16 --fill gaussian,special --seed 7\n"
                 "  evtc check -e 'D = relu(accum + bias)' --conv fprop --input 2x28x28x64 --filter 96x3x3x64 --pad 1\n"
+                "  evtc check -e 'D = accum + C' --sizes layers.csv --conv fprop,dgrad,wgrad --dtype bf16\n"
                 "  evtc check -e 'D = gelu(accum)' --in A=a.npy --in B=b.npy --against D=theirs.npy\n",
     .perform = perform_check,
 };

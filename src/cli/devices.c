@@ -1,5 +1,7 @@
 #include "cli/devices.h"
 
+#include "fuzz/fuzz.h"
+
 static const Device *open_device(const Job *job, DeviceChoice choice) {
     const Device *device = NULL;
     evt_error error;
@@ -47,4 +49,20 @@ const Plan *job_plan(const Job *job) {
         device = NULL;
     Target target = device_target(job->scope, device, job->options.arch);
     return plan_build(job->scope, job->dag, job->arguments, &job->options, target);
+}
+
+int choose_gpu_for_children(Scope *scope, const Settings *settings, Report *report) {
+    if (settings->device == CHOICE_CPU)
+        fail(scope, EVT_ERROR_ARGUMENT,
+             "--device cpu is the interpreter, which kernels are compared with: use sim or cuda");
+    if (settings->device == CHOICE_SIM)
+        return 0;
+    FoundGpu gpu = fuzz_find_gpu(scope);
+    if (gpu.error.status && (settings->device == CHOICE_CUDA || gpu.error.status != EVT_ERROR_UNAVAILABLE))
+        fail_with(scope, &gpu.error);
+    if (gpu.error.status)
+        report_note(report, "using --device sim, the simulator, since there is no GPU (%s)", gpu.error.message);
+    else if (settings->device == CHOICE_AUTO)
+        report_note(report, "using --device cuda: %s", gpu.name);
+    return gpu.arch;
 }

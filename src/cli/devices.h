@@ -12,3 +12,6 @@ const Plan *job_plan_for(const Job *job, const Device *device);
 
 /* A plan that will not be run, and so needs no GPU. */
 const Plan *job_plan(const Job *job);
+
+/* For checks that run in child processes: the GPU's architecture, or 0 for the simulator. Does not start CUDA here. */
+int choose_gpu_for_children(Scope *scope, const Settings *settings, Report *report);

@@ -1,11 +1,12 @@
 #include "fuzz/fuzz.h"
 #include "cli/command.h"
+#include "cli/devices.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { DEFAULT_COUNT = 100, MOST_JOBS = 1024 };
+enum { DEFAULT_COUNT = 100 };
 
 typedef struct Session {
     Scope *scope;
@@ -14,23 +15,6 @@ typedef struct Session {
     const char *device;
     json_t *failures;
 } Session;
-
-/* The GPU's architecture, or 0 for the simulator. */
-static int choose_gpu(Scope *scope, const Settings *settings, Report *report) {
-    if (settings->device == CHOICE_CPU)
-        fail(scope, EVT_ERROR_ARGUMENT,
-             "--device cpu is the interpreter, which fuzz compares kernels with: use sim or cuda");
-    if (settings->device == CHOICE_SIM)
-        return 0;
-    FoundGpu gpu = fuzz_find_gpu(scope);
-    if (gpu.error.status && (settings->device == CHOICE_CUDA || gpu.error.status != EVT_ERROR_UNAVAILABLE))
-        fail_with(scope, &gpu.error);
-    if (gpu.error.status)
-        report_note(report, "using --device sim, the simulator, since there is no GPU (%s)", gpu.error.message);
-    else if (settings->device == CHOICE_AUTO)
-        report_note(report, "using --device cuda: %s", gpu.name);
-    return gpu.arch;
-}
 
 static const char *original_command(const Session *session, int64_t number) {
     const Settings *settings = session->settings;
@@ -82,11 +66,9 @@ static void report_summary(const Session *session, const FuzzRequest *request, c
 static bool perform_fuzz(Scope *scope, const Settings *settings, Report *report) {
     if (settings->program_path)
         fail(scope, EVT_ERROR_ARGUMENT, "unexpected '%s': fuzz writes its own programs", settings->program_path);
-    if (settings->jobs > MOST_JOBS)
-        fail(scope, EVT_ERROR_ARGUMENT, "--jobs takes at most %d, not %d", MOST_JOBS, settings->jobs);
     if (settings->first > INT64_MAX / 2)
         fail(scope, EVT_ERROR_ARGUMENT, "--first takes a whole number below 2^62");
-    int gpu_arch = choose_gpu(scope, settings, report);
+    int gpu_arch = choose_gpu_for_children(scope, settings, report);
     Session session = {scope, settings, report, gpu_arch ? "cuda" : "sim", json_array()};
     report_set(report, "device", json_string(session.device));
     report_set(report, "failures", json_incref(session.failures));

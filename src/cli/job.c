@@ -14,19 +14,18 @@ static const char *const operand_names[] = {[ARGUMENT_A] = "A", [ARGUMENT_B] = "
 
 static bool is_operand(const char *name) { return strcmp(name, "A") == 0 || strcmp(name, "B") == 0; }
 
-static const Program *read_program(Job *job) {
-    const char *path = job->settings->program_path;
-    job->text = job->settings->program_text;
-    if (job->text)
-        return frontend_parse(job->scope, "<program>", job->text, strlen(job->text));
+const Program *program_read(Scope *scope, const Settings *settings, const char **text) {
+    const char *path = settings->program_path;
+    *text = settings->program_text;
+    if (*text)
+        return frontend_parse(scope, "<program>", *text, strlen(*text));
     if (!path)
-        fail(job->scope, EVT_ERROR_ARGUMENT, "no program: give a file, - for standard input, or -e TEXT");
+        fail(scope, EVT_ERROR_ARGUMENT, "no program: give a file, - for standard input, or -e TEXT");
     if (strchr(path, '=') && access(path, F_OK) != 0)
-        fail(job->scope, EVT_ERROR_ARGUMENT, "there is no file '%s'; if that is the program itself, put -e before it",
-             path);
-    Bytes file = file_read(job->scope, path, MAX_PROGRAM_FILE_BYTES);
-    job->text = file.data;
-    return frontend_parse(job->scope, strcmp(path, "-") == 0 ? "<stdin>" : path, file.data, file.size);
+        fail(scope, EVT_ERROR_ARGUMENT, "there is no file '%s'; if that is the program itself, put -e before it", path);
+    Bytes file = file_read(scope, path, MAX_PROGRAM_FILE_BYTES);
+    *text = file.data;
+    return frontend_parse(scope, strcmp(path, "-") == 0 ? "<stdin>" : path, file.data, file.size);
 }
 
 static const Input *find_input(const Job *job, const char *name) {
@@ -226,7 +225,7 @@ Job job_create(Scope *scope, const Settings *settings, Report *report, MissingPr
     job.options.types = settings->types.items;
     job.options.type_count = (size_t)settings->types.count;
     settings_require_one_problem(scope, settings);
-    job.program = read_program(&job);
+    job.program = program_read(scope, settings, &job.text);
     for (int i = 0; i < settings->inputs.count; i++)
         PUSH(scope, job.inputs, input_read(scope, settings->inputs.items[i]));
 

@@ -21,6 +21,9 @@ typedef struct Job {
 /* What to do when neither options nor files give the sizes. */
 typedef enum MissingProblem { PROBLEM_NEEDS_FILES, PROBLEM_NEEDS_SIZES, PROBLEM_IS_PICKED } MissingProblem;
 
+/* Also gives the program's text. */
+const Program *program_read(Scope *scope, const Settings *settings, const char **text);
+
 Job job_create(Scope *scope, const Settings *settings, Report *report, MissingProblem missing);
 
 /* Fails unless --in gives every input, or `bindings` every output. */

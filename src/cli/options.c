@@ -62,14 +62,21 @@ static const Option options[] = {
      "where the reference product is computed (default: by size)", &reference_choices},
     {"--dump", "DIR", CHECK, parse_path, FIELD(dump), "save the inputs, both results and the kernel under this folder"},
 
+    {.help = "Many checks at once"},
+    {"--sizes", "FILE.csv", CHECK, parse_path, FIELD(sizes_path),
+     "check each row's convolution; --conv and --mode then take lists, with commas"},
+    {"--set", "NAME", CHECK, parse_text, FIELD(set), "only the rows that have this in their column 'set'"},
+    {"--configs", NULL, CHECK, parse_flag, FIELD(configs), "check in every configuration that explain --configs lists"},
+    {"--jobs", "N", CHECK | FUZZ, parse_jobs, FIELD(jobs), "how many to check at once (default: one on each core)"},
+    {"--time-limit", "SECONDS", CHECK | FUZZ, parse_positive, FIELD(time_limit),
+     "start nothing new after this, and report"},
+    {"--case-timeout", "SECONDS", CHECK | FUZZ, parse_positive, FIELD(case_timeout),
+     "a case that takes longer has hung (default: 600; in fuzz 40, or 300 on the simulator)"},
+
     {.help = "Fuzzing"},
     {"--count", "N", FUZZ, parse_positive, FIELD(count), "how many cases to check (default: 100)"},
     {"--first", "N", FUZZ, parse_seed, FIELD(first), "the number of the first case (default: 0)"},
-    {"--jobs", "N", FUZZ, parse_positive, FIELD(jobs), "how many to check at once (default: one on each core)"},
     {"--nvrtc", NULL, FUZZ, parse_flag, FIELD(nvrtc), "also compile each case with NVRTC, for its own architecture"},
-    {"--time-limit", "SECONDS", FUZZ, parse_positive, FIELD(time_limit), "start nothing new after this, and report"},
-    {"--case-timeout", "SECONDS", FUZZ, parse_positive, FIELD(case_timeout),
-     "a case that takes longer has hung (default: 40, or 300 on the simulator)"},
     {"--shrink-time", "SECONDS", FUZZ, parse_positive, FIELD(shrink_time),
      "the most to spend on one failure (default: 60, or 300 on the simulator)"},
 
@@ -114,18 +121,20 @@ static const char *value_text(Scope *scope, const Option *option) {
 
 static const Option *find_option(Scope *scope, const Command *command, const char *name) {
     Suggestion suggestion = {name};
+    bool is_of_other_command = false;
     for (const Option *option = options; option < options + COUNT_OF(options); option++) {
         if (!option->name)
             continue;
         bool named = strcasecmp(name, option->name) == 0 || (option->alias && strcmp(name, option->alias) == 0);
         if (named && (option->commands & command->bit))
             return option;
-        if (named)
-            fail(scope, EVT_ERROR_ARGUMENT, "%s does not take %s; see 'evtc %s --help'", command->name, name,
-                 command->name);
+        is_of_other_command |= named;
         if (option->commands & command->bit)
             suggestion_consider(&suggestion, option->name);
     }
+    if (is_of_other_command)
+        fail(scope, EVT_ERROR_ARGUMENT, "%s does not take %s; see 'evtc %s --help'", command->name, name,
+             command->name);
     fail(scope, EVT_ERROR_ARGUMENT, "unknown option '%s'%s", name,
          suggestion.nearest ? suggestion_text(scope, &suggestion)
                             : scope_printf(scope, "; see 'evtc %s --help'", command->name));

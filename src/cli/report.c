@@ -39,7 +39,8 @@ void report_note(Report *report, const char *format, ...) {
     va_start(arguments, format);
     text_vprintf(&note, format, arguments);
     va_end(arguments);
-    fprintf(stderr, "evtc: note: %s\n", text_string(&note));
+    if (!report->is_quiet)
+        fprintf(stderr, "evtc: note: %s\n", text_string(&note));
     json_array_append_new(report->notes, report_string(report, text_string(&note)));
 }
 

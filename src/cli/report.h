@@ -10,6 +10,7 @@ typedef struct Report {
     Scope *scope;
     bool as_json;
     json_t *object, *notes;
+    bool is_quiet; // notes stay off standard error
 } Report;
 
 /* A process has one report. */

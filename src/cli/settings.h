@@ -72,6 +72,7 @@ typedef struct Settings {
     const char *dump;
     Bindings against;
     Bindings placements, in_place;
+    const char *sizes_path, *set;
 
     uint64_t first;
     int32_t count, jobs;

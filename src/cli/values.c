@@ -111,6 +111,13 @@ void parse_positive(const Value *value) {
     *(int32_t *)value->field = (int32_t)whole;
 }
 
+void parse_jobs(const Value *value) {
+    enum { MOST_JOBS = 1024 };
+    parse_positive(value);
+    if (*(int32_t *)value->field > MOST_JOBS)
+        fail(value->scope, EVT_ERROR_ARGUMENT, "--jobs takes at most %d, not %s", MOST_JOBS, value->text);
+}
+
 void parse_seed(const Value *value) {
     const char *rest = value->text;
     if (!read_whole(&rest, UINT64_MAX, value->field) || *rest)

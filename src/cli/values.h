@@ -21,6 +21,7 @@ ValueParser parse_text;       // const char *
 ValueParser parse_path;       // const char *
 ValueParser parse_choice;     // an enumeration
 ValueParser parse_positive;   // int32_t
+ValueParser parse_jobs;       // int32_t
 ValueParser parse_seed;       // uint64_t
 ValueParser parse_tolerance;  // Tolerance
 ValueParser parse_gemm;       // Gemm

@@ -10,7 +10,6 @@
 #include <sys/wait.h>
 
 enum {
-    MOST_DEFAULT_JOBS = 32, // each has a context on the GPU
     GPU_CASE_SECONDS = 40,
     SIMULATOR_CASE_SECONDS = 300,
     GPU_SHRINK_SECONDS = 60,
@@ -71,12 +70,10 @@ typedef struct Run {
     double deadline;
 } Run;
 
-static Outcome outcome_of(const Run *run, Ended ended) {
-    if (ended.ending == ENDING_FINISHED)
-        return ((const Task *)ended.worker->memory)->outcome;
+Outcome outcome_of_ending(Ended ended, double timeout_seconds) {
     Outcome outcome = {ended.ending == ENDING_DIED ? VERDICT_CRASHED : VERDICT_HUNG};
     if (ended.ending == ENDING_TIMED_OUT)
-        snprintf(outcome.message, sizeof outcome.message, "it did not end within %g s", run->request.case_timeout);
+        snprintf(outcome.message, sizeof outcome.message, "it did not end within %g s", timeout_seconds);
     else if (WIFSIGNALED(ended.wait_status))
         snprintf(outcome.message, sizeof outcome.message, "the process died: %s",
                  strsignal(WTERMSIG(ended.wait_status)));
@@ -84,6 +81,12 @@ static Outcome outcome_of(const Run *run, Ended ended) {
         snprintf(outcome.message, sizeof outcome.message, "the process exited with status %d",
                  WEXITSTATUS(ended.wait_status));
     return outcome;
+}
+
+static Outcome outcome_of(const Run *run, Ended ended) {
+    if (ended.ending == ENDING_FINISHED)
+        return ((const Task *)ended.worker->memory)->outcome;
+    return outcome_of_ending(ended, run->request.case_timeout);
 }
 
 static void record_case(Run *run, const Task *task, const Outcome *outcome, Shrinking *shrinking) {
@@ -142,7 +145,7 @@ static void give_task(Run *run, Worker *worker, Shrinking *shrinking) {
 static FuzzRequest with_defaults(FuzzRequest request) {
     bool has_gpu = request.domain.gpu_arch;
     if (!request.jobs)
-        request.jobs = omp_get_num_procs() < MOST_DEFAULT_JOBS ? omp_get_num_procs() : MOST_DEFAULT_JOBS;
+        request.jobs = workers_default_count();
     if (request.jobs > request.count)
         request.jobs = (int)request.count;
     if (!request.time_limit)

@@ -4,6 +4,7 @@
 
 #include "fuzz/generate.h"
 #include "fuzz/trial.h"
+#include "fuzz/workers.h"
 
 /* A run stops after this many, which by then probably share a cause. */
 enum { MOST_FAILURES = 20 };
@@ -39,6 +40,9 @@ typedef struct FuzzResult {
 
 /* Fails if the machine lacks something. */
 FuzzResult fuzz_run(Scope *scope, const FuzzRequest *request);
+
+/* Of a task whose process died or ran out of time. */
+Outcome outcome_of_ending(Ended ended, double timeout_seconds);
 
 typedef struct FoundGpu {
     evt_error error; // EVT_OK if there is one

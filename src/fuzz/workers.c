@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <omp.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
@@ -39,6 +40,11 @@ static void release(void *resource) {
     Worker *worker = resource;
     stop(worker);
     munmap(worker->memory, worker->memory_bytes);
+}
+
+int workers_default_count(void) {
+    enum { MOST = 32 }; // each may have a context on the GPU
+    return omp_get_num_procs() < MOST ? omp_get_num_procs() : MOST;
 }
 
 Worker *workers_create(Scope *scope, int count, size_t memory_bytes, Work *work) {

@@ -28,6 +28,9 @@ typedef struct Ended {
 
 double seconds_now(void);
 
+/* One for each core, within reason. */
+int workers_default_count(void);
+
 /* They are killed with the scope. */
 Worker *workers_create(Scope *scope, int count, size_t memory_bytes, Work *work);
 

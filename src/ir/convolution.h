@@ -31,3 +31,15 @@ Size convolution_letter(const Convolution *convolution, char letter);
 
 /* The command line's options for this problem: "--conv fprop --input 1x8x8x4 --filter 2x3x3x4 --pad 1". */
 const char *convolution_text(Scope *scope, const Convolution *convolution);
+
+/* The sizes of a Convolution as plain numbers, which need not agree. */
+typedef struct ConvNumbers {
+    int rank;
+    int64_t images, channels, filters, groups;
+    int64_t input[MAX_SPATIAL_RANK], filter[MAX_SPATIAL_RANK];
+    int64_t pad_before[MAX_SPATIAL_RANK], pad_after[MAX_SPATIAL_RANK];
+    int64_t stride[MAX_SPATIAL_RANK], dilation[MAX_SPATIAL_RANK];
+} ConvNumbers;
+
+/* The same options, less --conv, --mode and --interleave. */
+const char *conv_numbers_text(Scope *scope, const ConvNumbers *numbers);
