@@ -59,7 +59,8 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
                          size_minimum(blocks, size_times(processors, BLOCKS_PER_PROCESSOR)),
                          THREADS,
                          1,
-                         loops.longest ? THREADS * STATE_BYTES : 0};
+                         loops.longest ? THREADS * STATE_BYTES : 0,
+                         true};
 
     write_line(writer, "KERNEL(%s, Parameters, %d, 1) {", shape.name, THREADS);
     write_line(writer, "const Team<%d> team(%s, %s);", THREADS,

@@ -101,6 +101,8 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
                          tiling->shared_bytes};
     if (!size_at_most(shape.blocks, lowering_literal(lowering, 1 << 30)))
         fail(lowering->scope, EVT_ERROR_ARGUMENT, "the problem is too large: it has more than 2^30 tiles and slices");
+    // Starting while the last kernel drains saves about a microsecond, but costs a product of several waves up to 4%.
+    shape.may_start_early = size_at_most(shape.blocks, lowering_literal(lowering, lowering->plan->target.processors));
     if (product->mainloop.is_hopper) {
         Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
         Size clusters = size_divide(processors, lowering_literal(lowering, shape.cluster));

@@ -177,8 +177,8 @@ void writer_finish(Writer *writer, Module *module, const KernelShape *shape, con
                 text_string(&writer->code), shape->name);
     PUSH(writer->scope, module->recipes,
          (KernelRecipe){shape->name, shape->blocks->step, shape->threads, shape->cluster, shape->shared_bytes,
-                        lowering->plan->target.arch >= ARCH_HOPPER, writer->parameters.items, writer->parameters.count,
-                        bytes});
+                        shape->may_start_early && lowering->plan->target.arch >= ARCH_HOPPER, writer->parameters.items,
+                        writer->parameters.count, bytes});
     PUSH(writer->scope, lowering->plan->kernels,
          (KernelReport){shape->name, shape->purpose, shape->threads, shape->shared_bytes, shape->blocks->value});
 }

@@ -45,6 +45,7 @@ typedef struct KernelShape {
     const char *name, *purpose;
     Size blocks;
     int threads, cluster, shared_bytes;
+    bool may_start_early;
 } KernelShape;
 
 /* The kernels of a plan, in launch order. */
