@@ -95,7 +95,7 @@ static void settle_product(Lowering *lowering, ProductKernel *product) {
     plan->config = product->tiling.config;
     plan->errors.product = mainloop->errors;
     plan->errors.product.slices = (int)product->slices->value;
-    tile_list_alternatives(lowering, mainloop, &product->epilogue);
+    tile_list_alternatives(lowering, mainloop);
     for (int i = 0; i < product->fusion.cuts.count; i++)
         plan_note(lowering, product->fusion.cuts.items[i]);
     if (product->fusion.partials.count)

@@ -4,6 +4,7 @@
 #include "support/text.h"
 
 enum { MOST_STAGES = 12, USEFUL_STAGES = 8, MOST_SLOTS = 4, CONTROL_BYTES = 512 };
+enum { STORED_ACCUM_BYTES = PATCH_ROWS * PATCH_COLUMNS * 4 };
 
 /* When a tile is considered without being asked for. Few are, so that a sweep over sizes compiles few kernels. */
 enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3 };
@@ -190,13 +191,15 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
                        epilogue->cost,
                        options->split_k,
                        product_reuse(lowering),
-                       {lowering->batches, lowering->m, lowering->n, mainloop->steps}};
+                       {lowering->batches, lowering->m, lowering->n, mainloop->steps},
+                       epilogue->slot_bytes};
     const char *reason = NULL;
-    int best_rank = 0;
+    bool stores_slices = options->split_k > 1 && options->split_k_mode != EVT_SPLIT_SERIAL;
+    int best_rank = 0, slot_bytes = stores_slices ? STORED_ACCUM_BYTES : epilogue->slot_bytes;
     for (const TileShape *shape = shapes_of(mainloop); shape->m; shape++) {
         Tiling tiling;
         if (!is_allowed(options, shape) || !(fusion->widths >> shape->n / 64 & 1) ||
-            (reason = fit(lowering, mainloop, shape, options->stages, epilogue->slot_bytes, &tiling)))
+            (reason = fit(lowering, mainloop, shape, options->stages, slot_bytes, &tiling)))
             continue;
         // Where rows start in mid-sector, loads bound the mainloop, and sharing B between two blocks relieves them.
         bool shares = awkward_pitch && mainloop->is_hopper;
@@ -220,9 +223,10 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
     return menu;
 }
 
-void tile_list_alternatives(Lowering *lowering, const Mainloop *mainloop, const Epilogue *epilogue) {
-    enum { STORED_ACCUM_BYTES = PATCH_ROWS * PATCH_COLUMNS * 4 }; // another width may have to cut the epilogue
-    int slot_bytes = epilogue->slot_bytes > STORED_ACCUM_BYTES ? epilogue->slot_bytes : STORED_ACCUM_BYTES;
+void tile_list_alternatives(Lowering *lowering, const Mainloop *mainloop) {
+    const TileMenu *menu = lowering->plan->menu;
+    // Another width may have to cut the epilogue.
+    int slot_bytes = menu->slot_bytes > STORED_ACCUM_BYTES ? menu->slot_bytes : STORED_ACCUM_BYTES;
     const Config *chosen = &lowering->plan->config;
     for (const TileShape *shape = shapes_of(mainloop); shape->m; shape++)
         for (int cluster = 1; cluster <= (mainloop->is_hopper ? 2 : 1); cluster++) {

@@ -22,6 +22,7 @@ typedef struct TileMenu {
     int split_k;  // 0 to choose
     double reuse; // see product_reuse
     Size sizes[PRODUCT_SIZES];
+    int slot_bytes; // of the fused epilogue, even if parallel split-K replaces it
     int chosen;
 } TileMenu;
 
@@ -40,7 +41,7 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
                     bool awkward_pitch);
 
 /* Lists every configuration that can be asked for in the plan's alternatives. */
-void tile_list_alternatives(Lowering *lowering, const Mainloop *mainloop, const Epilogue *epilogue);
+void tile_list_alternatives(Lowering *lowering, const Mainloop *mainloop);
 
 /* The same tile with room for another epilogue. */
 Tiling tiling_refit(const Lowering *lowering, const Mainloop *mainloop, const Tiling *tiling, const Epilogue *epilogue);

@@ -36,6 +36,16 @@ def test_what_once_failed_passes(name):
     assert status == 0, report.get("failure") or report.get("error")
 
 
+def test_every_listed_configuration_can_be_asked_for_with_parallel_split_k():
+    line = "-e 'D = interleave(accum, -accum)' --gemm 320x64x440 --dtype f32 --arch sm_90a --split-k 3"
+    configs = evtc(f"explain {line} --configs")[1]["configs"]
+    assert len(configs) > 4
+    for config in configs:
+        for split in ("", "--split-k 3"):
+            status, report = evtc(f"emit {line} {config['options']} {split}")
+            assert status == 0, report
+
+
 def test_a_failure_comes_with_commands_that_repeat_it(tmp_path):
     compiler = tmp_path / "refuses_kernels"
     compiler.write_text('#!/bin/sh\ncase "$*" in *generated.cpp*) echo planted; exit 1;; esac\nexec c++ "$@"\n')
