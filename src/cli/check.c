@@ -23,13 +23,13 @@ static const char *repeating_command(const Job *job, const Device *device) {
 }
 
 /* The files keep their own types, so that no cast hides a value that the output's type cannot hold. */
-static const evt_tensor *read_against(const Job *job, const Bindings *against) {
+static const evt_tensor *read_against(const Job *job, const Bindings *given) {
     job_require_inputs(job);
-    job_require_output_names(job, "--against", against);
-    evt_tensor *tensors = NEW(job->scope, evt_tensor, against->count);
-    for (int i = 0; i < against->count; i++) {
-        NpyArray array = array_read(job->scope, against->items[i].value);
-        tensors[i] = npy_describe(&array, against->items[i].name);
+    const Bindings against = job_output_bindings(job, "--against", given);
+    evt_tensor *tensors = NEW(job->scope, evt_tensor, against.count);
+    for (int i = 0; i < against.count; i++) {
+        NpyArray array = array_read(job->scope, against.items[i].value);
+        tensors[i] = npy_describe(&array, against.items[i].name);
         tensors[i].data = npy_convert(job->scope, &array, tensors[i].type);
         for (int j = 0; j < job->argument_count; j++) {
             const Argument *output = &job->dag->arguments.items[j];

@@ -259,9 +259,17 @@ static void require_bound(const Job *job, const Bindings *bindings, bool is_outp
 void job_require_inputs(const Job *job) { require_bound(job, &job->settings->inputs, false); }
 void job_require_outputs(const Job *job, const Bindings *bindings) { require_bound(job, bindings, true); }
 
-void job_require_output_names(const Job *job, const char *option, const Bindings *bindings) {
-    for (int i = 0; i < bindings->count; i++)
-        job_require_name(job, option, bindings->items[i].name, true);
+Bindings job_output_bindings(const Job *job, const char *option, const Bindings *given) {
+    Bindings bindings = {0};
+    for (int i = 0; i < given->count; i++) {
+        Binding binding = given->items[i];
+        const char *reassigned = scope_printf(job->scope, "%s" REASSIGNED_SUFFIX, binding.name);
+        if (problem_tensor(&(Problem){job->arguments, job->argument_count}, reassigned))
+            binding.name = reassigned;
+        job_require_name(job, option, binding.name, true);
+        PUSH(job->scope, bindings, binding);
+    }
+    return bindings;
 }
 
 void job_load_inputs(const Job *job) {

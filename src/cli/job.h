@@ -36,8 +36,8 @@ Placement job_placement(const Job *job, const char *name);
 /* Fails unless the name, which `option` gave, is an output's, or else an input's. */
 void job_require_name(const Job *job, const char *option, const char *name, bool is_output);
 
-/* Fails unless every name that `option` binds is an output. */
-void job_require_output_names(const Job *job, const char *option, const Bindings *bindings);
+/* What `option` binds, under the outputs' own names. Fails for a name that is no output. */
+Bindings job_output_bindings(const Job *job, const char *option, const Bindings *given);
 
 /* Converts what --in gives to the settled types and layouts, as the data of those arguments. */
 void job_load_inputs(const Job *job);

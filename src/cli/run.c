@@ -33,9 +33,9 @@ static void write_outputs(const Job *job, const Bindings *outputs) {
 static bool perform_run(Scope *scope, const Settings *settings, Report *report) {
     Job job = job_create(scope, settings, report, PROBLEM_NEEDS_FILES);
     job_require_inputs(&job);
-    job_require_output_names(&job, "--out", &settings->outputs);
-    job_require_outputs(&job, &settings->outputs);
-    require_writable(&job, &settings->outputs);
+    const Bindings outputs = job_output_bindings(&job, "--out", &settings->outputs);
+    job_require_outputs(&job, &outputs);
+    require_writable(&job, &outputs);
     report_set(report, "signature", signature_json(&job));
 
     job_load_inputs(&job);
@@ -48,7 +48,7 @@ static bool perform_run(Scope *scope, const Settings *settings, Report *report) 
                    json_integer(run_from_host(scope, device, job.dag, job.arguments, &job.options)->kernels.count));
     else
         dag_interpret(scope, job.dag, job.arguments);
-    write_outputs(&job, &settings->outputs);
+    write_outputs(&job, &outputs);
     return true;
 }
 

@@ -242,11 +242,8 @@ void name_bind_input(Inliner *inliner, const Parameter *parameter) {
 static void add_output(Inliner *inliner, const Variable *variable, Span span) {
     Program *program = inliner->program;
     const char *name = variable->name;
-    if (find(&inliner->inputs, name))
-        INLINER_FAIL(inliner, span,
-                     "'%s' cannot be both an input and an output; give the result another name, and bind both to one "
-                     "tensor to work in place",
-                     name);
+    if (find(&inliner->inputs, name)) // tensors bind by name, so the two need different ones
+        name = scope_printf(inliner->scope, "%s" REASSIGNED_SUFFIX, name);
     if (program_port(program, name))
         INLINER_FAIL(inliner, span, "'%s' is returned twice%s", name,
                      strcmp(name, "D") == 0 ? ": an expression without a name is called D, so name the others" : "");

@@ -53,6 +53,9 @@ enum { ARGUMENT_A, ARGUMENT_B };
 /* The interleaved layouts of evt_convolution. */
 typedef enum Packing { PACKING_NONE, PACKING_ACTIVATION, PACKING_FILTER } Packing;
 
+/* Ends the name of an output that the program calls the same as one of its inputs. */
+#define REASSIGNED_SUFFIX ".out"
+
 typedef struct Argument {
     const char *name;
     bool is_output;

@@ -187,6 +187,16 @@ static bool take_name(Printer *printer, const char *name) {
     return is_free;
 }
 
+/* `stem` may be NULL. */
+static const char *unused_name(Printer *printer, const char *stem, int id) {
+    if (stem && take_name(printer, stem))
+        return stem;
+    const char *name = scope_printf(printer->scope, "%s%s%d", stem ? stem : "t", stem ? "_" : "", id);
+    for (int attempt = 1; !take_name(printer, name); attempt++)
+        name = scope_printf(printer->scope, "t%d_%d", id, attempt);
+    return name;
+}
+
 static const char *spelling_of(Printer *printer, const Node *node) {
     if (node->kind == NODE_ARGUMENT)
         return printer->dag->arguments.items[node->argument].name;
@@ -196,13 +206,7 @@ static const char *spelling_of(Printer *printer, const Node *node) {
         return constant_text(printer->scope, node);
     if (node->kind == NODE_SIZE)
         return size_text(printer, node->size, false);
-    const char *stem = node->name && strlen(node->name) <= LONGEST_KEPT_NAME ? node->name : NULL;
-    if (stem && take_name(printer, stem))
-        return stem;
-    const char *name = scope_printf(printer->scope, "%s%s%d", stem ? stem : "t", stem ? "_" : "", node->id);
-    for (int attempt = 1; !take_name(printer, name); attempt++)
-        name = scope_printf(printer->scope, "t%d_%d", node->id, attempt);
-    return name;
+    return unused_name(printer, node->name && strlen(node->name) <= LONGEST_KEPT_NAME ? node->name : NULL, node->id);
 }
 
 static unsigned origin_of(const Printer *printer, const Node *node) {
@@ -219,6 +223,8 @@ static bool outputs_read_accum(const Printer *printer) {
     return dag_find_live(printer->scope, printer->dag)[printer->dag->accum->id];
 }
 
+static bool is_reassigned(const Argument *output) { return strstr(output->name, REASSIGNED_SUFFIX); }
+
 static void settle_spellings(Printer *printer, bool outputs_name_nodes) {
     const Dag *dag = printer->dag;
     take_name(printer, "accum");
@@ -226,7 +232,8 @@ static void settle_spellings(Printer *printer, bool outputs_name_nodes) {
         const Argument *argument = &dag->arguments.items[i];
         int id = argument->node->id;
         take_name(printer, argument->name);
-        if (outputs_name_nodes && argument->is_output && has_statement(argument->node) && !printer->is_output[id]) {
+        if (outputs_name_nodes && argument->is_output && !is_reassigned(argument) && has_statement(argument->node) &&
+            !printer->is_output[id]) {
             printer->spellings[id] = argument->name;
             printer->is_output[id] = true;
         }
@@ -277,20 +284,27 @@ static void print_parameters(Printer *printer) {
     text_append(&printer->text, "):\n");
 }
 
+/* Outputs that take an input's name are assigned last, and together, since other outputs may still read that input. */
 static void print_outputs(Printer *printer, bool reads_accum) {
-    Text names = {printer->scope};
+    Text names = {printer->scope}, reassignments = {printer->scope};
     for (int i = 0; i < printer->dag->arguments.count; i++) {
         const Argument *output = &printer->dag->arguments.items[i];
-        const char *value = printer->spellings[output->node->id];
+        const char *value = printer->spellings[output->node->id], *type = type_name(output->node->type);
+        const char *name = output->name, *holder = name;
         if (!output->is_output)
             continue;
         if (!reads_accum)
             value = scope_printf(printer->scope, "where(True, %s, sum(isnan(accum)))", value);
-        if (value != output->name)
-            text_printf(&printer->text, "    %s: %s = %s\n", output->name, type_name(output->node->type), value);
-        text_printf(&names, "%s%s", names.length ? ", " : "", output->name);
+        if (is_reassigned(output)) {
+            name = scope_printf(printer->scope, "%.*s", (int)(strlen(name) - strlen(REASSIGNED_SUFFIX)), name);
+            holder = unused_name(printer, name, output->node->id);
+            text_printf(&reassignments, "    %s: %s = %s\n", name, type, holder);
+        }
+        if (value != holder)
+            text_printf(&printer->text, "    %s: %s = %s\n", holder, type, value);
+        text_printf(&names, "%s%s", names.length ? ", " : "", name);
     }
-    text_printf(&printer->text, "    return %s\n", text_string(&names));
+    text_printf(&printer->text, "%s    return %s\n", text_string(&reassignments), text_string(&names));
 }
 
 const char *dag_print_program(Scope *scope, const Dag *dag) {

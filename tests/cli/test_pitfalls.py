@@ -122,6 +122,16 @@ def test_values(on_device, program, inputs, expected, options, atol):
         assert_agrees(result, value, atol=atol)
 
 
+def test_an_output_may_take_the_name_of_an_input(evtc):
+    program = "X, Y = Y + accum, X; return X, Y"
+    printed = evtc("emit", "-e", program, "--gemm", "1x2x1", "--dtype", "f32", "--format", "ir", "-o", "-").stdout
+    inputs = giving(np.float32([[1, 2]]), X=np.float32([[10, 20]]), Y=np.float32([[100, 200]]))
+    for text in (program, printed):
+        x, y = evtc.run(text, inputs, "X Y")
+        assert_agrees(x, np.float32([[101, 202]]))
+        assert_agrees(y, np.float32([[10, 20]]))
+
+
 def test_a_vector_does_not_broadcast_along_the_first_axis(evtc):
     inputs = giving(np.zeros((3, 2)), bias=np.float32([1, 2, 3]))
     evtc.refuses("run", "-e", "D = accum + bias", *evtc.bind(inputs), "--out", "D=d.npy", saying=["(3, 2)", "(3,)"])

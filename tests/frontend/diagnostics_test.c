@@ -120,7 +120,7 @@ Test(diagnostics, bad_names_and_calls) {
         {"pi = 3; D = accum", "'pi' is a reserved constant", 1, 1},
         {"C += accum", "would not update the caller's tensor", 1, 3},
         {"def f(accum, C):\n    C *= accum\n    return C", "would not update", 2, 7},
-        {"C = C + accum", "both an input and an output", 1, 1},
+
         {"return accum + 1, accum + 2", "'D' is returned twice", 1, 19},
         {"Z = accum; return Z, Z", "'Z' is returned twice", 1, 22},
         {"D = accum + s\ns: f16", "declared before it is used", 2, 1},
