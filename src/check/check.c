@@ -166,7 +166,9 @@ static void load_kernels(Checker *checker) {
     device_require_target(checker->scope, request->device, target);
     checker->memory = guarded_create(checker->work, request);
     checker->on_host = checker->memory.on_host;
-    const Plan *plan = plan_build(checker->scope, dag, checker->memory.on_device, request->options, target);
+    const Plan *plan = request->plan
+                           ? request->plan
+                           : plan_build(checker->scope, dag, checker->memory.on_device, request->options, target);
     checker->result.plan = plan;
     checker->executable = executable_load(checker->work, request->device, plan);
     guarded_add_workspace(checker->work, &checker->memory, plan->workspace_bytes);

@@ -34,6 +34,8 @@ typedef struct CheckRequest {
 
     const char *dump;    // a folder for the inputs, both results and the kernel of the failed run, or else of the last
     const char *command; // the command line less --fill and --seed, to show how to repeat a failure
+
+    const Plan *plan; // to run in place of a fresh one. Its guards, workspace and errors must suit the arguments
 } CheckRequest;
 
 /* One element that was compared. */
