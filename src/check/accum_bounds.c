@@ -1,107 +1,62 @@
 #include "check/accum_bounds.h"
 
-#include "ir/evaluate.h"
-#include "ir/strides.h"
+#include "check/lone_dot.h"
 
 #include <string.h>
 
-enum { TF32_BITS = 11, COLUMNS_AT_ONCE = 64 };
-
-/* What is known of one row of A or one column of B, apart from its infinities and NaNs. */
-typedef struct Line {
-    double quantum; // every element is a multiple of it
-    int64_t terms;  // elements that are not zero
-    double span;    // the largest ratio of an element to its own lowest bit
-    bool uncertain; // the operand's transform may give the kernel other values
-} Line;
-
-typedef struct Operand {
-    const Node *node;
-    float *values; // later, the magnitudes
-    float *radii;  // how far the kernel's values may be from these. Untouched memory unless `uncertain`
-    int uncertain;
-    Line *lines;
-} Operand;
+enum { COLUMNS_AT_ONCE = 64 };
 
 struct AccumBounds {
     Scope *scope;
     const Dag *dag;
     const Budget *budget;
-    const DeviceProduct *on_device;
     Product product;
-    Operand operands[2];
-    double *sums;
-    double *magnitudes;       // sums of the products' magnitudes
-    double *outer_magnitudes; // the same, with the radii added to the operands; NULL until an operand is uncertain
+    Summation summation;
+
+    // If elements are summed as they are read.
+    Scope *factor_scope;
+    Factors *factors;
+
+    // If all are computed beforehand.
+    const DeviceProduct *on_device;
+    Operand operands[2]; // their values turn into magnitudes
+    Line *lines[2];
+    double *sums, *magnitudes;
+    double *outer_magnitudes; // NULL until an operand is uncertain
 };
 
-static float rounded_up(double value) {
-    float nearest = (float)value;
-    return nearest < value ? nextafterf(nearest, INFINITY) : nearest;
+static int64_t line_count(const Dag *dag, int which) {
+    Product product = product_of(dag);
+    int64_t depth = line_layout(&product, which).depth;
+    return depth > 0 ? node_count(dag->accum->operands[which]) / depth : 0;
 }
 
-static void store_operand(void *context, const WalkChunk *chunk) {
-    Operand *operand = &((AccumBounds *)context)->operands[chunk->root];
-    for (int i = 0; i < chunk->count; i++) {
-        const Interval *element = (const Interval *)chunk->elements + i;
-        operand->values[chunk->first + i] = (float)element->value;
-        if (interval_is_exact(element))
-            continue;
-        bool bounded = element->allows_nan == 0 && isfinite(element->high - element->low);
-        operand->radii[chunk->first + i] =
-            bounded ? rounded_up(fmax(element->value - element->low, element->high - element->value)) : INFINITY;
-#pragma omp atomic write
-        operand->uncertain = 1;
-    }
-}
-
-static void add_to_line(Line *line, const Operand *operand, int64_t position) {
-    double value = operand->values[position];
-    line->uncertain |= operand->uncertain && operand->radii[position] != 0;
-    if (value == 0 || !isfinite(value))
-        return;
-    double quantum = lowest_bit(value);
-    line->quantum = line->terms++ == 0 || quantum < line->quantum ? quantum : line->quantum;
-    if (fabs(value) > line->span * quantum)
-        line->span = fabs(value) / quantum;
-}
-
-/* The operand is `matrices` of k rows and `columns`; a row of A is such a matrix with one column. */
-static void describe_lines(const Operand *operand, int64_t matrices, int64_t k, int64_t columns) {
+static void describe_lines(const AccumBounds *bounds, int which) {
+    const Operand *operand = &bounds->operands[which];
+    LineLayout layout = line_layout(&bounds->product, which);
+    int64_t columns = layout.columns, matrices = line_count(bounds->dag, which) / columns;
     int64_t groups = (columns + COLUMNS_AT_ONCE - 1) / COLUMNS_AT_ONCE;
 #pragma omp parallel for if (node_count(operand->node) >= PARALLEL_ELEMENTS)
     for (int64_t task = 0; task < matrices * groups; task++) {
         int64_t matrix = task / groups, first = task % groups * COLUMNS_AT_ONCE;
         int64_t count = columns - first < COLUMNS_AT_ONCE ? columns - first : COLUMNS_AT_ONCE;
-        Line *lines = memset(operand->lines + matrix * columns + first, 0, sizeof(Line) * (size_t)count);
-        for (int64_t row = 0; row < k; row++)
-            for (int64_t i = 0; i < count; i++)
-                add_to_line(&lines[i], operand, (matrix * k + row) * columns + first + i);
+        Line *lines = memset(bounds->lines[which] + matrix * columns + first, 0, sizeof(Line) * (size_t)count);
+        for (int64_t row = 0; row < layout.depth; row++)
+            for (int64_t i = 0, at = (matrix * layout.depth + row) * columns + first; i < count; i++, at++)
+                line_add(&lines[i], operand->values[at], operand_radius(operand, at));
     }
 }
 
-/* Tensor cores align a denormal as if it were the least normal number, and the low part of a split f32 is denormal
- * long before the whole is. Such values count as twice that limit, since the bound halves the magnitudes. */
-static double denormal_limit(const AccumBounds *bounds, const Operand *operand) {
-    if (!type_is_float(operand->node->type))
-        return 0;
-    return bounds->budget->product.split_operands ? 0x1p-112 : type_least_normal(operand->node->type);
-}
-
-static double nominal(double magnitude, double limit) {
-    return magnitude > 0 && magnitude < limit ? 2 * limit : magnitude;
-}
-
 static void take_magnitudes(const AccumBounds *bounds, const Operand *operand) {
-    double limit = denormal_limit(bounds, operand);
+    double limit = denormal_limit(bounds->budget, operand->node->type);
     int64_t count = node_count(operand->node);
 #pragma omp parallel for if (count >= PARALLEL_ELEMENTS)
     for (int64_t i = 0; i < count; i++)
-        operand->values[i] = isfinite(operand->values[i]) ? (float)nominal(fabsf(operand->values[i]), limit) : 0;
+        operand->values[i] = (float)nominal_magnitude(operand->values[i], limit);
 }
 
 static void add_radii(const AccumBounds *bounds, const Operand *operand) {
-    double limit = denormal_limit(bounds, operand);
+    double limit = denormal_limit(bounds->budget, operand->node->type);
     int64_t count = operand->uncertain ? node_count(operand->node) : 0;
 #pragma omp parallel for if (count >= PARALLEL_ELEMENTS)
     for (int64_t i = 0; i < count; i++)
@@ -115,45 +70,54 @@ static void multiply(const AccumBounds *bounds, double *sums) {
         product_compute(bounds->scope, &bounds->product, sums);
 }
 
-static int64_t batches_of(const Product *product, int64_t batch_step) { return batch_step ? product->batches : 1; }
-
-AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *budget, const Device *device) {
-    AccumBounds *bounds = NEW(scope, AccumBounds, 1);
-    *bounds = (AccumBounds){scope, dag, budget, .product = product_of(dag->accum)};
-    Product *product = &bounds->product;
-    int64_t line_counts[] = {batches_of(product, product->a_batch_step) * product->m,
-                             batches_of(product, product->b_batch_step) * product->n};
+double accum_bounds_bytes(const Dag *dag, bool samples) {
+    double bytes = samples ? 0 : 2 * sizeof(double) * (double)node_count(dag->accum);
     for (int i = 0; i < 2; i++) {
         const Node *node = dag->accum->operands[i];
-        bounds->operands[i] =
-            (Operand){node, NEW(scope, float, node_count(node)), .lines = NEW(scope, Line, line_counts[i])};
+        bytes += samples && node->kind == NODE_ARGUMENT ? 0 : sizeof(float) * (double)node_count(node);
+        bytes += samples ? 0 : sizeof(Line) * (double)line_count(dag, i);
     }
-    product->a = bounds->operands[0].values;
-    product->b = bounds->operands[1].values;
+    return bytes;
+}
+
+AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *budget, const Device *device,
+                                 bool samples) {
+    AccumBounds *bounds = NEW(scope, AccumBounds, 1);
+    *bounds = (AccumBounds){scope, dag, budget, product_of(dag)};
+    bounds->summation = summation_of(budget, &bounds->product);
+    // An empty operand leaves nothing to compute beforehand, and no lines.
+    if (samples || node_count(dag->accum->operands[0]) == 0 || node_count(dag->accum->operands[1]) == 0) {
+        bounds->factors = NEW(scope, Factors, 2);
+        return bounds;
+    }
+    for (int i = 0; i < 2; i++) {
+        const Node *node = dag->accum->operands[i];
+        bounds->operands[i] = (Operand){node, NEW(scope, float, node_count(node))};
+        bounds->lines[i] = NEW(scope, Line, line_count(dag, i));
+    }
+    bounds->product.a = bounds->operands[0].values;
+    bounds->product.b = bounds->operands[1].values;
     bounds->sums = NEW(scope, double, node_count(dag->accum));
     bounds->magnitudes = NEW(scope, double, node_count(dag->accum));
-    if (device && node_count(dag->accum) > 0 && product->k > 0)
-        bounds->on_device = device_product_create(scope, device, dag->accum);
+    if (device && node_count(dag->accum) > 0)
+        bounds->on_device = device_product_create(scope, device, dag);
     return bounds;
 }
 
-void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
+static void compute_whole(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
     const Node *accum = bounds->dag->accum;
-    const Product *product = &bounds->product;
     Operand *a = &bounds->operands[0], *b = &bounds->operands[1];
-    if (node_count(accum) == 0)
-        return;
     Scope *scratch = scope_child(bounds->scope);
-    a->radii = NEW(scratch, float, node_count(a->node));
-    b->radii = NEW(scratch, float, node_count(b->node));
-    a->uncertain = b->uncertain = 0;
-    walk_run(scratch, &(Walk){bounds->dag, arguments, intervals, accum->operands, 2, store_operand, bounds});
-    describe_lines(a, batches_of(product, product->a_batch_step) * product->m, product->k, 1);
-    describe_lines(b, batches_of(product, product->b_batch_step), product->k, product->n);
+    for (int i = 0; i < 2; i++) {
+        operand_evaluate(scratch, &bounds->operands[i], bounds->dag, intervals, arguments);
+        describe_lines(bounds, i);
+    }
     multiply(bounds, bounds->sums);
-    take_magnitudes(bounds, a);
-    take_magnitudes(bounds, b);
-    multiply(bounds, bounds->magnitudes);
+    if (type_is_float(accum->type) || a->uncertain || b->uncertain) {
+        take_magnitudes(bounds, a);
+        take_magnitudes(bounds, b);
+        multiply(bounds, bounds->magnitudes);
+    }
     if (a->uncertain || b->uncertain) {
         if (!bounds->outer_magnitudes)
             bounds->outer_magnitudes = NEW(bounds->scope, double, node_count(accum));
@@ -164,124 +128,74 @@ void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const ev
     scope_destroy(scratch);
 }
 
-/* One element of accum. */
-typedef struct Dot {
-    const Line *row, *column;
-    bool uncertain;
-    double sum;
-    double spread;    // how far uncertain operands can move the sum
-    double magnitude; // the sum of the products' magnitudes
-    double peak;      // no partial sum passes it, in any order
-    double terms;     // at most this many products are not zero
-} Dot;
-
-static double lesser(double left, double right) { return left < right ? left : right; }
-
-static double steps_in(int64_t length, int64_t step) {
-    int64_t steps = (length + step - 1) / step;
-    return (double)steps;
+void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
+    if (node_count(bounds->dag->accum) == 0)
+        return;
+    if (!bounds->factors) {
+        compute_whole(bounds, intervals, arguments);
+        return;
+    }
+    scope_destroy(bounds->factor_scope);
+    bounds->factor_scope = scope_child(bounds->scope);
+    for (int i = 0; i < 2; i++)
+        bounds->factors[i] = factors_of(bounds->factor_scope, bounds->dag, i, bounds->budget, intervals, arguments);
 }
 
-/* The parts of the error bound that all elements share. */
-typedef struct Summation {
-    double parts;               // of each product
-    double length, steps;       // of one run, or of all k
-    double runs;                // results that are added in rounded f32
-    double term_unit, sum_unit; // what one cut loses, relative to the largest value in its step
-    double exact_range;         // multiples of a quantum are exact below this many
-    double least_normal, underflow;
-} Summation;
-
-static Summation summation_of(const Budget *budget, int64_t k) {
-    const ProductModel *model = &budget->product;
-    if (!type_is_float(budget->accumulator) || k == 0)
-        return (Summation){0};
-    bool has_runs = model->run_length > 0 && model->run_length < k;
-    int64_t length = has_runs ? model->run_length : k;
-    double more_slices = model->slices > 1 ? model->slices - 1 : 0;
-    Summation summation = {.parts = model->split_operands ? 3 : 1, .length = (double)length};
-    summation.steps = steps_in(length, model->step_products) + (has_runs ? 0 : more_slices);
-    summation.runs = steps_in(k, length) + more_slices;
-    summation.term_unit = ldexp(1, -model->term_bits);
-    summation.sum_unit = ldexp(1, -model->sum_bits);
-    summation.exact_range = 2 / fmax(summation.term_unit, summation.sum_unit);
-    summation.least_normal = type_least_normal(budget->accumulator);
-    summation.underflow = ldexp(summation.least_normal, 1 - type_table[budget->accumulator].fraction_bits);
-    return summation;
-}
-
-/* Two tf32 parts hold 22 bits, and the product of the low parts is left out. */
-static bool splits_exactly(const Dot *dot) {
-    double narrow = lesser(dot->row->span, dot->column->span), wide = fmax(dot->row->span, dot->column->span);
-    return narrow < (1 << TF32_BITS) && wide < (1 << 2 * TF32_BITS);
-}
-
-/* Nothing is cut if every product is a multiple of one quantum, and no partial sum is too many of them. */
-static bool is_exact(const Budget *budget, const Summation *summation, const Dot *dot) {
-    if (dot->magnitude == 0)
-        return true;
-    if (dot->uncertain || budget->operand_error > 0 || (budget->product.split_operands && !splits_exactly(dot)))
-        return false;
-    bool is_one_product = dot->terms == 1 && isfinite(dot->sum);
-    double quantum = is_one_product ? lowest_bit(dot->sum) : dot->row->quantum * dot->column->quantum;
-    return quantum >= summation->least_normal && dot->peak < quantum * summation->exact_range;
-}
-
-/* Each step cuts its products and the accumulator, then the sum. Zeros lose nothing, nor does a step of only zeros. */
-static double summation_error(const Budget *budget, const Summation *summation, const Dot *dot, double k) {
-    double products = summation->parts * lesser(summation->length, dot->terms);
-    double steps = summation->parts * lesser(summation->steps, dot->terms);
-    double cuts = compounded((products + steps) * summation->term_unit + steps * summation->sum_unit);
-    double error = cuts * (summation->length < k ? dot->magnitude : dot->peak); // the runs' peaks add up to the former
-    error += compounded((lesser(summation->runs, dot->terms) - 1) * 0x1p-24) * (dot->peak + error);
-    double each_product = (budget->product.split_operands ? 0x1p-20 : 0) + budget->operand_error + k * 0x1p-52;
-    return error + each_product * dot->magnitude + summation->parts * dot->terms * summation->underflow;
-}
-
-static Interval float_interval(const Budget *budget, const Summation *summation, const Dot *dot, double k) {
-    double value = (float)dot->sum;
-    if (isnan(value) && !dot->uncertain)
-        return (Interval){value, INFINITY, -INFINITY, .allows_nan = 1};
-    double error = is_exact(budget, summation, dot) ? 0 : summation_error(budget, summation, dot, k) + dot->spread;
-    bool may_overflow = !(dot->peak + error <= type_table[budget->accumulator].highest);
-    if (may_overflow || (dot->uncertain && !isfinite(value)))
-        return interval_anything(EVT_F32, value);
-    return (Interval){value, (float)(dot->sum - error), (float)(dot->sum + error)};
-}
-
-static Interval integer_interval(const Dot *dot) {
-    double value = product_accum_value(EVT_I32, dot->sum);
-    if (value - dot->spread >= INT32_MIN && value + dot->spread <= INT32_MAX)
-        return (Interval){value, value - dot->spread, value + dot->spread};
-    return interval_anything(EVT_I32, value);
-}
-
-static Dot dot_at(const AccumBounds *bounds, int64_t position) {
+static void find_matrix_lines(const AccumBounds *bounds, int64_t position, Dot *dot) {
     const Product *product = &bounds->product;
     int64_t row = position / product->n, column = position % product->n, batch = row / product->m;
-    Dot dot = {&bounds->operands[0].lines[product->a_batch_step ? row : row % product->m],
-               &bounds->operands[1].lines[product->b_batch_step ? batch * product->n + column : column],
-               .sum = bounds->sums[position], .magnitude = bounds->magnitudes[position]};
-    dot.terms = lesser((double)dot.row->terms, (double)dot.column->terms);
-    dot.uncertain = dot.row->uncertain || dot.column->uncertain;
-    if (dot.uncertain) {
-        dot.spread = bounds->outer_magnitudes[position] - dot.magnitude;
-        dot.magnitude = bounds->outer_magnitudes[position];
-        dot.terms = (double)product->k;
+    dot->row = bounds->lines[0][product->a_batch_step ? row : row % product->m];
+    dot->column = bounds->lines[1][product->b_batch_step ? batch * product->n + column : column];
+}
+
+/* The lines of A that one pixel of accum sums over in one group, as one. Neighbouring elements share it. */
+typedef struct Window {
+    int64_t pixel, group, groups;
+    const Line *lines;
+    Line merged;
+} Window;
+
+static void add_to_window(void *context, int64_t tap, int64_t pixel) {
+    Window *window = context;
+    (void)tap;
+    if (pixel != CONV_PADDING)
+        line_merge(&window->merged, &window->lines[pixel * window->groups + window->group]);
+}
+
+static void find_convolution_lines(const AccumBounds *bounds, int64_t position, Window *window, Dot *dot) {
+    const Conv *conv = &bounds->product.conv;
+    ConvPlace place = conv_place(conv, position);
+    int64_t filter = place.group * conv->filters + place.filter, channel = place.group * conv->channels + place.channel;
+    bool is_wgrad = conv->kind == EVT_CONV_WGRAD;
+    if (!is_wgrad && (window->pixel != place.site || window->group != place.group)) {
+        *window = (Window){place.site, place.group, conv->groups, bounds->lines[0]};
+        conv_visit(conv, place.site, add_to_window, window);
     }
-    // A partial sum lies between the sum of the negative products and that of the positive ones.
-    dot.peak = isfinite(dot.sum) ? (dot.magnitude + fabs(dot.sum) + dot.spread) / 2 : dot.magnitude;
-    if (bounds->budget->product.split_operands)
-        dot.peak += dot.magnitude * 0x1p-8; // a high part may be rounded up, and its low part then has the other sign
+    dot->row = is_wgrad ? bounds->lines[0][filter] : window->merged;
+    dot->column = bounds->lines[1][conv->kind == EVT_CONV_FPROP ? filter : channel];
+
+    // The sum takes all of this line but what meets padding, so a lone special that is not in the sum has met some.
+    const Line *whole = is_wgrad ? &dot->row : &dot->column, *padded = is_wgrad ? &dot->column : &dot->row;
+    bool lone_one_is_summed = whole->specials == 1 && !isfinite(dot->sum) && padded->specials == 0;
+    dot->pads_a_special = whole->specials > 0 && !lone_one_is_summed && conv_meets_padding(conv, place.site);
+}
+
+static Dot computed_dot(const AccumBounds *bounds, int64_t position, Window *window) {
+    Dot dot = {.sum = bounds->sums[position],
+               bounds->magnitudes[position],
+               bounds->outer_magnitudes ? bounds->outer_magnitudes[position] : 0};
+    if (bounds->dag->convolution)
+        find_convolution_lines(bounds, position, window, &dot);
+    else
+        find_matrix_lines(bounds, position, &dot);
     return dot;
 }
 
 void accum_bounds_read(const AccumBounds *bounds, const int64_t *positions, int count, Interval *intervals) {
-    Summation summation = summation_of(bounds->budget, bounds->product.k);
+    Window window = {.pixel = -1};
     for (int i = 0; i < count; i++) {
-        Dot dot = dot_at(bounds, positions[i]);
-        intervals[i] = type_is_float(bounds->dag->accum->type)
-                           ? float_interval(bounds->budget, &summation, &dot, (double)bounds->product.k)
-                           : integer_interval(&dot);
+        Dot dot = bounds->factors ? lone_dot(&bounds->product, bounds->factors, positions[i])
+                                  : computed_dot(bounds, positions[i], &window);
+        intervals[i] = dot_interval(&bounds->summation, &dot);
     }
 }

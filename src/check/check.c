@@ -1,6 +1,7 @@
 #include "check/check.h"
 
 #include "check/dump.h"
+#include "check/effort.h"
 #include "check/exact_cache.h"
 #include "check/verdict.h"
 
@@ -9,19 +10,16 @@
 
 enum {
     DEFAULT_FILLS = 1 << FILL_INTEGER | 1 << FILL_SPARSE | 1 << FILL_UNIFORM | 1 << FILL_GAUSSIAN | 1 << FILL_SPECIAL,
+    SAMPLED_FILLS = 1 << FILL_INTEGER | 1 << FILL_SPARSE, // exact at any k
     FILLS_WITH_TWO_FORMS = 1 << FILL_SPARSE | 1 << FILL_SPECIAL,
 };
-
-/* In multiplications. Below the first, a reference is not worth a file; past the second, it costs more than a compile.
- */
-static const double WORTH_CACHING = 0x1p24, WORTH_THE_DEVICE = 0x1p32;
 
 typedef struct Checker {
     Scope *scope; // holds the result
     Scope *work;  // holds the tensors, which go when the check ends
     const CheckRequest *request;
     CheckResult result;
-    const Device *reference_device;
+    Effort effort;
     Expectation *expectation;
     const evt_tensor *on_host; // the arguments of the run in hand
     LIST(Comparison) comparisons;
@@ -31,10 +29,6 @@ typedef struct Checker {
     Executable executable;
     evt_tensor *results; // by argument
 } Checker;
-
-static double multiplications(const Dag *dag) {
-    return (double)node_count(dag->accum) * (double)product_of(dag->accum).k;
-}
 
 static bool needs_filling(const CheckRequest *request, int argument) {
     const evt_tensor *tensor = &request->arguments[argument];
@@ -63,16 +57,6 @@ static void validate(Scope *scope, const CheckRequest *request) {
         dump_require_folder(scope, request->dump);
 }
 
-/* NULL for the host. */
-static const Device *choose_reference_device(Scope *scope, const CheckRequest *request) {
-    const Device *device = request->device;
-    evt_error error;
-    if (request->reference == REFERENCE_DEVICE && !device && device_cuda(&device, &error))
-        fail_with(scope, &error);
-    bool pays = device && strcmp(device->kind, "cuda") == 0 && multiplications(request->dag) >= WORTH_THE_DEVICE;
-    return request->reference == REFERENCE_DEVICE || (request->reference == REFERENCE_AUTO && pays) ? device : NULL;
-}
-
 static bool same_shape(const Node *node, const evt_tensor *tensor) {
     bool same = node->shape.rank == tensor->rank;
     for (int axis = 0; same && axis < tensor->rank; axis++)
@@ -83,10 +67,13 @@ static bool same_shape(const Node *node, const evt_tensor *tensor) {
 static void add_comparison(Checker *checker, int argument, const evt_tensor *result) {
     const CheckRequest *request = checker->request;
     const Plan *plan = checker->result.plan;
-    bool has_tiles = plan && plan->mainloop && same_shape(request->dag->accum, result);
+    bool is_like_accum = same_shape(request->dag->accum, result);
+    const int *tile = plan && plan->mainloop && is_like_accum ? plan->config.tile : NULL;
+    Conv conv = conv_of(request->dag->convolution);
     Comparison comparison = {request->dag->arguments.items[argument].node, result,
-                             tile_map_create(result, has_tiles ? plan->config.tile : NULL)};
-    if (request->dump)
+                             conv.kind && is_like_accum ? tile_map_of_convolution(&conv, tile)
+                                                        : tile_map_create(result, tile)};
+    if (request->dump && checker->effort.sample.count == 0)
         comparison.expected = dense_tensor_like(checker->work, &request->arguments[argument]);
     PUSH(checker->work, checker->comparisons, comparison);
 }
@@ -96,8 +83,7 @@ static const char *compare_results(Checker *checker) {
     const CheckRequest *request = checker->request;
     Comparison *comparisons = checker->comparisons.items;
     int count = checker->comparisons.count;
-    bool caches = request->device && request->reference == REFERENCE_AUTO && !request->has_tolerance &&
-                  !request->dump && multiplications(request->dag) >= WORTH_CACHING;
+    bool caches = checker->effort.caches;
     CacheKey key = caches ? exact_cache_key(checker->work, &checker->memory) : (CacheKey){0};
     if (caches && exact_cache_matches(checker->work, key, comparisons, count))
         return "cache";
@@ -105,7 +91,7 @@ static const char *compare_results(Checker *checker) {
     compare_outputs(checker->work, checker->expectation, request, comparisons, count);
     if (caches)
         exact_cache_store(checker->work, key, comparisons, count);
-    return checker->reference_device ? "device" : "host";
+    return checker->effort.device ? "device" : "host";
 }
 
 /* `faults` has what was found before the comparison, and becomes the failure. */
@@ -154,7 +140,8 @@ static void check_against(Checker *checker) {
         add_comparison(checker, argument, theirs);
     }
     Budget budget = budget_loosest(checker->work, request->dag, request->options);
-    checker->expectation = expectation_create(checker->work, request->dag, budget, checker->reference_device);
+    checker->expectation =
+        expectation_create(checker->work, request->dag, budget, checker->effort.device, checker->effort.sample);
     checker->on_host = request->arguments;
     judge_run(checker, NULL, request->seed, &(Text){scope});
 }
@@ -165,6 +152,7 @@ static void load_kernels(Checker *checker) {
     Target target = device_target(checker->scope, request->device, request->options->arch);
     device_require_target(checker->scope, request->device, target);
     checker->memory = guarded_create(checker->work, request);
+    checker->memory.samples_inputs = checker->effort.sample.count > 0;
     checker->on_host = checker->memory.on_host;
     const Plan *plan = request->plan
                            ? request->plan
@@ -173,11 +161,12 @@ static void load_kernels(Checker *checker) {
     checker->executable = executable_load(checker->work, request->device, plan);
     guarded_add_workspace(checker->work, &checker->memory, plan->workspace_bytes);
     Budget budget = budget_of_model(checker->work, dag, plan->errors);
-    checker->expectation = expectation_create(checker->work, dag, budget, checker->reference_device);
+    checker->expectation =
+        expectation_create(checker->work, dag, budget, checker->effort.device, checker->effort.sample);
     checker->results = NEW(checker->work, evt_tensor, dag->arguments.count);
     for (int i = 0; i < dag->arguments.count; i++)
         if (dag->arguments.items[i].is_output) {
-            checker->results[i] = dense_tensor_like(checker->work, &request->arguments[i]);
+            checker->results[i] = guarded_result(checker->work, &checker->memory, i);
             add_comparison(checker, i, &checker->results[i]);
         }
 }
@@ -208,7 +197,8 @@ static void run_kernels(Checker *checker, Fill fill, uint64_t seed) {
 /* There are always two launches or more, so that state left by one shows in the next. */
 static void check_kernels(Checker *checker) {
     const CheckRequest *request = checker->request;
-    unsigned fills = first_to_fill(request) < 0 ? 1 : request->fills ? request->fills : DEFAULT_FILLS;
+    unsigned usual = checker->effort.sample.count > 0 ? SAMPLED_FILLS : DEFAULT_FILLS;
+    unsigned fills = first_to_fill(request) < 0 ? 1 : request->fills ? request->fills : usual;
     load_kernels(checker);
     for (unsigned fill = 0; fill < FILL_COUNT; fill++) {
         unsigned bit = 1U << fill, seeds = !(fills & bit) ? 0 : fills == bit || bit & FILLS_WITH_TWO_FORMS ? 2 : 1;
@@ -219,7 +209,7 @@ static void check_kernels(Checker *checker) {
 
 CheckResult check_run(Scope *scope, const CheckRequest *request) {
     validate(scope, request);
-    Checker checker = {scope, scope_child(scope), request, {.ok = true}, choose_reference_device(scope, request)};
+    Checker checker = {scope, scope_child(scope), request, {.ok = true}, effort_choose(scope, request)};
     if (request->device)
         check_kernels(&checker);
     else

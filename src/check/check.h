@@ -27,7 +27,8 @@ typedef struct CheckRequest {
 
     unsigned fills; // bit i asks for Fill i. A lone fill, sparse and special run twice, with `seed` and `seed + 1`
     uint64_t seed;
-    Reference reference; // who computes the reference product
+    Reference reference; // who computes the reference product. Naming one has every element compared
+    int64_t samples;     // compare this many elements of each output, if the program allows. By default, all if it can
 
     bool has_tolerance; // replaces the derived intervals by |result - expected| <= atol + rtol * |expected|
     double atol, rtol;
@@ -51,13 +52,14 @@ typedef struct CheckElement {
 /* One output in one run. */
 typedef struct CheckOutput {
     const char *name;
-    int64_t count, wrong;
-    int64_t exact;      // elements whose interval is one value
-    int64_t unchecked;  // those whose interval is unbounded, or wider than half their value
-    int64_t trivial;    // of the rest, those expected to be zero, saturated, infinite or NaN
-    bool flat;          // it has several elements, and all that were checked are expected to be the same
-    double bound_used;  // the largest error as a share of its bound; over 1 is wrong
-    CheckElement worst; // where that is, if the output has elements
+    int64_t count, wrong; // of the elements that were compared
+    int64_t exact;        // elements whose interval is one value
+    int64_t unchecked;    // those whose interval is unbounded, or wider than half their value
+    int64_t trivial;      // of the rest, those expected to be zero, saturated, infinite or NaN
+    bool flat;            // it has several elements, and all that were checked are expected to be the same
+    double bound_used;    // the largest error as a share of its bound; over 1 is wrong
+    CheckElement worst;   // where that is, if the output has elements
+    int64_t total;        // all its elements; more than `count` if they were sampled
 } CheckOutput;
 
 /* One launch and its comparison. */

@@ -123,9 +123,10 @@ static CheckElement element_of(const Worst *worst, const evt_tensor *result) {
     return element;
 }
 
-static void sum_up(Comparison *comparison, const Tally *tallies, int count) {
+static void sum_up(Comparison *comparison, Sample sample, const Tally *tallies, int count) {
     CheckOutput *output = &comparison->output;
-    *output = (CheckOutput){comparison->result->name, node_count(comparison->node)};
+    *output = (CheckOutput){comparison->result->name, sample_size(sample, node_count(comparison->node)),
+                            .total = node_count(comparison->node)};
     const Worst *worst = &tallies[0].worst;
     double least = INFINITY, greatest = -INFINITY;
     for (const Tally *tally = tallies; tally < tallies + count; tally++) {
@@ -159,6 +160,6 @@ void compare_outputs(Scope *scope, const Expectation *expectation, const CheckRe
     }
     expectation_walk(scratch, expectation, roots, count, compare_chunk, &comparer);
     for (int i = 0; i < count; i++)
-        sum_up(&comparisons[i], comparer.tallies + i * comparer.threads, comparer.threads);
+        sum_up(&comparisons[i], expectation->sample, comparer.tallies + i * comparer.threads, comparer.threads);
     scope_destroy(scratch);
 }

@@ -8,6 +8,7 @@ enum { PATCH = 4, SIDE = 16, TILE = PATCH * SIDE, MAX_BLOCKS = 1 << 20 };
 typedef struct Parameters {
     Product product;
     double *sums;
+    int64_t count;
 } Parameters;
 
 struct DeviceProduct {
@@ -17,33 +18,49 @@ struct DeviceProduct {
     size_t a_bytes, b_bytes, sums_bytes;
 };
 
-const DeviceProduct *device_product_create(Scope *scope, const Device *device, const Node *accum) {
-    static const KernelRecipe recipe = {"reference_product", .threads = SIDE * SIDE, .cluster = 1,
-                                        .parameter_bytes = sizeof(Parameters)};
-    const char *source =
-        scope_printf(scope, "#define EVT_ARCH %d\nconstexpr int PATCH = %d, SIDE = %d;\n#include \"reference.cuh\"\n",
-                     ARCH_OLDEST, PATCH, SIDE);
+const char *device_product_source(Scope *scope) {
+    return scope_printf(
+        scope,
+        "#define EVT_ARCH %d\nconstexpr int PATCH = %d, SIDE = %d, FPROP = %d, DGRAD = %d, WGRAD = %d;\n"
+        "#include \"reference.cuh\"\n",
+        ARCH_OLDEST, PATCH, SIDE, EVT_CONV_FPROP, EVT_CONV_DGRAD, EVT_CONV_WGRAD);
+}
+
+const DeviceProduct *device_product_create(Scope *scope, const Device *device, const Dag *dag) {
+    const Node *accum = dag->accum;
+    KernelRecipe recipe = {dag->convolution ? "reference_convolution" : "reference_product", .threads = SIDE * SIDE,
+                           .cluster = 1, .parameter_bytes = sizeof(Parameters)};
     DeviceProduct *runner = NEW(scope, DeviceProduct, 1);
-    *runner = (DeviceProduct){device, device->load(scope, device, source, &recipe, 1)[0], {product_of(accum)}};
+    *runner = (DeviceProduct){
+        device, device->load(scope, device, device_product_source(scope), &recipe, 1)[0], {product_of(dag)}};
     runner->a_bytes = sizeof(float) * (size_t)node_count(accum->operands[0]);
     runner->b_bytes = sizeof(float) * (size_t)node_count(accum->operands[1]);
     runner->sums_bytes = sizeof(double) * (size_t)node_count(accum);
-    runner->parameters.product.a = device->allocate(scope, device, runner->a_bytes);
-    runner->parameters.product.b = device->allocate(scope, device, runner->b_bytes);
-    runner->parameters.sums = device->allocate(scope, device, runner->sums_bytes);
+    const char *name = "the reference product";
+    runner->parameters.product.a = device_allocate_for(scope, device, runner->a_bytes, name);
+    runner->parameters.product.b = device_allocate_for(scope, device, runner->b_bytes, name);
+    runner->parameters.sums = device_allocate_for(scope, device, runner->sums_bytes, name);
+    runner->parameters.count = node_count(accum);
     return runner;
 }
+
+static int64_t parts_in(int64_t length, int64_t part) { return (length + part - 1) / part; }
 
 void device_product_compute(Scope *scope, const DeviceProduct *runner, const Product *product, double *sums) {
     const Device *device = runner->device;
     _Alignas(128) Parameters parameters = runner->parameters;
-    int64_t tiles = product->batches * ((product->m + TILE - 1) / TILE) * ((product->n + TILE - 1) / TILE);
-    if (tiles == 0)
+    int64_t blocks = product->conv.kind == EVT_CONV_NONE
+                         ? product->batches * parts_in(product->m, TILE) * parts_in(product->n, TILE)
+                         : parts_in(parameters.count, (int64_t)SIDE * SIDE);
+    if (blocks == 0)
         return;
+    Scope *scratch = scope_child(scope);
     device->upload(scope, parameters.product.a, product->a, runner->a_bytes);
-    device->upload(scope, parameters.product.b, product->b, runner->b_bytes);
+    device->upload(scope, parameters.product.b, conv_arrange_filter(scratch, &product->conv, product->b),
+                   runner->b_bytes);
+    scope_destroy(scratch);
     KernelLaunch launch = {.kernel = runner->kernel,
-                           .blocks = (unsigned)(tiles < MAX_BLOCKS ? tiles : MAX_BLOCKS),
+                           .blocks = (unsigned)(blocks < MAX_BLOCKS ? blocks : MAX_BLOCKS),
                            .threads = SIDE * SIDE,
                            .cluster = 1,
                            .parameters = &parameters,

@@ -6,8 +6,10 @@
 
 typedef struct DeviceProduct DeviceProduct;
 
-/* Loads the kernel, and takes device memory for the operands and the sums of this NODE_ACCUM. */
-const DeviceProduct *device_product_create(Scope *scope, const Device *device, const Node *accum);
+const char *device_product_source(Scope *scope);
 
-/* `product` has the node's sizes. It and `sums` are in host memory. */
+/* Loads the kernel, and takes device memory for the operands and the sums of the DAG's accum. */
+const DeviceProduct *device_product_create(Scope *scope, const Device *device, const Dag *dag);
+
+/* `product` has accum's sizes. It and `sums` are in host memory. */
 void device_product_compute(Scope *scope, const DeviceProduct *runner, const Product *product, double *sums);

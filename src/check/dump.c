@@ -1,5 +1,6 @@
 #include "check/dump.h"
 
+#include "ir/interleave.h"
 #include "ir/print.h"
 #include "support/file.h"
 #include "support/npy.h"
@@ -23,22 +24,48 @@ void dump_require_folder(Scope *scope, const char *folder) {
     file_require_writable(scope, scope_printf(scope, "%s/report.txt", folder));
 }
 
+/* The kind, the input's shape and the filter's. */
+static const char *convolution_name(Scope *scope, const Conv *conv, int rank) {
+    Text input = {scope}, filter = {scope};
+    for (int axis = MAX_SPATIAL_RANK - rank; axis < MAX_SPATIAL_RANK; axis++) {
+        text_printf(&input, "x%" PRId64, conv->axes[axis].input);
+        text_printf(&filter, "x%" PRId64, conv->axes[axis].filter);
+    }
+    return scope_printf(scope, "%s-%" PRId64 "%sx%" PRId64 "-%" PRId64 "%sx%" PRId64, conv_kind_names[conv->kind],
+                        conv->images, text_string(&input), conv->groups * conv->channels, conv->groups * conv->filters,
+                        text_string(&filter), conv->channels);
+}
+
+static const char *problem_name(Scope *scope, const Dag *dag) {
+    Product product = product_of(dag);
+    if (dag->convolution)
+        return convolution_name(scope, &product.conv, dag->convolution->rank);
+    const char *batches = dag->accum->shape.rank > 2 ? scope_printf(scope, "%" PRId64 "x", product.batches) : "";
+    return scope_printf(scope, "gemm-%s%" PRId64 "x%" PRId64 "x%" PRId64, batches, product.m, product.n, product.k);
+}
+
+/* The hash tells apart programs, and convolutions that differ only in what the name leaves out. */
 static const char *folder_name(Scope *scope, const Dump *dump, const char *program) {
-    Product product = product_of(dump->dag->accum);
-    const char *batches = dump->dag->accum->shape.rank > 2 ? scope_printf(scope, "%" PRId64 "x", product.batches) : "";
-    return scope_printf(scope, "gemm-%s%" PRId64 "x%" PRId64 "x%" PRId64 "-%s-%08" PRIx32 "-%s-%" PRIu64, batches,
-                        product.m, product.n, product.k, type_name(dump->arguments[ARGUMENT_A].type),
-                        (uint32_t)XXH3_64bits(program, strlen(program)), dump->run->fill, dump->run->seed);
+    Conv conv = conv_of(dump->dag->convolution);
+    uint64_t hash = XXH3_64bits_withSeed(program, strlen(program), XXH3_64bits(&conv, sizeof conv));
+    return scope_printf(scope, "%s-%s-%08" PRIx32 "-%s-%" PRIu64, problem_name(scope, dump->dag),
+                        type_name(dump->arguments[ARGUMENT_A].type), (uint32_t)hash, dump->run->fill, dump->run->seed);
 }
 
 static void stage_text(StagedFiles *files, const char *folder, const char *name, const char *text) {
     file_append(files_stage(files, scope_printf(files->scope, "%s/%s", folder, name)), text, strlen(text));
 }
 
-static void stage_tensor(StagedFiles *files, const char *folder, const evt_tensor *tensor, const char *suffix) {
+/* Files hold the plain layout, also of an interleaved tensor. */
+static void stage_tensor(StagedFiles *files, const char *folder, const Dag *dag, const evt_tensor *tensor,
+                         const char *suffix) {
+    int argument = 0;
+    while (strcmp(dag->arguments.items[argument].name, tensor->name) != 0)
+        argument++;
     StagedFile *file = files_stage(files, scope_printf(files->scope, "%s/%s%s.npy", folder, tensor->name, suffix));
     Scope *scratch = scope_child(files->scope);
-    Text bytes = npy_encode(scratch, tensor);
+    evt_tensor plain = argument_unpacked(scratch, dag, argument, tensor);
+    Text bytes = npy_encode(scratch, &plain);
     file_append(file, bytes.bytes, bytes.length);
     scope_destroy(scratch);
 }
@@ -53,10 +80,11 @@ const char *dump_write(Scope *scope, const char *folder, const Dump *dump) {
     if (dump->plan)
         stage_text(&files, path, "kernel.cu", plan_standalone_source(files.scope, dump->plan));
     for (int i = 0; !dump->dag->arguments.items[i].is_output; i++)
-        stage_tensor(&files, path, &dump->arguments[i], "");
+        stage_tensor(&files, path, dump->dag, &dump->arguments[i], "");
     for (int i = 0; i < dump->run->outputs.count; i++) {
-        stage_tensor(&files, path, dump->comparisons[i].result, ".result");
-        stage_tensor(&files, path, &dump->comparisons[i].expected, ".expected");
+        stage_tensor(&files, path, dump->dag, dump->comparisons[i].result, ".result");
+        if (dump->comparisons[i].expected.data)
+            stage_tensor(&files, path, dump->dag, &dump->comparisons[i].expected, ".expected");
     }
     files_commit(&files);
     scope_destroy(files.scope);

@@ -8,7 +8,7 @@ typedef struct Dump {
     const Plan *plan; // or NULL
     const CheckRun *run;
     const evt_tensor *arguments;   // in host memory; only the inputs are read
-    const Comparison *comparisons; // one for each of the run's outputs, with `expected`
+    const Comparison *comparisons; // one for each of the run's outputs, with `expected` unless it was sampled
     const char *report;
 } Dump;
 

@@ -30,6 +30,8 @@ CacheKey exact_cache_key(Scope *scope, const GuardedMemory *memory) {
     CacheKey key = cache_key("exact reference");
     cache_key_add_text(&key, EVTC_VERSION);
     cache_key_add_text(&key, dag_print_program(scope, memory->dag));
+    Conv conv = conv_of(memory->dag->convolution);
+    cache_key_add(&key, &conv, sizeof conv);
     for (int i = 0; i < memory->dag->arguments.count; i++) {
         const Guarded *argument = &memory->arguments[i];
         const evt_tensor *tensor = &argument->host;

@@ -28,23 +28,25 @@ static void map_intervals(const Domain *domain, const Node *node, const void *co
     }
 }
 
-Expectation *expectation_create(Scope *scope, const Dag *dag, Budget budget, const Device *device) {
+Expectation *expectation_create(Scope *scope, const Dag *dag, Budget budget, const Device *device, Sample sample) {
     Expectation *expectation = NEW(scope, Expectation, 1);
     expectation->domain = (Domain){
         sizeof(Interval) / sizeof(double), lift_intervals, read_accum, map_intervals, interval_fold, interval_finish};
     expectation->dag = dag;
     expectation->budget = budget;
-    expectation->accum = accum_bounds_create(scope, dag, &expectation->budget, device);
+    expectation->accum = accum_bounds_create(scope, dag, &expectation->budget, device, sample.count > 0);
+    expectation->sample = sample;
     return expectation;
 }
 
 void expectation_prepare(Expectation *expectation, const evt_tensor *arguments) {
     expectation->arguments = arguments;
+    expectation->sample.seed++; // each run looks at other elements
     accum_bounds_compute(expectation->accum, &expectation->domain, arguments);
 }
 
 void expectation_walk(Scope *scope, const Expectation *expectation, const Node *const *roots, int root_count,
                       void (*consume)(void *context, const WalkChunk *chunk), void *context) {
     walk_run(scope, &(Walk){expectation->dag, expectation->arguments, &expectation->domain, roots, root_count, consume,
-                            context});
+                            context, expectation->sample});
 }

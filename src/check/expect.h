@@ -9,10 +9,11 @@ typedef struct Expectation {
     Budget budget;
     AccumBounds *accum;
     const evt_tensor *arguments;
+    Sample sample;
 } Expectation;
 
 /* `device` computes the reference product; if it is NULL, the host does. */
-Expectation *expectation_create(Scope *scope, const Dag *dag, Budget budget, const Device *device);
+Expectation *expectation_create(Scope *scope, const Dag *dag, Budget budget, const Device *device, Sample sample);
 
 /* Multiplies the operands of these arguments, which are in host memory and must stay as they are. */
 void expectation_prepare(Expectation *expectation, const evt_tensor *arguments);

@@ -1,11 +1,14 @@
 #include "check/fill.h"
 
 #include "check/fill_values.h"
-#include "ir/product.h"
 #include "ir/strides.h"
 #include "support/tensor.h"
 
 #include <math.h>
+#include <string.h>
+
+/* A huge tensor repeats itself, with a prime period, which no index that wraps at a power of two can hide behind. */
+enum { HUGE_ELEMENTS = 1 << 26, PERIOD = 4194301 };
 
 const char *const fill_names[FILL_COUNT] = {"integer",  "sparse",     "uniform", "gaussian",
                                             "identity", "sequential", "special"};
@@ -40,7 +43,7 @@ static void note_uses(FillRecipe *recipe, const Dag *dag, const Node *input) {
 }
 
 static FillRecipe recipe_for(const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
-    FillRecipe recipe = {fill, seed, argument, tensor->type, .k = product_of(dag->accum).k};
+    FillRecipe recipe = {fill, seed, argument, tensor->type, .product = product_of(dag)};
     recipe.product_type = dag->accum->operands[0]->type;
     recipe.count = tensor_count(tensor);
     recipe.columns = tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
@@ -49,12 +52,42 @@ static FillRecipe recipe_for(const Dag *dag, int argument, const evt_tensor *ten
     return recipe;
 }
 
+static void fill_selection(const FillRecipe *recipe, const evt_tensor *tensor) {
+    Strides strides = strides_of_tensor(tensor);
+    if (is_plain_array(tensor)) {
+        fill_bytes(tensor->data, 0, (size_t)tensor_bytes(tensor).end);
+    } else {
+        evt_tensor zeros = *tensor;
+        zeros.data = &(uint32_t){0};
+        memset(zeros.strides, 0, sizeof zeros.strides);
+        copy_elements(tensor, &zeros);
+    }
+#pragma omp parallel for if (suits_parallel_stores(tensor))
+    for (int64_t line = 0; line < recipe->count / recipe->lines.depth; line++) {
+        int64_t position = fill_selected(recipe, line);
+        if (position >= 0)
+            number_store(tensor->type, tensor->data, strides_offset(&strides, position), fill_value(recipe, position));
+    }
+}
+
+static void fill_everywhere(const FillRecipe *recipe, const evt_tensor *tensor) {
+    Strides strides = strides_of_tensor(tensor);
+    bool repeats = recipe->count >= HUGE_ELEMENTS;
+    int64_t computed = repeats && is_plain_array(tensor) ? PERIOD : recipe->count, bytes = type_bits(tensor->type) / 8;
+#pragma omp parallel for if (suits_parallel_stores(tensor))
+    for (int64_t position = 0; position < computed; position++)
+        number_store(tensor->type, tensor->data, strides_offset(&strides, position),
+                     fill_value(recipe, repeats ? position % PERIOD : position));
+#pragma omp parallel for if (computed < recipe->count)
+    for (int64_t done = computed; done < recipe->count; done += PERIOD)
+        memcpy((char *)tensor->data + done * bytes, tensor->data,
+               (size_t)((recipe->count - done < PERIOD ? recipe->count - done : PERIOD) * bytes));
+}
+
 void fill_argument(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
     if ((unsigned)fill >= FILL_COUNT)
         fail(scope, EVT_ERROR_ARGUMENT, "there is no fill number %d", (int)fill);
     FillRecipe recipe = recipe_for(dag, argument, tensor, fill, seed);
-    Strides strides = strides_of_tensor(tensor);
-#pragma omp parallel for if (suits_parallel_stores(tensor))
-    for (int64_t position = 0; position < recipe.count; position++)
-        number_store(tensor->type, tensor->data, strides_offset(&strides, position), fill_value(&recipe, position));
+    if (recipe.count > 0)
+        (fill_selects(&recipe) ? fill_selection : fill_everywhere)(&recipe, tensor);
 }

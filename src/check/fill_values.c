@@ -9,12 +9,12 @@ typedef struct Dice {
     uint64_t state;
 } Dice;
 
-/* A place in A or B. A line is a row of A or a column of B, counted across batches. */
+/* A place in A or B. */
 typedef struct Place {
     int64_t line, depth;
 } Place;
 
-typedef enum Purpose { FOR_ELEMENT, FOR_LINE, FOR_TENSOR } Purpose;
+typedef enum Purpose { FOR_ELEMENT, FOR_LINE, FOR_TENSOR, FOR_IMAGE } Purpose;
 
 /* The finaliser of SplitMix64 (Steele, Lea and Flood 2014). */
 uint64_t mix_bits(uint64_t bits) {
@@ -82,11 +82,39 @@ static double not_finite(Dice *dice) { return roll(dice) & 1 ? NAN : roll(dice) 
 /* The special fill is finite and modest for even seeds: one NaN or extreme would hide all else in a reduction. */
 static bool is_wild(const FillRecipe *recipe) { return recipe->seed % 2 == 1; }
 
-static bool is_chosen_depth(const FillRecipe *recipe, Place place) {
-    Dice dice = dice_for(recipe, FOR_LINE, place.line);
+/* For even seeds the sparse fill has A select elements of B, and for odd ones B selects those of A. */
+bool fill_selects(const FillRecipe *recipe) {
+    if (recipe->fill == FILL_SPARSE)
+        return (uint64_t)recipe->argument == recipe->seed % 2;
+    return recipe->argument == ARGUMENT_A && (recipe->fill == FILL_IDENTITY || recipe->fill == FILL_SPECIAL);
+}
+
+/* Whether a pixel is on a lattice that no window meets twice. In the last image it holds the last pixel. */
+static bool is_on_lattice(const FillRecipe *recipe, int64_t pixel) {
+    const WindowAxis *window = recipe->window;
+    int64_t image = pixel / (window[0].extent * window[1].extent * window[2].extent);
+    Dice dice = dice_for(recipe, FOR_IMAGE, image);
+    for (int axis = MAX_SPATIAL_RANK - 1; axis >= 0; axis--) {
+        int64_t from_end = window[axis].extent - 1 - pixel % window[axis].extent;
+        int64_t phase = image == recipe->product.conv.images - 1 ? 0 : below(&dice, window[axis].count);
+        if (window[axis].count > 1 && from_end / window[axis].spacing % window[axis].count != phase)
+            return false;
+        pixel /= window[axis].extent;
+    }
+    return true;
+}
+
+int64_t fill_selected(const FillRecipe *recipe, int64_t line) {
+    if (recipe->argument == ARGUMENT_A && sums_over_windows(&recipe->product) &&
+        !is_on_lattice(recipe, line / recipe->product.conv.groups))
+        return -1;
+    int64_t length = recipe->lines.depth;
+    if (recipe->fill == FILL_IDENTITY)
+        return line_position(recipe->lines, line, line % length);
+    Dice dice = dice_for(recipe, FOR_LINE, line);
     // Every fourth line takes one of the last few, where a ragged k goes wrong.
-    return place.depth ==
-           (place.line % 4 == 0 ? recipe->k - 1 - place.line / 4 % 4 % recipe->k : below(&dice, recipe->k));
+    return line_position(recipe->lines, line,
+                         line % 4 == 0 ? length - 1 - line / 4 % 4 % length : below(&dice, length));
 }
 
 /* Takes turns among eight kinds, so that a small matrix has them all. */
@@ -95,13 +123,10 @@ static int kind_of(const FillRecipe *recipe, int64_t number) {
     return (int)((number + below(&dice, 8)) % 8);
 }
 
-/* For even seeds A selects elements of B, and for odd ones B selects those of A. */
-static double sparse_operand(const FillRecipe *recipe, Place place, Dice *dice) {
+static double sparse_operand(const FillRecipe *recipe, Dice *dice) {
     bool is_float = type_is_float(recipe->type);
-    if ((uint64_t)recipe->argument == recipe->seed % 2) {
-        double power = is_float ? ldexp(1, (int)between(dice, -1, 1)) : 1;
-        return is_chosen_depth(recipe, place) ? signed_at_random(dice, recipe->type, power) : 0;
-    }
+    if (fill_selects(recipe))
+        return signed_at_random(dice, recipe->type, is_float ? ldexp(1, (int)between(dice, -1, 1)) : 1);
     if (!is_float)
         return wide_integer(dice, recipe->type, false);
     int bits = type_table[recipe->type].fraction_bits + 1;
@@ -112,9 +137,8 @@ static double sparse_operand(const FillRecipe *recipe, Place place, Dice *dice) 
 
 /* Each row selects one row of B, with a positive factor. Short significands make products that tie in narrow types. */
 static double special_a(const FillRecipe *recipe, Place place, Dice *dice) {
-    if (!is_chosen_depth(recipe, place))
-        return 0;
-    int kind = kind_of(recipe, place.line);
+    // Lines on a lattice may all be multiples of eight apart.
+    int kind = sums_over_windows(&recipe->product) ? (int)below(dice, 8) : kind_of(recipe, place.line);
     if (!type_is_float(recipe->type))
         return is_wild(recipe) && kind == 0 ? type_table[recipe->type].lowest : 1;
     if (is_wild(recipe) && kind < 2)
@@ -130,7 +154,7 @@ static double special_b(const FillRecipe *recipe, Place place, Dice *dice) {
         return -3 * step; // all equal
     if (row_kind == 1 || column_kind == 0)
         return -between(dice, 1, 6) * step;
-    if (is_wild(recipe) && column_kind == 1 && !recipe->program_reduces && below(dice, recipe->k) == 0)
+    if (is_wild(recipe) && column_kind == 1 && !recipe->program_reduces && below(dice, recipe->lines.depth) == 0)
         return not_finite(dice);
     if (is_wild(recipe) && row_kind < 5 && column_kind < 5)
         return extreme(dice, type);
@@ -146,29 +170,32 @@ static double counted(evt_type type, int64_t position, int64_t prime) {
     return (double)(position % prime - middle);
 }
 
+static Place place_of(const FillRecipe *recipe, int64_t position) {
+    LineLayout lines = recipe->lines;
+    int64_t row = position / lines.columns;
+    return (Place){row / lines.depth * lines.columns + position % lines.columns, row % lines.depth};
+}
+
 static double operand_value(const FillRecipe *recipe, int64_t position, Dice *dice) {
     bool is_a = recipe->argument == ARGUMENT_A, is_float = type_is_float(recipe->type);
-    int64_t row = position / recipe->columns, column = position % recipe->columns;
-    Place place = is_a ? (Place){row, column} : (Place){row / recipe->k * recipe->columns + column, row % recipe->k};
     switch (recipe->fill) {
     case FILL_INTEGER:
         if (is_a && unit(dice) >= recipe->density)
             return 0;
         return signed_at_random(dice, recipe->type, between(dice, 1, 3) * recipe->scale);
     case FILL_SPARSE:
-        return sparse_operand(recipe, place, dice);
+        return sparse_operand(recipe, dice);
     case FILL_UNIFORM:
         return is_float ? unit(dice) * recipe->scale : wide_integer(dice, recipe->type, true);
     case FILL_GAUSSIAN:
         return is_float ? gaussian(dice) * recipe->scale : gaussian_integer(dice, recipe->type);
     case FILL_IDENTITY:
-        if (is_a)
-            return place.depth == place.line % recipe->k;
-        return between(dice, -7, 7) * (is_float ? 0.5 : 1);
+        return is_a ? 1 : between(dice, -7, 7) * (is_float ? 0.5 : 1);
     case FILL_SEQUENTIAL:
         return counted(recipe->type, position + (int64_t)(recipe->seed % 143), is_a ? 13 : 11) * recipe->scale;
     default:
-        return is_a ? special_a(recipe, place, dice) : special_b(recipe, place, dice);
+        return is_a ? special_a(recipe, place_of(recipe, position), dice)
+                    : special_b(recipe, place_of(recipe, position), dice);
     }
 }
 
@@ -238,6 +265,10 @@ static double operand_scale(const FillRecipe *recipe, double size) {
 
 void fill_recipe_complete(FillRecipe *recipe) {
     recipe->stream = mix_bits(mix_bits(recipe->seed) + (uint64_t)recipe->argument * FILL_COUNT + recipe->fill);
+    recipe->k = longest_sum(&recipe->product);
+    recipe->lines = line_layout(&recipe->product, recipe->argument);
+    for (int axis = 0; sums_over_windows(&recipe->product) && axis < MAX_SPATIAL_RANK; axis++)
+        recipe->window[axis] = window_axis(&recipe->product.conv, axis);
     // The integer fill's products average 4, half of them of either sign, so partial sums stay near half the limit.
     double k = fmax((double)recipe->k, 1), exact_limit = type_is_fp8(recipe->product_type) ? 0x1p14 : 0x1p24;
     recipe->density = fmin(1, exact_limit / 4 / k);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/fill.h"
+#include "check/lines.h"
 
 typedef struct FillRecipe {
     Fill fill;
@@ -9,7 +10,8 @@ typedef struct FillRecipe {
     int argument;
     evt_type type;
     evt_type product_type; // of A, after any transform
-    int64_t k, count, columns;
+    Product product;
+    int64_t count, columns;
 
     // What the program does with the argument.
     bool program_reduces;
@@ -18,12 +20,21 @@ typedef struct FillRecipe {
 
     // Set by fill_recipe_complete.
     uint64_t stream;
+    int64_t k;             // the longest sum
     double density, scale; // of an operand
+    LineLayout lines;      // likewise
+    WindowAxis window[MAX_SPATIAL_RANK];
 } FillRecipe;
 
 void fill_recipe_complete(FillRecipe *recipe);
 
-/* Not yet rounded to the type. */
+/* Whether the argument is an operand that selects: it gives each sum at most one factor that is not zero. */
+bool fill_selects(const FillRecipe *recipe);
+
+/* The position of that factor in a line of such an operand, or -1 if the line is all zeros. */
+int64_t fill_selected(const FillRecipe *recipe, int64_t line);
+
+/* Not yet rounded to the type. Of an operand that selects, ask only for what is selected. */
 double fill_value(const FillRecipe *recipe, int64_t position);
 
 /* Scrambles the bits, one to one. */

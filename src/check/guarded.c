@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { ALIGNMENT = 256, BYTES_AT_ONCE = 1 << 22 };
+enum { ALIGNMENT = 256, BYTES_AT_ONCE = 1 << 22, PIECES_PER_SAMPLE = 16 };
 
 /* NaN in every float type; then a large number, for what drops a NaN. Both halves are equal, for i4. */
 static const int poisons[] = {0xff, 0x77};
@@ -39,7 +39,7 @@ static Guarded guard(Scope *scope, const Device *device, const evt_tensor *tenso
     Guarded guarded = {0};
     allocate_host_copy(scope, &guarded, tensor, aligned + (size_t)offset * type_bits(tensor->type) / 8);
     if (device) {
-        place_on_device(&guarded, device->allocate(scope, device, guarded.size));
+        place_on_device(&guarded, device_allocate_for(scope, device, guarded.size, tensor->name));
         simulator_confine((char *)guarded.device.data + range.begin, (size_t)(range.end - range.begin), tensor->name);
     }
     return guarded;
@@ -68,6 +68,19 @@ static Guarded guard_in_place(Scope *scope, const GuardedMemory *memory, const e
          name);
 }
 
+double guarded_host_bytes(const CheckRequest *request) {
+    int copies = strcmp(request->device->kind, "sim") == 0 ? 2 : 1;
+    double bytes = 0;
+    for (int i = 0; i < request->dag->arguments.count; i++) {
+        const evt_tensor *tensor = &request->arguments[i];
+        ByteRange range = tensor_bytes(tensor);
+        bytes += copies * (double)(range.end - range.begin);
+        if (request->dag->arguments.items[i].is_output && !is_plain_array(tensor))
+            bytes += (double)tensor_count(tensor) * type_bits(tensor->type) / 8;
+    }
+    return bytes;
+}
+
 GuardedMemory guarded_create(Scope *scope, const CheckRequest *request) {
     int count = request->dag->arguments.count;
     GuardedMemory memory = {request->device, request->dag, NEW(scope, Guarded, count),
@@ -91,10 +104,16 @@ void guarded_add_workspace(Scope *scope, GuardedMemory *memory, int64_t bytes) {
     memory->workspace = guard(scope, memory->device, &workspace, 0);
 }
 
+evt_tensor guarded_result(Scope *scope, const GuardedMemory *memory, int argument) {
+    const Guarded *output = &memory->arguments[argument];
+    fill_bytes(output->host_bytes, 0, output->size); // on all cores, or a download would fault in each page by itself
+    return is_plain_array(&output->host) ? output->host : dense_tensor_like(scope, &output->host);
+}
+
 void guarded_begin(GuardedMemory *memory, int launch) {
     memory->poison = poisons[launch % 3 == 2];
     for (int i = 0; !memory->dag->arguments.items[i].is_output; i++)
-        memset(memory->arguments[i].host_bytes, memory->poison, memory->arguments[i].size);
+        fill_bytes(memory->arguments[i].host_bytes, memory->poison, memory->arguments[i].size);
 }
 
 void guarded_upload(Scope *scope, const GuardedMemory *memory, int launch) {
@@ -149,6 +168,9 @@ static void check_input(Scope *scope, const GuardedMemory *memory, const Guarded
     Damage damage = {0};
     for (size_t done = 0; done < input->size; done += BYTES_AT_ONCE) {
         size_t size = input->size - done < BYTES_AT_ONCE ? input->size - done : BYTES_AT_ONCE;
+        bool is_last = done + size + GUARD_BYTES > input->size;
+        if (memory->samples_inputs && done / BYTES_AT_ONCE % PIECES_PER_SAMPLE != 0 && !is_last)
+            continue;
         memory->device->download(scope, found, input->device_bytes + done, size);
         find_damage(&damage, memory, found, input->host_bytes + done, (int64_t)done, (int64_t)size);
     }
@@ -157,9 +179,7 @@ static void check_input(Scope *scope, const GuardedMemory *memory, const Guarded
 }
 
 /* With its elements poisoned again, the whole copy must be poison. */
-static void check_output(Scope *scope, const GuardedMemory *memory, const Guarded *output, const evt_tensor *result,
-                         Text *faults) {
-    memory->device->download(scope, output->host_bytes, output->device_bytes, output->size);
+static Damage take_scattered_output(const GuardedMemory *memory, const Guarded *output, const evt_tensor *result) {
     copy_elements(result, &output->host);
     uint32_t word = 0x01010101U * (uint32_t)memory->poison;
     evt_tensor poison = output->host;
@@ -168,6 +188,22 @@ static void check_output(Scope *scope, const GuardedMemory *memory, const Guarde
     copy_elements(&output->host, &poison);
     Damage damage = {0};
     find_damage(&damage, memory, output->host_bytes, NULL, 0, (int64_t)output->size);
+    return damage;
+}
+
+static Damage damage_around(const GuardedMemory *memory, const Guarded *output) {
+    int64_t end = (int64_t)output->size - GUARD_BYTES;
+    Damage damage = {0};
+    find_damage(&damage, memory, output->host_bytes, NULL, 0, (int64_t)start_of(output));
+    find_damage(&damage, memory, output->host_bytes + end, NULL, end, GUARD_BYTES);
+    return damage;
+}
+
+static void check_output(Scope *scope, const GuardedMemory *memory, const Guarded *output, const evt_tensor *result,
+                         Text *faults) {
+    memory->device->download(scope, output->host_bytes, output->device_bytes, output->size);
+    Damage damage =
+        is_plain_array(&output->host) ? damage_around(memory, output) : take_scattered_output(memory, output, result);
     report_damage(faults, output, damage, "outside its elements");
 }
 

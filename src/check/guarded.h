@@ -20,11 +20,18 @@ typedef struct GuardedMemory {
     Guarded *arguments;
     Guarded workspace;
     evt_tensor *on_host, *on_device; // the arguments' tensors, side by side
+    bool samples_inputs;             // only some pieces of an input, and both its ends, are checked for changes
     int poison;                      // the byte for this launch
 } GuardedMemory;
 
+/* The least host memory that the arguments and the results take. */
+double guarded_host_bytes(const CheckRequest *request);
+
 GuardedMemory guarded_create(Scope *scope, const CheckRequest *request);
 void guarded_add_workspace(Scope *scope, GuardedMemory *memory, int64_t bytes);
+
+/* Where guarded_download is to leave an output: a dense tensor, which is the host copy itself if that is one. */
+evt_tensor guarded_result(Scope *scope, const GuardedMemory *memory, int argument);
 
 /* Poisons the inputs' host copies, whose elements the caller then writes. `launch` counts from 0. */
 void guarded_begin(GuardedMemory *memory, int launch);

@@ -4,15 +4,33 @@
 
 static int64_t parts_in(int64_t length, int64_t part) { return length > part ? (length + part - 1) / part : 1; }
 
-TileMap tile_map_create(const evt_tensor *output, const int *tile) {
-    TileMap map = {.rows = output->rank > 1 ? output->shape[output->rank - 2] : 1,
-                   .columns = output->rank > 0 ? output->shape[output->rank - 1] : 1,
+static TileMap map_of_matrix(int64_t rows, int64_t columns, const int *tile) {
+    TileMap map = {.rows = rows,
+                   .columns = columns,
                    .tile_rows = tile ? tile[0] : 1,
                    .tile_columns = tile ? tile[1] : 1,
                    .has_kernel_tiles = tile != NULL};
     map.cell_rows = map.tile_rows * parts_in(parts_in(map.rows, map.tile_rows), MAP_ROWS);
     map.cell_columns = map.tile_columns * parts_in(parts_in(map.columns, map.tile_columns), MAP_COLUMNS);
     return map;
+}
+
+TileMap tile_map_create(const evt_tensor *output, const int *tile) {
+    return map_of_matrix(output->rank > 1 ? output->shape[output->rank - 2] : 1,
+                         output->rank > 0 ? output->shape[output->rank - 1] : 1, tile);
+}
+
+TileMap tile_map_of_convolution(const Conv *conv, const int *tile) {
+    int64_t filters = conv->groups * conv->filters;
+    if (conv->kind == EVT_CONV_WGRAD)
+        return map_of_matrix(filters, conv_taps(conv) * conv->channels, NULL);
+    // Each group, and each residue of a strided dgrad, has tiles of its own, which are no rectangles of this matrix.
+    bool has_tiles = conv->groups == 1;
+    if (conv->kind == EVT_CONV_FPROP)
+        return map_of_matrix(conv_output_pixels(conv), filters, has_tiles ? tile : NULL);
+    for (int axis = 0; axis < MAX_SPATIAL_RANK; axis++)
+        has_tiles &= conv->axes[axis].stride == 1;
+    return map_of_matrix(conv_input_pixels(conv), conv->groups * conv->channels, has_tiles ? tile : NULL);
 }
 
 void tile_map_mark(TileMap *map, int64_t position) {

@@ -1,6 +1,7 @@
 /* Where in an output the wrong elements lie. The output is seen as matrices, one over another. */
 #pragma once
 
+#include "ir/convolve.h"
 #include "support/tensor.h"
 #include "support/text.h"
 
@@ -16,6 +17,10 @@ typedef struct TileMap {
 
 /* `tile` is the kernel's m and n if the output has accum's shape, else NULL. */
 TileMap tile_map_create(const evt_tensor *output, const int *tile);
+
+/* For an output of accum's shape, as one matrix: pixels by channels, or for wgrad, filters by all else. */
+TileMap tile_map_of_convolution(const Conv *conv, const int *tile);
+
 void tile_map_mark(TileMap *map, int64_t position);
 void tile_map_merge(TileMap *map, const TileMap *other);
 

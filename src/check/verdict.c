@@ -33,8 +33,8 @@ static void append_bound(Text *text, const CheckElement *element) {
 void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst_is_poison) {
     const CheckOutput *output = &comparison->output;
     const CheckElement *worst = &output->worst;
-    text_printf(text, "%s: %" PRId64 " of %" PRId64 " elements %s wrong\n", output->name, output->wrong, output->count,
-                output->wrong == 1 ? "is" : "are");
+    text_printf(text, "%s: %" PRId64 " of %" PRId64 " %selements %s wrong\n", output->name, output->wrong,
+                output->count, output->count < output->total ? "sampled " : "", output->wrong == 1 ? "is" : "are");
     text_printf(text, "  worst     %s", output->name);
     for (int axis = 0; axis < worst->rank; axis++)
         text_printf(text, "%s%" PRId64 "%s", axis ? ", " : "[", worst->index[axis], axis + 1 == worst->rank ? "]" : "");
@@ -64,6 +64,9 @@ static void append_outcome(Text *text, const CheckOutput *output) {
         text_printf(text, "is within bounds, %d%% exact", percent(output->exact, output->count));
     if (output->wrong == 0 && output->unchecked > 0)
         text_printf(text, ", %d%% unchecked", percent(output->unchecked, output->count));
+    if (output->count < output->total)
+        text_printf(text, ", in a sample of %" PRId64 " of %" PRId64 " with the first and the last", output->count,
+                    output->total);
 }
 
 const char *verdict_summary(Scope *scope, const CheckResult *result) {

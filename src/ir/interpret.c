@@ -61,7 +61,7 @@ static void store_output(void *outputs, const WalkChunk *chunk) {
 static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor *arguments, const Domain *domain) {
     double *sums = NEW(scope, double, node_count(dag->accum));
     Scope *scratch = scope_child(scope);
-    Product product = product_of(dag->accum);
+    Product product = product_of(dag);
     product.a = NEW(scratch, float, node_count(dag->accum->operands[0]));
     product.b = NEW(scratch, float, node_count(dag->accum->operands[1]));
     walk_run(scratch, &(Walk){dag, arguments, domain, dag->accum->operands, 2, store_operand, &product});
@@ -70,7 +70,21 @@ static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor
     return sums;
 }
 
+/* The sums, the operands in f32, and a copy of each output. */
+static double bytes_needed(const Dag *dag) {
+    double bytes = sizeof(double) * (double)node_count(dag->accum);
+    for (int i = 0; i < 2; i++)
+        bytes += sizeof(float) * (double)node_count(dag->accum->operands[i]);
+    for (int i = 0; i < dag->arguments.count; i++) {
+        const Argument *argument = &dag->arguments.items[i];
+        if (argument->is_output)
+            bytes += (double)node_count(argument->node) * type_bits(argument->node->type) / 8;
+    }
+    return bytes;
+}
+
 void dag_interpret(Scope *scope, const Dag *dag, const evt_tensor *arguments) {
+    require_host_memory(scope, bytes_needed(dag), "interpreting this problem");
     Scope *own = scope_child(scope);
     Numbers numbers = {{1, lift_numbers, read_sums, map_numbers, fold_numbers, finish_number}, dag->accum->type};
     numbers.sums = compute_sums(own, dag, arguments, &numbers.domain);

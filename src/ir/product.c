@@ -6,12 +6,6 @@
 #include <omp.h>
 #include <string.h>
 
-#ifdef __x86_64__
-#define WITH_WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
-#else
-#define WITH_WIDE_VECTORS
-#endif
-
 /* A thread takes a block of the result, whose operands it packs to fit the L2 cache. A patch fits the registers. */
 enum { BLOCK_ROWS = 128, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 128, PATCH_ROWS = 4, PATCH_COLUMNS = 8, LANES = 4 };
 enum { PATCH_VECTORS = PATCH_COLUMNS / LANES };
@@ -76,7 +70,7 @@ static void compute_block(Block *block, const Product *product, int64_t batch, i
         memcpy(sums + (batch * product->m + row + i) * product->n + column, block->sums[i], row_bytes);
 }
 
-void product_compute(Scope *scope, const Product *product, double *sums) {
+static void multiply_matrices(Scope *scope, const Product *product, double *sums) {
     int64_t down = (product->m + BLOCK_ROWS - 1) / BLOCK_ROWS;
     int64_t across = (product->n + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS;
     double work = (double)product->batches * (double)product->m * (double)product->n * (double)product->k;
@@ -90,12 +84,29 @@ void product_compute(Scope *scope, const Product *product, double *sums) {
     scope_destroy(scratch);
 }
 
+void product_compute(Scope *scope, const Product *product, double *sums) {
+    if (product->conv.kind == EVT_CONV_NONE)
+        multiply_matrices(scope, product, sums);
+    else
+        conv_compute(scope, &product->conv, product->a, product->b, sums);
+}
+
 static int64_t batch_step(const Node *operand) {
     Strides strides = strides_dense(operand);
     return strides.rank == 3 && strides.extents[0] > 1 ? strides.steps[0] : 0;
 }
 
-Product product_of(const Node *accum) {
+static Product product_of_convolution(Conv conv) {
+    if (conv.kind == EVT_CONV_WGRAD)
+        return (Product){.k = conv_output_pixels(&conv), .conv = conv};
+    return (Product){.k = conv_taps(&conv) * (conv.kind == EVT_CONV_FPROP ? conv.channels : conv.filters),
+                     .conv = conv};
+}
+
+Product product_of(const Dag *dag) {
+    if (dag->convolution)
+        return product_of_convolution(conv_of(dag->convolution));
+    const Node *accum = dag->accum;
     const Shape *shape = &accum->shape, *a = &accum->operands[0]->shape;
     return (Product){
         .batches = shape->rank == 3 ? shape->extents[0]->value : 1,

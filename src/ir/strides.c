@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+enum { BYTES_AT_ONCE = 1 << 21 };
 
 int64_t node_count(const Node *node) {
     uint64_t count = 1; // unsigned: the other extents of an empty shape may be huge
@@ -77,9 +80,39 @@ bool suits_parallel_stores(const evt_tensor *tensor) {
     return tensor_count(tensor) >= PARALLEL_ELEMENTS && tensor->type != EVT_I4 && axes_nest(&strides);
 }
 
+bool is_plain_array(const evt_tensor *tensor) {
+    Strides strides = strides_of_tensor(tensor);
+    return tensor->type != EVT_I4 && strides_are_identity(&strides);
+}
+
+static size_t piece_of(size_t left) { return left < BYTES_AT_ONCE ? left : BYTES_AT_ONCE; }
+
+void fill_bytes(void *to, int byte, size_t count) {
+#pragma omp parallel for if (count > BYTES_AT_ONCE)
+    for (size_t done = 0; done < count; done += BYTES_AT_ONCE)
+        memset((char *)to + done, byte, piece_of(count - done));
+}
+
+void copy_bytes(void *to, const void *from, size_t count) {
+#pragma omp parallel for if (count > BYTES_AT_ONCE)
+    for (size_t done = 0; done < count; done += BYTES_AT_ONCE)
+        memcpy((char *)to + done, (const char *)from + done, piece_of(count - done));
+}
+
+void require_host_memory(Scope *scope, double bytes, const char *purpose) {
+    double installed = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (bytes > installed)
+        fail(scope, EVT_ERROR_MEMORY, "out of host memory: %s needs %.1f GiB, and this machine has %.1f", purpose,
+             bytes / 0x1p30, installed / 0x1p30);
+}
+
 void copy_elements(const evt_tensor *to, const evt_tensor *from) {
     Strides to_strides = strides_of_tensor(to), from_strides = strides_of_tensor(from);
     int64_t count = tensor_count(to), bytes = type_bits(to->type) / 8;
+    if (is_plain_array(to) && is_plain_array(from)) {
+        copy_bytes(to->data, from->data, (size_t)(count * bytes));
+        return;
+    }
 #pragma omp parallel for if (suits_parallel_stores(to))
     for (int64_t position = 0; position < count; position++) {
         int64_t target = strides_offset(&to_strides, position), source = strides_offset(&from_strides, position);

@@ -7,6 +7,12 @@
 /* Work on fewer elements than this is not worth waking threads for. */
 enum { PARALLEL_ELEMENTS = 1 << 16 };
 
+#ifdef __x86_64__
+#define WITH_WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
+#else
+#define WITH_WIDE_VECTORS
+#endif
+
 /* Has no padding, so it may be hashed. */
 typedef struct Strides {
     int64_t rank, start;
@@ -41,6 +47,16 @@ evt_tensor dense_tensor_like(Scope *scope, const evt_tensor *like);
 
 /* False if it is small, or if two of its elements may share a byte. */
 bool suits_parallel_stores(const evt_tensor *tensor);
+
+/* Whether the elements lie in C order with no gaps, each in bytes of its own. */
+bool is_plain_array(const evt_tensor *tensor);
+
+/* memset and memcpy, on every core. */
+void fill_bytes(void *to, int byte, size_t count);
+void copy_bytes(void *to, const void *from, size_t count);
+
+/* Fails with EVT_ERROR_MEMORY if the host has less. `purpose` is the subject of the message. */
+void require_host_memory(Scope *scope, double bytes, const char *purpose);
 
 /* Both are in host memory and have one shape and one stored type. Touches nothing between the elements. */
 void copy_elements(const evt_tensor *to, const evt_tensor *from);

@@ -165,6 +165,31 @@ static void run_range(const Runner *runner, int64_t begin, int64_t end, double *
     }
 }
 
+static int64_t sampled_position(Sample sample, int64_t number, int64_t elements) {
+    if (number == 0 || number == sample.count - 1)
+        return number ? elements - 1 : 0;
+    int64_t range = elements / sample.count, longer_ranges = elements % sample.count;
+    double share = random_element((int32_t)sample.seed, number);
+    return number * range + lesser(number, longer_ranges) +
+           (int64_t)(share * (double)(range + (number < longer_ranges)));
+}
+
+static void run_sample(const Runner *runner) {
+    const Walk *walk = runner->walk;
+    const Stage *stage = runner->stage;
+    int64_t count = sample_size(walk->sample, stage->count);
+#pragma omp parallel for schedule(guided) num_threads(runner->threads)
+    for (int64_t number = 0; number < count; number++) {
+        int thread = omp_get_thread_num();
+        int64_t position = count < stage->count ? sampled_position(walk->sample, number, stage->count) : number;
+        run_chunk(runner, thread, position, 1);
+        for (const StageResult *result = stage->results.items; result < stage->results.items + stage->results.count;
+             result++)
+            walk->consume(walk->context,
+                          &(WalkChunk){result->root, thread, position, 1, slot_of(runner, thread, result->slot)});
+    }
+}
+
 static void finish_row(const Runner *runner, const FoldState *state, int64_t row, int64_t length) {
     double element[MAX_ELEMENT_WIDTH];
     runner->walk->domain->finish(runner->stage->node, state, length, element);
@@ -203,7 +228,9 @@ static void run_reduction(Scope *scope, const Runner *runner) {
 
 static void run_stage(Scope *scope, const Walk *walk, const Stage *stage, Storage *storage) {
     Runner runner = {walk, stage, storage, walk->domain->width};
-    runner.threads = (double)stage->count * stage->steps.count < 4.0 * PARALLEL_ELEMENTS ? 1 : walk_threads();
+    bool samples = walk->sample.count > 0 && !stage->node; // each element may then be a long sum
+    runner.threads =
+        !samples && (double)stage->count * stage->steps.count < 4.0 * PARALLEL_ELEMENTS ? 1 : walk_threads();
     if (stage->node) {
         Storage *own = &storage[stage->node->id];
         own->scope = scope_child(scope);
@@ -215,6 +242,8 @@ static void run_stage(Scope *scope, const Walk *walk, const Stage *stage, Storag
     runner.slots = NEW(scratch, double, runner.width *lanes * stage->slot_count);
     if (stage->node && stage->node->kind == NODE_REDUCE)
         run_reduction(scratch, &runner);
+    else if (samples)
+        run_sample(&runner);
     else
         run_range(&runner, 0, stage->count, NULL);
     scope_destroy(scratch);
@@ -229,4 +258,15 @@ void walk_run(Scope *scope, const Walk *walk) {
     for (int i = 0; i < stages.count; i++)
         run_stage(own, walk, stages.items[i], storage);
     scope_destroy(own);
+}
+
+bool walk_can_sample(Scope *scope, const Dag *dag, const Node *const *roots, int root_count) {
+    Scope *own = scope_child(scope);
+    Stages stages = walk_stages(own, dag, roots, root_count);
+    bool can = true;
+    for (Stage **stage = stages.items; stage < stages.items + stages.count; stage++)
+        for (int i = 0; (*stage)->node && i < (*stage)->steps.count; i++)
+            can &= (*stage)->steps.items[i].node->kind != NODE_ACCUM;
+    scope_destroy(own);
+    return can;
 }

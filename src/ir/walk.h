@@ -31,6 +31,17 @@ typedef struct WalkChunk {
     const void *elements;
 } WalkChunk;
 
+/* Of each root with more than `count` elements, only that many: the first, the last, and one from each of the equal
+ * ranges between. A count of 0 takes everything. */
+typedef struct Sample {
+    int64_t count;
+    uint32_t seed;
+} Sample;
+
+static inline int64_t sample_size(Sample sample, int64_t elements) {
+    return sample.count > 0 && sample.count < elements ? sample.count : elements;
+}
+
 typedef struct Walk {
     const Dag *dag;
     const evt_tensor *arguments; // in host memory
@@ -39,7 +50,11 @@ typedef struct Walk {
     int root_count;
     void (*consume)(void *context, const WalkChunk *chunk); // called from several threads, in any order
     void *context;
+    Sample sample;
 } Walk;
 
 int walk_threads(void);
 void walk_run(Scope *scope, const Walk *walk);
+
+/* False if the walk must hold the whole of a value that depends on accum, as for a reduction. */
+bool walk_can_sample(Scope *scope, const Dag *dag, const Node *const *roots, int root_count);

@@ -28,3 +28,22 @@ void device_require_target(Scope *scope, const Device *device, Target target) {
              "these kernels for %s were planned with %d bytes of shared memory, but the %s has %d",
              target_arch_name(scope, target.arch), target.shared_bytes, device->name, device->target.shared_bytes);
 }
+
+typedef struct Allocation {
+    const Device *device;
+    size_t bytes;
+    void *memory;
+} Allocation;
+
+static void allocate(Scope *scope, void *context) {
+    Allocation *allocation = context;
+    allocation->memory = allocation->device->allocate(scope, allocation->device, allocation->bytes);
+}
+
+void *device_allocate_for(Scope *scope, const Device *device, size_t bytes, const char *name) {
+    Allocation allocation = {device, bytes};
+    evt_error error;
+    if (scope_run(scope, &error, allocate, &allocation))
+        fail(scope, error.status, "no room for %s: %s", name, error.message);
+    return allocation.memory;
+}

@@ -64,6 +64,9 @@ evt_status device_cuda(const Device **device, evt_error *error);
  * memory from its `allocate` and `borrow`. */
 const Device *device_simulator(Scope *scope, int arch, uint64_t seed);
 
+/* The device's `allocate`, with a failure that names what the memory was for. */
+void *device_allocate_for(Scope *scope, const Device *device, size_t bytes, const char *name);
+
 /* What to plan for: `arch` if it is not 0, else the device's own. `device` may be NULL, which stands for an H100. */
 Target device_target(Scope *scope, const Device *device, int arch);
 

@@ -81,7 +81,7 @@ static void multiply_like(Scope *scope, const Path *path, const GemmJob *job, Ge
 }
 
 static CheckOutput judge(Scope *scope, const GemmJob *job, Budget budget) {
-    Expectation *expectation = expectation_create(scope, job->dag, budget, NULL);
+    Expectation *expectation = expectation_create(scope, job->dag, budget, NULL, (Sample){0});
     const evt_tensor *result = gemm_job_tensor(job, "D");
     Comparison comparison = {job->dag->arguments.items[result - job->arguments].node, result,
                              tile_map_create(result, NULL)};

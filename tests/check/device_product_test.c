@@ -2,19 +2,20 @@
 #include "harness/gemm_job.h"
 #include "harness/scoped.h"
 #include "ir/strides.h"
+#include "runtime/compile.h"
 
 static void compare_with_the_host(Scope *scope, const Device *device) {
     static const GemmSize sizes[] = {{1, 1, 1}, {65, 130, 37}, {17, 5, 9, 3, 0}, {5, 70, 9, 0, 3}, {3, 3, 300, 2, 2}};
     for (int row = 0; row < COUNT_OF(sizes); row++) {
         GemmJob job = gemm_job(scope, "D = accum", EVT_F32, sizes[row]);
         gemm_job_fill(scope, &job, FILL_GAUSSIAN, 0);
-        Product product = product_of(job.dag->accum);
+        Product product = product_of(job.dag);
         product.a = job.arguments[ARGUMENT_A].data;
         product.b = job.arguments[ARGUMENT_B].data;
         int64_t count = node_count(job.dag->accum);
         double *on_host = NEW(scope, double, count), *on_device = NEW(scope, double, count);
         product_compute(scope, &product, on_host);
-        device_product_compute(scope, device_product_create(scope, device, job.dag->accum), &product, on_device);
+        device_product_compute(scope, device_product_create(scope, device, job.dag), &product, on_device);
         cr_expect_arr_eq(on_device, on_host, sizeof(double) * (size_t)count, "row %d", row);
     }
 }
@@ -29,4 +30,9 @@ ScopedTest(device_product, has_the_hosts_bits_on_the_gpu) {
     if (device_cuda(&device, &error))
         cr_skip_test("%s", error.message);
     compare_with_the_host(scope, device);
+}
+
+ScopedTest(device_product, compiles_for_the_gpu) {
+    Compiled cubin = compile_cuda(scope, device_product_source(scope), ARCH_HOPPER, CODE_CUBIN);
+    cr_expect_gt(compiled_resources(&cubin, "reference_convolution").registers, 0, "%s", cubin.log);
 }

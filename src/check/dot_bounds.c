@@ -1,0 +1,122 @@
+#include "check/dot_bounds.h"
+
+#include "ir/evaluate.h"
+
+enum { TF32_BITS = 11 };
+
+/* What follows from a Dot. */
+typedef struct Reach {
+    bool uncertain;
+    double spread;    // how far uncertain operands can move the sum
+    double magnitude; // the most that the products' magnitudes add up to
+    double peak;      // no partial sum passes it, in any order
+    double terms;     // at most this many products are not zero
+} Reach;
+
+static double lesser(double left, double right) { return left < right ? left : right; }
+
+void line_merge(Line *line, const Line *other) {
+    if (other->terms > 0)
+        line->quantum = line->terms > 0 ? lesser(line->quantum, other->quantum) : other->quantum;
+    line->terms += other->terms;
+    line->specials += other->specials;
+    line->span = other->span > line->span ? other->span : line->span;
+    line->uncertain |= other->uncertain;
+}
+
+double denormal_limit(const Budget *budget, evt_type operand_type) {
+    if (!type_is_float(operand_type))
+        return 0;
+    return budget->product.split_operands ? 0x1p-112 : type_least_normal(operand_type);
+}
+
+static double steps_in(int64_t length, int64_t step) {
+    int64_t steps = (length + step - 1) / step;
+    return (double)steps;
+}
+
+/* Each tap of fprop and dgrad may start a new step and a new run, with zeros after its last channel. */
+Summation summation_of(const Budget *budget, const Product *product) {
+    const ProductModel *model = &budget->product;
+    int64_t k = product->k;
+    Summation summation = {budget, (double)k, model->split_operands ? 3 : 1};
+    if (!type_is_float(budget->accumulator) || k == 0)
+        return summation;
+    int64_t unbroken = line_layout(product, ARGUMENT_A).depth, taps = k / unbroken;
+    double steps = (double)taps * steps_in(unbroken, model->step_products);
+    double runs = model->run_length > 0 ? (double)taps * steps_in(unbroken, model->run_length) : 1;
+    double more_slices = model->slices > 1 ? model->slices - 1 : 0;
+    summation.has_runs = runs > 1;
+    summation.length = runs > 1 ? lesser(model->run_length, summation.k) : summation.k;
+    summation.steps = runs > 1 ? lesser(steps_in(model->run_length, model->step_products), steps) : steps + more_slices;
+    summation.runs = runs + more_slices;
+    summation.term_unit = ldexp(1, -model->term_bits);
+    summation.sum_unit = ldexp(1, -model->sum_bits);
+    summation.exact_range = 2 / fmax(summation.term_unit, summation.sum_unit);
+    summation.least_normal = type_least_normal(budget->accumulator);
+    summation.underflow = ldexp(summation.least_normal, 1 - type_table[budget->accumulator].fraction_bits);
+    return summation;
+}
+
+/* Two tf32 parts hold 22 bits, and the product of the low parts is left out. */
+static bool splits_exactly(const Dot *dot) {
+    double narrow = lesser(dot->row.span, dot->column.span), wide = fmax(dot->row.span, dot->column.span);
+    return narrow < (1 << TF32_BITS) && wide < (1 << 2 * TF32_BITS);
+}
+
+/* Nothing is cut if every product is a multiple of one quantum, and no partial sum is too many of them. */
+static bool is_exact(const Summation *summation, const Dot *dot, const Reach *reach) {
+    const Budget *budget = summation->budget;
+    if (reach->magnitude == 0)
+        return true;
+    if (reach->uncertain || budget->operand_error > 0 || (budget->product.split_operands && !splits_exactly(dot)))
+        return false;
+    bool is_one_product = reach->terms == 1 && isfinite(dot->sum);
+    double quantum = is_one_product ? lowest_bit(dot->sum) : dot->row.quantum * dot->column.quantum;
+    return quantum >= summation->least_normal && reach->peak < quantum * summation->exact_range;
+}
+
+/* Each step cuts its products and the accumulator, then the sum. Zeros lose nothing, nor does a step of only zeros. */
+static double summation_error(const Summation *summation, const Reach *reach) {
+    const Budget *budget = summation->budget;
+    double products = summation->parts * lesser(summation->length, reach->terms);
+    double steps = summation->parts * lesser(summation->steps, reach->terms);
+    double cuts = compounded((products + steps) * summation->term_unit + steps * summation->sum_unit);
+    double error =
+        cuts * (summation->has_runs ? reach->magnitude : reach->peak); // the runs' peaks add up to the former
+    error += compounded((lesser(summation->runs, reach->terms) - 1) * 0x1p-24) * (reach->peak + error);
+    double each_product =
+        (budget->product.split_operands ? 0x1p-20 : 0) + budget->operand_error + summation->k * 0x1p-52;
+    return error + each_product * reach->magnitude + summation->parts * reach->terms * summation->underflow;
+}
+
+static Interval float_interval(const Summation *summation, const Dot *dot, const Reach *reach) {
+    double value = (float)dot->sum;
+    if (isnan(value) && !reach->uncertain)
+        return (Interval){value, INFINITY, -INFINITY, .allows_nan = 1};
+    double error = is_exact(summation, dot, reach) ? 0 : summation_error(summation, reach) + reach->spread;
+    bool may_overflow = !(reach->peak + error <= type_table[summation->budget->accumulator].highest);
+    if (may_overflow || (reach->uncertain && !isfinite(value)))
+        return interval_anything(EVT_F32, value);
+    return (Interval){value, (float)(dot->sum - error), (float)(dot->sum + error), .allows_nan = dot->pads_a_special};
+}
+
+static Interval integer_interval(const Dot *dot, const Reach *reach) {
+    double value = product_accum_value(EVT_I32, dot->sum);
+    if (value - reach->spread >= INT32_MIN && value + reach->spread <= INT32_MAX)
+        return (Interval){value, value - reach->spread, value + reach->spread};
+    return interval_anything(EVT_I32, value);
+}
+
+Interval dot_interval(const Summation *summation, const Dot *dot) {
+    Reach reach = {.magnitude = dot->magnitude, .terms = lesser((double)dot->row.terms, (double)dot->column.terms)};
+    if (dot->row.uncertain || dot->column.uncertain)
+        reach = (Reach){true, dot->outer_magnitude - dot->magnitude, dot->outer_magnitude, .terms = summation->k};
+    // A partial sum lies between the sum of the negative products and that of the positive ones.
+    reach.peak = isfinite(dot->sum) ? (reach.magnitude + fabs(dot->sum) + reach.spread) / 2 : reach.magnitude;
+    if (summation->budget->product.split_operands)
+        reach.peak +=
+            reach.magnitude * 0x1p-8; // a high part may be rounded up, and its low part then has the other sign
+    return type_is_float(summation->budget->accumulator) ? float_interval(summation, dot, &reach)
+                                                         : integer_interval(dot, &reach);
+}

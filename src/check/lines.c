@@ -1,0 +1,88 @@
+#include "check/lines.h"
+
+LineLayout line_layout(const Product *product, int operand) {
+    const Conv *conv = &product->conv;
+    bool is_a = operand == ARGUMENT_A;
+    switch (conv->kind) {
+    case EVT_CONV_FPROP:
+        return (LineLayout){is_a ? conv->channels : product->k, 1};
+    case EVT_CONV_DGRAD:
+        return is_a ? (LineLayout){conv->filters, 1} : (LineLayout){product->k, conv->channels};
+    case EVT_CONV_WGRAD:
+        return is_a ? (LineLayout){product->k, conv->groups * conv->filters}
+                    : (LineLayout){conv_input_pixels(conv), conv->groups * conv->channels};
+    default:
+        return (LineLayout){product->k, is_a ? 1 : product->n};
+    }
+}
+
+static int64_t greatest_common_divisor(int64_t left, int64_t right) {
+    while (right) {
+        int64_t rest = left % right;
+        left = right;
+        right = rest;
+    }
+    return left;
+}
+
+WindowAxis window_axis(const Conv *conv, int axis) {
+    const ConvAxis *sizes = &conv->axes[axis];
+    WindowAxis window = {sizes->input, sizes->filter, sizes->dilation};
+    if (conv->kind == EVT_CONV_DGRAD) {
+        int64_t common = greatest_common_divisor(sizes->stride, sizes->dilation), tap_step = sizes->stride / common;
+        window = (WindowAxis){sizes->output, (sizes->filter + tap_step - 1) / tap_step, sizes->dilation / common};
+    }
+    int64_t room = (window.extent + window.spacing - 1) / window.spacing;
+    window.count = window.count < room ? window.count : room;
+    return window;
+}
+
+int64_t longest_sum(const Product *product) {
+    int64_t length = line_layout(product, ARGUMENT_A).depth;
+    for (int axis = 0; sums_over_windows(product) && axis < MAX_SPATIAL_RANK; axis++)
+        length *= window_axis(&product->conv, axis).count;
+    return length;
+}
+
+typedef struct TermVisit {
+    const Conv *conv;
+    int64_t taps;
+    ConvPlace place;
+    void (*visit)(void *context, Terms terms);
+    void *context;
+} TermVisit;
+
+static void visit_pair(void *context, int64_t own, int64_t met) {
+    const TermVisit *visit = context;
+    const Conv *conv = visit->conv;
+    ConvPlace place = visit->place;
+    int64_t filter = place.group * conv->filters + place.filter, met_line = met * conv->groups + place.group;
+    Terms terms;
+    if (conv->kind == EVT_CONV_WGRAD) {
+        terms =
+            (Terms){{own * conv->groups * conv->filters + filter, met_line * conv->channels + place.channel}, {0}, 1};
+    } else {
+        bool is_fprop = conv->kind == EVT_CONV_FPROP;
+        int64_t depth = is_fprop ? conv->channels : conv->filters;
+        terms = (Terms){{met_line * depth, (filter * visit->taps + own) * conv->channels + place.channel},
+                        {1, is_fprop ? 1 : visit->taps * conv->channels},
+                        depth};
+    }
+    if (met == CONV_PADDING)
+        terms.first[conv->kind == EVT_CONV_WGRAD ? ARGUMENT_B : ARGUMENT_A] = CONV_PADDING;
+    visit->visit(visit->context, terms);
+}
+
+void visit_terms(const Product *product, int64_t position, void (*visit)(void *context, Terms terms), void *context) {
+    const Conv *conv = &product->conv;
+    if (conv->kind != EVT_CONV_NONE) {
+        TermVisit pairs = {conv, conv_taps(conv), conv_place(conv, position), visit, context};
+        conv_visit(conv, pairs.place.site, visit_pair, &pairs);
+        return;
+    }
+    int64_t column = position % product->n, row = position / product->n % product->m;
+    int64_t batch = position / product->n / product->m;
+    visit(context, (Terms){{batch * product->a_batch_step + row * product->k, batch * product->b_batch_step + column},
+                           {1, product->n},
+                           product->k});
+}

@@ -1,0 +1,39 @@
+/* How A and B fall into lines, the sets of elements that meet in one sum. For a GEMM they are the rows of A and the
+ * columns of B. A filter has a line for each channel of accum, and wgrad's operands have one for each of their own
+ * channels. The A of fprop and dgrad has one for each pixel and group, and a sum takes a window of them. */
+#pragma once
+
+#include "ir/product.h"
+
+/* The operand as matrices of `depth` rows, whose columns are the lines. Lines are numbered across the matrices. */
+typedef struct LineLayout {
+    int64_t depth, columns;
+} LineLayout;
+
+/* `operand` is ARGUMENT_A or ARGUMENT_B. */
+LineLayout line_layout(const Product *product, int operand);
+
+static inline int64_t line_position(LineLayout layout, int64_t line, int64_t depth) {
+    return (line / layout.columns * layout.depth + depth) * layout.columns + line % layout.columns;
+}
+
+static inline bool sums_over_windows(const Product *product) {
+    return product->conv.kind == EVT_CONV_FPROP || product->conv.kind == EVT_CONV_DGRAD;
+}
+
+/* Along one axis of A, a window holds at most `count` of the `extent` pixels, `spacing` apart. */
+typedef struct WindowAxis {
+    int64_t extent, count, spacing;
+} WindowAxis;
+
+WindowAxis window_axis(const Conv *conv, int axis);
+
+/* The most products that an element sums, without those that no stride or padding lets it have. */
+int64_t longest_sum(const Product *product);
+
+/* Consecutive products of one sum, by their factors' positions in A and B. One of those may be CONV_PADDING. */
+typedef struct Terms {
+    int64_t first[2], step[2], count;
+} Terms;
+
+void visit_terms(const Product *product, int64_t position, void (*visit)(void *context, Terms terms), void *context);

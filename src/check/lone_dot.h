@@ -1,0 +1,22 @@
+/* Single elements of accum, each summed when it is asked for, for problems too large to compute whole. */
+#pragma once
+
+#include "check/dot_bounds.h"
+#include "check/operand.h"
+#include "ir/strides.h"
+
+/* Where one operand's values are read: in the argument itself, unless it is transformed. */
+typedef struct Factors {
+    Operand operand;
+    evt_type type;
+    const void *data;
+    Strides strides;
+    double denormal_limit;
+} Factors;
+
+/* Holds nothing but a transformed operand, which goes in `scope`. */
+Factors factors_of(Scope *scope, const Dag *dag, int operand, const Budget *budget, const Domain *intervals,
+                   const evt_tensor *arguments);
+
+/* `factors` has A's and B's. */
+Dot lone_dot(const Product *product, const Factors *factors, int64_t position);

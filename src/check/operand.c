@@ -1,0 +1,37 @@
+#include "check/operand.h"
+
+#include "ir/strides.h"
+
+static void store_operand(void *context, const WalkChunk *chunk) {
+    Operand *operand = context;
+    for (int i = 0; i < chunk->count; i++) {
+        const Interval *element = (const Interval *)chunk->elements + i;
+        operand->values[chunk->first + i] = (float)element->value;
+        if (interval_is_exact(element))
+            continue;
+        bool bounded = element->allows_nan == 0 && isfinite(element->high - element->low);
+        operand->radii[chunk->first + i] =
+            bounded ? rounded_up(fmax(element->value - element->low, element->high - element->value)) : INFINITY;
+#pragma omp atomic write
+        operand->uncertain = 1;
+    }
+}
+
+static void load_argument(const Operand *operand, const evt_tensor *tensor) {
+    Strides strides = strides_of_tensor(tensor);
+    int64_t count = node_count(operand->node);
+#pragma omp parallel for if (count >= PARALLEL_ELEMENTS)
+    for (int64_t i = 0; i < count; i++)
+        operand->values[i] = (float)number_load(operand->node->type, tensor->data, strides_offset(&strides, i));
+}
+
+void operand_evaluate(Scope *scope, Operand *operand, const Dag *dag, const Domain *intervals,
+                      const evt_tensor *arguments) {
+    operand->uncertain = 0;
+    if (operand->node->kind == NODE_ARGUMENT) {
+        load_argument(operand, &arguments[operand->node->argument]);
+        return;
+    }
+    operand->radii = NEW(scope, float, node_count(operand->node));
+    walk_run(scope, &(Walk){dag, arguments, intervals, &operand->node, 1, store_operand, operand});
+}
