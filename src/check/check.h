@@ -28,7 +28,7 @@ typedef struct CheckRequest {
     unsigned fills; // bit i asks for Fill i. A lone fill, sparse and special run twice, with `seed` and `seed + 1`
     uint64_t seed;
     Reference reference; // who computes the reference product. Naming one has every element compared
-    int64_t samples;     // compare this many elements of each output, if the program allows. By default, all if it can
+    int64_t samples;     // compare this many elements of each output. By default, by size
 
     bool has_tolerance; // replaces the derived intervals by |result - expected| <= atol + rtol * |expected|
     double atol, rtol;

@@ -59,7 +59,15 @@ Effort effort_choose(Scope *scope, const CheckRequest *request) {
     int64_t samples = request->samples;
     if (samples == 0 && is_huge && request->reference == REFERENCE_AUTO)
         samples = (int64_t)fmin(fmax(SAMPLED_MULTIPLICATIONS / length, FEWEST_SAMPLES), MOST_SAMPLES);
-    if (samples > 0 && can_sample(scope, dag))
+    bool is_sampled = samples > 0 && can_sample(scope, dag);
+    if (request->samples > 0 && !is_sampled)
+        fail(scope, EVT_ERROR_ARGUMENT,
+             "this program cannot be checked on samples: it reduces, joins or shares a value "
+             "that depends on accum, and so needs all of it");
+    if (is_sampled && request->reference == REFERENCE_DEVICE)
+        fail(scope, EVT_ERROR_ARGUMENT,
+             "sampled elements are summed on the host, so they cannot have a device reference");
+    if (is_sampled)
         effort = (Effort){{samples < 2 ? 2 : samples, (uint32_t)request->seed}};
     else
         effort.caches = request->device && request->reference == REFERENCE_AUTO && !request->has_tolerance &&

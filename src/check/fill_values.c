@@ -104,17 +104,34 @@ static bool is_on_lattice(const FillRecipe *recipe, int64_t pixel) {
     return true;
 }
 
+/* Every fourth line takes one of the last few, where a ragged k goes wrong. */
+static int64_t chosen_depth(Dice *dice, int64_t line, int64_t length) {
+    return line % 4 == 0 ? length - 1 - line / 4 % 4 % length : below(dice, length);
+}
+
+/* A strided wgrad never reads most of the activation, so this finds a pixel that some tap meets. */
+static int64_t chosen_activation(const Product *product, Dice *dice, int64_t line) {
+    enum { TRIES = 16 };
+    for (int i = 0; i < TRIES; i++) {
+        int64_t pixel = i == 0 ? chosen_depth(dice, line, product->k) : below(dice, product->k);
+        int64_t met = conv_input_met(&product->conv, below(dice, conv_taps(&product->conv)), pixel);
+        if (met != CONV_PADDING)
+            return met;
+    }
+    return 0;
+}
+
 int64_t fill_selected(const FillRecipe *recipe, int64_t line) {
-    if (recipe->argument == ARGUMENT_A && sums_over_windows(&recipe->product) &&
-        !is_on_lattice(recipe, line / recipe->product.conv.groups))
+    const Product *product = &recipe->product;
+    bool is_a = recipe->argument == ARGUMENT_A;
+    if (is_a && sums_over_windows(product) && !is_on_lattice(recipe, line / product->conv.groups))
         return -1;
-    int64_t length = recipe->lines.depth;
     if (recipe->fill == FILL_IDENTITY)
-        return line_position(recipe->lines, line, line % length);
+        return line_position(recipe->lines, line, line % recipe->lines.depth);
     Dice dice = dice_for(recipe, FOR_LINE, line);
-    // Every fourth line takes one of the last few, where a ragged k goes wrong.
-    return line_position(recipe->lines, line,
-                         line % 4 == 0 ? length - 1 - line / 4 % 4 % length : below(&dice, length));
+    if (!is_a && product->conv.kind == EVT_CONV_WGRAD)
+        return line_position(recipe->lines, line, chosen_activation(product, &dice, line));
+    return line_position(recipe->lines, line, chosen_depth(&dice, line, recipe->lines.depth));
 }
 
 /* Takes turns among eight kinds, so that a small matrix has them all. */

@@ -49,10 +49,10 @@ static json_t *element_json(const CheckElement *element) {
 }
 
 static json_t *output_json(const Report *report, const CheckOutput *output) {
-    return json_pack("{so sI sI sI sI sI so so}", "name", report_string(report, output->name), "count",
-                     (json_int_t)output->count, "wrong", (json_int_t)output->wrong, "exact", (json_int_t)output->exact,
-                     "unchecked", (json_int_t)output->unchecked, "trivial", (json_int_t)output->trivial, "bound_used",
-                     report_number(output->bound_used), "worst",
+    return json_pack("{so sI sI sI sI sI sI so so}", "name", report_string(report, output->name), "count",
+                     (json_int_t)output->count, "total", (json_int_t)output->total, "wrong", (json_int_t)output->wrong,
+                     "exact", (json_int_t)output->exact, "unchecked", (json_int_t)output->unchecked, "trivial",
+                     (json_int_t)output->trivial, "bound_used", report_number(output->bound_used), "worst",
                      output->count ? element_json(&output->worst) : json_null());
 }
 
@@ -92,6 +92,7 @@ CheckResult job_check(const Job *job, const Device **device) {
                             .fills = settings->fills,
                             .seed = settings->seed,
                             .reference = settings->reference,
+                            .samples = settings->samples,
                             .has_tolerance = settings->atol.given || settings->rtol.given,
                             .atol = settings->atol.value,
                             .rtol = settings->rtol.value,

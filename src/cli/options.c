@@ -60,6 +60,8 @@ static const Option options[] = {
     {"--rtol", "X", CHECK, parse_tolerance, FIELD(rtol), "likewise; whichever is left out is 0"},
     {"--reference", NULL, CHECK, parse_choice, FIELD(reference),
      "where the reference product is computed (default: by size)", &reference_choices},
+    {"--samples", "N", CHECK, parse_positive, FIELD(samples),
+     "compare only N elements of each output (default: all, unless the problem is huge)"},
     {"--dump", "DIR", CHECK, parse_path, FIELD(dump), "save the inputs, both results and the kernel under this folder"},
 
     {.help = "Many checks at once"},

@@ -69,6 +69,7 @@ typedef struct Settings {
     uint64_t seed;
     Tolerance atol, rtol;
     Reference reference;
+    int32_t samples;
     const char *dump;
     Bindings against;
     Bindings placements, in_place;

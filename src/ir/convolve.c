@@ -114,6 +114,17 @@ bool conv_meets_padding(const Conv *conv, int64_t site) {
     return false;
 }
 
+int64_t conv_input_met(const Conv *conv, int64_t tap, int64_t pixel) {
+    Loop loops[MAX_SPATIAL_RANK];
+    open_loops(conv, tap, loops);
+    int64_t inner = loops[D].count * loops[H].count * loops[W].count, met = pixel / inner;
+    for (int axis = D; axis <= W; axis++) {
+        inner /= loops[axis].count;
+        met = descend(conv, &loops[axis], pixel / inner % loops[axis].count, met);
+    }
+    return met;
+}
+
 const float *conv_arrange_filter(Scope *scope, const Conv *conv, const float *b) {
     if (conv->kind != EVT_CONV_FPROP)
         return b;

@@ -43,6 +43,9 @@ typedef void ConvVisitor(void *context, int64_t own, int64_t met);
 void conv_visit(const Conv *conv, int64_t site, ConvVisitor *visit, void *context);
 bool conv_meets_padding(const Conv *conv, int64_t site);
 
+/* For wgrad: what conv_visit gives as `met` for this tap and pixel of A. */
+int64_t conv_input_met(const Conv *conv, int64_t tap, int64_t pixel);
+
 /* fprop's filter as (group, channel, tap, filter), so that it has the form of dgrad's; for the other kinds, `b`. */
 const float *conv_arrange_filter(Scope *scope, const Conv *conv, const float *b);
 

@@ -32,7 +32,8 @@ evt_status executable_launch(const Executable *executable, const evt_tensor *arg
 static evt_tensor device_copy(Scope *scope, const Device *device, const evt_tensor *host, bool uploads) {
     ByteRange range = tensor_bytes(host);
     size_t bytes = (size_t)(range.end - range.begin), skew = ((uintptr_t)host->data + (uintptr_t)range.begin) % 16;
-    char *first = (char *)device->allocate(scope, device, skew + bytes + 4) + skew; // an i4 store touches a whole word
+    // An i4 store touches a whole word.
+    char *first = (char *)device_allocate_for(scope, device, skew + bytes + 4, host->name) + skew;
     if (uploads && bytes)
         device->upload(scope, first, (const char *)host->data + range.begin, bytes);
     evt_tensor copy = *host;

@@ -1,23 +1,32 @@
 #include "check/device_product.h"
-#include "harness/gemm_job.h"
+#include "harness/conv_sizes.h"
 #include "harness/scoped.h"
+#include "ir/convolution.h"
 #include "ir/strides.h"
 #include "runtime/compile.h"
 
+static void compare_job(Scope *scope, const Device *device, GemmJob job, const char *name) {
+    gemm_job_fill(scope, &job, FILL_GAUSSIAN, 0);
+    Product product = product_of(job.dag);
+    product.a = job.arguments[ARGUMENT_A].data;
+    product.b = job.arguments[ARGUMENT_B].data;
+    int64_t count = node_count(job.dag->accum);
+    double *on_host = NEW(scope, double, count), *on_device = NEW(scope, double, count);
+    product_compute(scope, &product, on_host);
+    device_product_compute(scope, device_product_create(scope, device, job.dag), &product, on_device);
+    cr_expect_arr_eq(on_device, on_host, sizeof(double) * (size_t)count, "%s", name);
+}
+
 static void compare_with_the_host(Scope *scope, const Device *device) {
     static const GemmSize sizes[] = {{1, 1, 1}, {65, 130, 37}, {17, 5, 9, 3, 0}, {5, 70, 9, 0, 3}, {3, 3, 300, 2, 2}};
-    for (int row = 0; row < COUNT_OF(sizes); row++) {
-        GemmJob job = gemm_job(scope, "D = accum", EVT_F32, sizes[row]);
-        gemm_job_fill(scope, &job, FILL_GAUSSIAN, 0);
-        Product product = product_of(job.dag);
-        product.a = job.arguments[ARGUMENT_A].data;
-        product.b = job.arguments[ARGUMENT_B].data;
-        int64_t count = node_count(job.dag->accum);
-        double *on_host = NEW(scope, double, count), *on_device = NEW(scope, double, count);
-        product_compute(scope, &product, on_host);
-        device_product_compute(scope, device_product_create(scope, device, job.dag), &product, on_device);
-        cr_expect_arr_eq(on_device, on_host, sizeof(double) * (size_t)count, "row %d", row);
-    }
+    for (int row = 0; row < COUNT_OF(sizes); row++)
+        compare_job(scope, device, gemm_job(scope, "D = accum", EVT_F32, sizes[row]),
+                    scope_printf(scope, "row %d", row));
+    for (int row = 0; row < CONV_SIZE_COUNT; row++)
+        for (evt_conv_kind kind = EVT_CONV_FPROP; kind <= EVT_CONV_WGRAD; kind++) {
+            GemmJob job = conv_job(scope, "D = accum", EVT_F32, kind, &conv_sizes[row]);
+            compare_job(scope, device, job, convolution_text(scope, job.dag->convolution));
+        }
 }
 
 ScopedTest(device_product, has_the_hosts_bits_on_the_simulator) {

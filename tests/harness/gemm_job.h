@@ -1,4 +1,4 @@
-/* A program built for a GEMM, with its tensors. */
+/* A program built for a GEMM or a convolution, with its tensors. */
 #pragma once
 
 #include "check/fill.h"
@@ -16,6 +16,15 @@ typedef struct GemmJob {
 } GemmJob;
 
 GemmJob gemm_job(Scope *scope, const char *text, evt_type type, GemmSize size);
+
+typedef struct ConvSize {
+    int rank;
+    int64_t input[5], filter[5];
+    evt_convolution options; // but the kind and the extents
+} ConvSize;
+
+/* All its tensors are dense. */
+GemmJob conv_job(Scope *scope, const char *text, evt_type type, evt_conv_kind kind, const ConvSize *size);
 
 evt_tensor *gemm_job_tensor(const GemmJob *job, const char *name);
 
