@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import torch
+from products import exact_product
 from references import IndexOfSmallest, Reference
 from torch import Tensor
+from workload import Workload
 
 
 def typical_size(values: Tensor) -> float:
@@ -61,10 +63,10 @@ class Expected:
         return f"is wrong in {count} of {got.numel()}, first at {first}: {float(got[first]):g} for {float(right):g}"
 
 
-def expected_outputs(reference: Reference, inputs: dict[str, Tensor], dtype: str) -> dict[str, Expected]:
+def expected_outputs(reference: Reference, inputs: dict[str, Tensor], workload: Workload) -> dict[str, Expected]:
     widened = {name: tensor.double() if tensor.is_floating_point() else tensor for name, tensor in inputs.items()}
-    accum = inputs["A"].double() @ inputs["B"].double()
-    nudge = product_error(dtype, inputs["A"].shape[-1]) * (accum.abs() + typical_size(accum))
+    accum = exact_product(workload.problem, inputs["A"], inputs["B"])
+    nudge = product_error(workload.dtype, workload.problem.terms) * (accum.abs() + typical_size(accum))
     exact, above, below = (reference(accum + sign * nudge, SimpleNamespace(**widened)) for sign in (0, 1, -1))
 
     def expected(name: str) -> Expected:

@@ -10,6 +10,8 @@ from typing import Any
 STATUSES = ("ok", "source", "argument", "memory", "unavailable", "device", "internal")
 TYPES = ("unset", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i32", "i8", "u8", "i4", "bool")
 FORMATS = ("cuda", "ptx", "cubin", "ir", "dot")
+CONV_KINDS = ("none", "fprop", "dgrad", "wgrad")
+CONV_MODES = ("correlation", "convolution")
 OPTION_CHOICES = {
     "math": ("fast", "precise"),
     "fuse": ("all", "none"),
@@ -69,6 +71,20 @@ class NamedType(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("type", c_int32))
 
 
+class ConvolutionOptions(ctypes.Structure):
+    _fields_ = (
+        ("kind", c_int32),
+        ("mode", c_int32),
+        ("groups", c_int32),
+        ("interleave", c_int32),
+        ("pad_before", c_int32 * 3),
+        ("pad_after", c_int32 * 3),
+        ("stride", c_int32 * 3),
+        ("dilation", c_int32 * 3),
+        ("extents", c_int64 * 3),
+    )
+
+
 class Options(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -86,6 +102,7 @@ class Options(ctypes.Structure):
         ("split_k_mode", c_int32),
         ("alignment", c_int32),
         ("reserved", c_int32),
+        ("convolution", ConvolutionOptions),
     )
 
 

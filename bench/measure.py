@@ -3,7 +3,7 @@
 import itertools
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,11 +12,11 @@ from pathlib import Path
 import libevtc
 import torch
 from compare import complaints, expected_outputs
+from products import bare_product
 from references import REFERENCES
 from supervisor import Attempt, Row
 from tensors import TensorSet, size_in_bytes
 from timing import Lap, median_call_times_us, set_count
-from torch import Tensor
 from workload import DEFAULT_VARIANT, Workload
 
 HANG_SECONDS = 20
@@ -72,19 +72,10 @@ def compile_all(entries: list[Entry], jobs: int) -> Generator[Row | Attempt, Non
     return compiled
 
 
-def bare_product(a: Tensor, b: Tensor) -> Callable[[], object]:
-    output = partial(torch.empty, (*a.shape[:-1], b.shape[-1]), device=a.device)
-    if not a.is_floating_point():
-        return partial(torch._int_mm, a, b, out=output(dtype=torch.int32))
-    if a.element_size() == 1:
-        one = torch.ones((), device=a.device)
-        return partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16, out=output(dtype=torch.bfloat16))
-    return partial(torch.bmm if a.dim() == 3 else torch.mm, a, b, out=output(dtype=a.dtype))
-
-
 def bare_lap(workload: Workload, sets: list[TensorSet]) -> Lap | None:
-    torch.backends.cuda.matmul.allow_tf32 = workload.dtype == "tf32"
-    calls = [bare_product(tensors.inputs["A"], tensors.inputs["B"]) for tensors in sets]
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = workload.dtype == "tf32"
+    torch.backends.cudnn.benchmark = True
+    calls = [bare_product(workload.problem, tensors.inputs["A"], tensors.inputs["B"]) for tensors in sets]
     try:
         calls[0]()
     except (RuntimeError, ValueError) as error:
@@ -108,10 +99,10 @@ def measure_workload(workload: Workload, entries: list[Entry]) -> Iterator[Row |
     torch.manual_seed(0)
     plan = entries[0].plan
     bytes_per_set = sum(map(size_in_bytes, plan.inputs + plan.outputs))
-    sets = [TensorSet.for_plan(plan, "cuda") for _ in range(set_count(bytes_per_set))]
+    sets = [TensorSet.for_plan(plan, workload.problem, "cuda") for _ in range(set_count(bytes_per_set))]
     bare = bare_lap(workload, sets)
     reference = REFERENCES.get(workload.name)
-    expected = expected_outputs(reference, sets[-1].inputs, workload.dtype) if reference else None
+    expected = expected_outputs(reference, sets[-1].inputs, workload) if reference else None
 
     rows: dict[Lap, Row] = {}
     for entry in entries:

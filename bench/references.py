@@ -37,6 +37,15 @@ def attention_scores(accum: Tensor, x: Inputs) -> Outputs:
     return {"D": (30 * torch.tanh(accum * x.alpha / 30)).masked_fill(future, -torch.inf)}
 
 
+def biased_relu(accum: Tensor, x: Inputs) -> Outputs:
+    return {"D": torch.relu(accum + x.bias)}
+
+
+def conv_statistics(accum: Tensor, x: Inputs) -> Outputs:
+    pixels = accum.flatten(end_dim=-2)
+    return {"D": accum, "total": pixels.sum(dim=0), "squares": pixels.square().sum(dim=0)}
+
+
 def dropout_residual(accum: Tensor, x: Inputs) -> Outputs:
     kept = philox_uniform(int(x.seed), accum) >= 0.1
     return {"D": kept * (accum + x.bias) / 0.9 + x.C}
@@ -69,6 +78,15 @@ Reference = Callable[[Tensor, Inputs], Outputs]
 
 REFERENCES: dict[str, Reference] = {
     "attention-scores": attention_scores,
+    "conv-dgrad": lambda accum, x: {"D": accum * (x.Z > 0)},
+    "conv-early": biased_relu,
+    "conv-gate": lambda accum, x: {"D": torch.sigmoid(accum + x.bias) * x.C},
+    "conv-late": biased_relu,
+    "conv-residual": lambda accum, x: {"D": torch.relu(accum + x.bias + x.C)},
+    "conv-statistics": conv_statistics,
+    "conv-stem": biased_relu,
+    "conv-volume": biased_relu,
+    "conv-wgrad": lambda accum, x: {"D": x.alpha * accum + x.C},
     "cross-entropy": lambda accum, x: {"loss": functional.cross_entropy(accum, x.target.long(), reduction="none")},
     "decode": lambda accum, x: {"D": functional.silu(accum) * x.C},
     "dropout-residual": dropout_residual,

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Times evtc beside the bare cuBLAS product. Needs PyTorch, a GPU, and libevtc built.
+"""Times evtc beside the bare product of cuBLAS or cuDNN. Needs PyTorch, a GPU, and libevtc built.
 
 bench/run.py
 bench/run.py plain-4096 short-k --variant tile=128x192x64,schedule=pingpong --variant cluster=2
+bench/run.py conv-late conv-gate --input 32x14x14x256 --filter 256x3x3x256
 bench/run.py mine.evt --gemm 4096x4096x1024 --gemm 4096x4096x2048 --dtype bf16
 """
 
@@ -17,11 +18,23 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
+from problems import Gemm
 from supervisor import Row, supervise
 from workload import DEFAULT_VARIANT, SETTINGS, load_workload, variant_options, workload_names
 
 LIBRARY = Path(__file__).resolve().parent.parent / "build" / "libevtc.so"
-PROBLEM_OPTIONS = ("--dtype", "--layout-a", "--layout-b")
+PROBLEM_OPTIONS = (
+    "--dtype",
+    "--layout-a",
+    "--layout-b",
+    "--conv",
+    "--input",
+    "--filter",
+    "--pad",
+    "--stride",
+    "--dilation",
+    "--groups",
+)
 
 
 def argument_parser() -> argparse.ArgumentParser:
@@ -39,23 +52,30 @@ def argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def suits(name: str, arguments: argparse.Namespace) -> bool:
+    """Sizes for one kind of problem leave out the workloads of the other."""
+    is_gemm = isinstance(load_workload(name).problem, Gemm)
+    return not (getattr(arguments, "--input") or getattr(arguments, "--conv") if is_gemm else arguments.gemm)
+
+
 def requested_rows(arguments: argparse.Namespace) -> list[Row]:
     variant_options(*arguments.variant)
     shared = [f"{option}={value}" for option in PROBLEM_OPTIONS if (value := getattr(arguments, option))]
     overrides = [[*shared, f"--gemm={gemm}"] for gemm in arguments.gemm] if arguments.gemm else [shared]
-    workloads = [load_workload(name, words) for name in arguments.workloads or workload_names() for words in overrides]
+    names = arguments.workloads or [name for name in workload_names() if suits(name, arguments)]
+    workloads = [load_workload(name, words) for name in names for words in overrides]
     return [Row(workload, variant) for workload in workloads for variant in (DEFAULT_VARIANT, *arguments.variant)]
 
 
 def record(row: Row) -> dict[str, str | float | None]:
     return {
         "workload": row.workload.name,
-        "gemm": "x".join(map(str, row.workload.gemm)),
+        "problem": str(row.workload.problem),
         "dtype": row.workload.dtype,
         "time_us": row.time_us,
         "bare_us": row.bare_us,
         "ratio": row.time_us / row.bare_us if row.time_us and row.bare_us else None,
-        "tflops": row.workload.flops / row.time_us / 1e6 if row.time_us else None,
+        "tflops": row.workload.problem.flops / row.time_us / 1e6 if row.time_us else None,
         "compile_ms": row.compile_ms,
         "status": row.status,
         "variant": row.variant,
@@ -65,7 +85,7 @@ def record(row: Row) -> dict[str, str | float | None]:
 
 COLUMNS = {  # each one's alignment and, for a number, its precision
     "workload": ("<16", ""),
-    "gemm": ("<17", ""),
+    "problem": ("<19", ""),
     "dtype": ("<5", ""),
     "time_us": (">8", ".1f"),
     "bare_us": (">8", ".1f"),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import libevtc
 import torch
+from problems import Problem
 from torch import Tensor
 
 TORCH_TYPES = {
@@ -53,8 +54,8 @@ class TensorSet:
     outputs: dict[str, Tensor]
 
     @classmethod
-    def for_plan(cls, plan: libevtc.Plan, device: str) -> "TensorSet":
-        k, n = plan.inputs[1].extents[-2:]
+    def for_plan(cls, plan: libevtc.Plan, problem: Problem, device: str) -> "TensorSet":
+        k, n = problem.terms, problem.accum_shape[-1]
         return cls(
             {described.label: random_input(described, n, k, device) for described in plan.inputs},
             {described.label: empty(described, device) for described in plan.outputs},

@@ -2,7 +2,6 @@
 
 import argparse
 import ctypes
-import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -10,19 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from libevtc import OPTION_CHOICES, TYPES, Library, NamedType, Options, Plan, Tensor
+from libevtc import OPTION_CHOICES, TYPES, Library, NamedType, Options, Plan
+from problems import Problem, add_problem_options, parse_extents, parse_problem
 
 FOLDER = Path(__file__).resolve().parent / "workloads"
 DEFAULT_VARIANT = "default"
 NUMERIC_SETTINGS = ("stages", "cluster", "split_k", "alignment")
 SETTINGS = ("tile", "arch", *NUMERIC_SETTINGS, *OPTION_CHOICES)
-
-
-def parse_extents(text: str, counts: Sequence[int]) -> tuple[int, ...]:
-    parts = text.lower().split("x")
-    if len(parts) not in counts or not all(part.isdecimal() and 0 < int(part) < 2**31 for part in parts):
-        raise ValueError(f"'{text}' is not {' or '.join(map(str, counts))} positive sizes joined by x")
-    return tuple(map(int, parts))
 
 
 def choice_index(text: str, choices: Sequence[str]) -> int:
@@ -57,39 +50,26 @@ def variant_options(*variants: str) -> Options:
 class Workload:
     name: str
     text: bytes
-    gemm: tuple[int, ...]  # m, n and k, after the batch size if there is one
+    problem: Problem
     dtype: str
-    layout_a: str
-    layout_b: str
     types: tuple[tuple[str, int], ...]
     settings: str  # a variant that every other starts from
 
-    @property
-    def flops(self) -> int:
-        return 2 * math.prod(self.gemm)
-
-    def operand(self, name: str, rows: int, columns: int, layout: str) -> Tensor:
-        batch = self.gemm[:-3]
-        strides = [rows * columns] * len(batch) + ([columns, 1] if layout == "row" else [1, rows])
-        return Tensor.describe(name, "f32" if self.dtype == "tf32" else self.dtype, (*batch, rows, columns), strides)
-
     def plan(self, library: Library, variant: str) -> Plan:
-        m, n, k = self.gemm[-3:]
         options = variant_options(self.settings, variant)
         options.dtype = TYPES.index(self.dtype)
         options.types = (NamedType * len(self.types))(*(NamedType(name.encode(), index) for name, index in self.types))
         options.type_count = len(self.types)
-        operands = [self.operand("A", m, k, self.layout_a), self.operand("B", k, n, self.layout_b)]
+        options.convolution = self.problem.options()
+        operands = self.problem.operands("f32" if self.dtype == "tf32" else self.dtype)
         return Plan(library, self.name, self.text, operands, options)
 
 
 class OptionsLineParser(argparse.ArgumentParser):
     def __init__(self) -> None:
         super().__init__(add_help=False)
-        self.add_argument("--gemm", required=True)
+        add_problem_options(self)
         self.add_argument("--dtype", type=str.lower, choices=TYPES[1:], default="f16")
-        self.add_argument("--layout-a", type=str.lower, choices=("row", "col"), default="row")
-        self.add_argument("--layout-b", type=str.lower, choices=("row", "col"), default="col")
         self.add_argument("--type", action="append", default=[])
         for name in SETTINGS:
             self.add_argument("--" + name.replace("_", "-"))
@@ -115,8 +95,8 @@ def load_workload(name_or_path: str, overrides: Sequence[str] = ()) -> Workload:
         variant_options(settings)
         named_types = (pair.partition("=") for pair in parsed.type)
         types = tuple((name, choice_index(type_name, TYPES)) for name, _, type_name in named_types)
-        gemm = parse_extents(parsed.gemm, [3, 4])
+        problem = parse_problem(parsed)
     except ValueError as error:
         raise ValueError(f"the options of {name_or_path}: {error}") from None
     name = path.stem if path.resolve().parent == FOLDER else name_or_path
-    return Workload(name, text, gemm, parsed.dtype, parsed.layout_a, parsed.layout_b, types, settings)
+    return Workload(name, text, problem, parsed.dtype, types, settings)

@@ -24,6 +24,15 @@ def test_the_binding_computes_a_product(library):
     np.testing.assert_array_equal(d, np.maximum(2 * (a @ b) + 3, 0))
 
 
+def test_the_binding_computes_a_convolution(library, tmp_path):
+    path = tmp_path / "mine.evt"
+    path.write_text("# options: --conv dgrad --input 1x6x1 --filter 1x2x1 --pad 1 --stride 2 --dilation 2\nD = accum")
+    plan = load_workload(str(path), ["--dtype", "f32"]).plan(library, "default")
+    arrays = {"A": np.float32([1, 2, 3]), "B": np.float32([1, 10]), "D": np.ones(6, np.float32)}
+    plan.interpret([each.at(arrays[each.label].ctypes.data, libevtc.HOST) for each in plan.inputs + plan.outputs])
+    np.testing.assert_array_equal(arrays["D"], [0, 12, 0, 23, 0, 30])
+
+
 def test_an_impossible_variant_is_refused_as_an_argument(library):
     with pytest.raises(libevtc.Error) as caught:
         load_workload("plain-4096").plan(library, "tile=7x7x7")
@@ -49,7 +58,7 @@ def test_a_file_saved_on_windows_gives_its_options(library, tmp_path):
     path = tmp_path / "mine.evt"
     path.write_bytes(b"\xef\xbb\xbf# options: --gemm 8x16x32 --dtype BF16 --type D=f32 --math precise\r\nD = accum\r\n")
     workload = load_workload(str(path), ["--gemm", "64x16x32"])
-    assert (workload.gemm, workload.dtype, workload.settings) == ((64, 16, 32), "bf16", "math=precise")
+    assert (workload.problem.sizes, workload.dtype, workload.settings) == ((64, 16, 32), "bf16", "math=precise")
     assert workload.plan(library, "default").outputs[0].type_name == "f32"
 
 

@@ -1,0 +1,41 @@
+"""accum by itself, in PyTorch: cuBLAS for a GEMM and cuDNN for a convolution."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from problems import Convolution, Problem
+from torch import Tensor
+
+
+def convolve(problem: Convolution, a: Tensor, b: Tensor) -> Tensor:
+    """The tensors stay channels last in memory, and PyTorch sees them through views in its own order."""
+    a, b = a.movedim(-1, 1), b.movedim(-1, 1)
+    settings = problem.stride, problem.pad, problem.dilation, False, [0] * len(problem.pad), problem.groups
+    if problem.kind == "fprop":
+        return torch.convolution(a, b, None, *settings).movedim(1, -1)
+    of_input = problem.kind == "dgrad"
+    unread = a.new_empty(problem.accum_shape).movedim(-1, 1)  # gives only its shape and its layout
+    activation, weight = (unread, b) if of_input else (b, unread)
+    wanted = [of_input, not of_input, False]
+    gradients: list[Tensor] = torch.ops.aten.convolution_backward(a, activation, weight, None, *settings, wanted)
+    return gradients[wanted.index(True)].movedim(1, -1)
+
+
+def exact_product(problem: Problem, a: Tensor, b: Tensor) -> Tensor:
+    if not isinstance(problem, Convolution):
+        return a.double() @ b.double()
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False):  # a search in f64 takes long
+        return convolve(problem, a.double(), b.double())
+
+
+def bare_product(problem: Problem, a: Tensor, b: Tensor) -> Callable[[], object]:
+    if isinstance(problem, Convolution):
+        return partial(convolve, problem, a, b)
+    output = partial(torch.empty, problem.accum_shape, device=a.device)
+    if not a.is_floating_point():
+        return partial(torch._int_mm, a, b, out=output(dtype=torch.int32))
+    if a.element_size() == 1:
+        one = torch.ones((), device=a.device)
+        return partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16, out=output(dtype=torch.bfloat16))
+    return partial(torch.bmm if a.dim() == 3 else torch.mm, a, b, out=output(dtype=a.dtype))
