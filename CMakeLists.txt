@@ -48,6 +48,9 @@ include(cmake/Libraries.cmake)
 
 include(cmake/CommandLine.cmake)
 include(cmake/Fuzzers.cmake)
+if(NOT SKBUILD) # a wheel has a layout of its own
+    include(cmake/Install.cmake)
+endif()
 
 if(EVTC_TESTS)
     enable_testing()

@@ -16,11 +16,13 @@ add_custom_command(
     DEPENDS evtc_objects $<TARGET_OBJECTS:evtc_objects>
     COMMAND_EXPAND_LISTS VERBATIM)
 add_library(evtc_static STATIC "${joined_object}")
-target_link_libraries(evtc_static INTERFACE $<LINK_ONLY:evtc_objects>)
+set(static_dependencies ${OpenMP_C_LIB_NAMES} pthread m ${CMAKE_DL_LIBS})
+list(REMOVE_DUPLICATES static_dependencies)
+target_link_libraries(evtc_static INTERFACE ${static_dependencies})
 set_target_properties(evtc_static PROPERTIES OUTPUT_NAME evtc LINKER_LANGUAGE C)
 
 foreach(library IN ITEMS evtc_shared evtc_static)
-    target_include_directories(${library} INTERFACE "${PROJECT_SOURCE_DIR}/include")
+    target_include_directories(${library} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 endforeach()
 
 # Programs that know only evtc.h, as a user's would: examples/NAME.c becomes examples/NAME in the build folder.

@@ -27,3 +27,10 @@ function(add_exports_test library symbol_table)
 endfunction()
 add_exports_test(evtc_shared --dynamic)
 add_exports_test(evtc_static --extern-only)
+
+if(NOT EVTC_SANITIZE) # a user's program would lack the sanitizers' libraries
+    add_test(NAME install
+             COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}" "-DCC=${CMAKE_C_COMPILER}"
+                     "-DVERSION=${PROJECT_VERSION}" "-DLIBDIR=${CMAKE_INSTALL_LIBDIR}"
+                     -P "${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake")
+endif()

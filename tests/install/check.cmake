@@ -1,0 +1,41 @@
+# Installs BUILD outside the checkout, moves the result, and builds and runs user.c against it in all four ways.
+function(run)
+    execute_process(COMMAND ${ARGN} WORKING_DIRECTORY "${root}" RESULT_VARIABLE status OUTPUT_VARIABLE output
+                    ERROR_VARIABLE errors OUTPUT_STRIP_TRAILING_WHITESPACE)
+    if(status)
+        message(FATAL_ERROR "${ARGN}\n${output}\n${errors}")
+    endif()
+    set(output "${output}" PARENT_SCOPE)
+endfunction()
+
+function(expect pattern)
+    run(${ARGN})
+    if(NOT output MATCHES "${pattern}")
+        message(FATAL_ERROR "${ARGN} printed\n${output}")
+    endif()
+endfunction()
+
+run(mktemp -d)
+set(root "${output}")
+run("${CMAKE_COMMAND}" --install "${BUILD}" --prefix first)
+file(RENAME "${root}/first" "${root}/prefix")
+file(COPY "${CMAKE_CURRENT_LIST_DIR}/" DESTINATION "${root}/source")
+set(libraries "${root}/prefix/${LIBDIR}")
+set(ENV{PKG_CONFIG_PATH} "${libraries}/pkgconfig")
+set(ENV{EVTC_CACHE_DIR} "${root}/cache")
+
+run("${CMAKE_COMMAND}" -S source -B user "-DCMAKE_PREFIX_PATH=${root}/prefix" "-DCMAKE_C_COMPILER=${CC}")
+run("${CMAKE_COMMAND}" --build user)
+expect("^17.5 0$" user/with_evtc)
+expect("^evtc ${VERSION}$" prefix/bin/evtc --version)
+expect("\"ok\": *true" prefix/bin/evtc check -e "D = relu(accum + alpha) + C" --gemm 16x16x16 --device sim --json)
+
+expect("^${VERSION}$" pkg-config --modversion evtc)
+run(sh -c "'${CC}' source/user.c $(pkg-config --cflags --libs evtc) -o shared")
+expect("^17.5 0$" env "LD_LIBRARY_PATH=${libraries}" ./shared)
+
+file(REMOVE "${libraries}/libevtc.so" "${libraries}/libevtc.so.${VERSION}")
+run(sh -c "'${CC}' source/user.c $(pkg-config --static --cflags --libs evtc) -o static")
+expect("^17.5 0$" ./static)
+expect("^17.5 0$" user/with_evtc_static)
+file(REMOVE_RECURSE "${root}")
