@@ -176,6 +176,8 @@ Settings options_parse(Scope *scope, const Command *command, const char *executa
             next += read_option(scope, command, &settings, words + next, count - next);
         } else if (!settings.program_path) {
             settings.program_path = words[next++];
+        } else if (command->bit == CACHE) {
+            fail(scope, EVT_ERROR_ARGUMENT, "unexpected '%s': cache takes one word, list or clear", word);
         } else {
             refuse_second_program(scope, word);
         }

@@ -3,10 +3,12 @@
 #include "runtime/cache.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -44,7 +46,7 @@ void cache_key_add_identity(CacheKey *key, const char *path) {
     cache_key_add(key, facts, sizeof facts);
 }
 
-static const char *cache_folder(Scope *scope) {
+const char *cache_folder(Scope *scope) {
     const char *own = getenv("EVTC_CACHE_DIR"), *xdg = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     if (own && *own)
         return own;
@@ -57,17 +59,18 @@ static const char *cache_folder(Scope *scope) {
 
 /* The user's number is in the name, so that several users can be given one cache folder. */
 static char *shard_path(Scope *scope, CacheKey key) {
-    return scope_printf(scope, "%s/%u-%x/", cache_folder(scope), geteuid(), (unsigned)(key.high % SHARD_COUNT));
+    return scope_printf(scope, "%s/%u-%x", cache_folder(scope), geteuid(), (unsigned)(key.high % SHARD_COUNT));
 }
 
 static const char *entry_path(Scope *scope, const char *shard, CacheKey key) {
-    return scope_printf(scope, "%s%016" PRIx64 "%016" PRIx64, shard, key.high, key.low);
+    return scope_printf(scope, "%s/%016" PRIx64 "%016" PRIx64, shard, key.high, key.low);
 }
 
-/* Entries are code that will be run, so nobody else may have been able to write them. */
+/* Entries are code that will be run, so nobody else may have been able to write them, or to point us at other files. */
 static bool is_private(const char *folder) {
     struct stat status;
-    return stat(folder, &status) == 0 && status.st_uid == geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH));
+    return lstat(folder, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+           !(status.st_mode & (S_IWGRP | S_IWOTH));
 }
 
 static void make_folders(char *path) {
@@ -76,6 +79,7 @@ static void make_folders(char *path) {
         mkdir(path, 0700);
         *slash = '/';
     }
+    mkdir(path, 0700);
 }
 
 static CacheKey checksum(CacheKey key, const void *data, size_t size) {
@@ -113,38 +117,52 @@ Bytes cache_get(Scope *scope, CacheKey key) {
     return lookup.found;
 }
 
-typedef struct StoredFile {
-    const char *name;
-    int64_t bytes;
-    double used; // seconds
-} StoredFile;
-
 static int newest_first(const void *left, const void *right) {
-    const StoredFile *a = left, *b = right;
+    const CacheFile *a = left, *b = right;
     return (a->used < b->used) - (a->used > b->used);
 }
 
 static void close_folder(void *folder) { closedir(folder); }
 
-/* What a killed writer left behind ages and goes like any entry. */
-static void make_room(Scope *scope, const char *shard, int64_t bytes) {
+static void list_shard(Scope *scope, const char *shard, CacheFiles *files) {
     DIR *folder = opendir(shard);
     if (!folder)
         return;
     scope_defer(scope, close_folder, folder);
-    LIST(StoredFile) files = {0};
     struct stat status;
     for (const struct dirent *entry; (entry = readdir(folder));)
         if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode))
-            PUSH(scope, files,
-                 (StoredFile){scope_printf(scope, "%s", entry->d_name), status.st_size + DISK_BLOCK_BYTES,
-                              (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec});
-    if (files.count)
-        qsort(files.items, files.count, sizeof *files.items, newest_first);
+            PUSH(scope, *files,
+                 (CacheFile){scope_printf(scope, "%s/%s", shard, entry->d_name), status.st_size,
+                             (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec});
+    if (files->count)
+        qsort(files->items, files->count, sizeof *files->items, newest_first);
+}
+
+CacheFiles cache_list(Scope *scope) {
+    CacheFiles files = {0};
+    for (uint64_t number = 0; number < SHARD_COUNT; number++) {
+        const char *shard = shard_path(scope, (CacheKey){.high = number});
+        if (is_private(shard))
+            list_shard(scope, shard, &files);
+    }
+    return files;
+}
+
+void cache_remove(Scope *scope, CacheFiles files) {
+    for (int i = 0; i < files.count; i++)
+        if (unlink(files.items[i].path) != 0 && errno != ENOENT)
+            fail(scope, EVT_ERROR_ARGUMENT, "cannot remove %s: %s", files.items[i].path, strerror(errno));
+}
+
+/* What a killed writer left behind ages and goes like any entry. */
+static void make_room(Scope *scope, const char *shard, int64_t bytes) {
+    CacheFiles files = {0};
+    list_shard(scope, shard, &files);
     for (int i = 0; i < files.count; i++) {
-        bytes += files.items[i].bytes;
+        bytes += files.items[i].bytes + DISK_BLOCK_BYTES;
         if (bytes > SHARD_BYTES)
-            unlinkat(dirfd(folder), files.items[i].name, 0);
+            unlink(files.items[i].path);
     }
 }
 
@@ -170,7 +188,9 @@ static void write_entry(Scope *scope, void *context) {
 }
 
 void cache_put(CacheKey key, const void *data, size_t size) {
-    if (size > SHARD_BYTES - sizeof(CacheKey))
+    struct rlimit file_size = {RLIM_INFINITY};
+    getrlimit(RLIMIT_FSIZE, &file_size); // a write past it would kill the process
+    if (size > SHARD_BYTES - sizeof(CacheKey) || size + sizeof(CacheKey) > file_size.rlim_cur)
         return;
     Scope *scope = scope_create();
     scope_run(scope, NULL, write_entry, &(NewEntry){key, data, size});

@@ -26,3 +26,17 @@ void cache_key_add_identity(CacheKey *key, const char *path);
 /* Exactly the bytes that were put, or else NULL data. */
 Bytes cache_get(Scope *scope, CacheKey key);
 void cache_put(CacheKey key, const void *data, size_t size);
+
+/* Fails if the environment names none. */
+const char *cache_folder(Scope *scope);
+
+typedef struct CacheFile {
+    const char *path;
+    int64_t bytes;
+    double used; // seconds since 1970
+} CacheFile;
+typedef LIST(CacheFile) CacheFiles;
+
+/* This user's entries, and what killed writers left, the latest used first. */
+CacheFiles cache_list(Scope *scope);
+void cache_remove(Scope *scope, CacheFiles files);

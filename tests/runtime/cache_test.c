@@ -5,10 +5,12 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const char *use_new_cache(Scope *scope) {
@@ -116,7 +118,6 @@ ScopedTest(cache, a_read_only_folder_serves_what_it_has) {
 
 ScopedTest(cache, a_full_disk_leaves_nothing_behind) {
     const char *folder = use_new_cache(scope);
-    signal(SIGXFSZ, SIG_IGN);
     cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){5, RLIM_INFINITY}), 0);
     cache_put(key_of("a", "b"), "blob", 4);
     cr_expect_null(cache_get(scope, key_of("a", "b")).data);
@@ -167,4 +168,43 @@ ScopedTest(cache, racing_writers_never_expose_half_an_entry) {
         cr_expect_eq(misses[i], 0);
     }
     cr_expect_eq(files_under(scope, folder).count, 5);
+}
+
+ScopedTest(cache, a_killed_writer_leaves_the_whole_entry_or_none) {
+    enum { BYTES = 8 << 20 };
+    const char *folder = use_new_cache(scope);
+    char *blob = memset(NEW(scope, char, BYTES + 1), 'x', BYTES);
+    for (int round = 0; round < 5; round++) {
+        pid_t writer = fork();
+        while (writer == 0)
+            cache_put(key_of("a", "b"), blob, BYTES);
+        while (!cache_list(scope).count) // until it is writing
+            usleep(100);
+        usleep(2000 * round);
+        kill(writer, SIGKILL);
+        waitpid(writer, NULL, 0);
+        cr_expect(!cache_get(scope, key_of("a", "b")).data || holds(scope, key_of("a", "b"), blob));
+        cache_put(key_of("a", "b"), blob, BYTES);
+        cr_expect(holds(scope, key_of("a", "b"), blob));
+        cache_remove(scope, cache_list(scope));
+        cr_expect_eq(files_under(scope, folder).count, 0);
+    }
+}
+
+ScopedTest(cache, other_kernel_files_give_another_key) {
+    CacheKey ours = {0}, theirs = {0};
+    cache_key_add_files(&ours, (EmbeddedFile[]){{"a.cuh", "x + y", 5}, {0}});
+    cache_key_add_files(&theirs, (EmbeddedFile[]){{"a.cuh", "x - y", 5}, {0}});
+    use_new_cache(scope);
+    cache_put(ours, "blob", 4);
+    cr_expect_null(cache_get(scope, theirs).data);
+}
+
+ScopedTest(cache, a_link_in_place_of_a_shard_is_not_followed) {
+    const char *folder = use_new_cache(scope), *elsewhere = scope_printf(scope, "%s/moved", folder);
+    cache_put(key_of("a", "b"), "blob", 4);
+    const char *shard = folder_of(scope, files_under(scope, folder).items[0]);
+    cr_assert(rename(shard, elsewhere) == 0 && symlink(elsewhere, shard) == 0);
+    cr_expect_null(cache_get(scope, key_of("a", "b")).data);
+    cr_expect_eq(cache_list(scope).count, 0);
 }
