@@ -152,6 +152,55 @@ EVT_API evt_status evt_program_parse(const char *name, const char *text, size_t 
 /* Accepts NULL. Plans made from the program stay valid. */
 EVT_API void evt_program_free(evt_program *program);
 
+/* A program can also be built node by node. This is D = sum(relu(accum), dim=-1):
+ *
+ *     evt_builder *builder = evt_builder_create("example");
+ *     evt_value accum = evt_build_input(builder, "accum", EVT_TYPE_UNSET, NULL, 0);
+ *     evt_value arguments[] = {evt_build_call(builder, "relu", &accum, NULL, 1), 0};
+ *     arguments[1] = evt_build_constant(builder, EVT_I32, -1);
+ *     const char *keywords[] = {NULL, "dim"};
+ *     evt_build_output(builder, "D", evt_build_call(builder, "sum", arguments, keywords, 2), EVT_TYPE_UNSET);
+ *     evt_status status = evt_builder_finish(builder, &program, &error);
+ *     evt_builder_free(builder);
+ *
+ * The evt_build_ calls are numbered from 1, and a value is the number of the call that made it. They need no checking:
+ * a builder keeps its first fault, gives 0 from then on, and reports it when finished. There, and when a plan finds a
+ * fault, error->line is the call's number. Names may hold any bytes. One thread at a time may use a builder. */
+typedef struct evt_builder evt_builder;
+typedef int32_t evt_value;
+
+/* `name` labels messages and may be NULL. Gives NULL when out of memory; every other call accepts that. */
+EVT_API evt_builder *evt_builder_create(const char *name);
+EVT_API void evt_builder_free(evt_builder *builder);
+
+/* A new input, or "accum", "A" or "B". The type may be unset and the shape NULL, which leaves them to the problem.
+ * Extents are i32 constants, size letters, calls of "size", and arithmetic on these. */
+EVT_API evt_value evt_build_input(evt_builder *builder, const char *name, evt_type type, const evt_value *shape,
+                                  size_t rank);
+
+/* Dimensions, indices and extents are EVT_I32, and keepdim is EVT_BOOL. */
+EVT_API evt_value evt_build_constant(evt_builder *builder, evt_type type, double value);
+
+/* "None", "...", or for an input's shape a size letter, such as "n". */
+EVT_API evt_value evt_build_symbol(evt_builder *builder, const char *symbol);
+
+/* Any function of the language. Operators have NumPy's names: "add", "floor_divide", "less", "bitwise_and", "invert".
+ * There are also "tuple" (items...), "slice" (start, stop, step), and "subscript" (x, indices...), which takes a tuple
+ * apart too. `keywords` is NULL, or holds a keyword or NULL for each argument. */
+EVT_API evt_value evt_build_call(evt_builder *builder, const char *operation, const evt_value *arguments,
+                                 const char *const *keywords, size_t count);
+
+EVT_API evt_value evt_build_cast(evt_builder *builder, evt_value value, evt_type type);
+
+/* Puts `value` in the place of "A" or "B", before "accum" is asked for. An unset type keeps the operand's. */
+EVT_API void evt_build_transform(evt_builder *builder, const char *operand, evt_value value, evt_type type);
+
+/* Adds the next output. With a type, the result is the value as rounded to it. */
+EVT_API evt_value evt_build_output(evt_builder *builder, const char *name, evt_value value, evt_type type);
+
+/* The program so far, which is like any parsed one and outlives the builder. */
+EVT_API evt_status evt_builder_finish(const evt_builder *builder, evt_program **program, evt_error *error);
+
 /* Settles every type and shape, and chooses and generates the kernels. Compiles nothing and needs no GPU.
  * `tensors` must describe A and B. Inputs and outputs that it leaves out get the language's defaults, densely stored.
  * `options` may be NULL. Nothing that is passed needs to outlive the call. */

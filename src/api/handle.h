@@ -13,6 +13,13 @@ struct evt_program {
     atomic_int references; // the caller's, and one for each plan
 };
 
+/* A handle for what `make` builds in the handle's own scope. */
+evt_status program_create(const Program *(*make)(Scope *scope, const void *context), const void *context,
+                          evt_program **program, evt_error *error);
+
+/* dag_print_program, with stand-ins for the names of a built program that the language cannot spell. */
+const char *program_print_dag(Scope *scope, const evt_program *program, const Dag *dag);
+
 typedef struct Loaded {
     Executable executable;
     uint64_t device_identity;

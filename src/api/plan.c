@@ -192,7 +192,7 @@ static void produce_code(Scope *scope, void *context) {
         return;
     }
     const char *text = request->format == EVT_FORMAT_CUDA ? plan_standalone_source(scope, plan)
-                       : request->format == EVT_FORMAT_IR ? dag_print_program(scope, plan->dag)
+                       : request->format == EVT_FORMAT_IR ? program_print_dag(scope, request->plan->program, plan->dag)
                                                           : dag_print_dot(scope, plan->dag);
     *code = (Code){text, strlen(text)};
 }

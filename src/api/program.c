@@ -1,21 +1,45 @@
+#include "frontend/program.h"
 #include "api/handle.h"
+#include "ir/print.h"
+
+#include <string.h>
 
 const char *evt_version(void) { return EVTC_VERSION; }
+
+typedef struct Making {
+    const Program *(*make)(Scope *scope, const void *context);
+    const void *context;
+    evt_program *result;
+} Making;
+
+static void make_handle(Scope *scope, void *context) {
+    Making *making = context;
+    evt_program *handle = NEW(scope, evt_program, 1);
+    handle->scope = scope;
+    handle->program = making->make(scope, making->context);
+    atomic_init(&handle->references, 1);
+    making->result = handle;
+}
+
+evt_status program_create(const Program *(*make)(Scope *scope, const void *context), const void *context,
+                          evt_program **program, evt_error *error) {
+    Making making = {make, context};
+    Scope *scope = scope_create();
+    evt_status status = scope_run(scope, error, make_handle, &making);
+    if (status)
+        scope_destroy(scope);
+    *program = making.result;
+    return status;
+}
 
 typedef struct Parsing {
     const char *name, *text;
     size_t length;
-    evt_program *result;
 } Parsing;
 
-static void parse(Scope *scope, void *context) {
-    Parsing *parsing = context;
-    evt_program *handle = NEW(scope, evt_program, 1);
-    handle->scope = scope;
-    handle->program = frontend_parse(scope, parsing->name ? parsing->name : "<program>",
-                                     parsing->text ? parsing->text : "", parsing->length);
-    atomic_init(&handle->references, 1);
-    parsing->result = handle;
+static const Program *parse(Scope *scope, const void *context) {
+    const Parsing *parsing = context;
+    return frontend_parse(scope, parsing->name, parsing->text ? parsing->text : "", parsing->length);
 }
 
 evt_status evt_program_parse(const char *name, const char *text, size_t length, evt_program **program,
@@ -24,16 +48,40 @@ evt_status evt_program_parse(const char *name, const char *text, size_t length, 
         *program = NULL;
     if (!program || (!text && length))
         return error_set(error, EVT_ERROR_ARGUMENT, "evt_program_parse needs a text and a place for the program");
-    Parsing parsing = {name, text, length};
-    Scope *scope = scope_create();
-    evt_status status = scope_run(scope, error, parse, &parsing);
-    if (status)
-        scope_destroy(scope);
-    *program = parsing.result;
-    return status;
+    return program_create(parse, &(Parsing){name, text, length}, program, error);
 }
 
 void evt_program_free(evt_program *program) {
     if (program && atomic_fetch_sub(&program->references, 1) == 1)
         scope_destroy(program->scope);
+}
+
+static void require_spellable(Scope *scope, void *name) {
+    const char *text = scope_printf(scope, "%s = accum; return %s", (const char *)name, (const char *)name);
+    if (strcmp(frontend_parse(scope, NULL, text, strlen(text))->outputs.items[0].name, name) != 0)
+        fail(scope, EVT_ERROR_SOURCE, "it is read as something else");
+}
+
+static bool is_spellable(Scope *scope, const char *name) {
+    evt_error error;
+    evt_status status = scope_run(scope, &error, require_spellable, (void *)name);
+    if (status == EVT_ERROR_MEMORY)
+        fail_with(scope, &error);
+    return status == EVT_OK;
+}
+
+const char *program_print_dag(Scope *scope, const evt_program *program, const Dag *dag) {
+    Scope *scratch = scope_child(scope);
+    Dag renamed = *dag;
+    Argument *arguments = scope_copy(scratch, dag->arguments.items, (size_t)dag->arguments.count, sizeof *arguments);
+    renamed.arguments.items = arguments;
+    for (int i = ARGUMENT_B + 1; program->program->is_in_steps && i < dag->arguments.count; i++) {
+        if (is_spellable(scratch, arguments[i].name))
+            continue;
+        for (int attempt = 0; program_port(program->program, arguments[i].name); attempt++)
+            arguments[i].name = scope_printf(scratch, "tensor%d_%d", i, attempt);
+    }
+    const char *text = dag_print_program(scope, &renamed);
+    scope_destroy(scratch);
+    return text;
 }

@@ -8,6 +8,10 @@ typedef struct Program Program;
 /* Copies `name` and `text`. The result never changes, so threads may share it. */
 const Program *frontend_parse(Scope *scope, const char *name, const char *text, size_t length);
 
+/* For text that has a statement for each node. Any statement may read A and B, so the caller must see to it that they
+ * reach nothing but their transforms. The caller may relabel the ports. */
+Program *frontend_parse_steps(Scope *scope, const char *name, const char *text, size_t length);
+
 /* The program as written, with helpers inlined and every type and shape settled. Keeps no pointer to its inputs. */
 Dag *frontend_build(Scope *scope, const Program *program, const Problem *problem);
 

@@ -100,7 +100,7 @@ static const Term *read_unassigned(Inliner *inliner, const char *name, Span span
     if (is_accum(name))
         return read_accum(inliner, span);
     int operand = name_operand(name);
-    if (operand >= 0 && !inliner->may_read[operand])
+    if (operand >= 0 && !inliner->may_read[operand] && !inliner->program->is_in_steps)
         INLINER_FAIL(inliner, span,
                      "'%s' can be read only to transform it, as in '%s = relu(%s)', before accum is used", name, name,
                      name);

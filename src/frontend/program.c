@@ -34,11 +34,20 @@ static Source copy_source(Scope *scope, const char *name, const char *text, size
     return (Source){scope_printf(scope, "%s", name), length ? memcpy(copy, text, length) : copy, (int)length};
 }
 
-const Program *frontend_parse(Scope *scope, const char *name, const char *text, size_t length) {
+static Program *parse(Scope *scope, const char *name, const char *text, size_t length, bool is_in_steps) {
     Program *program = NEW(scope, Program, 1);
+    program->is_in_steps = is_in_steps;
     program->source = copy_source(scope, name ? name : "<program>", text, length);
     Scope *scratch = scope_child(scope);
     inline_program(scope, scratch, program, syntax_parse(scratch, &program->source));
     scope_destroy(scratch);
     return program;
+}
+
+const Program *frontend_parse(Scope *scope, const char *name, const char *text, size_t length) {
+    return parse(scope, name, text, length, false);
+}
+
+Program *frontend_parse_steps(Scope *scope, const char *name, const char *text, size_t length) {
+    return parse(scope, name, text, length, true);
 }

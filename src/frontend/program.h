@@ -63,6 +63,7 @@ struct Program {
     LIST(Port) inputs; // A and B first
     LIST(Port) outputs;
     Port accum;
+    bool is_in_steps; // see frontend_parse_steps
 };
 
 /* Among the inputs, the outputs and accum; NULL if it is none of them. */
