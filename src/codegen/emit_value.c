@@ -128,14 +128,20 @@ const char *reduced_text(Writer *writer, const Expr *reduced, const char *state)
     return scope_printf(writer->scope, "%s.%s", state, reduced->variant ? "best" : "result()");
 }
 
+/* Unrolling hides the latency of a short loop's loads. A long one has enough of them, and would compile slowly. */
+static bool is_long_loop(Writer *writer, const Expr *reduced) {
+    enum { LONGEST_UNROLLED = 24 };
+    return exprs_reachable(writer->scope, (ExprList){&reduced, 1}, true).count > LONGEST_UNROLLED;
+}
+
 /* Loops do not nest, so this recurses once at most. */
 static const char *emit_loop(Writer *writer, const Expr *reduced) {
     const KernelReduction *reduction = reduced->reduction;
     const char *state = scope_printf(writer->scope, "%s_state", value_name(writer, reduced));
     int mark = values_mark(writer);
     write_line(writer, "%s %s;", reducer_state_type(writer, reduction), state);
-    write_line(writer, "for (Index step = team.member; step < %s; step += team.size) {",
-               parameter_size(writer, reduction->over->extent));
+    write_line(writer, "%sfor (Index step = team.member; step < %s; step += team.size) {",
+               is_long_loop(writer, reduced) ? "NO_UNROLL " : "", parameter_size(writer, reduction->over->extent));
     value_declare(writer, reduction->over);
     emit_contributions(writer, reduction, state, NULL);
     write_line(writer, "}");

@@ -60,11 +60,16 @@ Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, c
     lowering->forms = dag_math_forms(scope, dag, options->math);
     lowering->residences = NEW(scope, Residence, dag->nodes.count);
     lowering->needs_accum = NEW(scope, bool, dag->nodes.count);
+    lowering->heights = NEW(scope, int, dag->nodes.count);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         lowering->needs_accum[id] = node == dag->accum;
-        for (int i = 0; i < node->operand_count; i++)
-            lowering->needs_accum[id] |= lowering->needs_accum[node->operands[i]->id];
+        for (int i = 0; i < node->operand_count; i++) {
+            int operand = node->operands[i]->id;
+            lowering->needs_accum[id] |= lowering->needs_accum[operand];
+            if (lowering->heights[id] <= lowering->heights[operand])
+                lowering->heights[id] = lowering->heights[operand] + 1;
+        }
     }
     return lowering;
 }

@@ -30,7 +30,7 @@ typedef LIST(GeneralKernel) GeneralKernelList;
 typedef struct Residence {
     const Buffer *buffer; // the whole value
     bool from_product;    // the product's kernel writes `buffer`
-    bool overused;        // it has a buffer only because too many places would compute it
+    const char *reason;   // why it has a buffer, if that is only to keep kernels short
     int computations;     // so far, over all kernels and indices
 
     /* Or partial results, [slots, the node's elements], which the node's reducer still has to combine. */
@@ -54,6 +54,7 @@ typedef struct Lowering {
     // By node id.
     const MathForm *forms;
     bool *needs_accum;
+    int *heights; // the longest chain of operands below it
     Residence *residences;
 } Lowering;
 

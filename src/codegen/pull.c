@@ -3,6 +3,10 @@
 /* Views can ask for a node at exponentially many places. Past this many it is stored, which keeps code linear. */
 enum { MOST_COMPUTATIONS = 16 };
 
+/* The compiler's time grows faster than a kernel's length, so long chains of nodes are broken, and far sooner where
+ * kernel after kernel would repeat them. A short branch beside a chain is not worth a kernel. */
+enum { LONGEST_CHAIN = 128, LONGEST_REPEATED_CHAIN = 6, SHORT_BRANCH = 48 };
+
 typedef struct Demand {
     const Node *node;
     Tuple at;
@@ -26,7 +30,28 @@ static bool is_leaf(const Lowering *lowering, const Node *node) {
     return node->operand_count == 0 || (node->kind == NODE_ACCUM && !lowering->has_product);
 }
 
-static bool must_load(Puller *puller, const Demand *demand) {
+/* Storing such a node would only trade one load for another. */
+static bool is_one_step_from_memory(const Lowering *lowering, const Node *node) {
+    for (int i = 0; i < node->operand_count; i++)
+        if (!is_leaf(lowering, node->operands[i]) && !lowering->residences[node->operands[i]->id].buffer)
+            return false;
+    return node->kind == NODE_MAP;
+}
+
+/* Why the node should be stored though it could be computed here, if it should. */
+static const char *reason_to_store(Puller *puller, const Node *node, int depth) {
+    const Lowering *lowering = puller->lowering;
+    int earlier = lowering->residences[node->id].computations++;
+    bool has_grace = puller->grace-- > 0;
+    if (is_one_step_from_memory(lowering, node))
+        return NULL;
+    if (!has_grace && earlier >= MOST_COMPUTATIONS)
+        return "which is read in many places";
+    bool is_deep = depth > (earlier > 1 ? LONGEST_REPEATED_CHAIN : LONGEST_CHAIN);
+    return is_deep && lowering->heights[node->id] > SHORT_BRANCH ? "a link in a long chain" : NULL;
+}
+
+static bool must_load(Puller *puller, const Demand *demand, int depth) {
     Lowering *lowering = puller->lowering;
     const Node *node = demand->node;
     Residence *residence = &lowering->residences[node->id];
@@ -34,11 +59,11 @@ static bool must_load(Puller *puller, const Demand *demand) {
         return false;
     if (!residence->buffer) {
         bool loops = node->kind == NODE_REDUCE || residence->partials;
-        residence->overused = puller->grace-- <= 0 && residence->computations >= MOST_COMPUTATIONS;
-        if (residence->overused || (loops && !demand->may_loop))
+        residence->reason = puller->repeats ? NULL : reason_to_store(puller, node, depth);
+        puller->has_stored |= residence->reason != NULL;
+        if (residence->reason || (loops && !demand->may_loop))
             residence->buffer =
                 lowering_temporary(lowering, node->name, node->type, shape_count(lowering->sizes, &node->shape));
-        residence->computations++;
     }
     return residence->buffer;
 }
@@ -198,10 +223,9 @@ static const Expr **answer_of(Puller *puller, const Demand *demand) {
     return (const Expr **)map_slot(&puller->known, demand, sizeof *demand);
 }
 
-const Expr *pull_value(Puller *puller, const Node *node, const Tuple *at, bool may_loop) {
+static const Expr *pull(Puller *puller, Demand first) {
     Lowering *lowering = puller->lowering;
     const Expr *value = NULL;
-    Demand first = {node, *at, may_loop};
     LIST(Frame) stack = {0}; // not recursion: a chain can be as long as the program
     PUSH(lowering->scope, stack, (Frame){.needs = {&first, 1}, .values = &value});
     while (!value) {
@@ -213,12 +237,25 @@ const Expr *pull_value(Puller *puller, const Node *node, const Tuple *at, bool m
         }
         const Demand *need = &frame->needs.items[frame->answered];
         const Expr **answer = answer_of(puller, need);
-        if (!*answer && must_load(puller, need))
+        if (!*answer && must_load(puller, need, stack.count))
             *answer = load_node(lowering, lowering->residences[need->node->id].buffer, need, need->node->name);
         if (*answer)
             frame->values[frame->answered++] = *answer;
         else
             PUSH(lowering->scope, stack, open_frame(lowering, need));
     }
+    return value;
+}
+
+const Expr *pull_value(Puller *puller, const Node *node, const Tuple *at, bool may_loop) {
+    puller->has_stored = false;
+    const Expr *value = pull(puller, (Demand){node, *at, may_loop});
+    if (!puller->has_stored)
+        return value;
+    // A node was computed in several places before it came to be stored. Starting again, they all load it.
+    puller->known = (Map){puller->lowering->scope};
+    puller->repeats = true;
+    value = pull(puller, (Demand){node, *at, may_loop});
+    puller->repeats = false;
     return value;
 }

@@ -10,6 +10,8 @@ typedef struct Puller {
     Map known;
     const Node *target; // computed even though it has a buffer: this is the kernel that fills it
     int grace;          // nodes that may still be computed however often they were before
+    bool has_stored;    // this pull gave a buffer to a node that it could have computed
+    bool repeats;       // this pull is a second one, and decides nothing
 } Puller;
 
 /* With `may_loop`, no two elements of the kernel ask for the same element of the node, so a reduction may run here. */

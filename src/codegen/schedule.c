@@ -94,7 +94,7 @@ static GeneralKernel filling_kernel(Lowering *lowering, const Node *node) {
     const Residence *residence = &lowering->residences[node->id];
     GeneralKernel kernel = {
         scope_printf(lowering->scope, "computes %s, %s", node_description(lowering->scope, node),
-                     residence->overused ? "which is read in many places" : "a reduction that later kernels read")};
+                     residence->reason ? residence->reason : "a reduction that later kernels read")};
     Puller puller = {lowering, {lowering->scope}, node, GRACE_NODES};
     Tuple at = start_kernel(lowering, &kernel, residence->buffer, &node->shape);
     const Expr *value = pull_value(&puller, node, &at, true);

@@ -1,5 +1,7 @@
 #include "codegen/writer.h"
 
+#include "codegen/same_kernel.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -163,6 +165,24 @@ const char *parameter_tensor_map(Writer *writer, const char *name, const Buffer 
                    name ? name : scope_printf(writer->scope, "%s_map%d", buffer->label, writer->parameters.count));
 }
 
+/* Returns the entry point, which is an earlier kernel's if only their names differ. A preamble may use those names. */
+static const char *define_kernel(Writer *writer, Module *module, const KernelShape *shape, const char *preamble,
+                                 int bytes) {
+    const char *key = scope_printf(
+        writer->scope, "%d %d %s %s", writer->wide, shape->shared_bytes, *preamble ? shape->name : "",
+        kernel_without_names(writer->scope, shape->name, text_string(&writer->fields), text_string(&writer->code)));
+    void **earlier = map_slot(&module->entry_points, key, strlen(key));
+    if (*earlier)
+        return *earlier;
+    *earlier = (void *)shape->name;
+    text_printf(&module->source,
+                "\nnamespace for_%s {\n\nusing Index = %s;\n\n%sstruct Parameters {\n%s};\n"
+                "static_assert(sizeof(Parameters) == %d);\n\n%s\n} // namespace for_%s\n",
+                shape->name, writer->wide ? "i64" : "int", preamble, text_string(&writer->fields), bytes,
+                text_string(&writer->code), shape->name);
+    return shape->name;
+}
+
 void writer_finish(Writer *writer, Module *module, const KernelShape *shape, const char *preamble) {
     Lowering *lowering = writer->lowering;
     int bytes = round_up(writer->parameter_bytes, writer->parameter_alignment);
@@ -170,15 +190,11 @@ void writer_finish(Writer *writer, Module *module, const KernelShape *shape, con
         fail(writer->scope, EVT_ERROR_SOURCE,
              "the program is too large: one kernel would need %d bytes of parameters, and the limit is %d", bytes,
              MAX_PARAMETER_BYTES);
-    text_printf(&module->source,
-                "\nnamespace for_%s {\n\nusing Index = %s;\n\n%sstruct Parameters {\n%s};\n"
-                "static_assert(sizeof(Parameters) == %d);\n\n%s\n} // namespace for_%s\n",
-                shape->name, writer->wide ? "i64" : "int", preamble, text_string(&writer->fields), bytes,
-                text_string(&writer->code), shape->name);
+    const char *name = define_kernel(writer, module, shape, preamble, bytes);
     PUSH(writer->scope, module->recipes,
-         (KernelRecipe){shape->name, shape->blocks->step, shape->threads, shape->cluster, shape->shared_bytes,
+         (KernelRecipe){name, shape->blocks->step, shape->threads, shape->cluster, shape->shared_bytes,
                         shape->may_start_early && lowering->plan->target.arch >= ARCH_HOPPER, writer->parameters.items,
                         writer->parameters.count, bytes});
     PUSH(writer->scope, lowering->plan->kernels,
-         (KernelReport){shape->name, shape->purpose, shape->threads, shape->shared_bytes, shape->blocks->value});
+         (KernelReport){name, shape->purpose, shape->threads, shape->shared_bytes, shape->blocks->value});
 }

@@ -51,6 +51,7 @@ typedef struct KernelShape {
 /* The kernels of a plan, in launch order. */
 typedef struct Module {
     Text source;
+    Map entry_points; // by their text without names
     LIST(KernelRecipe) recipes;
 } Module;
 
