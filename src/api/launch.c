@@ -43,7 +43,6 @@ static evt_status order_arguments(const evt_plan *plan, const evt_tensor *tensor
             return status;
         in_order = in_order && strcmp(tensors[i].name, data->arguments[i].name) == 0;
     }
-    selection->arguments = tensors;
     if (in_order)
         return EVT_OK;
     if (count != (size_t)data->argument_count)
@@ -137,6 +136,8 @@ static evt_status select_for(evt_plan *plan, const evt_tensor *tensors, size_t c
                              Selection *selection, evt_error *error) {
     selection->variant = NULL; // the rest is large, and is written before it is read
     selection->reordered = NULL;
+    selection->arguments = tensors;
+    selection->steps.values = NULL;
     evt_status status = order_arguments(plan, tensors, count, selection, error);
     return status ? status : select_variant(plan, device, selection, error);
 }
