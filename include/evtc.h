@@ -203,6 +203,7 @@ EVT_API evt_status evt_builder_finish(const evt_builder *builder, evt_program **
 
 /* Settles every type and shape, and chooses and generates the kernels. Compiles nothing and needs no GPU.
  * `tensors` must describe A and B. Inputs and outputs that it leaves out get the language's defaults, densely stored.
+ * With a GPU, it plans for the current context, and makes GPU 0's current if there is none.
  * `options` may be NULL. Nothing that is passed needs to outlive the call. */
 EVT_API evt_status evt_plan_create(const evt_program *program, const evt_tensor *tensors, size_t count,
                                    const evt_options *options, evt_plan **plan, evt_error *error);
@@ -232,9 +233,9 @@ EVT_API evt_status evt_plan_workspace_size(evt_plan *plan, const evt_tensor *ten
  * `tensors` binds every name of the signature, in any order. Sizes, strides, addresses and scalars may differ from
  * those planned; where the kernels in hand do not suit them, the plan grows by others. The first launch of a kernel
  * compiles it or reads it from the cache.
- * `workspace` is 256-byte aligned and needs no clearing. If it is NULL, any that is needed comes from the stream's
- * pool. An output may be the very same view as an input that it reads element by element; other overlaps are refused.
- */
+ * `workspace` is 256-byte aligned and needs no clearing. If it is NULL, any that is needed is borrowed in stream
+ * order. An output may be the very same view as an input that it reads element by element; other overlaps, with the
+ * workspace too, are refused. */
 EVT_API evt_status evt_launch(evt_plan *plan, const evt_tensor *tensors, size_t count, void *workspace,
                               size_t workspace_size, void *stream, evt_error *error);
 

@@ -34,3 +34,7 @@ if(NOT EVTC_SANITIZE) # a user's program would lack the sanitizers' libraries
                      "-DVERSION=${PROJECT_VERSION}" "-DLIBDIR=${CMAKE_INSTALL_LIBDIR}"
                      -P "${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake")
 endif()
+
+add_test(NAME example COMMAND examples_relu_residual)
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "starts 11.5 7.5 3.5\n(GPU: 0 of|no GPU)"
+                                        FAIL_REGULAR_EXPRESSION "ERROR: LeakSanitizer")
