@@ -1,6 +1,7 @@
 /* A convolution's operands. */
 #include "codegen/operands.h"
 #include "codegen/product_view.h"
+#include "codegen/stem.h"
 
 typedef enum Role {
     ROLE_SHIFTED,    // the tensor that taps move over
@@ -68,7 +69,7 @@ static Size joint_stride(const Convolution *convolution, const View *view, bool 
 /* Whether the tensor is made of 16-byte-aligned lines of what the mainloop wants contiguous. */
 static bool has_lines(const OperandRequest *request, Role role, bool along_outer, Operand *operand) {
     const Lowering *lowering = request->lowering;
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     const Buffer *buffer = operand->buffer;
     View *view = &operand->view;
     Size length = along_outer ? view->outer : view->channels, count = along_outer ? view->channels : view->outer;
@@ -90,7 +91,7 @@ static bool has_lines(const OperandRequest *request, Role role, bool along_outer
 
 /* wgrad sums over pixels, which no layout makes contiguous: only 16-bit types can be transposed on their way. */
 static Access access_for(const OperandRequest *request) {
-    if (request->lowering->dag->convolution->kind != EVT_CONV_WGRAD)
+    if (request->lowering->convolution->kind != EVT_CONV_WGRAD)
         return ACCESS_K_MAJOR;
     return may_be_mn_major(request) ? ACCESS_MN_MAJOR : ACCESS_ELEMENTS;
 }
@@ -101,7 +102,7 @@ static const char *find_access(const OperandRequest *request, Role role, Operand
     const char *conversion = operand_conversion(request);
     if (conversion)
         return conversion;
-    take_strides(request->lowering->dag->convolution, role, operand->buffer, &operand->view);
+    take_strides(request->lowering->convolution, role, operand->buffer, &operand->view);
     operand->access = !mainloop->is_hopper && mainloop->is_small ? ACCESS_ELEMENTS : access_for(request);
     if (operand->access == ACCESS_ELEMENTS)
         return NULL;
@@ -118,7 +119,7 @@ static const char *find_access(const OperandRequest *request, Role role, Operand
 static Operand prepared(const OperandRequest *request, Role role, View view, const char *reason) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     evt_type type = request->mainloop->types[request->which];
     int rank = convolution->rank, outer_axis = is_filter(role), group_axis = is_filter(role) ? 0 : 1 + rank,
         channel_axis = 2 + rank;
@@ -150,15 +151,15 @@ static Operand prepared(const OperandRequest *request, Role role, View view, con
     for (int axis = 0; axis < rank; axis++)
         at.axes[1 + axis] = in_copy.axes[outer_axis + 1 + axis];
 
-    const Buffer *buffer = lowering_temporary(lowering, lowering->arguments[request->which].name, type,
-                                              size_times(plane, request->mainloop->planes));
-    add_preparation(request, reason, buffer, element, &at, offset, plane);
+    const Buffer *buffer = add_preparation(request, &(Preparation){reason, element, at, offset, plane}, plane);
     return (Operand){buffer, access_for(request), .view = view};
 }
 
 Operand convolution_operand(const OperandRequest *request) {
     const Lowering *lowering = request->lowering;
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
+    if (convolution != lowering->dag->convolution)
+        return stem_operand(request);
     Role role = role_of(convolution, request->which);
     View extents = extents_of(convolution, role, &lowering->dag->accum->operands[request->which]->shape);
     Operand operand = {&lowering->arguments[request->which], .view = extents};
@@ -171,7 +172,7 @@ Operand convolution_operand(const OperandRequest *request) {
 
 static TensorMapRecipe pixel_map(const Lowering *lowering, const Mainloop *mainloop, const Operand *operand, Role role,
                                  int box_rows) {
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     const View *view = &operand->view;
     int rank = convolution->rank, pixels = operand->access == ACCESS_MN_MAJOR ? mainloop->step : box_rows;
     TensorMapRecipe map = operand_map(lowering, operand, role == ROLE_SHIFTED ? rank + 2 : 3);
@@ -202,7 +203,7 @@ static Size filter_rows(const Operand *operand) {
 
 static TensorMapRecipe filter_map(const Lowering *lowering, const Mainloop *mainloop, const Operand *operand,
                                   int box_rows) {
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     const View *view = &operand->view;
     bool mn_major = operand->access == ACCESS_MN_MAJOR;
     Size taps = view->extents[0];
@@ -218,7 +219,7 @@ static TensorMapRecipe filter_map(const Lowering *lowering, const Mainloop *main
 
 /* The kernels' arrays have w first, and always three entries. */
 static void declare_per_axis(Writer *writer, const Size *sizes, int bytes) {
-    int rank = writer->lowering->dag->convolution->rank;
+    int rank = writer->lowering->convolution->rank;
     for (int inner = 0; inner < MAX_SPATIAL_RANK; inner++)
         parameter_member_size(writer, sizes[inner < rank ? rank - 1 - inner : 0], bytes);
 }
@@ -239,7 +240,7 @@ static void declare_view(Writer *writer, const Operand *operand, const char *nam
 
 static void declare_geometry(Writer *writer, const Mainloop *mainloop, const Operand *operands) {
     const Lowering *lowering = writer->lowering;
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     bool is_wgrad = convolution->kind == EVT_CONV_WGRAD;
     parameter_begin_struct(writer, "Convolution", "convolution", 4);
     for (int inner = 0; inner < MAX_SPATIAL_RANK; inner++) {
@@ -276,7 +277,7 @@ static void declare_geometry(Writer *writer, const Mainloop *mainloop, const Ope
 void declare_convolution(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows) {
     for (int which = 0; which < 2; which++) {
         const char *name = which == ARGUMENT_A ? "a" : "b";
-        Role role = role_of(writer->lowering->dag->convolution, which);
+        Role role = role_of(writer->lowering->convolution, which);
         if (!mainloop->is_hopper) {
             declare_view(writer, &operands[which], name);
             continue;

@@ -52,6 +52,7 @@ Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, c
     const Dag *dag = plan->dag;
     Lowering *lowering = NEW(scope, Lowering, 1);
     *lowering = (Lowering){scope, dag->sizes, {scope, dag->sizes, {scope}, {scope}}, plan, dag, tensors, options};
+    lowering->convolution = dag->convolution;
     product_read_sizes(lowering);
     lowering->has_product = !size_is(shape_count(dag->sizes, &dag->accum->shape), 0) && !size_is(lowering->k, 0);
     lowering->arguments = NEW(scope, Buffer, dag->arguments.count);

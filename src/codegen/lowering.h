@@ -46,6 +46,7 @@ typedef struct Lowering {
     const Dag *dag;
     const evt_tensor *tensors;
     const evt_options *options;
+    const Convolution *convolution; // as the mainloop walks it, which for a stem is not the DAG's
     Size batches, m, n, k;
     bool has_product; // or else accum is empty or zero
     Buffer *arguments;

@@ -1,6 +1,7 @@
 #include "codegen/mainloop.h"
 
 #include "codegen/product_view.h"
+#include "codegen/stem.h"
 
 /* Coordinates are 32-bit, with room for a ragged tile. */
 static void require_addressable(Size size, const char *what) {
@@ -10,7 +11,7 @@ static void require_addressable(Size size, const char *what) {
 }
 
 static void require_limits(const Lowering *lowering, const Mainloop *mainloop) {
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     require_addressable(lowering->batches, convolution ? "the number of groups, times taps or residues," : "l");
     require_addressable(lowering->m, convolution ? "the number of the product's rows" : "m");
     require_addressable(lowering->n, convolution ? "the number of channels in a group" : "n");
@@ -30,7 +31,7 @@ static bool is_between(Size size, int64_t least, int64_t most) {
 /* Why wgmma and TMA's im2col mode do not serve this convolution; NULL if they do. */
 static const char *im2col_obstacle(const Lowering *lowering, bool insists) {
     static const int corner_limits[] = {[1] = 1 << 15, [2] = 1 << 7, [3] = 1 << 4}; // as cuda.h states them
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     evt_type type = lowering->dag->accum->operands[0]->type;
     int limit = corner_limits[convolution->rank], bytes = (type_bits(type) + 7) / 8;
     for (int axis = 0; axis < convolution->rank; axis++) {
@@ -49,8 +50,18 @@ static const char *im2col_obstacle(const Lowering *lowering, bool insists) {
                : "it has too few channels to fill TMA's rows";
 }
 
+/* Returns im2col's obstacle, if one remains. */
+static const char *fit_im2col(Lowering *lowering, bool insists) {
+    const Convolution *folded = stem_fold(lowering);
+    lowering->convolution = folded ? folded : lowering->dag->convolution;
+    const char *obstacle = im2col_obstacle(lowering, insists || folded);
+    lowering->convolution = obstacle ? lowering->dag->convolution : lowering->convolution;
+    product_read_sizes(lowering);
+    return obstacle;
+}
+
 static void count_steps(const Lowering *lowering, Mainloop *mainloop) {
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     Size depth = mainloop->channel_pitch = lowering->k;
     if (convolution && convolution->kind != EVT_CONV_WGRAD) {
         Size unit = lowering_literal(lowering, mainloop->is_hopper ? mainloop->step : mainloop->step * 16 / STEP_BYTES);
@@ -91,7 +102,7 @@ static ProductModel product_errors(const Mainloop *mainloop) {
 }
 
 Mainloop mainloop_choose(Lowering *lowering) {
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     const Node *const *operands = lowering->dag->accum->operands;
     const evt_options *options = lowering->options;
     int arch = lowering->plan->target.arch;
@@ -100,7 +111,7 @@ Mainloop mainloop_choose(Lowering *lowering) {
     Mainloop mainloop = {.is_small = (is_f32 || arch != ARCH_HOPPER) && is_small(lowering)};
     // wgmma needs f32 operands split beforehand, in two more launches; mma.sync splits them in registers.
     mainloop.is_hopper = arch == ARCH_HOPPER && (!mainloop.is_small || asks_for_hopper);
-    const char *obstacle = mainloop.is_hopper && convolution ? im2col_obstacle(lowering, asks_for_hopper) : NULL;
+    const char *obstacle = mainloop.is_hopper && convolution ? fit_im2col(lowering, asks_for_hopper) : NULL;
     if (obstacle) {
         plan_note(lowering, scope_printf(lowering->scope, "the convolution runs on mma.sync: %s", obstacle));
         mainloop.is_hopper = false;

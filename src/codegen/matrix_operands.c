@@ -49,11 +49,11 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
     return may_be_mn_major(request) ? NULL : "it must be contiguous along k";
 }
 
-static Operand prepared(const OperandRequest *request, const Operand *given, const char *reason) {
+static Operand prepared(const OperandRequest *request, const Matrix *from, const char *reason) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
     const Node *node = lowering->dag->accum->operands[request->which];
-    const Matrix *from = &given->matrix;
+
     evt_type type = request->mainloop->types[request->which];
     Size one = lowering_literal(lowering, 1);
     // The copy keeps the source's order where it may, so that both its reads and its writes coalesce.
@@ -63,16 +63,14 @@ static Operand prepared(const OperandRequest *request, const Operand *given, con
                     mn_major ? from->rows : lowering->k}};
     Size pitch = padded_elements(lines.extents[2], type, STEP_BYTES), plane = size_multiply(pitch, lines.extents[1]);
     Size batch_stride = size_times(plane, request->mainloop->planes);
-    const Buffer *buffer =
-        lowering_temporary(lowering, given->buffer->name, type, size_multiply(batch_stride, lines.extents[0]));
-
     const Expr *element = expr_coordinate(exprs, COORDINATE_ELEMENT, shape_count(lowering->sizes, &lines));
     Tuple in_lines = tuple_unflatten(exprs, index_of(exprs, element), &lines, ALL_AXES), at = {{in_lines.axes[0]}};
     at.axes[row_axis(node, request->which)] = in_lines.axes[mn_major ? 2 : 1];
     at.axes[k_axis(node, request->which)] = in_lines.axes[mn_major ? 1 : 2];
     const Index *offset = index_add(exprs, index_scale(exprs, in_lines.axes[0], batch_stride),
                                     index_add(exprs, index_scale(exprs, in_lines.axes[1], pitch), in_lines.axes[2]));
-    add_preparation(request, reason, buffer, element, &at, offset, plane);
+    const Buffer *buffer = add_preparation(request, &(Preparation){reason, element, at, offset, plane},
+                                           size_multiply(plane, lines.extents[0]));
 
     bool batched = !size_is(lines.extents[0], 1);
     Matrix matrix = {from->rows, batched ? lines.extents[0] : one,
@@ -85,7 +83,7 @@ Operand matrix_operand(const OperandRequest *request) {
     Operand operand = as_given(request->lowering, request->which);
     const char *obstacle = find_access(request, &operand);
     if (obstacle)
-        operand = prepared(request, &operand, obstacle);
+        operand = prepared(request, &operand.matrix, obstacle);
     operand.pitch = operand.access == ACCESS_MN_MAJOR ? operand.matrix.k_stride : operand.matrix.row_stride;
     return operand;
 }

@@ -31,21 +31,36 @@ Size padded_elements(Size elements, evt_type type, int bytes) {
     return size_multiply(size_divide_up(elements, unit), unit);
 }
 
-void add_preparation(const OperandRequest *request, const char *reason, const Buffer *buffer, const Expr *element,
-                     const Tuple *at, const Index *offset, Size plane_stride) {
+static const Expr *zero_outside(Exprs *exprs, const Expr *value, const Expr *clamp) {
+    const Expr *zero = expr_constant(exprs, value->type, 0);
+    const Expr *before_end = expr_of_index(exprs, EXPR_BELOW, clamp->index, clamp->extent);
+    const Expr *before_start = expr_of_index(exprs, EXPR_BELOW, clamp->index, size_literal(exprs->sizes, 0));
+    value = expr_intern(exprs, (Expr){EXPR_MAP, value->type, OP_WHERE, .operands = {before_end, value, zero}});
+    return expr_intern(exprs, (Expr){EXPR_MAP, value->type, OP_WHERE, .operands = {before_start, zero, value}});
+}
+
+const Buffer *add_preparation(const OperandRequest *request, const Preparation *preparation, Size count) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
-    GeneralKernel kernel = {scope_printf(lowering->scope, "prepares %s: %s", buffer->name, reason), element};
+    const Buffer *buffer =
+        lowering_temporary(lowering, lowering->arguments[request->which].name, request->mainloop->types[request->which],
+                           size_times(count, request->mainloop->planes));
+    GeneralKernel kernel = {scope_printf(lowering->scope, "prepares %s: %s", buffer->name, preparation->reason),
+                            preparation->element};
     Puller puller = {lowering, {lowering->scope}};
-    const Expr *value = pull_value(&puller, lowering->dag->accum->operands[request->which], at, false);
+    const Expr *value = pull_value(&puller, lowering->dag->accum->operands[request->which], &preparation->at, false);
+    for (int i = 0; i < preparation->clamps.count; i++)
+        value = zero_outside(exprs, value, preparation->clamps.items[i]);
     for (int plane = 0; plane < request->mainloop->planes; plane++) {
-        Store store = {buffer, index_plus(exprs, offset, size_times(plane_stride, plane)), value, .group = 1};
+        Store store = {buffer, index_plus(exprs, preparation->offset, size_times(preparation->plane_stride, plane)),
+                       value, .group = 1};
         if (request->mainloop->planes > 1)
             store.value = expr_intern(
                 exprs, (Expr){EXPR_SPLIT, EVT_F32, plane, .operands = {value}, .name = plane ? "low" : "high"});
         PUSH(lowering->scope, kernel.stores, store);
     }
     PUSH(lowering->scope, *request->preparations, kernel);
+    return buffer;
 }
 
 TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank) {

@@ -54,10 +54,18 @@ bool may_be_mn_major(const OperandRequest *request);
 /* `elements` of the type, rounded up to a multiple of `bytes`. */
 Size padded_elements(Size elements, evt_type type, int bytes);
 
-/* Adds the kernel that stores element `at` of the operand at `offset`, for each value of `element`. The planes of a
- * split operand are `plane_stride` apart. */
-void add_preparation(const OperandRequest *request, const char *reason, const Buffer *buffer, const Expr *element,
-                     const Tuple *at, const Index *offset, Size plane_stride);
+/* A kernel that stores element `at` of the operand at `offset`, for each value of `element`. */
+typedef struct Preparation {
+    const char *reason;
+    const Expr *element;
+    Tuple at;
+    const Index *offset;
+    Size plane_stride; // between the parts of a split operand
+    ExprList clamps;   // in `at`; where one of them moves its index, zero is stored
+} Preparation;
+
+/* Adds the kernel, and returns its buffer, which holds `count` elements for each plane. */
+const Buffer *add_preparation(const OperandRequest *request, const Preparation *preparation, Size count);
 
 /* A map of the operand's buffer with the 128-byte swizzle; its axes are still to be set. */
 TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank);

@@ -67,7 +67,7 @@ static Shape batch_shape(const Convolution *convolution) {
 
 void product_read_sizes(Lowering *lowering) {
     const Node *accum = lowering->dag->accum;
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     if (!convolution) {
         const Shape *shape = &accum->shape, *a = &accum->operands[0]->shape;
         lowering->batches = shape->rank == 3 ? shape->extents[0] : lowering_literal(lowering, 1);
@@ -90,7 +90,7 @@ void product_read_sizes(Lowering *lowering) {
 Tuple product_element(Lowering *lowering, const Index *batch, const Index *row, const Index *column,
                       ExprList *row_tests) {
     Exprs *exprs = &lowering->exprs;
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = lowering->convolution;
     int last = lowering->dag->accum->shape.rank - 1;
     Tuple at = {{batch}};
     if (!convolution) {
@@ -124,7 +124,7 @@ static double filter_taps(const Convolution *convolution) {
 }
 
 double product_reuse(const Lowering *lowering) {
-    return lowering->dag->convolution ? filter_taps(lowering->dag->convolution) : 1;
+    return lowering->convolution ? filter_taps(lowering->convolution) : 1;
 }
 
 double product_flops(const Lowering *lowering) {
