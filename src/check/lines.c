@@ -16,13 +16,11 @@ LineLayout line_layout(const Product *product, int operand) {
     }
 }
 
+/* Of positive numbers. */
 static int64_t greatest_common_divisor(int64_t left, int64_t right) {
-    while (right) {
-        int64_t rest = left % right;
+    for (int64_t rest; (rest = left % right) != 0; right = rest)
         left = right;
-        right = rest;
-    }
-    return left;
+    return right;
 }
 
 WindowAxis window_axis(const Conv *conv, int axis) {

@@ -72,7 +72,7 @@ static bool perform_fuzz(Scope *scope, const Settings *settings, Report *report)
     Session session = {scope, settings, report, gpu_arch ? "cuda" : "sim", json_array()};
     report_set(report, "device", json_string(session.device));
     report_set(report, "failures", json_incref(session.failures));
-    FuzzRequest request = {.domain = {settings->seed, settings->options.arch, gpu_arch},
+    FuzzRequest request = {.domain = {settings->seed, settings->options.arch, gpu_arch, settings->conv.kinds},
                            .first = (int64_t)settings->first,
                            .count = settings->count ? settings->count : DEFAULT_COUNT,
                            .jobs = settings->jobs,

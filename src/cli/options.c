@@ -31,7 +31,7 @@ static const Option options[] = {
     {"--type", "NAME=T", PLANNING, parse_named_type, 0, "the type of one tensor, or of accum"},
 
     {.help = "Convolution (in place of --gemm)"},
-    {"--conv", NULL, PLANNING, parse_choices, FIELD(conv.kinds),
+    {"--conv", NULL, PLANNING | FUZZ, parse_choices, FIELD(conv.kinds),
      "accum is the convolution, or its gradient for the input or the filter", &conv_kind_choices},
     {"--input", "NxHxWxC", PLANNING, parse_conv_shape, FIELD(conv.input),
      "the activation's shape; NxWxC is 1-D and NxDxHxWxC is 3-D"},

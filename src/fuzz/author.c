@@ -1,5 +1,6 @@
 #include "fuzz/author.h"
 
+#include "ir/interleave.h"
 #include "support/text.h"
 
 #include <math.h>
@@ -15,13 +16,20 @@ static int64_t count_of(const Extents *shape) {
     return count;
 }
 
+Extents author_shape(const Author *author, int place) {
+    evt_tensor tensor = case_shape(author->fuzz_case, place);
+    Extents shape = {tensor.rank};
+    memcpy(shape.along, tensor.shape, sizeof shape.along);
+    return shape;
+}
+
 Author author_create(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     Author author = {scope, dice, fuzz_case};
     Known *accum = NEW(scope, Known, 1);
     *accum = (Known){"accum", type_widened(fuzz_case->types[ARGUMENT_A])};
-    accum->magnitude = accum->kind == EVT_I32 ? 8 * sqrt(fuzz_case->sizes[SIZE_K] + 1) : 2;
-    for (int size = fuzz_case->is_batched ? SIZE_L : SIZE_M; size <= SIZE_N; size++)
-        accum->shape.along[accum->shape.rank++] = fuzz_case->sizes[size];
+    int64_t depth = fuzz_case->conv.kind ? conv_case_depth(&fuzz_case->conv) : fuzz_case->sizes[SIZE_K];
+    accum->magnitude = accum->kind == EVT_I32 ? 8 * sqrt((double)depth + 1) : 2;
+    accum->shape = author_shape(&author, CONV_ACCUM);
     PUSH(scope, author.values, accum);
     return author;
 }
@@ -64,10 +72,11 @@ static const Known *describe(Author *author, const Dag *dag, double magnitude) {
     const Argument *output = &dag->arguments.items[dag->arguments.count - 1];
     const Node *node = output->node;
     Known *value = NEW(author->scope, Known, 1);
-    *value = (Known){output->name, node->type == EVT_BOOL ? EVT_BOOL : type_widened(node->type), {node->shape.rank}};
+    Shape shape = output->packing ? argument_plain_shape(dag, dag->arguments.count - 1) : node->shape;
+    *value = (Known){output->name, node->type == EVT_BOOL ? EVT_BOOL : type_widened(node->type), {shape.rank}};
     value->magnitude = node->type == EVT_BOOL ? 1 : magnitude;
-    for (int axis = 0; axis < node->shape.rank; axis++)
-        value->shape.along[axis] = node->shape.extents[axis]->value;
+    for (int axis = 0; axis < shape.rank; axis++)
+        value->shape.along[axis] = shape.extents[axis]->value;
     return value;
 }
 
@@ -103,7 +112,10 @@ evt_type author_any_type(Author *author) {
 static const char *extent_text(const Author *author, int64_t extent, bool is_last) {
     const FuzzCase *fuzz_case = author->fuzz_case;
     const int preferred[] = {is_last ? SIZE_N : SIZE_M, is_last ? SIZE_M : SIZE_N, SIZE_L, SIZE_K};
-    for (int divisor = 1; extent != 1 && divisor <= 4; divisor++)
+    char letter = fuzz_case->conv.kind && extent != 1 ? conv_case_letter(&fuzz_case->conv, extent, is_last) : '\0';
+    if (letter)
+        return scope_printf(author->scope, "%c", letter);
+    for (int divisor = 1; !fuzz_case->conv.kind && extent != 1 && divisor <= 4; divisor++)
         for (int i = 0; i < (divisor == 1 ? COUNT_OF(preferred) : 2); i++) {
             int size = preferred[i];
             if (extent * divisor == fuzz_case->sizes[size] && (size != SIZE_L || fuzz_case->is_batched))

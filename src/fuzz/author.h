@@ -26,6 +26,9 @@ typedef struct Author {
 
 Author author_create(Scope *scope, Dice *dice, FuzzCase *fuzz_case);
 
+/* Of A, B or CONV_ACCUM. */
+Extents author_shape(const Author *author, int place);
+
 /* Whether the case is well formed as it stands. `dag` may be NULL. */
 bool author_accepts(const Author *author, const Dag **dag);
 

@@ -2,6 +2,7 @@
 
 #include "frontend/frontend.h"
 #include "ir/aliasing.h"
+#include "ir/interleave.h"
 #include "support/text.h"
 
 #include <ctype.h>
@@ -68,6 +69,7 @@ static evt_options *options_with_types(Scope *scope, const FuzzCase *fuzz_case) 
     LIST(evt_named_type) types = {0};
     evt_options *options = scope_copy(scope, &fuzz_case->options, 1, sizeof *options);
     options->size = sizeof *options;
+    options->convolution = conv_case_options(&fuzz_case->conv);
     options->dtype = fuzz_case->types[ARGUMENT_A];
     if (fuzz_case->types[ARGUMENT_B] != options->dtype)
         PUSH(scope, types, (evt_named_type){"B", fuzz_case->types[ARGUMENT_B]});
@@ -83,19 +85,32 @@ static evt_options *options_with_types(Scope *scope, const FuzzCase *fuzz_case) 
     return options;
 }
 
-static evt_tensor operand_of(const FuzzCase *fuzz_case, int which) {
-    evt_tensor tensor = {operand_names[which], NULL, EVT_DEVICE, type_stored(fuzz_case->types[which])};
-    if (fuzz_case->is_batched && !fuzz_case->placements[which].is_shared)
+evt_tensor case_shape(const FuzzCase *fuzz_case, int place) {
+    if (fuzz_case->conv.kind)
+        return conv_case_tensor(&fuzz_case->conv, place);
+    evt_tensor tensor = {0};
+    if (fuzz_case->is_batched && (place == CONV_ACCUM || !fuzz_case->placements[place].is_shared))
         tensor.shape[tensor.rank++] = fuzz_case->sizes[SIZE_L];
-    tensor.shape[tensor.rank++] = fuzz_case->sizes[which == ARGUMENT_A ? SIZE_M : SIZE_K];
-    tensor.shape[tensor.rank++] = fuzz_case->sizes[which == ARGUMENT_A ? SIZE_K : SIZE_N];
+    tensor.shape[tensor.rank++] = fuzz_case->sizes[place == ARGUMENT_B ? SIZE_K : SIZE_M];
+    tensor.shape[tensor.rank++] = fuzz_case->sizes[place == ARGUMENT_A ? SIZE_K : SIZE_N];
     return tensor;
+}
+
+static evt_tensor operand_of(Scope *scope, const FuzzCase *fuzz_case, int which) {
+    const ConvCase *conv = &fuzz_case->conv;
+    evt_tensor tensor = case_shape(fuzz_case, which);
+    tensor.name = operand_names[which];
+    tensor.memory = EVT_DEVICE;
+    tensor.type = type_stored(fuzz_case->types[which]);
+    if (!conv->interleave)
+        return tensor;
+    return tensor_packed_view(scope, &tensor, conv_tensor_packing(conv_tensor_at(conv->kind, which)), conv->interleave);
 }
 
 static Problem problem_of(Scope *scope, const FuzzCase *fuzz_case, const evt_options *options) {
     LIST(evt_tensor) tensors = {0};
     for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++)
-        PUSH(scope, tensors, operand_of(fuzz_case, which));
+        PUSH(scope, tensors, operand_of(scope, fuzz_case, which));
     for (int i = 0; i < fuzz_case->statement_count; i++) {
         const Statement *input = &fuzz_case->statements[i];
         if (input->role == ROLE_INPUT && input->placement.is_scalar)
@@ -143,7 +158,8 @@ CheckRequest case_request(Scope *scope, const FuzzCase *fuzz_case) {
     evt_tensor *arguments = problem_arguments(scope, &problem, dag);
     CheckPlacement *placements = NEW(scope, CheckPlacement, dag->arguments.count);
     place(scope, &fuzz_case->placements[ARGUMENT_A], ORDER_ROW, &arguments[ARGUMENT_A], &placements[ARGUMENT_A]);
-    place(scope, &fuzz_case->placements[ARGUMENT_B], ORDER_COLUMN, &arguments[ARGUMENT_B], &placements[ARGUMENT_B]);
+    place(scope, &fuzz_case->placements[ARGUMENT_B], dag->convolution ? ORDER_ROW : ORDER_COLUMN,
+          &arguments[ARGUMENT_B], &placements[ARGUMENT_B]);
     for (int i = 0; i < fuzz_case->statement_count; i++) {
         const Statement *statement = &fuzz_case->statements[i];
         if (statement->role != ROLE_INPUT && !statement->is_output)
@@ -204,8 +220,9 @@ const char *case_check_options(Scope *scope, const FuzzCase *fuzz_case) {
     fuzz_case = pruned(scope, fuzz_case);
     const evt_options *options = options_with_types(scope, fuzz_case);
     Text text = {scope};
-    text_printf(&text, "-e '%s' --gemm ", case_program(scope, fuzz_case));
-    for (int size = fuzz_case->is_batched ? SIZE_L : SIZE_M; size < SIZE_COUNT; size++)
+    text_printf(&text, "-e '%s' %s", case_program(scope, fuzz_case),
+                fuzz_case->conv.kind ? conv_case_text(scope, &fuzz_case->conv) : "--gemm ");
+    for (int size = fuzz_case->is_batched ? SIZE_L : SIZE_M; !fuzz_case->conv.kind && size < SIZE_COUNT; size++)
         text_printf(&text, "%d%s", fuzz_case->sizes[size], size == SIZE_K ? "" : "x");
     text_printf(&text, " --dtype %s", type_name(options->dtype));
     for (size_t i = 0; i < options->type_count; i++)

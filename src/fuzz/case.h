@@ -3,6 +3,7 @@
 
 #include "check/check.h"
 #include "check/placement.h"
+#include "fuzz/conv_case.h"
 
 enum { MOST_STATEMENTS = 96, NAME_BYTES = 8, STATEMENT_BYTES = 240 };
 
@@ -25,13 +26,17 @@ typedef struct FuzzCase {
     int statement_count;
     Statement statements[MOST_STATEMENTS]; // those that no output needs are left out of the program
     bool is_batched, has_f16_accum;
-    int sizes[SIZE_COUNT];
+    int sizes[SIZE_COUNT]; // of a GEMM
+    ConvCase conv;
     evt_type types[2]; // of A and B
     Placement placements[2];
-    evt_options options; // but for the types
+    evt_options options; // but for the types and the convolution
     unsigned fills;
     uint64_t seed; // of the data and the simulator
 } FuzzCase;
+
+/* The shape of A, B or CONV_ACCUM in the program, as that of a tensor with nothing else set. */
+evt_tensor case_shape(const FuzzCase *fuzz_case, int place);
 
 bool continues_name(char letter);
 

@@ -61,6 +61,28 @@ static void pick_sizes(Dice *dice, bool has_gpu, FuzzCase *fuzz_case) {
     } while (elements > allowance.elements || elements * sizes[SIZE_K] > allowance.products);
 }
 
+static evt_conv_kind pick_kind(Dice *dice, const FuzzDomain *domain) {
+    if (!domain->conv_kinds && dice_percent(dice, 70))
+        return EVT_CONV_NONE;
+    evt_conv_kind kind;
+    do
+        kind = (evt_conv_kind)dice_between(dice, EVT_CONV_FPROP, EVT_CONV_WGRAD);
+    while (domain->conv_kinds && !(domain->conv_kinds >> kind & 1));
+    return kind;
+}
+
+static void pick_problem(Dice *dice, const FuzzDomain *domain, FuzzCase *fuzz_case) {
+    evt_conv_kind kind = pick_kind(&(Dice){~dice->state}, domain);
+    if (kind == EVT_CONV_NONE) {
+        pick_sizes(dice, domain->gpu_arch != 0, fuzz_case);
+        return;
+    }
+    const evt_type *types = fuzz_case->types;
+    Allowance allowance = !domain->gpu_arch ? on_simulator : dice_percent(dice, 4) ? rarely : on_gpu;
+    fuzz_case->conv = conv_case_pick(dice, kind, types[0] == types[1] ? types[0] : EVT_TYPE_UNSET, allowance.elements,
+                                     allowance.products);
+}
+
 static void pick_placement(Dice *dice, const evt_tensor *tensor, bool is_read, Placement *placement) {
     int per_vector = 128 / type_bits(tensor->type), per_byte = tensor->type == EVT_I4 ? 2 : 1;
     for (int changes = ONE_NUMBER(dice, 0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 3); tensor->rank && changes > 0; changes--) {
@@ -101,7 +123,7 @@ static void pick_placements(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     CheckRequest request = case_request(scope, fuzz_case);
     for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++) {
         Placement *placement = &fuzz_case->placements[which];
-        if (dice_percent(dice, 30))
+        if (!fuzz_case->conv.kind && dice_percent(dice, 30))
             placement->order = which == ARGUMENT_A ? ORDER_COLUMN : ORDER_ROW;
         if (dice_percent(dice, 60))
             pick_placement(dice, &request.arguments[which], true, placement);
@@ -186,7 +208,7 @@ void fuzz_generate(Scope *scope, const FuzzDomain *domain, int64_t number, FuzzC
                                                          FILL_SPARSE, FILL_SPECIAL, FILL_SPECIAL);
     fuzz_case->options.arch = pick_arch(&dice, domain);
     pick_types(&dice, fuzz_case);
-    pick_sizes(&dice, domain->gpu_arch != 0, fuzz_case);
+    pick_problem(&dice, domain, fuzz_case);
     if (fuzz_case->is_batched && dice_percent(&dice, 40))
         fuzz_case->placements[dice_below(&dice, 2)].is_shared = true;
 

@@ -7,6 +7,8 @@ typedef struct FuzzDomain {
     uint64_t seed;
     int arch;     // 0 for a mix
     int gpu_arch; // of the GPU, which must be able to run the mix; 0 on the simulator, where problems are smaller
+    unsigned
+        conv_kinds; // bit i: every case is a convolution, and evt_conv_kind i may be its kind. 0 for a mix with GEMMs
 } FuzzDomain;
 
 /* Builds the case in place, so if the compiler crashes on the way, what it crashed on is left behind. */

@@ -64,9 +64,9 @@ static bool multiply_together(const evt_type *types) {
 
 static void write_transform(Author *author, int which, evt_type annotation) {
     Dice *dice = author->dice;
-    const int *sizes = author->fuzz_case->sizes;
+    Extents whole = author_shape(author, which);
     const char *name = which == ARGUMENT_A ? "A" : "B", *text;
-    int rows = sizes[which == ARGUMENT_A ? SIZE_M : SIZE_K], columns = sizes[which == ARGUMENT_A ? SIZE_K : SIZE_N];
+    int64_t rows = whole.along[whole.rank - 2], columns = whole.along[whole.rank - 1];
     const Extents shapes[] = {{0}, {1, {columns}}, {2, {rows, 1}}, {2, {rows, columns}}};
     if (dice_percent(dice, 35)) {
         text = scope_printf(author->scope, "%s(%s)", ONE_TEXT(dice, "relu", "abs", "-", "gelu", "tanh"), name);

@@ -2,6 +2,8 @@
  * shrinking ends. Whether the result is still valid is for the trial to find, which costs no compile. */
 #include "fuzz/shrink.h"
 
+#include "support/tensor.h"
+
 #include <stdio.h>
 #include <string.h>
 
@@ -31,9 +33,23 @@ static void reset_types(FuzzCase *fuzz_case) {
     fuzz_case->has_f16_accum = false;
 }
 
+/* Tells a fault of the epilogue from one of the convolution. */
+static void reset_to_gemm(FuzzCase *fuzz_case) {
+    if (!fuzz_case->conv.kind)
+        return;
+    evt_tensor accum = case_shape(fuzz_case, CONV_ACCUM);
+    int columns = (int)accum.shape[accum.rank - 1];
+    fuzz_case->sizes[SIZE_L] = 1;
+    fuzz_case->sizes[SIZE_M] = columns ? (int)(tensor_count(&accum) / columns) : 0;
+    fuzz_case->sizes[SIZE_N] = columns;
+    fuzz_case->sizes[SIZE_K] = (int)conv_case_depth(&fuzz_case->conv);
+    fuzz_case->conv = (ConvCase){0};
+}
+
 /* Most of a case has nothing to do with its failure, so these save many small steps. */
 static bool reset_a_whole_part(FuzzCase *fuzz_case, int choice) {
-    static void (*const resets[])(FuzzCase *) = {reset_program, reset_options, reset_placements, reset_types};
+    static void (*const resets[])(FuzzCase *) = {reset_program, reset_options, reset_placements, reset_types,
+                                                 reset_to_gemm};
     if (choice < COUNT_OF(resets))
         resets[choice](fuzz_case);
     return choice < COUNT_OF(resets);
@@ -210,10 +226,14 @@ static bool shorten_one_size(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
-static Move *const moves[] = {reset_a_whole_part,  end_the_program_at, drop_output_or_transform,
-                              bypass_statement,    unwrap_brackets,    keep_one_fill,
-                              drop_batches,        shorten_one_size,   reset_one_option,
-                              reset_one_placement, reset_one_type};
+static bool simplify_convolution(FuzzCase *fuzz_case, int choice) {
+    return conv_case_simplify(&fuzz_case->conv, choice);
+}
+
+static Move *const moves[] = {reset_a_whole_part, end_the_program_at,  drop_output_or_transform,
+                              bypass_statement,   unwrap_brackets,     keep_one_fill,
+                              drop_batches,       shorten_one_size,    simplify_convolution,
+                              reset_one_option,   reset_one_placement, reset_one_type};
 
 static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right) {
     if (memcmp(left, right, sizeof *left) == 0) // NOLINT(bugprone-suspicious-memory-comparison): only a shortcut

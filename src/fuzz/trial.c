@@ -1,6 +1,7 @@
 #include "fuzz/trial.h"
 
 #include "runtime/compile.h"
+#include "support/tensor.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -10,6 +11,7 @@ const char *const verdict_names[VERDICT_COUNT] = {
 };
 
 const FeatureInfo feature_table[FEATURE_COUNT] = {
+    [FEATURE_CONVOLUTION] = {"convolution", "on a convolution"},
     [FEATURE_WGMMA] = {"wgmma", "on the wgmma mainloop"},
     [FEATURE_MMA_SYNC] = {"mma_sync", "on the mma.sync mainloop"},
     [FEATURE_NO_PRODUCT] = {"no_product", "with no product to compute"},
@@ -39,7 +41,12 @@ static bool reduces(const Dag *dag) {
     return false;
 }
 
+/* For a convolution, the fewest that can cover accum. */
 static int64_t tile_count(const FuzzCase *fuzz_case, const Config *config) {
+    if (fuzz_case->conv.kind) {
+        evt_tensor accum = case_shape(fuzz_case, CONV_ACCUM);
+        return tensor_count(&accum) / config->tile[0] / config->tile[1];
+    }
     const int *sizes = fuzz_case->sizes;
     return (int64_t)sizes[SIZE_L] * ((sizes[SIZE_M] + config->tile[0] - 1) / config->tile[0]) *
            ((sizes[SIZE_N] + config->tile[1] - 1) / config->tile[1]);
@@ -48,7 +55,8 @@ static int64_t tile_count(const FuzzCase *fuzz_case, const Config *config) {
 static unsigned features_of(const Device *device, const FuzzCase *fuzz_case, const CheckResult *result) {
     const Plan *plan = result->plan;
     const Config *config = &plan->config;
-    bool has[FEATURE_COUNT] = {[FEATURE_NO_PRODUCT] = !plan->mainloop,
+    bool has[FEATURE_COUNT] = {[FEATURE_CONVOLUTION] = fuzz_case->conv.kind != EVT_CONV_NONE,
+                               [FEATURE_NO_PRODUCT] = !plan->mainloop,
                                [FEATURE_REDUCES] = reduces(plan->dag),
                                [FEATURE_IN_PLACE] = plan->launch.in_place_count > 0,
                                [FEATURE_PROVED_LITTLE] = result->weakness != NULL};

@@ -19,6 +19,7 @@ typedef enum Verdict {
 extern const char *const verdict_names[VERDICT_COUNT];
 
 typedef enum Feature {
+    FEATURE_CONVOLUTION,
     FEATURE_WGMMA,
     FEATURE_MMA_SYNC,
     FEATURE_NO_PRODUCT,

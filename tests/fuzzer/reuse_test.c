@@ -3,15 +3,33 @@
 #include "fuzz/generate.h"
 #include "harness/rows.h"
 #include "runtime/launch.h"
+#include "support/tensor.h"
 
 #include <criterion/criterion.h>
 #include <stdatomic.h>
 
-enum { SEED = 1, CASES = 12, NEIGHBOURS = 4, CHANGES_TRIED = 40, MOST_ELEMENTS = 60000 };
+enum { SEED = 1, CASES = 12, NEIGHBOURS = 4, CHANGES_TRIED = 40, MOST_ELEMENTS = 60000, MOST_PRODUCTS = 12000000 };
 
 static atomic_int neighbours_checked;
 
+/* Only what the operands' shapes say: the rest is among a plan's options. */
+static void change_convolution(Dice *dice, ConvCase *conv) {
+    ConvNumbers *numbers = &conv->numbers;
+    int axis = dice_below(dice, numbers->rank), step = ONE_NUMBER(dice, -16, -8, -2, -1, -1, 1, 1, 2, 8, 16);
+    int64_t *spatial = conv->kind == EVT_CONV_DGRAD || (conv->kind == EVT_CONV_FPROP && dice_percent(dice, 30))
+                           ? numbers->filter
+                           : numbers->input;
+    int64_t *sizes[] = {&numbers->channels, &numbers->filters, &numbers->images, &spatial[axis]};
+    int which = dice_below(dice, COUNT_OF(sizes));
+    int64_t changed = *sizes[which] + step * (which < 2 ? numbers->groups : 1);
+    *sizes[which] = changed > 0 ? changed : *sizes[which];
+}
+
 static void change_something(Dice *dice, FuzzCase *fuzz_case) {
+    if (fuzz_case->conv.kind && dice_percent(dice, 60)) {
+        change_convolution(dice, &fuzz_case->conv);
+        return;
+    }
     int *size = &fuzz_case->sizes[dice_between(dice, fuzz_case->is_batched ? SIZE_L : SIZE_M, SIZE_K)];
     int tensor = dice_below(dice, fuzz_case->statement_count + 2) - 2;
     Placement *placement = tensor < 0 ? &fuzz_case->placements[tensor + 2] : &fuzz_case->statements[tensor].placement;
@@ -49,7 +67,10 @@ static void require_served(Scope *scope, void *context) {
     const int *sizes = neighbour->fuzz_case.sizes;
     for (int size = 0; size < SIZE_COUNT; size++)
         REQUIRE(scope, sizes[size] >= 0 && sizes[size] <= 2048, "a size is out of range");
-    REQUIRE(scope, (int64_t)sizes[SIZE_L] * sizes[SIZE_M] * sizes[SIZE_N] <= MOST_ELEMENTS, "it is too large");
+    evt_tensor accum = case_shape(&neighbour->fuzz_case, CONV_ACCUM);
+    int64_t depth = neighbour->fuzz_case.conv.kind ? conv_case_depth(&neighbour->fuzz_case.conv) : 0;
+    REQUIRE(scope, tensor_count(&accum) <= MOST_ELEMENTS && tensor_count(&accum) * depth <= MOST_PRODUCTS,
+            "it is too large");
     neighbour->request = case_request(scope, &neighbour->fuzz_case);
     const LaunchData *launch = &neighbour->plan.launch;
     StepValues steps;

@@ -41,6 +41,24 @@ ScopedTest(runner, a_failure_shrinks_to_what_causes_it) {
     }
 }
 
+static void wrong_for_strided_groups(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
+    const ConvNumbers *numbers = &fuzz_case->conv.numbers;
+    case_request(scope, fuzz_case); // fails if shrinking has broken the case
+    *outcome = (Outcome){numbers->groups > 1 && numbers->stride[0] > 1 ? VERDICT_WRONG : VERDICT_PASSED};
+}
+
+ScopedTest(runner, a_convolution_shrinks_too) {
+    FuzzRequest request = {
+        {3, .conv_kinds = 1 << EVT_CONV_DGRAD}, .count = 150, .jobs = 2, .trial = wrong_for_strided_groups};
+    FuzzResult result = fuzz_run(scope, &request);
+    cr_assert_gt(result.failures.count, 0);
+    for (int i = 0; i < result.failures.count; i++) {
+        const ConvNumbers *numbers = &result.failures.items[i]->shrunk.conv.numbers;
+        cr_expect(numbers->groups == 2 && numbers->channels <= 2 && numbers->stride[0] == 2 && numbers->input[0] == 1,
+                  "%s", case_check_options(scope, &result.failures.items[i]->shrunk));
+    }
+}
+
 static void die_on_sm_75(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
     if (fuzz_case->options.arch == 75)
         raise(SIGKILL);
