@@ -206,3 +206,22 @@ ScopedTest(sampling, a_huge_fill_does_not_depend_on_the_strides) {
     for (int64_t row = 0; row < 8192; row++)
         cr_assert_arr_eq((char *)dense.arguments->data + row * 8193, (char *)padded.arguments->data + row * 8194, 8193);
 }
+
+static void *allocate_little(Scope *scope, const Device *device, size_t bytes) {
+    (void)device;
+    if (bytes > 1 << 16)
+        fail(scope, EVT_ERROR_MEMORY, "out of GPU memory");
+    return NEW(scope, char, bytes);
+}
+
+static void run_check(Scope *scope, void *request) { check_run(scope, request); }
+
+ScopedTest(convolution, a_tensor_that_the_device_cannot_hold_is_named) {
+    GemmJob job = conv_job(scope, "D = accum", EVT_F16, EVT_CONV_FPROP, &(ConvSize){1, {1, 1000, 1}, {64, 1, 1}});
+    Device device = *device_simulator(scope, ARCH_HOPPER, 0);
+    device.allocate = allocate_little;
+    evt_error error;
+    CheckRequest request = {job.dag, job.arguments, .options = &job.options, &device};
+    cr_assert_eq(scope_run(scope, &error, run_check, &request), EVT_ERROR_MEMORY);
+    cr_expect_str_eq(error.message, "no room for D: out of GPU memory");
+}
