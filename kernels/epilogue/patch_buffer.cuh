@@ -83,9 +83,10 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
                 UNROLL for (int j = 0; j < 4; j++) words[j] = encode_run(values, run + j);
                 store_matrices(matrix_address(run), words);
             }
-            return;
-        }
+        } else
 #endif
-        UNROLL for (int run = 0; run < RUNS; run++) store_shared(run_address(run), encode_run(values, run));
+        {
+            UNROLL for (int run = 0; run < RUNS; run++) store_shared(run_address(run), encode_run(values, run));
+        }
     }
 };

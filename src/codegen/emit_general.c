@@ -25,19 +25,24 @@ static Loops survey_loops(Lowering *lowering, const GeneralKernel *kernel) {
     return loops;
 }
 
-/* The largest power of two up to `size`, from 1 to THREADS, as a recipe: a plan then orders its sums in the same way as
- * a fresh plan for the same sizes would. */
-static Size power_of_two_within(Size size) {
-    Size result = size_literal(size->table, 1), one = result;
+typedef struct PowerOfTwo {
+    Size value, log2;
+} PowerOfTwo;
+
+/* The largest up to `size`, from 1 to THREADS, as recipes: a plan then orders its sums in the same way as a fresh plan
+ * for the same sizes would. */
+static PowerOfTwo power_of_two_within(Size size) {
+    Size one = size_literal(size->table, 1);
+    PowerOfTwo result = {one, size_literal(size->table, 0)};
     for (int power = 2; power <= THREADS; power *= 2) {
         Size reached = size_minimum(size_divide(size, size_literal(size->table, power)), one);
-        result = size_add(result, size_times(reached, power / 2));
+        result = (PowerOfTwo){size_add(result.value, size_times(reached, power / 2)), size_add(result.log2, reached)};
     }
     return result;
 }
 
 /* Enough members to coalesce a contiguous loop, or to keep the GPU busy, but each with a few steps to take. */
-static Size team_size(const Lowering *lowering, const Loops *loops, Size elements) {
+static PowerOfTwo team_size(const Lowering *lowering, const Loops *loops, Size elements) {
     Size to_fill = size_divide(lowering_literal(lowering, (int64_t)lowering->plan->target.processors * 2048), elements);
     Size wanted = size_maximum(to_fill, lowering_literal(lowering, loops->read_adjacent ? 32 : 1));
     if (!loops->read_adjacent) // eight adjacent teams fill a sector
@@ -50,10 +55,11 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
     Scope *scope = lowering->scope;
     Writer *writer = writer_create(lowering, &kernel->stores);
     Loops loops = survey_loops(lowering, kernel);
-    Size elements = kernel->element->extent,
-         members = loops.longest ? team_size(lowering, &loops, elements) : lowering_literal(lowering, 1);
+    Size elements = kernel->element->extent;
+    PowerOfTwo members =
+        loops.longest ? team_size(lowering, &loops, elements) : power_of_two_within(lowering_literal(lowering, 1));
     Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
-    Size blocks = size_divide_up(size_multiply(elements, members), lowering_literal(lowering, THREADS));
+    Size blocks = size_divide_up(size_multiply(elements, members.value), lowering_literal(lowering, THREADS));
     KernelShape shape = {scope_printf(scope, "evt_general_%d", module->recipes.count),
                          kernel->purpose,
                          size_minimum(blocks, size_times(processors, BLOCKS_PER_PROCESSOR)),
@@ -64,7 +70,7 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
 
     write_line(writer, "KERNEL(%s, Parameters, %d, 1) {", shape.name, THREADS);
     write_line(writer, "const Team<%d> team(%s, %s);", THREADS,
-               loops.longest ? parameter_variable(writer, "team_size", members) : "1",
+               loops.longest ? parameter_variable(writer, "team_size_log2", members.log2) : "0",
                loops.read_adjacent ? "true" : "false");
     write_line(writer, "team.for_each<Index>(%s, [&](Index element, bool leads) {", parameter_size(writer, elements));
     value_declare(writer, kernel->element);
