@@ -12,7 +12,10 @@ import pytest
 EXECUTABLE = Path(os.environ.get("EVTC", Path(__file__).parents[2] / "build" / "evtc")).resolve()
 
 # Each of these once failed.
-REGRESSIONS = {}
+REGRESSIONS = {
+    "stages that hold the slices but not the fused epilogue": "-e 'D = interleave(accum, -accum)' --gemm 130x64x96"
+    " --dtype f32 --arch sm_90a --device sim --tile 128x64x32 --stages 4 --split-k 3 --fill integer",
+}
 
 
 def evtc(line, **environment):
