@@ -30,12 +30,23 @@ template <int THREADS> struct Team {
         }
     }
 
-    // Calls body(element, leads) in every thread alike; only a thread that `leads` may store.
-    template <class Index, class Body> DEVICE void for_each(Index count, Body body) const {
+    // compute(element) is called in every thread alike, and returns a function that stores its results. All loads thus
+    // come before any store, which may be in place, and those of WAYS elements are in flight together.
+    template <class Index, int WAYS, class Compute> DEVICE void for_each(Index count, Compute compute) const {
         wait_for_previous_kernel();
-
-        NO_UNROLL for (Index first = block_index() * teams; first < count; first += block_count() * teams)
-            body(least(first + number, count - 1), member == 0 && first + number < count);
+        const Index span = WAYS * teams;
+        NO_UNROLL for (Index first = block_index() * span; first < count; first += block_count() * span) {
+            visit<WAYS>(first + number, count, compute);
+        }
         let_next_kernel_start();
+    }
+
+    template <int WAYS, class Index, class Compute>
+    DEVICE void visit(Index element, Index count, Compute compute) const {
+        const auto store_results = compute(least(element, count - 1));
+        if constexpr (WAYS > 1)
+            visit<WAYS - 1>(element + teams, count, compute);
+        if (member == 0 && element < count)
+            store_results();
     }
 };

@@ -36,6 +36,12 @@ template <class T, bool MAXIMUM> struct ExtremePosition {
         best = wins ? x : best;
         position = wins ? at : position;
     }
+    // The same in half the instructions, for positions that only grow.
+    DEVICE void add_in_order(T x, int at, bool is_first) {
+        bool wins = is_first | (!(MAXIMUM ? x <= best : x >= best) & (best == best));
+        best = wins ? x : best;
+        position = wins ? at : position;
+    }
     DEVICE void merge(ExtremePosition other) { add(other.best, other.position); }
     DEVICE int result() const { return position; }
 };

@@ -22,6 +22,7 @@ template <class Config> struct Patch {
         return PAIRED ? 4 * which + lane_index() % 4 : 2 * (lane_index() % 4) + which;
     }
     static DEVICE int half(int i) { return i / 2 % 2; }
+    DEVICE bool starts_row(int i) const { return chunk == 0 && i < 4 && i % 2 == 0; }
     DEVICE int row(int i) const { return top + lane_index() / 4 + 8 * half(i); }
     DEVICE int column(int i) const { return left + i / 4 * 8 + column_in_octet(i % 2); }
 

@@ -8,44 +8,44 @@
 
 enum { DEFAULT_COUNT = 100 };
 
-typedef struct Session {
+typedef struct Campaign {
     Scope *scope;
     const Settings *settings;
     Report *report;
     const char *device;
     json_t *failures;
-} Session;
+} Campaign;
 
-static const char *original_command(const Session *session, int64_t number) {
-    const Settings *settings = session->settings;
+static const char *original_command(const Campaign *campaign, int64_t number) {
+    const Settings *settings = campaign->settings;
     int arch = settings->options.arch;
-    return scope_printf(session->scope, "%s fuzz --seed %" PRIu64 " --first %" PRId64 " --count 1 --device %s%s%s%s",
-                        settings->executable, settings->seed, number, session->device, arch ? " --arch " : "",
-                        arch ? target_arch_name(session->scope, arch) : "", settings->nvrtc ? " --nvrtc" : "");
+    return scope_printf(campaign->scope, "%s fuzz --seed %" PRIu64 " --first %" PRId64 " --count 1 --device %s%s%s%s",
+                        settings->executable, settings->seed, number, campaign->device, arch ? " --arch " : "",
+                        arch ? target_arch_name(campaign->scope, arch) : "", settings->nvrtc ? " --nvrtc" : "");
 }
 
 static void report_failure(void *context, const FuzzFailure *failure) {
-    const Session *session = context;
-    Report *report = session->report;
+    const Campaign *campaign = context;
+    Report *report = campaign->report;
     const char *verdict = verdict_names[failure->outcome.verdict], *message = failure->outcome.message;
-    const char *original = original_command(session, failure->number);
-    const char *shrunk = scope_printf(session->scope, "%s check %s --device %s", session->settings->executable,
-                                      case_check_options(session->scope, &failure->shrunk), session->device);
+    const char *original = original_command(campaign, failure->number);
+    const char *shrunk = scope_printf(campaign->scope, "%s check %s --device %s", campaign->settings->executable,
+                                      case_check_options(campaign->scope, &failure->shrunk), campaign->device);
     report_printf(report, "case %" PRId64 ": %s\n%s%s", failure->number, verdict, message,
                   *message && message[strlen(message) - 1] != '\n' ? "\n" : "");
     report_printf(report, "%s:\n  %s\nAs it was found:\n  %s\n\n", failure->is_minimal ? "Shrunk" : "Shrunk in part",
                   shrunk, original);
     fflush(stdout);
-    json_array_append_new(session->failures,
+    json_array_append_new(campaign->failures,
                           json_pack("{sI ss so ss so so sb}", "case", (json_int_t)failure->number, "kind", verdict,
                                     "message", report_string(report, message), "program",
-                                    case_program(session->scope, &failure->shrunk), "command",
+                                    case_program(campaign->scope, &failure->shrunk), "command",
                                     report_string(report, shrunk), "original_command", report_string(report, original),
                                     "minimal", failure->is_minimal));
 }
 
-static void report_summary(const Session *session, const FuzzRequest *request, const FuzzResult *result) {
-    Report *report = session->report;
+static void report_summary(const Campaign *campaign, const FuzzRequest *request, const FuzzResult *result) {
+    Report *report = campaign->report;
     json_t *covered = json_object();
     report_printf(report, "%" PRId64 " of %" PRId64 " cases passed in %.0f s\n", result->passed, result->checked,
                   result->seconds);
@@ -56,7 +56,7 @@ static void report_summary(const Session *session, const FuzzRequest *request, c
     if (result->checked < request->count)
         report_note(report, "stopped after %" PRId64 " of %" PRId64 " cases, %s", result->checked, request->count,
                     result->failures.count >= MOST_FAILURES ? "since so many failed" : "at the time limit");
-    report_printf(report, "%s on %s\n", result->failures.count ? "FAILED" : "ok", session->device);
+    report_printf(report, "%s on %s\n", result->failures.count ? "FAILED" : "ok", campaign->device);
     report_set(report, "checked", json_integer(result->checked));
     report_set(report, "passed", json_integer(result->passed));
     report_set(report, "seconds", json_real(result->seconds));
@@ -69,9 +69,9 @@ static bool perform_fuzz(Scope *scope, const Settings *settings, Report *report)
     if (settings->first > INT64_MAX / 2)
         fail(scope, EVT_ERROR_ARGUMENT, "--first takes a whole number below 2^62");
     int gpu_arch = choose_gpu_for_children(scope, settings, report);
-    Session session = {scope, settings, report, gpu_arch ? "cuda" : "sim", json_array()};
-    report_set(report, "device", json_string(session.device));
-    report_set(report, "failures", json_incref(session.failures));
+    Campaign campaign = {scope, settings, report, gpu_arch ? "cuda" : "sim", json_array()};
+    report_set(report, "device", json_string(campaign.device));
+    report_set(report, "failures", json_incref(campaign.failures));
     FuzzRequest request = {.domain = {settings->seed, settings->options.arch, gpu_arch, settings->conv.kinds},
                            .first = (int64_t)settings->first,
                            .count = settings->count ? settings->count : DEFAULT_COUNT,
@@ -81,9 +81,9 @@ static bool perform_fuzz(Scope *scope, const Settings *settings, Report *report)
                            .case_timeout = settings->case_timeout,
                            .shrink_time = settings->shrink_time,
                            .on_failure = report_failure,
-                           .context = &session};
+                           .context = &campaign};
     FuzzResult result = fuzz_run(scope, &request);
-    report_summary(&session, &request, &result);
+    report_summary(&campaign, &request, &result);
     return result.failures.count == 0;
 }
 

@@ -1,11 +1,14 @@
 #include "codegen/emit.h"
 
+/* A short body is bound by the latency of its loads, so each thread takes several elements at once. */
+enum { SHORT_BODY = 24, SHORT_BODY_WAYS = 4 };
 enum { THREADS = 256, STATE_BYTES = 8, BLOCKS_PER_PROCESSOR = 32 };
 
 /* What the kernel's loops ask of its teams. */
 typedef struct Loops {
     Size longest;       // NULL if there are none
     bool read_adjacent; // a loop walks contiguous memory
+    int ways;
 } Loops;
 
 static Loops survey_loops(Lowering *lowering, const GeneralKernel *kernel) {
@@ -22,6 +25,7 @@ static Loops survey_loops(Lowering *lowering, const GeneralKernel *kernel) {
             loops.read_adjacent |= expr_uses(term->variable, COORDINATE_STEP) && term->weight->value == 1;
         }
     }
+    loops.ways = !loops.longest && all.count <= SHORT_BODY ? SHORT_BODY_WAYS : 1;
     return loops;
 }
 
@@ -59,7 +63,8 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
     PowerOfTwo members =
         loops.longest ? team_size(lowering, &loops, elements) : power_of_two_within(lowering_literal(lowering, 1));
     Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
-    Size blocks = size_divide_up(size_multiply(elements, members.value), lowering_literal(lowering, THREADS));
+    Size blocks = size_divide_up(size_multiply(elements, members.value),
+                                 lowering_literal(lowering, (int64_t)THREADS * loops.ways));
     KernelShape shape = {scope_printf(scope, "evt_general_%d", module->recipes.count),
                          kernel->purpose,
                          size_minimum(blocks, size_times(processors, BLOCKS_PER_PROCESSOR)),
@@ -72,16 +77,19 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
     write_line(writer, "const Team<%d> team(%s, %s);", THREADS,
                loops.longest ? parameter_variable(writer, "team_size_log2", members.log2) : "0",
                loops.read_adjacent ? "true" : "false");
-    write_line(writer, "team.for_each<Index>(%s, [&](Index element, bool leads) {", parameter_size(writer, elements));
+    write_line(writer, "team.for_each<Index, %d>(%s, [&](Index element) {", loops.ways,
+               parameter_size(writer, elements));
     value_declare(writer, kernel->element);
-    for (int i = 0; i < kernel->stores.count; i++) // every load comes before any store, which may be in place
+    for (int i = 0; i < kernel->stores.count; i++)
         emit_value(writer, store_source(&kernel->stores.items[i]));
+    write_line(writer, "return [=, &p] {");
     for (int i = 0; i < kernel->stores.count; i++) {
         const Store *store = &kernel->stores.items[i];
         const char *offset = emit_index(writer, store->offset);
-        write_line(writer, "if (leads) store<%s>(%s, %s, %s);", cuda_type_name(scope, store->buffer->type),
+        write_line(writer, "store<%s>(%s, %s, %s);", cuda_type_name(scope, store->buffer->type),
                    parameter_address(writer, store->buffer), offset, value_name(writer, store_source(store)));
     }
+    write_line(writer, "};");
     write_line(writer, "});");
     write_line(writer, "}");
     writer_finish(writer, module, &shape, "");

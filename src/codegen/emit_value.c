@@ -113,14 +113,16 @@ const char *reducer_state_type(Writer *writer, const KernelReduction *reduction)
                         cuda_value_type(reduction_operand_type(reduction)));
 }
 
-void emit_contributions(Writer *writer, const KernelReduction *reduction, const char *state, const char *condition) {
+void emit_contributions(Writer *writer, const KernelReduction *reduction, const char *state, const char *condition,
+                        bool in_order) {
     const char *test = condition ? scope_printf(writer->scope, "if (%s) ", condition) : "";
     for (int i = 0; i < reduction->contributions.count; i++) {
         Contribution contribution = reduction->contributions.items[i];
         const char *value = emit_value(writer, contribution.value);
         if (contribution.position)
             value = scope_printf(writer->scope, "%s, %s", value, emit_value(writer, contribution.position));
-        write_line(writer, "%s%s.add(%s);", test, state, value);
+        write_line(writer, in_order ? "%s%s.add_in_order(%s, patch.starts_row(i));" : "%s%s.add(%s);", test, state,
+                   value);
     }
 }
 
@@ -143,7 +145,7 @@ static const char *emit_loop(Writer *writer, const Expr *reduced) {
     write_line(writer, "%sfor (Index step = team.member; step < %s; step += team.size) {",
                is_long_loop(writer, reduced) ? "NO_UNROLL " : "", parameter_size(writer, reduction->over->extent));
     value_declare(writer, reduction->over);
-    emit_contributions(writer, reduction, state, NULL);
+    emit_contributions(writer, reduction, state, NULL, false);
     write_line(writer, "}");
     values_forget(writer, mark);
     write_line(writer, "team.merge(%s);", state);

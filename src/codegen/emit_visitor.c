@@ -234,6 +234,13 @@ static ExprList values_to_keep(const Visitor *visitor, int number) {
     return kept;
 }
 
+/* Whether a thread meets the positions of a row in rising order, from its very first element on. */
+static bool rises_along_row(const Visitor *visitor, const KernelReduction *reduction) {
+    const Expr *position = reduction->contributions.items[0].position, *column = visitor->fusion->column;
+    return position && reduction->reach == REACH_ROW && reduction->contributions.count == 1 &&
+           reduction->over == column && position->index == index_of(&visitor->writer->lowering->exprs, column);
+}
+
 static void write_contributions(const Visitor *visitor, int sweep) {
     const Epilogue *epilogue = visitor->epilogue;
     for (int i = 0; i < epilogue->reductions.count; i++) {
@@ -246,7 +253,8 @@ static void write_contributions(const Visitor *visitor, int sweep) {
                 ? NULL
                 : emit_inside(visitor->writer, reduction->reach == REACH_ROW ? NULL : visitor->fusion->row,
                               reduction->reach == REACH_COLUMN ? NULL : reduction->over);
-        emit_contributions(visitor->writer, reduction, state_in_patch(visitor, reduction), inside);
+        emit_contributions(visitor->writer, reduction, state_in_patch(visitor, reduction), inside,
+                           rises_along_row(visitor, reduction));
     }
 }
 
