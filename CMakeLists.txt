@@ -51,6 +51,7 @@ include(cmake/Fuzzers.cmake)
 if(NOT SKBUILD) # a wheel has a layout of its own
     include(cmake/Install.cmake)
 endif()
+include(cmake/Python.cmake)
 
 if(EVTC_TESTS)
     enable_testing()

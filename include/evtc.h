@@ -278,6 +278,63 @@ typedef struct evt_check_result {
 EVT_API evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, size_t count,
                              const evt_check_options *options, evt_check_result *result, evt_error *error);
 
+/* The rest of this header serves bindings to other languages. */
+
+/* Takes the language's names, NumPy's and PyTorch's, in any letter case. EVT_TYPE_UNSET for anything else. */
+EVT_API evt_type evt_type_from_name(const char *name);
+
+/* Rounds `value` to the type of a host scalar, and stores it there. Integer types refuse what they cannot hold. */
+EVT_API evt_status evt_scalar_store(const evt_tensor *scalar, double value, evt_error *error);
+
+/* A, B, the inputs and last the outputs, each with the type that the program itself fixes, or EVT_TYPE_UNSET. They live
+ * as long as the program. An output that takes an input's name X is called "X.out". */
+EVT_API const evt_named_type *evt_program_names(const evt_program *program, size_t *count, size_t *output_count);
+
+/* What `evtc explain` prints, for the tensors as planned. *text lives as long as the plan. */
+EVT_API evt_status evt_plan_explain(evt_plan *plan, const char **text, evt_error *error);
+
+/* Unless this thread's CUDA context is on that GPU already, makes the GPU's primary context current. On EVT_OK, pass
+ * *previous to evt_gpu_leave afterwards. Both are cheap enough for every launch. */
+EVT_API evt_status evt_gpu_enter(int32_t gpu, void **previous, evt_error *error);
+EVT_API void evt_gpu_leave(void *previous);
+
+/* Waits for all that is queued on a stream of the current context. */
+EVT_API evt_status evt_stream_wait(void *stream, evt_error *error);
+
+/* A program with every type and shape settled for some tensors. Unlike a plan it has no kernels, so it is quick to make
+ * and does not start CUDA. It keeps the tensors' addresses. */
+typedef struct evt_binding evt_binding;
+
+/* Takes what evt_plan_create does. The program must outlive the binding. */
+EVT_API evt_status evt_binding_create(const evt_program *program, const evt_tensor *tensors, size_t count,
+                                      const evt_options *options, evt_binding **binding, evt_error *error);
+
+/* Accepts NULL. */
+EVT_API void evt_binding_free(evt_binding *binding);
+
+/* Like evt_plan_signature, but the tensors that were given keep their data. */
+EVT_API const evt_tensor *evt_binding_signature(const evt_binding *binding, size_t *count, size_t *output_count);
+
+/* How the shapes follow from the given tensors' extents, for callers with symbolic sizes. The text lives as long as
+ * the binding, and is a JSON object of three lists, in which i and j count the steps from 0:
+ *
+ *     "steps"   ["number", value], ["extent", place in the signature, axis], or [op, i, j] with one of + - * // %
+ *               min max. Division floors, and gives 0 for a zero divisor
+ *     "guards"  [relation, i, j] with one of == != <= >. The shapes are right for all extents that meet every guard
+ *     "shapes"  for each tensor of the signature, the steps that give its extents */
+EVT_API const char *evt_binding_shape_rules(const evt_binding *binding);
+
+typedef enum evt_executor { EVT_RUN_INTERPRETER, EVT_RUN_SIMULATOR, EVT_RUN_CUDA } evt_executor;
+
+/* Computes the outputs and waits for them. Every tensor must have been given, in either memory: what is not where the
+ * executor needs it is copied. No work on device tensors may be pending. */
+EVT_API evt_status evt_binding_run(const evt_binding *binding, evt_executor executor, evt_error *error);
+
+/* Runs evtc's own kernels, on the simulator or the GPU, on copies of the inputs, and judges them as evt_check does.
+ * Every input must have been given, as for evt_binding_run. Of the outputs, only types and strides matter. */
+EVT_API evt_status evt_binding_check(const evt_binding *binding, evt_executor executor,
+                                     const evt_check_options *options, evt_check_result *result, evt_error *error);
+
 #ifdef __cplusplus
 }
 #endif

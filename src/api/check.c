@@ -37,12 +37,20 @@ static void write_result(evt_check_result *theirs, const CheckResult *result) {
     memcpy(theirs, &ours, sizeof ours);
 }
 
+void check_for_caller(Scope *scope, CheckRequest request, const evt_check_options *options, evt_check_result *result) {
+    evt_check_options ours;
+    read_sized_struct(scope, &ours, sizeof ours, options, "evt_check_options");
+    if (ours.reserved)
+        fail(scope, EVT_ERROR_ARGUMENT, "the options have a reserved field set");
+    request.has_tolerance = ours.use_tolerance != 0;
+    request.atol = ours.atol;
+    request.rtol = ours.rtol;
+    CheckResult verdict = check_run(scope, &request);
+    write_result(result, &verdict);
+}
+
 static void check(Scope *scope, void *context) {
     const Call *call = context;
-    evt_check_options options;
-    read_sized_struct(scope, &options, sizeof options, call->options, "evt_check_options");
-    if (options.reserved)
-        fail(scope, EVT_ERROR_ARGUMENT, "the options have a reserved field set");
     Bound bound = plan_bind(scope, call->plan, call->tensors, call->count);
     bound_require_host_data(scope, &bound, call->tensors, call->count);
     int first_output = 0;
@@ -53,12 +61,8 @@ static void check(Scope *scope, void *context) {
                             .arguments = bound.arguments,
                             .options = &call->plan->options,
                             .against = bound.arguments + first_output,
-                            .against_count = bound.dag->arguments.count - first_output,
-                            .has_tolerance = options.use_tolerance != 0,
-                            .atol = options.atol,
-                            .rtol = options.rtol};
-    CheckResult result = check_run(scope, &request);
-    write_result(call->result, &result);
+                            .against_count = bound.dag->arguments.count - first_output};
+    check_for_caller(scope, request, call->options, call->result);
 }
 
 evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, size_t count, const evt_check_options *options,

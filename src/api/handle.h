@@ -1,6 +1,7 @@
 /* What the handles of evtc.h hold. */
 #pragma once
 
+#include "check/check.h"
 #include "frontend/frontend.h"
 #include "runtime/executable.h"
 
@@ -10,6 +11,7 @@
 struct evt_program {
     Scope *scope;
     const Program *program;
+    const evt_named_type *names;
     atomic_int references; // the caller's, and one for each plan
 };
 
@@ -48,6 +50,7 @@ struct evt_plan {
     evt_options options;
     Variant *first; // for the tensors that the plan was created with
     Code code[EVT_FORMAT_DOT + 1];
+    const char *explanation;
     pthread_mutex_t lock;
 };
 
@@ -57,6 +60,16 @@ typedef struct Bound {
     evt_tensor *arguments; // in the DAG's order
 } Bound;
 Bound plan_bind(Scope *scope, const evt_plan *plan, const evt_tensor *tensors, size_t count);
+
+/* The same for a program that has no plan. `options` come from options_copy. */
+Bound program_bind(Scope *scope, const evt_program *program, const evt_options *options, const evt_tensor *tensors,
+                   size_t count);
+
+/* The caller's options, checked and of full size. `given` may be NULL. */
+evt_options options_copy(Scope *scope, const evt_options *given);
+
+/* Runs a check with the caller's options, and fills the caller's result. */
+void check_for_caller(Scope *scope, CheckRequest request, const evt_check_options *options, evt_check_result *result);
 
 /* Refuses arguments that are missing, outside host memory, or overlapping. */
 void bound_require_host_data(Scope *scope, const Bound *bound, const evt_tensor *tensors, size_t count);

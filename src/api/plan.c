@@ -30,7 +30,7 @@ static void require_type(Scope *scope, evt_type type, const char *name) {
         fail(scope, EVT_ERROR_ARGUMENT, "the options give %s the unknown type %d", name, (int)type);
 }
 
-static evt_options own_options(Scope *scope, const evt_options *given) {
+evt_options options_copy(Scope *scope, const evt_options *given) {
     evt_options options;
     read_sized_struct(scope, &options, sizeof options, given, "evt_options");
     if (options.reserved || (options.type_count && !options.types))
@@ -47,20 +47,25 @@ static evt_options own_options(Scope *scope, const evt_options *given) {
     return options;
 }
 
-Bound plan_bind(Scope *scope, const evt_plan *plan, const evt_tensor *tensors, size_t count) {
+Bound program_bind(Scope *scope, const evt_program *program, const evt_options *options, const evt_tensor *tensors,
+                   size_t count) {
     if (!tensors || count > MAX_ARGUMENTS)
         fail(scope, EVT_ERROR_ARGUMENT, "give from 2 to %d tensors", MAX_ARGUMENTS);
     evt_error error;
     for (size_t i = 0; i < count; i++)
         if (tensor_validate(&tensors[i], &error))
             fail_with(scope, &error);
-    Problem problem = {tensors, (int)count, plan->options};
-    Dag *dag = frontend_build(scope, plan->program->program, &problem);
+    Problem problem = {tensors, (int)count, *options};
+    Dag *dag = frontend_build(scope, program->program, &problem);
     Bound bound = {dag, problem_arguments(scope, &problem, dag)};
     for (int i = 0; i < dag->arguments.count; i++)
         if (tensor_validate(&bound.arguments[i], &error))
             fail_with(scope, &error);
     return bound;
+}
+
+Bound plan_bind(Scope *scope, const evt_plan *plan, const evt_tensor *tensors, size_t count) {
+    return program_bind(scope, plan->program, &plan->options, tensors, count);
 }
 
 void bound_require_host_data(Scope *scope, const Bound *bound, const evt_tensor *tensors, size_t count) {
@@ -131,7 +136,7 @@ static void create(Scope *scope, void *context) {
     Creation *creation = context;
     evt_plan *plan = NEW(scope, evt_plan, 1);
     *plan =
-        (evt_plan){scope, creation->program, own_options(scope, creation->options), .lock = PTHREAD_MUTEX_INITIALIZER};
+        (evt_plan){scope, creation->program, options_copy(scope, creation->options), .lock = PTHREAD_MUTEX_INITIALIZER};
     const Device *device = NULL;
     evt_error error;
     if (variant_create(plan, creation->tensors, creation->count, device_cuda(&device, NULL) ? NULL : device,

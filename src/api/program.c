@@ -6,6 +6,16 @@
 
 const char *evt_version(void) { return EVTC_VERSION; }
 
+static const evt_named_type *list_names(Scope *scope, const Program *program) {
+    int inputs = program->inputs.count, count = inputs + program->outputs.count;
+    evt_named_type *names = NEW(scope, evt_named_type, count);
+    for (int i = 0; i < count; i++) {
+        const char *name = i < inputs ? program->inputs.items[i].name : program->outputs.items[i - inputs].name;
+        names[i] = (evt_named_type){name, frontend_declared_type(program, name)};
+    }
+    return names;
+}
+
 typedef struct Making {
     const Program *(*make)(Scope *scope, const void *context);
     const void *context;
@@ -17,6 +27,7 @@ static void make_handle(Scope *scope, void *context) {
     evt_program *handle = NEW(scope, evt_program, 1);
     handle->scope = scope;
     handle->program = making->make(scope, making->context);
+    handle->names = list_names(scope, handle->program);
     atomic_init(&handle->references, 1);
     making->result = handle;
 }
@@ -84,4 +95,13 @@ const char *program_print_dag(Scope *scope, const evt_program *program, const Da
     const char *text = dag_print_program(scope, &renamed);
     scope_destroy(scratch);
     return text;
+}
+
+const evt_named_type *evt_program_names(const evt_program *program, size_t *count, size_t *output_count) {
+    const Program *parsed = program ? program->program : NULL;
+    if (count)
+        *count = parsed ? (size_t)(parsed->inputs.count + parsed->outputs.count) : 0;
+    if (output_count)
+        *output_count = parsed ? (size_t)parsed->outputs.count : 0;
+    return parsed ? program->names : NULL;
 }

@@ -1,6 +1,7 @@
 /* The parts of a report that several commands share. */
 #pragma once
 
+#include "api/explain.h"
 #include "cli/job.h"
 
 /* Every tensor's settled type, shape and order. */
@@ -10,9 +11,4 @@ json_t *signature_json(const Job *job);
 /* The architecture, mainloop and configuration that a plan chose. */
 void describe_plan(Report *report, const Plan *plan);
 
-/* The options that ask for this configuration. */
-const char *config_options(Scope *scope, const Config *config);
 json_t *config_json(Scope *scope, const Config *config);
-
-/* "512 B", "1.50 MiB" */
-const char *bytes_text(Scope *scope, int64_t bytes);

@@ -1,5 +1,6 @@
 #include "cli/values.h"
 
+#include "api/explain.h"
 #include "frontend/suggest.h"
 #include "ir/convolution.h"
 #include "support/tensor.h"
@@ -22,11 +23,9 @@ CHOICES(format_choices, [FORMAT_CUDA] = "cuda", [FORMAT_PTX] = "ptx", [FORMAT_CU
         [FORMAT_DOT] = "dot");
 CHOICES(math_choices, [EVT_MATH_FAST] = "fast", [EVT_MATH_PRECISE] = "precise");
 CHOICES(fuse_choices, [EVT_FUSE_ALL] = "all", [EVT_FUSE_NONE] = "none");
-CHOICES(schedule_choices, [EVT_SCHEDULE_AUTO] = "auto", [EVT_SCHEDULE_COOPERATIVE] = "cooperative",
-        [EVT_SCHEDULE_PINGPONG] = "pingpong");
-CHOICES(
-    split_mode_choices, [EVT_SPLIT_AUTO] = "auto", [EVT_SPLIT_SERIAL] = "serial", [EVT_SPLIT_PARALLEL] = "parallel");
 CHOICES(reference_choices, [REFERENCE_AUTO] = "auto", [REFERENCE_HOST] = "host", [REFERENCE_DEVICE] = "device");
+const Choices schedule_choices = {schedule_names, COUNT_OF(schedule_names)};
+const Choices split_mode_choices = {split_mode_names, COUNT_OF(split_mode_names)};
 const Choices fill_choices = {fill_names, FILL_COUNT};
 const Choices conv_kind_choices = {conv_kind_names, COUNT_OF(conv_kind_names)};
 const Choices conv_mode_choices = {conv_mode_names, COUNT_OF(conv_mode_names)};

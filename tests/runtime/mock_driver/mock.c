@@ -14,7 +14,7 @@ static const struct {
 static struct CUfunc_st {
     const char *name;
     int shared_limit;
-} functions[16];
+} functions[1024]; // the oldest are used again
 static int function_count;
 
 static CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -90,8 +90,9 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     REQUIRE_SAFE_TO_CAPTURE();
     REQUIRE(module == (CUmodule)mock_driver.current, CUDA_ERROR_INVALID_HANDLE);
-    functions[function_count] = (struct CUfunc_st){name, 48 * 1024};
-    ANSWER(function, &functions[function_count++]);
+    struct CUfunc_st *slot = &functions[function_count++ % (sizeof functions / sizeof *functions)];
+    *slot = (struct CUfunc_st){name, 48 * 1024};
+    ANSWER(function, slot);
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {

@@ -1,0 +1,25 @@
+"""Fused GEMM and convolution epilogues, compiled at run time.
+
+f = evtc.gemm("D = relu(accum + alpha) + C")
+D = f(A, B, alpha=1.5, C=C)
+"""
+
+from typing import Any
+
+from . import _core, _names
+from ._error import Error
+from ._operation import CheckResult, Operation, conv, gemm
+
+__all__ = ["CheckResult", "Error", "Operation", "conv", "gemm"]
+__version__ = _core.version()
+
+
+def __getattr__(name: str) -> Any:
+    """The language's operations, types and constants, for decorated functions to spell as evtc.NAME."""
+    if name not in _names.SYMBOLS:
+        raise AttributeError(f"module 'evtc' has no attribute {name!r}")
+    return _names.SYMBOLS[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_names.SYMBOLS]

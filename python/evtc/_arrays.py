@@ -1,0 +1,206 @@
+"""What evtc needs of each array library. None is imported here until one of its arrays has been seen."""
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from . import _core
+from ._error import Error
+
+HOST = -1  # in place of a GPU's number
+
+_ARRAY_CLASSES = ("Tensor", "ndarray", "Array", "ArrayImpl", "Tracer")
+_DLPACK_DEVICES_OF_HOST = (1, 3)  # plain and pinned
+_DLPACK_DEVICES_OF_GPU = (2, 13)  # plain and managed
+_DLPACK_DTYPES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
+_DLPACK_DTYPES |= {10: "float8_e4m3fn", 12: "float8_e5m2"}
+
+Shape = tuple[int, ...]
+WorkspaceAllocator = Callable[[int], tuple[object, int]]  # from a size to an owner and an address
+
+
+class View(NamedTuple):
+    """An evt_tensor."""
+
+    name: str
+    data: int | bytes  # an address, or a scalar itself
+    gpu: int
+    type: int
+    shape: Shape
+    strides: Shape
+
+
+class Memory(NamedTuple):
+    """An array, as its library describes it."""
+
+    owner: object  # keeps the address valid
+    address: int
+    gpu: int
+    dtype: str
+    shape: Shape
+    strides: Shape  # in elements
+    is_writable: bool = True
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _numpy_dtype(name: str) -> Any:
+    numpy = importlib.import_module("numpy")
+    if not name.startswith(("bfloat", "float8")):
+        return numpy.dtype(name)
+    try:
+        return numpy.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    except ImportError:
+        raise Error(f"NumPy has {name} only with the package ml_dtypes: install it, or ask for another type") from None
+
+
+def _empty_in_order(empty: Any, shape: Shape, dtype: str, channels_last: bool) -> Any:
+    if not channels_last:
+        return empty(shape, _numpy_dtype(dtype))
+    last = len(shape) - 1
+    return empty((shape[0], *shape[2:], shape[1]), _numpy_dtype(dtype)).transpose(0, last, *range(1, last))
+
+
+class Library:
+    """Any library that speaks DLPack. Its streams are unknown, so evtc uses the default one and waits for it."""
+
+    has_streams = False
+
+    def describe(self, name: str, array: Any) -> Memory:
+        try:
+            try:
+                capsule = array.__dlpack__(max_version=(1, 1))
+            except TypeError:
+                capsule = array.__dlpack__()
+            address, (device, number), (code, bits, lanes), shape, strides, is_writable = _core.read_dlpack(capsule)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise Error(f"'{name}' cannot be read through DLPack: {error}") from error
+        if device not in _DLPACK_DEVICES_OF_HOST + _DLPACK_DEVICES_OF_GPU:
+            raise Error(f"'{name}' is on neither the host nor a CUDA GPU")
+        dtype = _DLPACK_DTYPES.get(code, f"DLPack's type {code}").format(bits) + (f"x{lanes}" if lanes > 1 else "")
+        gpu = number if device in _DLPACK_DEVICES_OF_GPU else HOST
+        return Memory(capsule, address, gpu, dtype, shape, strides or dense_strides(shape), is_writable)
+
+    def as_f32(self, array: Any) -> Any:
+        if not hasattr(array, "__array_namespace__"):
+            return importlib.import_module("numpy").from_dlpack(array).astype("float32")
+        namespace = array.__array_namespace__()
+        return namespace.astype(array, namespace.float32)
+
+    def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
+        """What makes an output on the device of `like`. With `channels_last`, axis 1 should be innermost."""
+        if hasattr(like, "__array_namespace__"):
+            namespace = like.__array_namespace__()
+            return functools.partial(namespace.empty, shape, dtype=getattr(namespace, dtype), device=like.device)
+        if like.__dlpack_device__()[0] not in _DLPACK_DEVICES_OF_HOST:
+            raise Error(f"evtc cannot make a {type(like).__name__} on a GPU: give every output in 'out'")
+        return NumPy().allocator(like, shape, dtype, channels_last)
+
+    def stream(self, gpu: int) -> int:
+        return 0
+
+    def workspace_allocator(self, gpu: int) -> WorkspaceAllocator | None:
+        return None
+
+    def will_write(self, array: Any) -> None:
+        """Called for each array of `out`."""
+
+
+def _strides_in_elements(name: str, array: Any) -> Shape:
+    if any(stride % array.itemsize and extent > 1 for extent, stride in zip(array.shape, array.strides, strict=True)):
+        raise Error(f"the strides of '{name}' are not multiples of its element's size; copy it")
+    return tuple(stride // array.itemsize for stride in array.strides)
+
+
+class NumPy(Library):
+    """Not through DLPack, by which NumPy will not export the types of ml_dtypes."""
+
+    def describe(self, name: str, array: Any) -> Memory:
+        if not (array.dtype.isnative and array.flags.aligned):
+            array = array.astype(array.dtype.newbyteorder("="))
+            array.flags.writeable = False
+        strides = _strides_in_elements(name, array)
+        return Memory(array, array.ctypes.data, HOST, array.dtype.name, array.shape, strides, array.flags.writeable)
+
+    def as_f32(self, array: Any) -> Any:
+        return array.astype("float32")
+
+    def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
+        return functools.partial(_empty_in_order, importlib.import_module("numpy").empty, shape, dtype, channels_last)
+
+
+class CuPy(Library):
+    has_streams = True
+
+    def __init__(self) -> None:
+        self._cupy = importlib.import_module("cupy")
+
+    def describe(self, name: str, array: Any) -> Memory:
+        strides = _strides_in_elements(name, array)
+        return Memory(array, array.data.ptr, array.device.id, array.dtype.name, array.shape, strides)
+
+    def as_f32(self, array: Any) -> Any:
+        with array.device:
+            return array.astype("float32")
+
+    def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
+        def allocate() -> Any:
+            with like.device:
+                return _empty_in_order(self._cupy.empty, shape, dtype, channels_last)
+
+        return allocate
+
+    def stream(self, gpu: int) -> int:
+        return int(self._cupy.cuda.get_current_stream(gpu).ptr)
+
+    def workspace_allocator(self, gpu: int) -> WorkspaceAllocator:
+        def allocate(size: int) -> tuple[object, int]:
+            with self._cupy.cuda.Device(gpu):
+                memory = self._cupy.cuda.alloc(size)
+            return memory, memory.ptr
+
+        return allocate
+
+
+class Jax(Library):
+    """An output is a new buffer, which evtc fills before anything else can see it."""
+
+    def __init__(self) -> None:
+        self._jax = importlib.import_module("jax")
+
+    def describe(self, name: str, array: Any) -> Memory:
+        if isinstance(array, self._jax.core.Tracer):
+            raise Error(f"'{name}' is being traced by JAX; evtc cannot be called under jit, grad or vmap")
+        return super().describe(name, array.block_until_ready())._replace(is_writable=False)
+
+    def as_f32(self, array: Any) -> Any:
+        return array.astype("float32")
+
+    def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
+        def allocate() -> Any:
+            zeros = self._jax.numpy.zeros(shape, _numpy_dtype(dtype), device=like.device)
+            return zeros if shape else zeros.copy()  # JAX may share a scalar's buffer
+
+        return allocate
+
+
+@functools.cache
+def _library_named(package: str) -> Library:
+    if package == "torch":
+        from ._torch import TORCH
+
+        return TORCH
+    return {"numpy": NumPy, "cupy": CuPy, "jax": Jax}.get(package, Library)()
+
+
+def library_of(array: object) -> Library | None:
+    """None if it is no array."""
+    for base in type(array).__mro__:
+        package = base.__module__.partition(".")[0].removesuffix("lib")
+        if package in ("torch", "numpy", "cupy", "jax") and base.__name__ in _ARRAY_CLASSES:
+            return _library_named(package)
+    return _library_named("") if hasattr(array, "__dlpack__") else None

@@ -1,0 +1,156 @@
+"""One call's arguments, checked and described for the extension."""
+
+import difflib
+import numbers
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeVar
+
+from . import _core
+from ._arrays import HOST, Library, Memory, Shape, View, library_of
+from ._error import Error
+from ._names import TYPE_OF_DTYPE, dtype_of, type_of
+from ._options import Options, fields
+from ._program import Program
+
+Item = TypeVar("Item")
+
+
+def _refuse_unknown(role: str, given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            nearest = difflib.get_close_matches(str(name), known, n=1)
+            hint = f"did you mean '{nearest[0]}'?" if nearest else f"it has {', '.join(known)}"
+            raise Error(f"the program has no {role} named '{name}'; {hint}")
+
+
+def check_names(program: Program, inputs: Mapping[str, object], out: Iterable[str]) -> None:
+    _refuse_unknown("input", inputs, program.inputs)
+    _refuse_unknown("output", out, program.outputs)
+    for name in program.inputs:
+        if inputs.get(name) is None:
+            raise Error(f"the argument '{name}' is missing")
+
+
+def number_view(program: Program, options: Options, name: str, value: Any) -> View:
+    element_type = program.declared_types[name] or type_of(options.get("types", {}).get(name, "f32"))
+    try:
+        return View(name, _core.encode(name, element_type, float(value)), HOST, element_type, (), ())
+    except OverflowError:
+        raise Error(f"'{name}' is too large for any type") from None
+
+
+def element_type_of(name: str, dtype: str) -> int:
+    if dtype not in TYPE_OF_DTYPE:
+        raise Error(f"'{name}' is {dtype}; evtc takes {', '.join(TYPE_OF_DTYPE)}, and reads int64 and float64")
+    return TYPE_OF_DTYPE[dtype]
+
+
+class Channels:
+    """Between the caller's order of axes and the program's, in which channels are last."""
+
+    def __init__(self, options: Options, rank: int) -> None:
+        self._rank = rank if options.get("channels") == "first" and rank > 2 else None
+
+    def moves(self, rank: int) -> bool:
+        return rank == self._rank
+
+    def for_program(self, items: tuple[Item, ...]) -> tuple[Item, ...]:
+        return (items[0], *items[2:], items[1]) if self.moves(len(items)) else items
+
+    def for_caller(self, items: tuple[Item, ...]) -> tuple[Item, ...]:
+        return (items[0], items[-1], *items[1:-1]) if self.moves(len(items)) else items
+
+    def check_input(self, name: str, rank: int) -> None:
+        if self._rank and rank not in (0, 1, self._rank):
+            raise Error(f"with channels='first', '{name}' must have rank 0, 1 or {self._rank}, not {rank}")
+
+
+def _is_number(value: object) -> bool:
+    """NumPy's bool and the scalars of ml_dtypes are no numbers.Real."""
+    return isinstance(value, numbers.Real) or (hasattr(value, "dtype") and library_of(value) is None and hasattr(value, "item"))
+
+
+def _place(gpu: int) -> str:
+    return "the host" if gpu == HOST else f"GPU {gpu}"
+
+
+class Call:
+    def __init__(self, program: Program, options: Options, inputs: dict[str, Any], out: dict[str, Any]) -> None:
+        check_names(program, inputs, out)
+        self.program, self.options, self.out = program, options, out
+        self.libraries: set[Library] = set()  # of the arrays on the GPU
+        self.has_copies = False
+        self._owners: list[object] = []
+        self._like = inputs["A"]
+        self.library, first = self._describe("A", self._like)
+        self.gpu = first.gpu
+        self._channels = Channels(options, len(first.shape))
+        self._inputs = tuple(self._input(name, inputs[name]) for name in program.inputs)
+        self._outputs = {name: self._given_output(name, array) for name, array in out.items()}
+        self.fields = fields(options, self._inputs[0].shape, self._inputs[1].shape)
+        self.allocators: dict[str, Callable[[], Any]] = {}
+
+    def _describe(self, name: str, array: object) -> tuple[Library, Memory]:
+        library = library_of(array)
+        if library is None:
+            raise Error(f"'{name}' must be an array with DLPack, not {type(array).__name__}")
+        return library, library.describe(name, array)
+
+    def _view(self, name: str, library: Library, memory: Memory) -> View:
+        self._owners.append(memory.owner)
+        if memory.gpu != HOST:
+            self.libraries.add(library)
+        shape, strides = map(self._channels.for_program, (memory.shape, memory.strides))
+        return View(name, memory.address, memory.gpu, element_type_of(name, memory.dtype), shape, strides)
+
+    def _require_same_device(self, name: str, memory: Memory) -> None:
+        if memory.gpu != self.gpu:
+            raise Error(f"'{name}' is on {_place(memory.gpu)}, but 'A' is on {_place(self.gpu)}")
+
+    def _input(self, name: str, value: object) -> View:
+        if name != "B" and _is_number(value):
+            return number_view(self.program, self.options, name, value)
+        library, memory = self._describe(name, value)
+        if memory.shape or memory.gpu != HOST:  # a host scalar goes by value
+            self._require_same_device(name, memory)
+        self._channels.check_input(name, len(memory.shape))
+        if memory.dtype == "float64":
+            memory = library.describe(name, library.as_f32(value))
+        elif memory.dtype == "int64":  # the low halves, where they are
+            memory = memory._replace(dtype="int32", strides=tuple(2 * stride for stride in memory.strides))
+        self.has_copies |= memory.owner is not value
+        return self._view(name, library, memory)
+
+    def _given_output(self, name: str, array: object) -> View:
+        library, memory = self._describe(name, array)
+        self._require_same_device(name, memory)
+        if not memory.is_writable:
+            raise Error(f"the output '{name}' is an array that cannot be written")
+        library.will_write(array)
+        return self._view(self.program.outputs[name], library, memory)
+
+    def views(self) -> tuple[View, ...]:
+        """In the signature's order, less the outputs that do not exist yet."""
+        return (*self._inputs, *(self._outputs[name] for name in self.program.outputs if name in self._outputs))
+
+    def planned_views(self) -> tuple[View, ...]:
+        """As they would be on a GPU. Only inputs of rank 0 can stay on the host."""
+        by_value = [view.name for view in self._inputs if not view.shape]
+        return tuple(view if view.name in by_value else view._replace(gpu=max(view.gpu, 0)) for view in self.views())
+
+    def create_outputs(self, settled: list[tuple[int, Shape]]) -> tuple[Any, ...]:
+        """Allocates those that `out` lacks, and returns them all."""
+        arrays = dict(self.out)
+        for (name, port), (element_type, shape) in zip(self.program.outputs.items(), settled, strict=True):
+            if name not in arrays:
+                dtype, moves = dtype_of(name, element_type), self._channels.moves(len(shape))
+                self.allocators[name] = self.library.allocator(
+                    self._like, self._channels.for_caller(shape), dtype, moves
+                )
+                arrays[name] = self.allocators[name]()
+                self._outputs[name] = self._view(port, *self._describe(name, arrays[name]))
+        return tuple(arrays[name] for name in self.program.outputs)
+
+    def wait_for(self, libraries: Iterable[Library]) -> None:
+        for library in libraries:
+            _core.wait(self.gpu, library.stream(self.gpu))

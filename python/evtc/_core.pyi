@@ -1,0 +1,61 @@
+"""The extension, from python/extension. A negative GPU means the current context, if one is needed at all."""
+
+from collections.abc import Callable
+from typing import Any, NewType, TypeAlias
+
+from ._arrays import Shape, View, WorkspaceAllocator
+
+Program = NewType("Program", object)
+Plan = NewType("Plan", object)
+_Views: TypeAlias = tuple[View, ...]
+_Options: TypeAlias = tuple[Any, ...]
+_Named: TypeAlias = dict[str, Any] | None
+
+def version() -> str: ...
+def type_from_name(name: str, /) -> int: ...
+def encode(name: str, element_type: int, value: float, /) -> bytes: ...
+def parse(text: bytes, /) -> Program: ...
+def names(program: Program, /) -> tuple[list[tuple[str, int]], int]:
+    """Each name with its declared type, and how many of them, at the end, are outputs."""
+
+def settle(program: Program, views: _Views, options: _Options, /) -> tuple[list[tuple[int, Shape]], str]:
+    """The type and shape of each output, and evt_binding_shape_rules."""
+
+def run(program: Program, views: _Views, options: _Options, executor: int, gpu: int, /) -> None: ...
+def check(
+    program: Program, views: _Views, options: _Options, executor: int, gpu: int, /
+) -> tuple[bool, bool, int, int, int, bytes]:
+    """The fields of evt_check_result."""
+
+def plan(program: Program, views: _Views, options: _Options, gpu: int, /) -> Plan: ...
+def source(plan: Plan, /) -> str: ...
+def explain(plan: Plan, /) -> str: ...
+def launch(plan: Plan, views: _Views, gpu: int, stream: int, allocate: WorkspaceAllocator | None, /) -> int:
+    """Returns the bytes that it asked of `allocate`."""
+
+def wait(gpu: int, stream: int, /) -> None: ...
+def read_dlpack(capsule: object, /) -> tuple[int, tuple[int, int], tuple[int, int, int], Shape, Shape | None, bool]:
+    """The address, device, type, shape and strides, and whether the memory may be written."""
+
+def enable_shortcuts(
+    exchange: object,
+    tensor_type: type,
+    parameter_type: type,
+    is_grad_enabled: Callable[[], bool],
+    is_neg: Callable[[Any], bool],
+    increment_version: Callable[[Any], None],
+    /,
+) -> None: ...
+def add_shortcut(
+    table: dict[bytes, object],
+    a: object,
+    b: object,
+    inputs: _Named,
+    out: _Named,
+    parts: tuple[Plan, _Views, int, tuple[int, ...], tuple[Callable[[], Any] | None, ...], WorkspaceAllocator | None],
+    /,
+) -> None:
+    """`parts` are the plan, views, GPU, each view's place in the call or -1, and the allocators."""
+
+def take_shortcut(table: dict[bytes, object], a: object, b: object, inputs: _Named, out: object, /) -> Any:
+    """The call's result, or None if the table has no shortcut for it."""

@@ -1,0 +1,244 @@
+"""evtc.gemm and evtc.conv, and what they return."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, overload
+
+from . import _core
+from ._arrays import HOST, Shape, WorkspaceAllocator
+from ._call import Call
+from ._error import Error
+from ._function import read_function
+from ._options import Options, merged
+from ._program import Program
+
+_EXECUTORS = ("cpu", "sim", "cuda")  # in the order of evt_executor
+_MOST_CALLS_REMEMBERED = 2048
+_MOST_OPTION_SETS = 256
+
+Source = str | Callable[..., Any]
+Overrides = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """True if every element lay within its bound. Printing it gives the report."""
+
+    ok: bool
+    proved_little: bool
+    count: int
+    wrong: int
+    unchecked: int
+    report: str
+    device: str
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return f"{self.report}{'ok' if self.ok else 'FAILED'} on {self.device}"
+
+
+def _has_gpu() -> bool:
+    try:
+        _core.wait(HOST, 0)
+    except Error:
+        return False
+    return True
+
+
+class Operation:
+    """A product and its epilogue. Calls and methods take A, B, the inputs by name, `out` and `options`."""
+
+    def __init__(self, program: Program, options: Options, defaults: dict[str, Any]) -> None:
+        self._program, self._options, self._defaults = program, options, defaults
+        self._description = json.dumps([program.text, options])
+        self._output_names = tuple(program.outputs)
+        self._variants: dict[str, Operation] = {}
+        self._plans: dict[object, _core.Plan] = {}
+        self._settled: dict[object, list[tuple[int, Shape]]] = {}
+        self._shortcuts: dict[bytes, object] = {}
+
+    def __call__(
+        self, /, A: Any = None, B: Any = None, *rest: Any, out: Any = None, options: Overrides = None, **inputs: Any
+    ) -> Any:
+        """Returns the output, or a tuple of several. On a GPU it only queues the work."""
+        if rest:
+            raise Error("only A and B go by position; give the other inputs by name")
+        if self._defaults:
+            inputs = {**self._defaults, **inputs}
+        if out is not None and type(out) is not dict:
+            out = self._name_outputs(out)
+        torch = sys.modules.get("torch")
+        if torch is not None and _needs_dispatcher(torch, A):
+            from ._torch_op import dispatch
+
+            return dispatch(self._description, self._output_names, options, {"A": A, "B": B, **inputs}, out or {})
+        return (self if options is None else self._with(options))._run(A, B, inputs, out)
+
+    def reference(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> Any:
+        """What the interpreter computes, wherever the arrays are."""
+        return self._with(options)(A, B, options={"device": "cpu"}, **arguments)
+
+    def check(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> CheckResult:
+        """Runs the kernels on copies of the inputs, on the simulator if there is no GPU, and judges their results."""
+        call = self._with(options)._call(A, B, arguments)
+        device, gpu = _choose_device(call, for_host="auto")
+        if device == "cpu":
+            raise Error("device='cpu' is the interpreter, which check compares kernels with: use 'sim' or 'cuda'")
+        if device == "auto":
+            device = "cuda" if _has_gpu() else "sim"
+        call.wait_for(call.libraries)
+        request = (self._program.handle, call.views(), call.fields, _EXECUTORS.index(device), gpu)
+        ok, proved_little, count, wrong, unchecked, report = self._program.locating(_core.check, *request)
+        return CheckResult(ok, proved_little, count, wrong, unchecked, report.decode(errors="replace"), device)
+
+    def source(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> str:
+        """The kernels for these arguments, as one CUDA C++ file. Needs no GPU."""
+        return _core.source(_plan(self._with(options)._call(A, B, arguments)))
+
+    def explain(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> str:
+        """The signature, the optimised program, the kernels and why they were chosen. Needs no GPU."""
+        return _core.explain(_plan(self._with(options)._call(A, B, arguments)))
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in self._options.items())
+        return f"evtc.{'conv' if 'kind' in self._options else 'gemm'}({self._program.text!r}{settings})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Operation, (self._program, self._options, self._defaults)
+
+    def _name_outputs(self, out: Any) -> dict[str, Any]:
+        if isinstance(out, Mapping):
+            return dict(out)
+        arrays = out if isinstance(out, (tuple, list)) else (out,)
+        if len(arrays) != len(self._output_names):
+            raise Error(f"'out' must be a dict, or hold an array for each of {', '.join(self._output_names)}")
+        return {name: arrays[place] for place, name in enumerate(self._output_names)}
+
+    def _with(self, options: Overrides) -> "Operation":
+        if options is None:
+            return self
+        key = repr(options)
+        variant = self._variants.get(key)
+        if variant is None:
+            if len(self._variants) >= _MOST_OPTION_SETS:
+                self._variants.clear()
+            variant = self._variants[key] = Operation(self._program, merged(self._options, options), self._defaults)
+        return variant
+
+    def _call(self, a: object, b: object, arguments: dict[str, Any]) -> Call:
+        out = arguments.pop("out", None)
+        inputs = {"A": a, "B": b, **self._defaults, **arguments}
+        return Call(self._program, self._options, inputs, {} if out is None else self._name_outputs(out))
+
+    def _run(self, a: object, b: object, inputs: dict[str, Any], out: dict[str, Any] | None) -> Any:
+        try:
+            result = _core.take_shortcut(self._shortcuts, a, b, inputs, out)
+        except Error as error:
+            raise self._program.located(error) from None
+        return self._run_in_full(a, b, inputs, out) if result is None else result
+
+    def _run_in_full(self, a: object, b: object, inputs: dict[str, Any], out: dict[str, Any] | None) -> Any:
+        named = {"A": a, "B": b, **inputs}
+        call = Call(self._program, self._options, named, out or {})
+        device, gpu = _choose_device(call, for_host="cpu")
+        outputs = call.create_outputs(self._settle(call))
+        if device == "cuda" and call.gpu != HOST:
+            plan, workspace = self._launch(call)
+            if not call.has_copies:
+                places = {name: place for place, name in enumerate(named)}
+                places |= {self._program.outputs[name]: place for place, name in enumerate(call.out, len(named))}
+                sources = tuple(places.get(view.name, -1) for view in call.views())
+                allocators = tuple(map(call.allocators.get, self._output_names))
+                parts = (plan, call.views(), gpu, sources, allocators, workspace)
+                _core.add_shortcut(self._shortcuts, a, b, inputs, out, parts)
+        else:
+            call.wait_for(call.libraries)
+            executor = _EXECUTORS.index(device)
+            self._program.locating(_core.run, self._program.handle, call.views(), call.fields, executor, gpu)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _settle(self, call: Call) -> list[tuple[int, Shape]]:
+        views = call.views()
+        key = tuple((view.name, view.type, view.shape) for view in views)
+        settled = self._settled.get(key)
+        if max(len(self._settled), len(self._shortcuts)) >= _MOST_CALLS_REMEMBERED:
+            for table in (self._settled, self._shortcuts, self._plans):  # a plan may grow with new sizes too
+                table.clear()
+        if settled is None:
+            settled, _ = self._program.locating(_core.settle, self._program.handle, views, call.fields)
+            self._settled[key] = settled
+        return settled
+
+    def _launch(self, call: Call) -> tuple["_core.Plan", WorkspaceAllocator | None]:
+        """Returns the plan, and the allocator of its workspace if it needed one."""
+        views, library = call.views(), call.library
+        key = tuple((view.gpu, view.type, len(view.shape)) for view in views)
+        plan = self._plans.get(key) or self._plans.setdefault(key, _plan(call))
+        strangers = call.libraries - {library}
+        call.wait_for(strangers)
+        allocate = library.workspace_allocator(call.gpu)
+        workspace_bytes = self._program.locating(
+            _core.launch, plan, views, call.gpu, library.stream(call.gpu), allocate
+        )
+        if strangers or not library.has_streams:
+            call.wait_for([library])
+        return plan, allocate if workspace_bytes else None
+
+
+def _needs_dispatcher(torch: Any, a: object) -> bool:
+    """Whether PyTorch is tracing or intercepting operations, or `a` has no memory to compute with."""
+    return isinstance(a, torch.Tensor) and (
+        torch.compiler.is_dynamo_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or a.is_meta
+        or type(a).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    )
+
+
+def _choose_device(call: Call, for_host: str) -> tuple[str, int]:
+    device, _, number = call.options.get("device", "auto").partition(":")
+    if number and call.gpu not in (HOST, int(number)):
+        raise Error(f"'A' is on GPU {call.gpu}, but the option 'device' asks for GPU {number}")
+    if device == "auto":
+        device = for_host if call.gpu == HOST else "cuda"
+    return device, int(number) if number else call.gpu
+
+
+def _plan(call: Call) -> "_core.Plan":
+    _, gpu = _choose_device(call, for_host="auto")
+    return call.program.locating(_core.plan, call.program.handle, call.planned_views(), call.fields, gpu)
+
+
+def _create(options: Options, source: Source) -> Operation:
+    if isinstance(source, str):
+        return Operation(Program(source), options, {})
+    text, source_map, defaults = read_function(source)
+    operation = Operation(Program(text, source_map), options, defaults)
+    for name in ("__name__", "__qualname__", "__module__", "__doc__"):
+        setattr(operation, name, getattr(source, name))
+    return operation
+
+
+@overload
+def gemm(program: Source, /, **options: Any) -> Operation: ...
+@overload
+def gemm(**options: Any) -> Callable[[Source], Operation]: ...
+def gemm(program: Source | None = None, /, **options: Any) -> Operation | Callable[[Source], Operation]:
+    """A matrix product with the epilogue that a text or a function describes. Also a decorator."""
+    create = functools.partial(_create, merged({}, options))
+    return create if program is None else create(program)
+
+
+@overload
+def conv(program: Source, /, **options: Any) -> Operation: ...
+@overload
+def conv(**options: Any) -> Callable[[Source], Operation]: ...
+def conv(program: Source | None = None, /, **options: Any) -> Operation | Callable[[Source], Operation]:
+    """A convolution, by default of kind="fprop", with an epilogue. Also a decorator."""
+    create = functools.partial(_create, merged({"kind": "fprop"}, options))
+    return create if program is None else create(program)

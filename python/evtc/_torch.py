@@ -1,0 +1,81 @@
+"""PyTorch's tensors, streams and allocator."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import _core
+from ._arrays import HOST, Library, Memory, Shape, WorkspaceAllocator
+from ._error import Error
+
+
+def refuse_gradient(name: str, tensor: torch.Tensor) -> None:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise Error(
+            f"'{name}' requires a gradient, which evtc does not compute: "
+            "detach it, or call under torch.no_grad() or torch.inference_mode()"
+        )
+
+
+def gpu_of(name: str, tensor: torch.Tensor) -> int:
+    if tensor.is_cpu:
+        return HOST
+    if not tensor.is_cuda or torch.version.hip:
+        raise Error(f"'{name}' is on {tensor.device}, which is neither the host nor a CUDA GPU")
+    return int(tensor.get_device())
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+class Torch(Library):
+    has_streams = True
+
+    def describe(self, name: str, array: torch.Tensor) -> Memory:
+        refuse_gradient(name, array)
+        if array.layout != torch.strided or array.is_nested:
+            raise Error(f"'{name}' is sparse or nested, and evtc takes only strided tensors")
+        gpu, tensor = gpu_of(name, array), array.resolve_neg()
+        try:
+            address = tensor.data_ptr()
+        except RuntimeError as error:
+            raise Error(f"'{name}' has no memory of its own, as under torch.vmap: {error}") from None
+        return Memory(tensor, address, gpu, dtype_name(tensor), tuple(tensor.shape), tensor.stride(), tensor is array)
+
+    def as_f32(self, array: torch.Tensor) -> torch.Tensor:
+        return array.float()
+
+    def allocator(self, like: torch.Tensor, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
+        settings = {"dtype": getattr(torch, dtype), "device": like.device}
+        if channels_last:
+            return functools.partial(torch.empty_permuted, shape, (0, *range(2, len(shape)), 1), **settings)
+        return functools.partial(torch.empty, shape, **settings)
+
+    def stream(self, gpu: int) -> int:
+        return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def workspace_allocator(self, gpu: int) -> WorkspaceAllocator:
+        device = torch.device("cuda", gpu)
+
+        def allocate(size: int) -> tuple[object, int]:
+            memory = torch.empty(size, dtype=torch.uint8, device=device)
+            return memory, memory.data_ptr()
+
+        return allocate
+
+    def will_write(self, array: torch.Tensor) -> None:
+        torch.autograd.graph.increment_version(array)
+
+
+TORCH = Torch()
+_core.enable_shortcuts(
+    getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
+    torch.Tensor,
+    torch.nn.Parameter,
+    torch.is_grad_enabled,
+    torch.Tensor.is_neg,
+    torch._C._increment_version,
+)

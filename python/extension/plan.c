@@ -1,0 +1,134 @@
+/* Plans, and launching them. */
+#include "extension.h"
+
+bool gpu_enter(GpuVisit *visit, int gpu) {
+    evt_error error;
+    *visit = (GpuVisit){gpu};
+    if (gpu < 0 || evt_gpu_enter(gpu, &visit->previous, &error) == EVT_OK)
+        return true;
+    raise_error(&error);
+    return false;
+}
+
+void gpu_leave(const GpuVisit *visit) {
+    if (visit->gpu >= 0)
+        evt_gpu_leave(visit->previous);
+}
+
+typedef struct Workspace {
+    PyObject *owner;
+    void *address;
+    size_t bytes;
+} Workspace;
+
+static bool take_workspace(evt_plan *plan, Tensors tensors, PyObject *allocate, Workspace *workspace) {
+    evt_error error;
+    evt_status status;
+    WITHOUT_GIL(status = evt_plan_workspace_size(plan, tensors.items, tensors.count, &workspace->bytes, &error));
+    if (status) {
+        raise_error(&error);
+        return false;
+    }
+    if (!workspace->bytes)
+        return true;
+    PyObject *array;
+    workspace->owner = PyObject_CallFunction(allocate, "n", (Py_ssize_t)workspace->bytes);
+    return workspace->owner && PyArg_ParseTuple(workspace->owner, "OO&", &array, read_address, &workspace->address);
+}
+
+Py_ssize_t launch_on_gpu(evt_plan *plan, Tensors tensors, int gpu, void *stream, PyObject *allocate) {
+    GpuVisit visit;
+    if (!gpu_enter(&visit, gpu))
+        return -1;
+    Workspace workspace = {0};
+    bool ok = allocate == Py_None || take_workspace(plan, tensors, allocate, &workspace);
+    if (ok) {
+        evt_error error;
+        WITHOUT_GIL(ok = EVT_OK == evt_launch(plan, tensors.items, tensors.count, workspace.address, workspace.bytes,
+                                              stream, &error));
+        if (!ok)
+            raise_error(&error);
+    }
+    Py_XDECREF(workspace.owner); // the allocator reuses it only for later work on this stream
+    gpu_leave(&visit);
+    return ok ? (Py_ssize_t)workspace.bytes : -1;
+}
+
+static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    evt_plan *plan;
+    Tensors tensors;
+    int gpu;
+    void *stream;
+    PyObject *allocate;
+    if (!PyArg_ParseTuple(arguments, "O&O&iO&O", read_plan, &plan, read_tensors, &tensors, &gpu, read_address, &stream,
+                          &allocate))
+        return NULL;
+    Py_ssize_t bytes = launch_on_gpu(plan, tensors, gpu, stream, allocate);
+    PyMem_Free(tensors.items);
+    return bytes < 0 ? NULL : PyLong_FromSsize_t(bytes);
+}
+
+static PyObject *wait_for_stream(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int gpu;
+    void *stream;
+    GpuVisit visit;
+    if (!PyArg_ParseTuple(arguments, "iO&", &gpu, read_address, &stream) || !gpu_enter(&visit, gpu))
+        return NULL;
+    evt_error error;
+    evt_status status;
+    WITHOUT_GIL(status = evt_stream_wait(stream, &error));
+    gpu_leave(&visit);
+    return status ? raise_error(&error) : Py_NewRef(Py_None);
+}
+
+static void free_plan(PyObject *capsule) { evt_plan_free(PyCapsule_GetPointer(capsule, PLAN_CAPSULE)); }
+
+static PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    evt_program *program;
+    Tensors tensors;
+    evt_options options;
+    int gpu;
+    if (!PyArg_ParseTuple(arguments, "O&O&O&i", read_program, &program, read_tensors, &tensors, read_options, &options,
+                          &gpu))
+        return NULL;
+    evt_plan *plan = NULL;
+    GpuVisit visit;
+    if (gpu_enter(&visit, gpu)) {
+        evt_error error;
+        WITHOUT_GIL(evt_plan_create(program, tensors.items, tensors.count, &options, &plan, &error));
+        gpu_leave(&visit);
+        if (!plan)
+            raise_error(&error);
+    }
+    PyMem_Free(tensors.items);
+    PyMem_Free((void *)options.types);
+    PyObject *capsule = plan ? PyCapsule_New(plan, PLAN_CAPSULE, free_plan) : NULL;
+    if (!capsule)
+        evt_plan_free(plan);
+    return capsule;
+}
+
+static PyObject *source(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    evt_plan *plan;
+    const void *text;
+    evt_error error;
+    if (!read_plan(capsule, &plan))
+        return NULL;
+    return evt_plan_code(plan, EVT_FORMAT_CUDA, &text, NULL, &error) ? raise_error(&error) : PyUnicode_FromString(text);
+}
+
+static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    evt_plan *plan;
+    if (!read_plan(capsule, &plan))
+        return NULL;
+    const char *text;
+    evt_error error;
+    evt_status status;
+    WITHOUT_GIL(status = evt_plan_explain(plan, &text, &error));
+    return status ? raise_error(&error) : PyUnicode_FromString(text);
+}
+
+PyMethodDef plan_functions[] = {
+    {"plan", create_plan, METH_VARARGS}, {"launch", launch, METH_VARARGS}, {"wait", wait_for_stream, METH_VARARGS},
+    {"source", source, METH_O},          {"explain", explain, METH_O},     {NULL},
+};

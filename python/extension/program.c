@@ -1,0 +1,140 @@
+/* Programs, and what is done with them that needs no plan. */
+#include "extension.h"
+
+static void free_program(PyObject *capsule) { evt_program_free(PyCapsule_GetPointer(capsule, PROGRAM_CAPSULE)); }
+
+static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyUnicode_FromString(evt_version());
+}
+
+static PyObject *type_from_name(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *name;
+    return PyArg_ParseTuple(arguments, "s", &name) ? PyLong_FromLong(evt_type_from_name(name)) : NULL;
+}
+
+static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int32_t element = 0;
+    evt_tensor scalar = {.data = &element, .memory = EVT_HOST};
+    double value;
+    evt_error error;
+    if (!PyArg_ParseTuple(arguments, "sid", &scalar.name, &scalar.type, &value))
+        return NULL;
+    if (evt_scalar_store(&scalar, value, &error))
+        return raise_error(&error);
+    return PyBytes_FromStringAndSize((const char *)&element, sizeof element);
+}
+
+static PyObject *parse(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *text;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(arguments, "y#", &text, &length))
+        return NULL;
+    evt_program *program;
+    evt_error error;
+    if (evt_program_parse(NULL, text, (size_t)length, &program, &error))
+        return raise_error(&error);
+    PyObject *capsule = PyCapsule_New(program, PROGRAM_CAPSULE, free_program);
+    if (!capsule)
+        evt_program_free(program);
+    return capsule;
+}
+
+/* Steals `item`, which may be NULL. Drops the list on failure. */
+static void append(PyObject **list, PyObject *item) {
+    if (!item || PyList_Append(*list, item) < 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+static PyObject *names(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    evt_program *program;
+    if (!read_program(capsule, &program))
+        return NULL;
+    size_t count, output_count;
+    const evt_named_type *all = evt_program_names(program, &count, &output_count);
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++)
+        append(&list, Py_BuildValue("(si)", all[i].name, all[i].type));
+    return Py_BuildValue("(Nn)", list, (Py_ssize_t)output_count);
+}
+
+/* Every function below takes a program, views, options, and then an executor and a GPU if it runs anything. */
+typedef struct Request {
+    evt_binding *binding;
+    evt_executor executor;
+    int gpu;
+} Request;
+
+static bool read_request(PyObject *arguments, Request *request) {
+    evt_program *program;
+    Tensors tensors;
+    evt_options options;
+    evt_error error;
+    *request = (Request){.gpu = -1};
+    if (!PyArg_ParseTuple(arguments, "O&O&O&|ii", read_program, &program, read_tensors, &tensors, read_options,
+                          &options, &request->executor, &request->gpu))
+        return false;
+    if (evt_binding_create(program, tensors.items, tensors.count, &options, &request->binding, &error))
+        raise_error(&error);
+    PyMem_Free(tensors.items);
+    PyMem_Free((void *)options.types);
+    return request->binding != NULL;
+}
+
+static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Request request;
+    if (!read_request(arguments, &request))
+        return NULL;
+    size_t count, output_count;
+    const evt_tensor *all = evt_binding_signature(request.binding, &count, &output_count);
+    PyObject *outputs = PyList_New(0);
+    for (size_t i = count - output_count; outputs && i < count; i++)
+        append(&outputs, Py_BuildValue("(iN)", all[i].type, extents_tuple(all[i].shape, all[i].rank)));
+    PyObject *result = Py_BuildValue("(Ns)", outputs, evt_binding_shape_rules(request.binding));
+    evt_binding_free(request.binding);
+    return result;
+}
+
+/* Checks if there is a place for the verdict, else runs. False if it raised. */
+static bool execute(PyObject *arguments, evt_check_result *verdict) {
+    Request request;
+    if (!read_request(arguments, &request))
+        return false;
+    GpuVisit visit;
+    bool ok = gpu_enter(&visit, request.gpu);
+    if (ok) {
+        evt_error error;
+        WITHOUT_GIL(ok =
+                        EVT_OK == (verdict ? evt_binding_check(request.binding, request.executor, NULL, verdict, &error)
+                                           : evt_binding_run(request.binding, request.executor, &error)));
+        gpu_leave(&visit);
+        if (!ok)
+            raise_error(&error);
+    }
+    evt_binding_free(request.binding);
+    return ok;
+}
+
+static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    return execute(arguments, NULL) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *check(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    evt_check_result verdict = {.size = sizeof verdict};
+    if (!execute(arguments, &verdict))
+        return NULL;
+    return Py_BuildValue("(NNllly)", PyBool_FromLong(verdict.ok), PyBool_FromLong(verdict.proved_little), verdict.count,
+                         verdict.wrong, verdict.unchecked, verdict.report);
+}
+
+PyMethodDef program_functions[] = {
+    {"version", version, METH_NOARGS},
+    {"type_from_name", type_from_name, METH_VARARGS},
+    {"encode", encode, METH_VARARGS},
+    {"parse", parse, METH_VARARGS},
+    {"names", names, METH_O},
+    {"settle", settle, METH_VARARGS},
+    {"run", run, METH_VARARGS},
+    {"check", check, METH_VARARGS},
+    {NULL},
+};

@@ -1,0 +1,239 @@
+/* Programs settled for some tensors: their shapes, and the runs and checks that wait for their results. */
+#include "api/handle.h"
+#include "ir/aliasing.h"
+#include "ir/interpret.h"
+#include "ir/strides.h"
+#include "runtime/launch.h"
+#include "support/tensor.h"
+#include "support/text.h"
+
+#include <inttypes.h>
+
+struct evt_binding {
+    Scope *scope;
+    const evt_program *program;
+    evt_options options;
+    const evt_tensor *tensors; // as given
+    size_t count;
+    Bound bound;
+    int output_count;
+    const char *shape_rules;
+};
+
+static void append_step(Text *json, const SizeStep *step) {
+    static const char *const names[] = {
+        [SIZE_EXTENT] = "extent", [SIZE_ADD] = "+",    [SIZE_SUBTRACT] = "-",  [SIZE_MULTIPLY] = "*",
+        [SIZE_DIVIDE] = "//",     [SIZE_MODULO] = "%", [SIZE_MINIMUM] = "min", [SIZE_MAXIMUM] = "max"};
+    if (step->op == SIZE_LITERAL || step->op == SIZE_SETTING)
+        text_printf(json, "[\"number\", %" PRId64 "]", step->left);
+    else if (names[step->op])
+        text_printf(json, "[\"%s\", %" PRId64 ", %" PRId64 "]", names[step->op], step->left, step->right);
+    else
+        fail(json->scope, EVT_ERROR_INTERNAL, "a shape depends on more than extents");
+}
+
+static const char *shape_rules(Scope *scope, const Dag *dag) {
+    static const char *const relations[] = {
+        [RELATION_EQUAL] = "==", [RELATION_UNEQUAL] = "!=", [RELATION_AT_MOST] = "<=", [RELATION_GREATER] = ">"};
+    Text json = {scope};
+    text_append(&json, "{\"steps\": [");
+    for (int i = 0; i < dag->sizes->steps.count; i++) {
+        text_append(&json, i ? ", " : "");
+        append_step(&json, &dag->sizes->steps.items[i]);
+    }
+    text_append(&json, "], \"guards\": [");
+    for (int i = 0; i < dag->sizes->guards.count; i++) {
+        const Guard *guard = &dag->sizes->guards.items[i];
+        text_printf(&json, "%s[\"%s\", %d, %d]", i ? ", " : "", relations[guard->relation], guard->left, guard->right);
+    }
+    text_append(&json, "], \"shapes\": [");
+    for (int i = 0; i < dag->arguments.count; i++) {
+        const Shape *shape = &dag->arguments.items[i].node->shape;
+        text_append(&json, i ? ", [" : "[");
+        for (int axis = 0; axis < shape->rank; axis++)
+            text_printf(&json, "%s%d", axis ? ", " : "", shape->extents[axis]->step);
+        text_append(&json, "]");
+    }
+    text_append(&json, "]}");
+    return text_string(&json);
+}
+
+typedef struct Creation {
+    const evt_program *program;
+    const evt_tensor *tensors;
+    size_t count;
+    const evt_options *options;
+    evt_binding *result;
+} Creation;
+
+static void create(Scope *scope, void *context) {
+    Creation *creation = context;
+    evt_binding *binding = NEW(scope, evt_binding, 1);
+    *binding = (evt_binding){scope, creation->program, options_copy(scope, creation->options)};
+    binding->bound = program_bind(scope, binding->program, &binding->options, creation->tensors, creation->count);
+    evt_tensor *tensors = scope_copy(scope, creation->tensors, creation->count, sizeof *tensors);
+    for (size_t i = 0; i < creation->count; i++)
+        tensors[i].name = scope_printf(scope, "%s", tensors[i].name);
+    binding->tensors = tensors;
+    binding->count = creation->count;
+    for (int i = 0; i < binding->bound.dag->arguments.count; i++)
+        binding->output_count += binding->bound.dag->arguments.items[i].is_output;
+    binding->shape_rules = shape_rules(scope, binding->bound.dag);
+    creation->result = binding;
+}
+
+evt_status evt_binding_create(const evt_program *program, const evt_tensor *tensors, size_t count,
+                              const evt_options *options, evt_binding **binding, evt_error *error) {
+    if (binding)
+        *binding = NULL;
+    if (!program || !binding)
+        return error_set(error, EVT_ERROR_ARGUMENT, "evt_binding_create needs a program and a place for the binding");
+    Creation creation = {program, tensors, count, options};
+    Scope *scope = scope_create();
+    evt_status status = scope_run(scope, error, create, &creation);
+    if (status)
+        scope_destroy(scope);
+    *binding = creation.result;
+    return status;
+}
+
+void evt_binding_free(evt_binding *binding) { scope_destroy(binding ? binding->scope : NULL); }
+
+const evt_tensor *evt_binding_signature(const evt_binding *binding, size_t *count, size_t *output_count) {
+    if (count)
+        *count = binding ? (size_t)binding->bound.dag->arguments.count : 0;
+    if (output_count)
+        *output_count = binding ? (size_t)binding->output_count : 0;
+    return binding ? binding->bound.arguments : NULL;
+}
+
+const char *evt_binding_shape_rules(const evt_binding *binding) { return binding ? binding->shape_rules : NULL; }
+
+static const Device *require_gpu(Scope *scope) {
+    const Device *device = NULL;
+    evt_error error;
+    if (device_cuda(&device, &error))
+        fail_with(scope, &error);
+    return device;
+}
+
+/* NULL for the interpreter. */
+static const Device *open_executor(Scope *scope, const evt_binding *binding, evt_executor executor) {
+    if ((unsigned)executor > EVT_RUN_CUDA)
+        fail(scope, EVT_ERROR_ARGUMENT, "the executor %d is unknown", (int)executor);
+    if (executor == EVT_RUN_SIMULATOR)
+        return device_simulator(scope, binding->options.arch ? binding->options.arch : ARCH_HOPPER, 0);
+    return executor == EVT_RUN_CUDA ? require_gpu(scope) : NULL;
+}
+
+/* Zeros in host memory, with the tensor's strides and alignment. */
+static evt_tensor host_twin(Scope *scope, const evt_tensor *tensor) {
+    ByteRange range = tensor_bytes(tensor);
+    size_t skew = ((uintptr_t)tensor->data + (uintptr_t)range.begin) % 16;
+    evt_tensor twin = *tensor;
+    twin.memory = EVT_HOST;
+    twin.data = NEW(scope, char, skew + (size_t)(range.end - range.begin) + 1) + skew - range.begin;
+    return twin;
+}
+
+static evt_tensor fetched(Scope *scope, const evt_tensor *tensor) {
+    if (tensor->memory == EVT_HOST)
+        return *tensor;
+    evt_tensor twin = host_twin(scope, tensor);
+    ByteRange range = tensor_bytes(tensor);
+    if (range.end > range.begin)
+        require_gpu(scope)->download(scope, (char *)twin.data + range.begin, (char *)tensor->data + range.begin,
+                                     (size_t)(range.end - range.begin));
+    return twin;
+}
+
+/* Keeps what lies between the elements, which may be another output. */
+static void deliver(Scope *scope, const evt_tensor *to, const evt_tensor *from) {
+    ByteRange range = tensor_bytes(to);
+    if (range.end == range.begin)
+        return;
+    evt_tensor host = fetched(scope, to);
+    copy_elements(&host, from);
+    if (to->memory == EVT_DEVICE)
+        require_gpu(scope)->upload(scope, (char *)to->data + range.begin, (char *)host.data + range.begin,
+                                   (size_t)(range.end - range.begin));
+}
+
+typedef struct Call {
+    const evt_binding *binding;
+    evt_executor executor;
+    const evt_check_options *options;
+    evt_check_result *result;
+} Call;
+
+/* Planning adds to a DAG, and threads may share the binding, so each call builds its own. */
+static Bound bind_again(Scope *scope, const evt_binding *binding) {
+    return program_bind(scope, binding->program, &binding->options, binding->tensors, binding->count);
+}
+
+static void require_sound_memory(Scope *scope, const evt_tensor *arguments, int count, int output_count) {
+    evt_error error;
+    if (arguments_check_memory(arguments, count, output_count, &error))
+        fail_with(scope, &error);
+}
+
+static void run(Scope *scope, void *context) {
+    const Call *call = context;
+    Bound bound = bind_again(scope, call->binding);
+    int count = bound.dag->arguments.count, first_output = count - call->binding->output_count;
+    require_sound_memory(scope, bound.arguments, count, call->binding->output_count);
+    dag_check_in_place(scope, bound.dag, bound.arguments);
+    const Device *device = open_executor(scope, call->binding, call->executor);
+    evt_tensor *host = NEW(scope, evt_tensor, count);
+    for (int i = 0; i < count; i++) {
+        const evt_tensor *argument = &bound.arguments[i];
+        bool is_staged_output = i >= first_output && (device || argument->memory == EVT_DEVICE);
+        host[i] = is_staged_output ? host_twin(scope, argument) : fetched(scope, argument);
+    }
+    if (device)
+        run_from_host(scope, device, bound.dag, host, &call->binding->options);
+    else
+        dag_interpret(scope, bound.dag, host);
+    for (int i = first_output; i < count; i++)
+        if (host[i].data != bound.arguments[i].data)
+            deliver(scope, &bound.arguments[i], &host[i]);
+}
+
+static void check(Scope *scope, void *context) {
+    const Call *call = context;
+    Bound bound = bind_again(scope, call->binding);
+    int count = bound.dag->arguments.count, first_output = count - call->binding->output_count;
+    require_sound_memory(scope, bound.arguments, first_output, 0);
+    for (int i = 0; i < first_output; i++) {
+        evt_tensor *input = &bound.arguments[i];
+        *input = tensor_count(input) ? fetched(scope, input) : host_twin(scope, input);
+    }
+    CheckRequest request = {.dag = bound.dag,
+                            .arguments = bound.arguments,
+                            .options = &call->binding->options,
+                            .device = open_executor(scope, call->binding, call->executor)};
+    check_for_caller(scope, request, call->options, call->result);
+}
+
+static evt_status perform(void (*body)(Scope *scope, void *context), Call call, evt_error *error) {
+    Scope *scope = scope_create();
+    evt_status status = scope_run(scope, error, body, &call);
+    scope_destroy(scope);
+    return status;
+}
+
+evt_status evt_binding_run(const evt_binding *binding, evt_executor executor, evt_error *error) {
+    if (!binding)
+        return error_set(error, EVT_ERROR_ARGUMENT, "evt_binding_run needs a binding");
+    return perform(run, (Call){binding, executor}, error);
+}
+
+evt_status evt_binding_check(const evt_binding *binding, evt_executor executor, const evt_check_options *options,
+                             evt_check_result *result, evt_error *error) {
+    if (!binding || executor == EVT_RUN_INTERPRETER || !result || result->size < sizeof *result)
+        return error_set(error, EVT_ERROR_ARGUMENT,
+                         "evt_binding_check needs a binding, an executor of kernels, and a result whose size field is "
+                         "set to its sizeof");
+    result->ok = 0;
+    return perform(check, (Call){binding, executor, options, result}, error);
+}

@@ -1,0 +1,18 @@
+/* Types and numbers, for callers whose own language has neither. */
+#include "support/scope.h"
+#include "support/tensor.h"
+
+evt_type evt_type_from_name(const char *name) { return name ? type_from_name(name) : EVT_TYPE_UNSET; }
+
+evt_status evt_scalar_store(const evt_tensor *scalar, double value, evt_error *error) {
+    if (!scalar || !scalar->data || scalar->rank != 0 || scalar->memory != EVT_HOST)
+        return error_set(error, EVT_ERROR_ARGUMENT, "evt_scalar_store needs a tensor of rank 0 in host memory");
+    evt_status status = tensor_validate(scalar, error);
+    if (status)
+        return status;
+    if (!type_is_float(scalar->type) && number_round(scalar->type, value) != value)
+        return error_set(error, EVT_ERROR_ARGUMENT, "'%s' is %s, which cannot hold %.17g", scalar->name,
+                         type_name(scalar->type), value);
+    number_store(scalar->type, scalar->data, 0, value);
+    return EVT_OK;
+}
