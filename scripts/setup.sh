@@ -34,6 +34,7 @@ has_package() {
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*" ;;
     libomp-dev) clang -fopenmp -include omp.h -fsyntax-only -x c /dev/null ;;
     python3-venv) python3 -c 'import ensurepip' ;;
+    python3-dev) python3 -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")' ;;
     *) command -v "$1" ;;
     esac &>/dev/null
 }
@@ -62,6 +63,27 @@ pip_install() {
 
 require_python_packages() {
     pip_install --requirement "$root/$1" || stop "could not install the Python packages of $1"
+}
+
+# Sets test_python to an interpreter with PyTorch and tests/requirements.txt. pip's PyTorch brings gigabytes of CUDA
+# libraries, so a machine without a GPU gets conda-forge's build for the CPU if it can.
+choose_test_python() {
+    local conda=$root/.venv-cpu
+    test_python=$venv/bin/python
+    if "$test_python" -m pip show torch &>/dev/null; then return; fi
+    if [[ ! -d $conda/conda-meta ]] && command -v micromamba >/dev/null && ! nvidia-smi &>/dev/null; then
+        say "installing PyTorch for the CPU"
+        quietly micromamba create --yes --prefix "$conda" --channel conda-forge python=3.12 pip nomkl \
+            'pytorch-cpu>=2.10' || rm -rf "$conda"
+    fi
+    if [[ -d $conda/conda-meta ]]; then
+        test_python=$conda/bin/python
+        quietly "$test_python" -m pip install --requirement "$root/tests/requirements.txt" ||
+            stop "could not install the Python packages of tests/requirements.txt"
+    else
+        say "installing PyTorch"
+        pip_install 'torch>=2.10' || stop "could not install PyTorch"
+    fi
 }
 
 # build FOLDER TARGET [CMAKE OPTION]...

@@ -4,14 +4,17 @@ f = evtc.gemm("D = relu(accum + alpha) + C")
 D = f(A, B, alpha=1.5, C=C)
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _core, _names
 from ._error import Error
 from ._operation import CheckResult, Operation, conv, gemm
 
-__all__ = ["CheckResult", "Error", "Operation", "conv", "gemm"]
+__all__ = ["CheckResult", "Error", "Operation", "Value", "conv", "gemm"]
 __version__ = _core.version()
+
+Value: TypeAlias = Any
+"""For type checkers: a value inside a decorated function."""
 
 
 def __getattr__(name: str) -> Any:

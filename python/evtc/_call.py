@@ -67,7 +67,9 @@ class Channels:
 
 def _is_number(value: object) -> bool:
     """NumPy's bool and the scalars of ml_dtypes are no numbers.Real."""
-    return isinstance(value, numbers.Real) or (hasattr(value, "dtype") and library_of(value) is None and hasattr(value, "item"))
+    return isinstance(value, numbers.Real) or (
+        hasattr(value, "dtype") and library_of(value) is None and hasattr(value, "item")
+    )
 
 
 def _place(gpu: int) -> str:

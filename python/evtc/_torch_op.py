@@ -113,6 +113,14 @@ def _describe(description: str, overrides: Mapping[str, Any], output_types: dict
 torch.compiler.assume_constant_result(_describe)
 
 
+def _deliver(name: str, output: torch.Tensor, out: dict[str, torch.Tensor]) -> torch.Tensor:
+    if name not in out:
+        return output
+    if out[name].shape != output.shape or out[name].dtype != output.dtype:
+        raise Error(f"the output '{name}' has another shape or type than its tensor in 'out'")
+    return out[name].copy_(output)
+
+
 def dispatch(
     description: str,
     output_names: tuple[str, ...],
@@ -129,9 +137,5 @@ def dispatch(
         description = _describe(description, options or {}, {name: tensor.dtype for name, tensor in out.items()})
     names = " ".join([*tensors, *numbers])
     outputs = torch.ops.evtc.run(description, names, list(tensors.values()), list(numbers.values()))
-    for place, name in enumerate(output_names):
-        if name in out:
-            if out[name].shape != outputs[place].shape or out[name].dtype != outputs[place].dtype:
-                raise Error(f"the output '{name}' has another shape or type than its tensor in 'out'")
-            outputs[place] = out[name].copy_(outputs[place])
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    results = [_deliver(name, outputs[place], out) for place, name in enumerate(output_names)]
+    return results[0] if len(results) == 1 else tuple(results)

@@ -1,0 +1,148 @@
+"""The launch path without a GPU: test_mock_driver.py runs this file's tests on the driver that only records calls.
+
+PyTorch's host tensors stand in for a GPU's.
+"""
+
+import ctypes
+import gc
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import evtc
+import evtc._operation
+import evtc._torch
+
+PROGRAM = "D = alpha * accum + C"
+MEBIBYTE = 1 << 20
+driver = ctypes.CDLL("libcuda.so.1")
+
+
+@pytest.fixture(autouse=True)
+def workspaces(monkeypatch):
+    """The sizes that were allocated."""
+    sizes = []
+
+    def allocate(size):
+        sizes.append(size)
+        memory = torch.empty(size + 256, dtype=torch.uint8)
+        return memory, memory.data_ptr() + -memory.data_ptr() % 256
+
+    monkeypatch.setattr(evtc._torch, "gpu_of", lambda name, tensor: getattr(tensor, "gpu", 0))
+    monkeypatch.setattr(evtc._torch.TORCH, "stream", lambda gpu: 0)
+    monkeypatch.setattr(evtc._torch.TORCH, "workspace_allocator", lambda gpu: allocate)
+    return sizes
+
+
+@pytest.fixture
+def full_calls(monkeypatch):
+    """Gains an item for each call that took no shortcut."""
+    calls, real = [], evtc._operation.Call
+    monkeypatch.setattr(evtc._operation, "Call", lambda *arguments: calls.append(None) or real(*arguments))
+    return calls
+
+
+def square(side=64):
+    return torch.empty(side, side, dtype=torch.half)
+
+
+def resident_bytes():
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def test_only_a_call_of_the_same_kind_takes_the_shortcut(full_calls):
+    f, a, b = evtc.gemm(PROGRAM), square(), square()
+    moved = torch.empty(64 * 64 + 1, dtype=torch.half)[1:].view(64, 64)
+    for c, extra, expected in [
+        (square(), {}, 1),
+        (square(), {}, 1),
+        (torch.nn.Parameter(square(), requires_grad=False), {}, 1),
+        (square().T, {}, 2),
+        (moved, {}, 3),
+        (square(), {"out": {"D": square()}}, 4),
+        (square(), {"out": square()}, 4),
+        (torch._neg_view(square()), {}, 5),
+        (torch._neg_view(square()), {}, 6),
+    ]:
+        d = f(a, b, alpha=len(full_calls), C=c, **extra)
+        assert (len(full_calls), d.shape, d.dtype) == (expected, (64, 64), torch.half)
+
+
+def test_the_shortcut_binds_each_name_and_checks_what_may_change(full_calls):
+    f, a, b, c, d = evtc.gemm("D = accum * random(seed) + C"), square(), square(), square(), square()
+    for _ in range(2):
+        version = d._version
+        assert f(a, b, C=c, seed=1, out={"D": d}) is d and d._version == version + 1
+    for message, seed, out in [("'D' overlaps 'A'", 1, a), ("'D' overlaps 'B'", 1, b), ("'seed' is i32", 0.5, d)]:
+        with pytest.raises(evtc.Error, match=message):
+            f(a, b, C=c, seed=seed, out={"D": out})
+    assert len(full_calls) == 1
+    with pytest.raises(evtc.Error, match="'C' requires a gradient"):
+        f(a, b, C=c.requires_grad_(), seed=1, out={"D": d})
+
+
+def test_every_call_takes_its_workspace_from_the_library(workspaces, full_calls):
+    f = evtc.gemm("D = accum; total = sum(accum, dim=0)")
+    for _ in range(3):
+        d, total = f(square(600), square(600))
+        assert (d.shape, total.shape, total.dtype) == ((600, 600), (600,), torch.float32)
+    assert len(full_calls) == 1 and len(workspaces) == 3 and len(set(workspaces)) == 1
+
+
+def test_devices_and_contexts():
+    f, elsewhere, context = evtc.gemm(PROGRAM), square(), ctypes.c_void_p()
+    elsewhere.gpu = 1
+    with pytest.raises(evtc.Error, match="'C' is on GPU 1, but 'A' is on GPU 0"):
+        f(square(), square(), alpha=1, C=elsewhere)
+    with pytest.raises(evtc.Error, match="GPU 1 is not usable"):
+        f(elsewhere, elsewhere, alpha=1, C=elsewhere)
+    driver.cuCtxSetCurrent(None)
+    f(square(), square(), alpha=1, C=square())
+    driver.cuCtxGetCurrent(ctypes.byref(context))
+    assert context.value is None
+
+
+def test_the_interpreter_copies_from_and_to_the_device():
+    a, both = torch.arange(16.0).view(4, 4), torch.zeros(4, 4, 2)
+    evtc.gemm("D = accum + C; E = -accum").reference(a, a.T, C=a[0], out={"D": both[..., 0], "E": both[..., 1]})
+    assert both.equal(torch.stack([a @ a.T + a[0], -a @ a.T], dim=-1))
+
+
+def test_other_threads_run_while_it_compiles():
+    f = evtc.gemm(f"D = accum + {time.time_ns() % 10**6}.5")  # in no cache
+    thread, turns = threading.Thread(target=f, args=(square(), square())), 0
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)  # so that this thread gets a turn only if the other lets go of the GIL
+    thread.start()
+    while thread.is_alive():
+        turns += 1
+        time.sleep(0.001)
+    sys.setswitchinterval(interval)
+    assert turns > 50
+
+
+def test_a_million_calls_do_not_grow_memory():
+    f, a, b, c, out = evtc.gemm(PROGRAM), square(), square(), square(), {"D": square()}
+    f(a, b, alpha=1.5, C=c), f(a, b, alpha=1.5, C=c, out=out)
+    before = resident_bytes(), [sys.getrefcount(item) for item in (a, b, c, out["D"])]
+    for _ in range(500_000):
+        f(a, b, alpha=1.5, C=c), f(a, b, alpha=1.5, C=c, out=out)
+    assert resident_bytes() - before[0] < MEBIBYTE
+    assert [sys.getrefcount(item) for item in (a, b, c, out["D"])] == before[1]
+
+
+def test_ever_changing_sizes_do_not_grow_memory(monkeypatch):
+    monkeypatch.setattr(evtc._operation, "_MOST_CALLS_REMEMBERED", 256)
+    f, b = evtc.gemm(PROGRAM), square()
+    a, c, d = (torch.empty(60_000, 64, dtype=torch.half) for _ in range(3))
+    for rows in range(50_000, 60_000):
+        if rows == 52_000:
+            before = resident_bytes()
+        f(a[:rows], b, alpha=1.5, C=c[:rows], out=d[:rows])
+    assert resident_bytes() - before < 2 * MEBIBYTE
