@@ -24,6 +24,7 @@ def main() -> None:
     images, channels, side = (2, 16, 9) if arguments.small else (128, 128, 28)
 
     torch.set_grad_enabled(False)
+    torch.backends.cudnn.allow_tf32 = False  # so that the reference is true f32
     torch.manual_seed(0)
     conv1, conv2 = (nn.Conv2d(channels, channels, 3, padding=1, bias=False) for _ in range(2))
     norm1, norm2 = (nn.BatchNorm2d(channels) for _ in range(2))

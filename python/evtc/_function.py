@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from ._error import Error
+from ._error import Error, error_at
 from ._names import CONSTANTS, DTYPE_OF_TYPE, OPERATIONS, SIZE_LETTERS, SYMBOLS, TYPE_NAMES, Symbol, type_of
 
 _RESERVED = {"accum", "A", "B", *CONSTANTS}
@@ -30,7 +30,7 @@ class Excerpt(NamedTuple):
         line, column = self.first_line + self.code.count(b"\n", 0, offset), len(before) + 1
         shown = self.code[start:].partition(b"\n")[0].decode()
         margin = "".join(character if character == "\t" else " " for character in before)
-        return Error(f"{self.file}:{line}:{column}: error: {cause}\n{shown}\n{margin}^", line, column)
+        return error_at(f"{self.file}:{line}:{column}: error: {cause}\n{shown}\n{margin}^", line, column)
 
 
 class Piece(NamedTuple):

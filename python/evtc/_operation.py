@@ -74,7 +74,7 @@ class Operation:
             out = self._name_outputs(out)
         torch = sys.modules.get("torch")
         if torch is not None and _needs_dispatcher(torch, A):
-            from ._torch_op import dispatch
+            from .torch_op import dispatch
 
             return dispatch(self._description, self._output_names, options, {"A": A, "B": B, **inputs}, out or {})
         return (self if options is None else self._with(options))._run(A, B, inputs, out)

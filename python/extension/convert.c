@@ -8,7 +8,7 @@ PyObject *raise_error(const evt_error *error) {
     PyObject *message =
         module ? PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace") : NULL;
     PyObject *exception =
-        message ? PyObject_CallMethod(module, "Error", "Oii", message, error->line, error->column) : NULL;
+        message ? PyObject_CallMethod(module, "error_at", "Oii", message, error->line, error->column) : NULL;
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);

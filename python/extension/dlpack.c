@@ -15,8 +15,8 @@ static PyObject *read_dlpack(PyObject *Py_UNUSED(module), PyObject *capsule) {
     } else if (!(tensor = PyCapsule_GetPointer(capsule, "dltensor"))) {
         return NULL;
     }
-    return Py_BuildValue("(K(ii)(iii)NNN)", (unsigned long long)((uintptr_t)tensor->data + tensor->byte_offset),
-                         tensor->device_type, tensor->device_id, tensor->type_code, tensor->bits, tensor->lanes,
+    return Py_BuildValue("(K(ii)(iii)NNN)", (unsigned long long)tensor->data + tensor->byte_offset, tensor->device_type,
+                         tensor->device_id, tensor->type_code, tensor->bits, tensor->lanes,
                          extents_tuple(tensor->shape, tensor->rank),
                          tensor->strides ? extents_tuple(tensor->strides, tensor->rank) : Py_NewRef(Py_None),
                          PyBool_FromLong(is_writable));

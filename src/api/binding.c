@@ -70,15 +70,16 @@ static void create(Scope *scope, void *context) {
     Creation *creation = context;
     evt_binding *binding = NEW(scope, evt_binding, 1);
     *binding = (evt_binding){scope, creation->program, options_copy(scope, creation->options)};
-    binding->bound = program_bind(scope, binding->program, &binding->options, creation->tensors, creation->count);
+    Bound bound = program_bind(scope, binding->program, &binding->options, creation->tensors, creation->count);
+    binding->bound = bound;
     evt_tensor *tensors = scope_copy(scope, creation->tensors, creation->count, sizeof *tensors);
     for (size_t i = 0; i < creation->count; i++)
         tensors[i].name = scope_printf(scope, "%s", tensors[i].name);
     binding->tensors = tensors;
     binding->count = creation->count;
-    for (int i = 0; i < binding->bound.dag->arguments.count; i++)
-        binding->output_count += binding->bound.dag->arguments.items[i].is_output;
-    binding->shape_rules = shape_rules(scope, binding->bound.dag);
+    for (int i = 0; i < bound.dag->arguments.count; i++)
+        binding->output_count += bound.dag->arguments.items[i].is_output;
+    binding->shape_rules = shape_rules(scope, bound.dag);
     creation->result = binding;
 }
 

@@ -37,7 +37,7 @@ def test_cuda_current_stream_without_synchronising(torch, arguments):
 
 @pytest.mark.parametrize("is_warm", [True, False])
 def test_cuda_graph_reads_new_values(torch, arguments, is_warm):
-    f, graph = evtc.gemm(PROGRAM + ("" if is_warm else " * 1.5 / 1.5")), torch.cuda.CUDAGraph()
+    f, graph = evtc.gemm(PROGRAM + ("" if is_warm else " + 0.0")), torch.cuda.CUDAGraph()
     if is_warm:
         f(**arguments)
     with torch.cuda.graph(graph):

@@ -33,7 +33,7 @@ def fresh_compiler(torch):
     ids=["gemm", "layout", "conv"],
 )
 def test_opcheck(torch, integers, place, text, options, shapes):
-    import evtc._torch_op  # noqa: F401
+    import evtc.torch_op  # noqa: F401
 
     tensors = [integers(*shape, on=place) for shape in shapes]
     torch.library.opcheck(torch.ops.evtc.run.default, (json.dumps([text, options]), "A B C alpha", tensors, [1.5]))
@@ -100,6 +100,9 @@ def test_a_gradient_is_refused_when_compiled(torch, integers):
     a = integers(8, 8).requires_grad_()
     with pytest.raises(evtc.Error, match="'A' requires a gradient"):
         torch.compile(lambda a: gated(a, a), backend="aot_eager")(a)
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="'A' requires a gradient"):  # PyTorch wraps it
+        torch.compile(lambda a: gated(a, a), backend="aot_eager", fullgraph=True)(a)
 
 
 def test_meta_tensors_and_export(torch, integers):
