@@ -41,6 +41,7 @@ evtc_embed(evtc_objects kernel_files kernels *.cuh)
 evtc_embed(evtc_objects prelude_files src/frontend prelude.evt)
 evtc_grammar(evtc_objects)
 include(cmake/Simulator.cmake)
+include(cmake/Export.cmake)
 
 add_library(evtc_internal STATIC)
 target_link_libraries(evtc_internal PUBLIC evtc_objects)
@@ -48,6 +49,7 @@ include(cmake/Libraries.cmake)
 
 include(cmake/CommandLine.cmake)
 include(cmake/Fuzzers.cmake)
+add_subdirectory(examples/exported)
 if(NOT SKBUILD) # a wheel has a layout of its own
     include(cmake/Install.cmake)
 endif()

@@ -32,6 +32,10 @@ extern "C" {
 #endif
 
 #define EVT_API __attribute__((visibility("default")))
+
+/* The headers that `evtc emit --format c` writes hold this part too. */
+#ifndef EVTC_TENSORS_H
+#define EVTC_TENSORS_H
 #define EVT_MAX_RANK 8
 
 typedef enum evt_status {
@@ -78,6 +82,7 @@ typedef struct evt_tensor {
     int64_t shape[EVT_MAX_RANK];
     int64_t strides[EVT_MAX_RANK]; /* in elements; may be zero or negative */
 } evt_tensor;
+#endif /* EVTC_TENSORS_H */
 
 typedef struct evt_named_type {
     const char *name; /* a tensor's, or "accum" */
@@ -238,6 +243,40 @@ EVT_API evt_status evt_plan_workspace_size(evt_plan *plan, const evt_tensor *ten
  * workspace too, are refused. */
 EVT_API evt_status evt_launch(evt_plan *plan, const evt_tensor *tensors, size_t count, void *workspace,
                               size_t workspace_size, void *stream, evt_error *error);
+
+/* EVT_OK if these tensors and options can be planned, and if their strides, and their addresses where given, would pass
+ * evt_launch. Otherwise *error says why not. Compiles nothing and needs no GPU. */
+EVT_API evt_status evt_supports(const evt_program *program, const evt_tensor *tensors, size_t count,
+                                const evt_options *options, evt_error *error);
+
+/* For callers that load and launch the kernels themselves. evtc allocates these structs, and may add to their ends. */
+typedef struct evt_kernel {
+    const char *entry;
+    uint32_t grid[3], block[3], cluster[3]; /* a cluster of (1, 1, 1) needs no launch attribute */
+    uint32_t shared_bytes;                  /* dynamic; allow it with CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES */
+    int32_t starts_early;                   /* it may have CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION */
+    const void *parameter;                  /* the bytes of its only parameter */
+    size_t parameter_size;
+} evt_kernel;
+
+typedef struct evt_call {
+    const void *code; /* of one module with every kernel, followed by a zero byte */
+    size_t code_size;
+    size_t workspace_size; /* what the kernels use */
+    size_t kernel_count;
+    const evt_kernel *const *kernels; /* to launch in order on one stream */
+    int32_t arch;                     /* that the code is compiled for, or is to be; 90 is sm_90a */
+} evt_call;
+
+/* All that evt_launch would queue, with code in the format CUDA, PTX or CUBIN. A workspace must be given if one is
+ * needed. The parameters of sm_90a hold tensor maps, which only a GPU's driver can encode. If `tensors` is NULL, this
+ * describes the call as planned, with NULL parameters, and needs no GPU. The result does not depend on the plan's life.
+ */
+EVT_API evt_status evt_call_create(evt_plan *plan, const evt_tensor *tensors, size_t count, void *workspace,
+                                   size_t workspace_size, evt_format format, evt_call **call, evt_error *error);
+
+/* Accepts NULL. */
+EVT_API void evt_call_free(evt_call *call);
 
 /* Computes the same outputs on the host, from tensors that are all in EVT_HOST memory. Needs no GPU. */
 EVT_API evt_status evt_interpret(const evt_plan *plan, const evt_tensor *tensors, size_t count, evt_error *error);

@@ -19,6 +19,9 @@ foreach(folder IN LISTS folders)
     set_tests_properties(${folder} PROPERTIES FAIL_REGULAR_EXPRESSION "ERROR: LeakSanitizer")
 endforeach()
 add_subdirectory(runtime/mock_driver)
+target_link_libraries(export_test PRIVATE exported_kernels)
+add_test(NAME exported_example COMMAND examples_exported)
+set_tests_properties(exported_example PROPERTIES SKIP_RETURN_CODE 3)
 
 function(add_exports_test library symbol_table)
     add_test(NAME ${library}_exports

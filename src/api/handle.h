@@ -4,6 +4,7 @@
 #include "check/check.h"
 #include "frontend/frontend.h"
 #include "runtime/executable.h"
+#include "runtime/launch.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -81,6 +82,23 @@ evt_status variant_create(const evt_plan *plan, const evt_tensor *tensors, size_
 /* Copies a struct that begins with its own size into one of this version's. Fields that the caller's lacks are zero,
  * and fields that this version lacks must be. */
 void read_sized_struct(Scope *scope, void *ours, size_t size, const void *theirs, const char *type);
+
+/* One call's tensors, and the variant that serves them. Must not be copied. */
+typedef struct Selection {
+    Variant *variant; // NULL after a failure
+    Arguments arguments;
+    StepValues steps;
+} Selection;
+
+/* Plans a new variant if it must. `device` may be NULL. Release the selection even if this fails. */
+evt_status plan_select(evt_plan *plan, const evt_tensor *tensors, size_t count, const Device *device,
+                       Selection *selection, evt_error *error);
+void selection_release(Selection *selection);
+
+/* evt_call_create, on any device or none. */
+evt_status plan_describe_on(evt_plan *plan, const Device *device, const evt_tensor *tensors, size_t count,
+                            void *workspace, size_t workspace_size, evt_format format, evt_call **call,
+                            evt_error *error);
 
 /* evt_launch, on any device. */
 evt_status plan_launch_on(evt_plan *plan, const Device *device, const evt_tensor *tensors, size_t count,

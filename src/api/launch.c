@@ -1,65 +1,7 @@
 /* The launch path: finds kernels that serve the tensors, planning more if none do, and queues them. */
-#include "runtime/launch.h"
 #include "api/handle.h"
-#include "support/tensor.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-/* One call's tensors in the signature's order, and the variant that serves them. */
-typedef struct Selection {
-    const evt_tensor *arguments;
-    evt_tensor *reordered; // owned, if the caller's order was another and `inline_arguments` too small
-    Variant *variant;
-    StepValues steps;
-    evt_tensor inline_arguments[16];
-} Selection;
-
-static evt_status refuse_names(const evt_plan *plan, const evt_tensor *tensors, size_t count, evt_error *error) {
-    const LaunchData *data = &plan->first->plan->launch;
-    const Problem signature = {plan->first->arguments, data->argument_count}, given = {tensors, (int)count};
-    for (size_t i = 0; i < count; i++) {
-        if (!problem_tensor(&signature, tensors[i].name))
-            return error_set(error, EVT_ERROR_ARGUMENT, "the program has no input or output named '%s'",
-                             tensors[i].name);
-        if (problem_tensor(&given, tensors[i].name) != &tensors[i])
-            return error_set(error, EVT_ERROR_ARGUMENT, "'%s' is given twice", tensors[i].name);
-    }
-    int missing = 0;
-    while (problem_tensor(&given, data->arguments[missing].name))
-        missing++;
-    return error_set(error, EVT_ERROR_ARGUMENT, "'%s' is missing from the tensors", data->arguments[missing].name);
-}
-
-static evt_status order_arguments(const evt_plan *plan, const evt_tensor *tensors, size_t count, Selection *selection,
-                                  evt_error *error) {
-    const LaunchData *data = &plan->first->plan->launch;
-    if (!tensors || count > MAX_ARGUMENTS)
-        return error_set(error, EVT_ERROR_ARGUMENT, "give from 2 to %d tensors", MAX_ARGUMENTS);
-    bool in_order = count == (size_t)data->argument_count;
-    for (size_t i = 0; i < count; i++) {
-        evt_status status = tensor_validate(&tensors[i], error);
-        if (status)
-            return status;
-        in_order = in_order && strcmp(tensors[i].name, data->arguments[i].name) == 0;
-    }
-    if (in_order)
-        return EVT_OK;
-    if (count != (size_t)data->argument_count)
-        return refuse_names(plan, tensors, count, error);
-    evt_tensor *ordered = selection->inline_arguments;
-    if (data->argument_count > COUNT_OF(selection->inline_arguments) &&
-        !(ordered = selection->reordered = calloc(count, sizeof *ordered)))
-        return error_set(error, EVT_ERROR_MEMORY, "out of memory");
-    for (size_t i = 0; i < count; i++) {
-        const evt_tensor *tensor = problem_tensor(&(Problem){tensors, (int)count}, data->arguments[i].name);
-        if (!tensor)
-            return refuse_names(plan, tensors, count, error);
-        ordered[i] = *tensor;
-    }
-    selection->arguments = ordered;
-    return EVT_OK;
-}
 
 static bool has_planned_sizes(const Variant *variant, const evt_tensor *arguments) {
     for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)
@@ -82,13 +24,14 @@ static Fit try_variant(Variant *variant, const Device *device, Selection *select
     const Target *planned = &variant->device;
     if (device && (planned->arch != device->target.arch || planned->processors != device->target.processors))
         return FIT_OTHER_PROBLEM;
-    if (!has_planned_types(variant, selection->arguments))
+    if (!has_planned_types(variant, selection->arguments.tensors))
         return FIT_OTHER_PROBLEM;
-    Fit fit = launch_evaluate(&variant->plan->launch, selection->arguments,
+    Fit fit = launch_evaluate(&variant->plan->launch, selection->arguments.tensors,
                               device ? device->processors : variant->plan->target.processors, &selection->steps);
     if (fit != FIT_SERVES)
         return fit;
-    if (!has_planned_sizes(variant, selection->arguments) && !plan_suits(variant->plan, selection->steps.values)) {
+    if (!has_planned_sizes(variant, selection->arguments.tensors) &&
+        !plan_suits(variant->plan, selection->steps.values)) {
         step_values_release(&selection->steps);
         return FIT_OTHER_PROBLEM;
     }
@@ -120,25 +63,23 @@ static evt_status select_variant(evt_plan *plan, const Device *device, Selection
         if (is_fresh)
             return error_set(error, EVT_ERROR_INTERNAL, "the tensors do not suit the plan that was made for them");
         evt_status status =
-            variant->next ? EVT_OK : grow(plan, variant, device, selection->arguments, &is_fresh, error);
+            variant->next ? EVT_OK : grow(plan, variant, device, selection->arguments.tensors, &is_fresh, error);
         if (status)
             return status;
     }
 }
 
-static void selection_release(Selection *selection) {
+void selection_release(Selection *selection) {
     if (selection->variant)
         step_values_release(&selection->steps);
-    free(selection->reordered);
+    arguments_release(&selection->arguments);
 }
 
-static evt_status select_for(evt_plan *plan, const evt_tensor *tensors, size_t count, const Device *device,
-                             Selection *selection, evt_error *error) {
+evt_status plan_select(evt_plan *plan, const evt_tensor *tensors, size_t count, const Device *device,
+                       Selection *selection, evt_error *error) {
     selection->variant = NULL; // the rest is large, and is written before it is read
-    selection->reordered = NULL;
-    selection->arguments = tensors;
     selection->steps.values = NULL;
-    evt_status status = order_arguments(plan, tensors, count, selection, error);
+    evt_status status = arguments_order(&plan->first->plan->launch, tensors, count, &selection->arguments, error);
     return status ? status : select_variant(plan, device, selection, error);
 }
 
@@ -151,7 +92,8 @@ evt_status evt_plan_workspace_size(evt_plan *plan, const evt_tensor *tensors, si
         return EVT_OK;
     const Device *device = NULL;
     Selection selection;
-    evt_status status = select_for(plan, tensors, count, device_cuda(&device, NULL) ? NULL : device, &selection, error);
+    evt_status status =
+        plan_select(plan, tensors, count, device_cuda(&device, NULL) ? NULL : device, &selection, error);
     *size = selection.variant ? (size_t)selection.steps.values[selection.variant->plan->launch.workspace_step] : 0;
     selection_release(&selection);
     return status;
@@ -183,12 +125,7 @@ static evt_status launch_selection(evt_plan *plan, const Device *device, const S
                                    evt_error *error) {
     Variant *variant = selection->variant;
     const LaunchData *data = &variant->plan->launch;
-    for (int i = 0; i < data->argument_count; i++)
-        if (!data->arguments[i].by_value && selection->arguments[i].memory != EVT_DEVICE)
-            return error_set(error, EVT_ERROR_ARGUMENT,
-                             "'%s' must be in device memory; only inputs of rank 0 go by value",
-                             data->arguments[i].name);
-    evt_status status = arguments_check_memory(selection->arguments, data->argument_count, data->output_count, error);
+    evt_status status = arguments_check_on_device(data, selection->arguments.tensors, error);
     if (!status && !find_loaded(variant, device)) {
         pthread_mutex_lock(&plan->lock);
         status = scope_run(variant->scope, error, load, &(Loading){variant, device});
@@ -199,7 +136,7 @@ static evt_status launch_selection(evt_plan *plan, const Device *device, const S
     launch.data = data;
     launch.device = device;
     launch.kernels = find_loaded(variant, device)->executable.kernels;
-    launch.arguments = selection->arguments;
+    launch.arguments = selection->arguments.tensors;
     launch.steps = selection->steps.values;
     return launch_kernels(launch, error);
 }
@@ -207,7 +144,7 @@ static evt_status launch_selection(evt_plan *plan, const Device *device, const S
 evt_status plan_launch_on(evt_plan *plan, const Device *device, const evt_tensor *tensors, size_t count,
                           void *workspace, size_t workspace_size, void *stream, evt_error *error) {
     Selection selection;
-    evt_status status = select_for(plan, tensors, count, device, &selection, error);
+    evt_status status = plan_select(plan, tensors, count, device, &selection, error);
     if (selection.variant)
         status =
             launch_selection(plan, device, &selection, (Launch){.workspace = workspace, workspace_size, stream}, error);

@@ -2,6 +2,7 @@
 #include "cli/describe.h"
 #include "cli/devices.h"
 #include "cli/values.h"
+#include "export/export.h"
 #include "ir/print.h"
 #include "runtime/compile.h"
 #include "support/file.h"
@@ -13,8 +14,8 @@ static Format format_of_path(const char *path) {
     static const struct {
         const char *extension;
         Format format;
-    } extensions[] = {{".ptx", FORMAT_PTX}, {".cubin", FORMAT_CUBIN}, {".ir", FORMAT_IR},
-                      {".evt", FORMAT_IR},  {".dot", FORMAT_DOT},     {".gv", FORMAT_DOT}};
+    } extensions[] = {{".ptx", FORMAT_PTX}, {".cubin", FORMAT_CUBIN}, {".ir", FORMAT_IR}, {".evt", FORMAT_IR},
+                      {".dot", FORMAT_DOT}, {".gv", FORMAT_DOT},      {".c", FORMAT_C}};
     const char *extension = strrchr(path, '.');
     for (int i = 0; extension && i < COUNT_OF(extensions); i++)
         if (strcasecmp(extension, extensions[i].extension) == 0)
@@ -39,11 +40,64 @@ static Compiled generate(Scope *scope, const Plan *plan, Format format) {
     }
 }
 
+static void stage_text(StagedFiles *files, const char *path, const char *text) {
+    file_append(files_stage(files, path), text, strlen(text));
+}
+
+/* `path` names either file of the pair, or both without their extensions. */
+static void emit_c(const Job *job, const char *path) {
+    Scope *scope = job->scope;
+    const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path, *extension = strrchr(name, '.');
+    bool has_extension = extension && (strcmp(extension, ".c") == 0 || strcmp(extension, ".h") == 0);
+    const char *stem = scope_printf(scope, "%.*s", (int)strlen(path) - 2 * has_extension, path);
+    name = stem + (name - path);
+    if (!*name || strcmp(path, "-") == 0)
+        fail(scope, EVT_ERROR_ARGUMENT, "--format c writes NAME.c and NAME.h: give -o NAME.c");
+    const char *source_path = scope_printf(scope, "%s.c", stem), *header_path = scope_printf(scope, "%s.h", stem);
+    file_require_writable(scope, source_path);
+    file_require_writable(scope, header_path);
+
+    const Settings *settings = job->settings;
+    ExportRequest request = {name,
+                             job->program,
+                             {job->arguments, job->argument_count, job->options},
+                             settings->archs.items,
+                             settings->archs.count};
+    if (!request.arch_count) {
+        request.archs = &job_plan(job)->target.arch;
+        request.arch_count = 1;
+    }
+    ExportFiles export = export_c(scope, &request);
+    StagedFiles files = {scope};
+    stage_text(&files, source_path, export.source);
+    stage_text(&files, header_path, export.header);
+    files_commit(&files);
+
+    Text archs = {scope};
+    for (int i = 0; i < request.arch_count; i++)
+        text_printf(&archs, "%s%s", i ? "," : "", target_arch_name(scope, request.archs[i]));
+    report_set(job->report, "arch", json_string(text_string(&archs)));
+    report_set(job->report, "bytes", json_integer((json_int_t)strlen(export.source)));
+    report_set(job->report, "path", report_string(job->report, source_path));
+    report_set(job->report, "header", report_string(job->report, header_path));
+    report_set(job->report, "prefix", json_string(export.prefix));
+    report_set(job->report, "variants", json_integer(export.variant_count));
+    report_set(job->report, "cubins", json_integer(export.cubin_count));
+}
+
 static bool perform_emit(Scope *scope, const Settings *settings, Report *report) {
     const char *path = settings->output_path ? settings->output_path : "-";
     Format format = settings->format ? settings->format : format_of_path(path);
     bool goes_in_json = report->as_json && strcmp(path, "-") == 0 && format != FORMAT_CUBIN;
     Job job = job_create(scope, settings, report, PROBLEM_IS_PICKED);
+    report_set(report, "signature", signature_json(&job));
+    report_set(report, "format", json_string(format_choices.names[format]));
+    if (format == FORMAT_C) {
+        emit_c(&job, path);
+        return true;
+    }
+    if (settings->archs.count > 1)
+        fail(scope, EVT_ERROR_ARGUMENT, "only --format c takes several architectures");
     if (!goes_in_json) {
         report_require_destination(report, path, format == FORMAT_CUBIN);
         file_require_writable(scope, path);
@@ -51,9 +105,7 @@ static bool perform_emit(Scope *scope, const Settings *settings, Report *report)
     const Plan *plan = job_plan(&job);
     Compiled code = generate(scope, plan, format);
 
-    report_set(report, "signature", signature_json(&job));
     report_set(report, "arch", json_string(target_arch_name(scope, plan->target.arch)));
-    report_set(report, "format", json_string(format_choices.names[format]));
     report_set(report, "bytes", json_integer((json_int_t)code.size));
     report_set(report, goes_in_json ? "code" : "path", report_string(report, goes_in_json ? code.code : path));
     if (!goes_in_json)
@@ -66,11 +118,13 @@ const Command emit_command = {
     .bit = EMIT,
     .summary = "write the generated code",
     .description = "cuda is one self-contained file, ir is the optimised program in the language itself, and dot is\n"
-                   "its graph for Graphviz. None needs a GPU; ptx and cubin need NVRTC.\n",
+                   "its graph for Graphviz. c is a .c and .h pair that takes sizes at run time and needs only the\n"
+                   "CUDA driver. None needs a GPU; ptx, cubin and c need NVRTC.\n",
     .examples =
         "  evtc emit -e 'D = relu(accum + alpha) + C' --gemm 4096x4096x4096 -o relu.cu\n"
         "  evtc emit swiglu.evt --gemm 8192x28672x4096 --dtype bf16 --arch sm_80 --format cubin -o k.cubin\n"
         "  evtc emit -e 'D = relu(accum)' --conv fprop --input 8x224x224x3 --filter 64x7x7x3 --pad 3 --stride 2\n"
+        "  evtc emit swiglu.evt --gemm 8192x28672x4096 --arch sm_80,sm_90a --format c -o swiglu.c\n"
         "  evtc emit swiglu.evt --format dot | dot -Tsvg > swiglu.svg\n",
     .perform = perform_emit,
 };

@@ -85,7 +85,9 @@ static const Option options[] = {
     {.help = "Device"},
     {"--device", NULL, PLANNING | FUZZ, parse_choice, FIELD(device),
      "cuda is the GPU, sim runs the kernels on the host, cpu is the interpreter", &device_choices},
-    {"--arch", "sm_NN", PLANNING | FUZZ, parse_arch, FIELD(options.arch),
+    {"--arch", "sm_NN[,...]", EMIT, parse_archs, 0,
+     "generate code for this architecture, or with --format c for each (default: the GPU's, else sm_90a)"},
+    {"--arch", "sm_NN", (PLANNING & ~EMIT) | FUZZ, parse_arch, FIELD(options.arch),
      "generate code for this architecture (default: the GPU's, else sm_90a)"},
 
     {.help = "Kernel (chosen for the problem by default)"},

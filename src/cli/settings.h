@@ -8,7 +8,7 @@ enum { RUN = 1 << 0, CHECK = 1 << 1, EMIT = 1 << 2, EXPLAIN = 1 << 3, BENCH = 1 
 
 typedef enum Layout { LAYOUT_UNSET, LAYOUT_ROW, LAYOUT_COLUMN } Layout;
 typedef enum DeviceChoice { CHOICE_AUTO, CHOICE_CUDA, CHOICE_SIM, CHOICE_CPU } DeviceChoice;
-typedef enum Format { FORMAT_UNSET, FORMAT_CUDA, FORMAT_PTX, FORMAT_CUBIN, FORMAT_IR, FORMAT_DOT } Format;
+typedef enum Format { FORMAT_UNSET, FORMAT_CUDA, FORMAT_PTX, FORMAT_CUBIN, FORMAT_IR, FORMAT_DOT, FORMAT_C } Format;
 
 /* NAME=VALUE */
 typedef struct Binding {
@@ -81,6 +81,7 @@ typedef struct Settings {
     bool nvrtc;
 
     Format format;
+    LIST(int) archs; // options.arch is the first
     const char *output_path;
     bool configs;
 } Settings;

@@ -20,7 +20,7 @@
 CHOICES(layout_choices, [LAYOUT_ROW] = "row", [LAYOUT_COLUMN] = "col");
 CHOICES(device_choices, [CHOICE_AUTO] = "auto", [CHOICE_CUDA] = "cuda", [CHOICE_SIM] = "sim", [CHOICE_CPU] = "cpu");
 CHOICES(format_choices, [FORMAT_CUDA] = "cuda", [FORMAT_PTX] = "ptx", [FORMAT_CUBIN] = "cubin", [FORMAT_IR] = "ir",
-        [FORMAT_DOT] = "dot");
+        [FORMAT_DOT] = "dot", [FORMAT_C] = "c");
 CHOICES(math_choices, [EVT_MATH_FAST] = "fast", [EVT_MATH_PRECISE] = "precise");
 CHOICES(fuse_choices, [EVT_FUSE_ALL] = "all", [EVT_FUSE_NONE] = "none");
 CHOICES(reference_choices, [REFERENCE_AUTO] = "auto", [REFERENCE_HOST] = "host", [REFERENCE_DEVICE] = "device");
@@ -210,6 +210,18 @@ void parse_arch(const Value *value) {
     if (!read_whole(&rest, INT32_MAX, &arch) || (*rest && (arch < ARCH_HOPPER || strcasecmp(rest, "a") != 0)))
         refuse(value->scope, value->option, "an architecture such as sm_80 or sm_90a", value->text);
     *(int32_t *)value->field = target_for_arch(value->scope, (int)arch).arch;
+}
+
+void parse_archs(const Value *value) {
+    Settings *settings = value->field;
+    settings->archs.count = 0;
+    for (const char *rest = value->text; rest; rest = *rest ? rest + 1 : NULL) {
+        int32_t arch = 0, length = (int32_t)strcspn(rest, ",");
+        parse_arch(&(Value){value->scope, value->option, scope_printf(value->scope, "%.*s", length, rest), &arch});
+        PUSH(value->scope, settings->archs, arch);
+        rest += length;
+    }
+    settings->options.arch = settings->archs.items[0];
 }
 
 static evt_type read_type(const Value *value, const char *word) {

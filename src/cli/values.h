@@ -27,6 +27,7 @@ ValueParser parse_tolerance;  // Tolerance
 ValueParser parse_gemm;       // Gemm
 ValueParser parse_tile;       // int32_t[3]
 ValueParser parse_arch;       // int32_t
+ValueParser parse_archs;      // Settings
 ValueParser parse_type;       // evt_type
 ValueParser parse_named_type; // Settings
 ValueParser parse_binding;    // Bindings

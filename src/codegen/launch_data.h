@@ -1,7 +1,9 @@
-/* What a launch executes: plain data, with no pointer into a DAG. A `step` is an index into LaunchData.steps. */
+/* What a launch executes: plain data, with no pointer into a DAG. A `step` is the number of a size in the plan's
+ * table. A new field must be written by export/write_data.c, and if it holds a step, be marked in instructions.c. */
 #pragma once
 
-#include "ir/size.h"
+#include "ir/size_step.h"
+#include "support/portable.h"
 
 enum { TENSOR_MAP_BYTES = 128, TENSOR_MAP_MAX_RANK = 5, MAX_PARAMETER_BYTES = 32 * 1024 - 128 };
 enum { WORKSPACE = -1, WORKSPACE_ALIGNMENT = 256 };
@@ -63,13 +65,21 @@ typedef struct InPlacePair {
     int output, input;
 } InPlacePair;
 
+/* Beside the operations of SizeOp. `right` is the exponent of a shift, and the bits of a mask. */
+enum { INSTRUCTION_SHIFT = SIZE_MAXIMUM + 1, INSTRUCTION_MASK, INSTRUCTION_GUARD /* plus a Relation */ };
+
+/* Computes step `result` as a SizeStep does, or tests guard number `result`. */
+typedef struct Instruction {
+    int op, result, left, right;
+} Instruction;
+
 typedef struct LaunchData {
     const ArgumentRecipe *arguments;
-    const SizeStep *steps;
-    const Guard *guards;
+    const int64_t *constants; // by step; zero for one that an instruction computes, or that nothing reads
+    const Instruction *instructions;
     const KernelRecipe *kernels;
     const InPlacePair *in_place;
-    int argument_count, step_count, guard_count, kernel_count, in_place_count;
+    int argument_count, step_count, instruction_count, kernel_count, in_place_count;
     int output_count; // they are the last arguments
     int workspace_step;
 } LaunchData;

@@ -72,7 +72,7 @@ static void count_steps(const Lowering *lowering, Mainloop *mainloop) {
 }
 
 static bool is_small(const Lowering *lowering) {
-    return size_at_most(lowering->k, lowering_literal(lowering, 256)) &&
+    return !lowering->sizes->wants_generality && size_at_most(lowering->k, lowering_literal(lowering, 256)) &&
            size_at_most(shape_count(lowering->sizes, &lowering->dag->accum->shape),
                         lowering_literal(lowering, 64 * 64));
 }

@@ -57,7 +57,8 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
     evt_type type = request->mainloop->types[request->which];
     Size one = lowering_literal(lowering, 1);
     // The copy keeps the source's order where it may, so that both its reads and its writes coalesce.
-    bool mn_major = size_is(from->row_stride, 1) && !size_is(from->k_stride, 1) && may_be_mn_major(request);
+    bool mn_major = !lowering->sizes->wants_generality && size_is(from->row_stride, 1) && !size_is(from->k_stride, 1) &&
+                    may_be_mn_major(request);
     Shape lines = {3,
                    {node->shape.rank == 3 ? node->shape.extents[0] : one, mn_major ? lowering->k : from->rows,
                     mn_major ? from->rows : lowering->k}};

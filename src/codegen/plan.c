@@ -1,4 +1,5 @@
 /* The steps of planning, in order. */
+#include "codegen/instructions.h"
 #include "codegen/product_view.h"
 #include "codegen/schedule.h"
 #include "ir/passes.h"
@@ -131,7 +132,7 @@ static void emit_module(Lowering *lowering, const Schedule *schedule) {
 static void record_launch_data(Lowering *lowering, Size workspace) {
     Scope *scope = lowering->scope;
     const Dag *dag = lowering->dag;
-    const Sizes *sizes = lowering->sizes;
+    const TileMenu *menu = lowering->plan->menu;
     LaunchData *launch = &lowering->plan->launch;
     ArgumentRecipe *arguments = NEW(scope, ArgumentRecipe, dag->arguments.count);
     for (int i = 0; i < dag->arguments.count; i++) {
@@ -142,11 +143,8 @@ static void record_launch_data(Lowering *lowering, Size workspace) {
     }
     launch->arguments = arguments;
     launch->argument_count = dag->arguments.count;
-    launch->steps = scope_copy(scope, sizes->steps.items, (size_t)sizes->steps.count, sizeof(SizeStep));
-    launch->step_count = sizes->steps.count;
-    launch->guards = scope_copy(scope, sizes->guards.items, (size_t)sizes->guards.count, sizeof(Guard));
-    launch->guard_count = sizes->guards.count;
     launch->workspace_step = workspace->step;
+    instructions_record(scope, lowering->sizes, menu ? menu->sizes : NULL, menu ? PRODUCT_SIZES : 0, launch);
 }
 
 const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments, const evt_options *options,
@@ -171,4 +169,8 @@ const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments
     plan->bytes_moved = schedule_bytes_moved(lowering, &schedule);
     plan->flops = product_flops(lowering);
     return plan;
+}
+
+const char *plan_standalone_source(Scope *scope, const Plan *plan) {
+    return embedded_expand(scope, kernel_files, plan->source);
 }

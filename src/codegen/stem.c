@@ -17,7 +17,7 @@ static int padded_channels(const Lowering *lowering) {
 const Convolution *stem_fold(Lowering *lowering) {
     const Convolution *convolution = lowering->dag->convolution;
     int w = convolution->rank - 1;
-    if (convolution->kind != EVT_CONV_FPROP || !size_is(convolution->groups, 1) ||
+    if (lowering->sizes->wants_generality || convolution->kind != EVT_CONV_FPROP || !size_is(convolution->groups, 1) ||
         convolution->dilation[w]->value != 1 ||
         size_at_most(lowering_literal(lowering, 16 / element_bytes(lowering)), convolution->channels) ||
         size_is(convolution->filter[w], 1))

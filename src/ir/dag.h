@@ -5,7 +5,7 @@
 #include "ir/op.h"
 #include "ir/size.h"
 
-enum { MAX_ARGUMENTS = 256, MAX_NODES = 100000 };
+enum { MAX_NODES = 100000 };
 
 typedef struct Shape {
     int rank;

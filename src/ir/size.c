@@ -35,33 +35,6 @@ bool size_is_literal(Size size) { return size->table->steps.items[size->step].op
 
 static bool is_literally(Size size, int64_t value) { return size->value == value && size_is_literal(size); }
 
-bool size_step_compute(SizeOp op, int64_t left, int64_t right, int64_t *result) {
-    switch (op) {
-    case SIZE_ADD:
-        return !__builtin_add_overflow(left, right, result);
-    case SIZE_SUBTRACT:
-        return !__builtin_sub_overflow(left, right, result);
-    case SIZE_MULTIPLY:
-        return !__builtin_mul_overflow(left, right, result);
-    case SIZE_MINIMUM:
-        *result = left < right ? left : right;
-        return true;
-    case SIZE_MAXIMUM:
-        *result = left > right ? left : right;
-        return true;
-    default:
-        *result = 0;
-        if (left == INT64_MIN && right == -1)
-            return false;
-        if (right != 0) {
-            int64_t remainder = left % right;
-            bool rounded_up = remainder != 0 && (remainder < 0) != (right < 0);
-            *result = op == SIZE_DIVIDE ? left / right - rounded_up : remainder + (rounded_up ? right : 0);
-        }
-        return true;
-    }
-}
-
 /* What `left op right` is for every problem, if that is one of the operands or zero. */
 static Size simplified(SizeOp op, Size left, Size right) {
     bool additive = op == SIZE_ADD || op == SIZE_SUBTRACT;

@@ -5,35 +5,8 @@
  * way: messages, interpreting, and estimates of speed. */
 #pragma once
 
+#include "ir/size_step.h"
 #include "support/map.h"
-
-typedef enum SizeOp {
-    SIZE_LITERAL,    // left is the number
-    SIZE_SETTING,    // the same, but kernels take it as a parameter, so other plans can share them
-    SIZE_EXTENT,     // of argument `left` along axis `right`
-    SIZE_STRIDE,     // likewise
-    SIZE_ADDRESS,    // of argument `left`
-    SIZE_PROCESSORS, // the device's multiprocessors
-    SIZE_ADD,        // from here on, left and right are the numbers of earlier steps
-    SIZE_SUBTRACT,
-    SIZE_MULTIPLY,
-    SIZE_DIVIDE, // floors, and gives 0 for a zero divisor, like the language's // and %
-    SIZE_MODULO,
-    SIZE_MINIMUM,
-    SIZE_MAXIMUM,
-} SizeOp;
-
-typedef struct SizeStep {
-    SizeOp op;
-    int64_t left, right;
-} SizeStep;
-
-typedef enum Relation { RELATION_EQUAL, RELATION_UNEQUAL, RELATION_AT_MOST, RELATION_GREATER } Relation;
-
-typedef struct Guard {
-    Relation relation;
-    int left, right; // steps
-} Guard;
 
 /* Equal recipes are one object, so pointers may be compared and hashed. */
 typedef const struct SizeRecipe {
@@ -48,6 +21,7 @@ typedef struct Sizes {
     LIST(Size) recipes; // by step
     LIST(Guard) guards;
     Map known_steps, known_guards;
+    bool wants_generality; // set for an export: serving many problems with one kernel comes before speed
 } Sizes;
 
 Sizes *sizes_create(Scope *scope);
@@ -76,6 +50,3 @@ bool size_at_most(Size left, Size right);
 bool size_divides(Size divisor, Size size); // zero divides nothing
 static inline bool size_is(Size size, int64_t value) { return size_equal(size, size_literal(size->table, value)); }
 int64_t size_pin(Size size); // the value, which the plan then requires
-
-/* One arithmetic step on plain numbers; false on overflow. */
-bool size_step_compute(SizeOp op, int64_t left, int64_t right, int64_t *result);

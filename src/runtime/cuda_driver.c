@@ -3,13 +3,14 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
-CudaDriver cuda;
+PORTABLE_DATA CudaDriver cuda;
 static evt_error load_error;
 
 static bool bind_functions(void *handle) {
 #define CUDA_FUNCTION(name, suffix, parameters)                                                                        \
-    cuda.name = dlsym(handle, #name suffix);                                                                           \
+    memcpy(&cuda.name, &(void *){dlsym(handle, #name suffix)}, sizeof cuda.name);                                      \
     if (!cuda.name)                                                                                                    \
         return false;
 #include "runtime/cuda_functions.def"
@@ -17,7 +18,7 @@ static bool bind_functions(void *handle) {
     return true;
 }
 
-static void load(void) {
+static void open_driver(void) {
     void *handle = dlopen("libcuda.so.1", RTLD_LAZY);
     if (!handle) {
         error_set(&load_error, EVT_ERROR_UNAVAILABLE, "no GPU: the NVIDIA driver is not installed (%s)", dlerror());
@@ -33,7 +34,7 @@ static void load(void) {
 
 evt_status cuda_driver_load(evt_error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    pthread_once(&once, open_driver);
     if (load_error.status && error)
         *error = load_error;
     return load_error.status;
@@ -54,12 +55,6 @@ evt_status cuda_status(CUresult result, const char *action, evt_error *error) {
         return EVT_OK;
     return error_set(error, result == CUDA_ERROR_OUT_OF_MEMORY ? EVT_ERROR_MEMORY : EVT_ERROR_DEVICE,
                      "CUDA failed to %s: %s", action, cuda_message(result).text);
-}
-
-void cuda_require(Scope *scope, CUresult result, const char *action) {
-    evt_error error;
-    if (cuda_status(result, action, &error))
-        fail_with(scope, &error);
 }
 
 CUstreamCaptureMode cuda_relax_capture_rules(void) {

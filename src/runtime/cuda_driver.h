@@ -74,21 +74,26 @@ typedef struct CudaDriver {
 } CudaDriver;
 
 /* Usable once cuda_driver_load has succeeded. */
-extern CudaDriver cuda;
+PORTABLE CudaDriver cuda;
 
 /* EVT_ERROR_UNAVAILABLE without a driver or a GPU. Only the first call does any work. */
-evt_status cuda_driver_load(evt_error *error);
+PORTABLE evt_status cuda_driver_load(evt_error *error);
 
 /* "an illegal memory access was encountered (CUDA_ERROR_ILLEGAL_ADDRESS)" */
 typedef struct CudaMessage {
     char text[256];
 } CudaMessage;
-CudaMessage cuda_message(CUresult result);
+PORTABLE CudaMessage cuda_message(CUresult result);
 
 /* EVT_OK, EVT_ERROR_MEMORY or EVT_ERROR_DEVICE. `action` follows the words "CUDA failed to". */
-evt_status cuda_status(CUresult result, const char *action, evt_error *error);
-void cuda_require(Scope *scope, CUresult result, const char *action);
+PORTABLE evt_status cuda_status(CUresult result, const char *action, evt_error *error);
+
+static inline void cuda_require(Scope *scope, CUresult result, const char *action) {
+    evt_error error;
+    if (cuda_status(result, action, &error))
+        fail_with(scope, &error);
+}
 
 /* Lets this thread make calls that a stream capture would forbid. Pass the result to cuda_restore_capture_rules. */
-CUstreamCaptureMode cuda_relax_capture_rules(void);
-void cuda_restore_capture_rules(CUstreamCaptureMode mode);
+PORTABLE CUstreamCaptureMode cuda_relax_capture_rules(void);
+PORTABLE void cuda_restore_capture_rules(CUstreamCaptureMode mode);

@@ -5,67 +5,70 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool goes_by_value(const evt_tensor *tensor) { return tensor->memory == EVT_HOST && tensor->rank == 0; }
-
-static bool is_planned_in_place(const LaunchData *data, int output, int input) {
-    for (int i = 0; i < data->in_place_count; i++)
-        if (data->in_place[i].output == output && data->in_place[i].input == input)
-            return true;
-    return false;
+/* False on overflow, or if a guard fails. Each case names its operation, so that there is only one dispatch. */
+static inline bool execute(const Instruction *next, const evt_tensor *arguments, int processors, int64_t *values) {
+    int left = next->left, right = next->right;
+    switch (next->op) {
+#define ARITHMETIC(op)                                                                                                 \
+    case op:                                                                                                           \
+        return size_step_compute(op, values[left], values[right], &values[next->result])
+        ARITHMETIC(SIZE_ADD);
+        ARITHMETIC(SIZE_SUBTRACT);
+        ARITHMETIC(SIZE_MULTIPLY);
+        ARITHMETIC(SIZE_DIVIDE);
+        ARITHMETIC(SIZE_MODULO);
+        ARITHMETIC(SIZE_MINIMUM);
+        ARITHMETIC(SIZE_MAXIMUM);
+#undef ARITHMETIC
+    case SIZE_EXTENT:
+        values[next->result] = arguments[left].shape[right];
+        return true;
+    case SIZE_STRIDE:
+        values[next->result] = arguments[left].strides[right];
+        return true;
+    case SIZE_ADDRESS:
+        values[next->result] = (int64_t)(intptr_t)arguments[left].data;
+        return true;
+    case SIZE_PROCESSORS:
+        values[next->result] = processors;
+        return true;
+    case INSTRUCTION_SHIFT:
+        values[next->result] = values[left] >> right;
+        return true;
+    case INSTRUCTION_MASK:
+        values[next->result] = values[left] & right;
+        return true;
+    case INSTRUCTION_GUARD + RELATION_EQUAL:
+        return values[left] == values[right];
+    case INSTRUCTION_GUARD + RELATION_UNEQUAL:
+        return values[left] != values[right];
+    case INSTRUCTION_GUARD + RELATION_AT_MOST:
+        return values[left] <= values[right];
+    default:
+        return values[left] > values[right];
+    }
 }
 
-static bool arguments_match(const LaunchData *data, const evt_tensor *arguments) {
-    for (int i = 0; i < data->argument_count; i++) {
-        const ArgumentRecipe *recipe = &data->arguments[i];
-        if (type_stored(arguments[i].type) != type_stored(recipe->type) || arguments[i].rank != recipe->rank ||
-            (!recipe->is_output && goes_by_value(&arguments[i]) != recipe->by_value))
-            return false;
-        for (int input = 2; recipe->is_output && arguments[i].data && !data->arguments[input].is_output; input++)
-            if (arguments[input].data == arguments[i].data && tensors_are_one_view(&arguments[input], &arguments[i]) &&
-                !is_planned_in_place(data, i, input))
-                return false;
-    }
-    return true;
+int launch_execute(const LaunchData *data, int first, const evt_tensor *arguments, int processors, int64_t *values) {
+    const Instruction *instructions = data->instructions;
+    int number = first, count = data->instruction_count;
+    while (number < count && execute(&instructions[number], arguments, processors, values))
+        number++;
+    return number;
 }
 
-static bool compute_steps(const LaunchData *data, const evt_tensor *arguments, int processors, int64_t *values) {
-    for (int i = 0; i < data->step_count; i++) {
-        SizeStep step = data->steps[i];
-        if (step.op <= SIZE_SETTING)
-            values[i] = step.left;
-        else if (step.op == SIZE_EXTENT)
-            values[i] = arguments[step.left].shape[step.right];
-        else if (step.op == SIZE_STRIDE)
-            values[i] = arguments[step.left].strides[step.right];
-        else if (step.op == SIZE_ADDRESS)
-            values[i] = (int64_t)(intptr_t)arguments[step.left].data;
-        else if (step.op == SIZE_PROCESSORS)
-            values[i] = processors;
-        else if (!size_step_compute(step.op, values[step.left], values[step.right], &values[i]))
-            return false;
-    }
-    return true;
-}
-
-static bool guards_hold(const LaunchData *data, const int64_t *values) {
-    for (const Guard *guard = data->guards; guard < data->guards + data->guard_count; guard++) {
-        int64_t left = values[guard->left], right = values[guard->right];
-        bool is_equality = guard->relation == RELATION_EQUAL || guard->relation == RELATION_UNEQUAL;
-        bool is_negated = guard->relation == RELATION_UNEQUAL || guard->relation == RELATION_GREATER;
-        if ((is_equality ? left == right : left <= right) == is_negated)
-            return false;
-    }
-    return true;
+bool step_values_start(const LaunchData *data, StepValues *steps) {
+    size_t bytes = (size_t)data->step_count * sizeof(int64_t);
+    steps->values = bytes <= sizeof steps->storage ? steps->storage : malloc(bytes);
+    return steps->values && memcpy(steps->values, data->constants, bytes);
 }
 
 Fit launch_evaluate(const LaunchData *data, const evt_tensor *arguments, int processors, StepValues *steps) {
-    if (!arguments_match(data, arguments))
+    if (arguments_find_mismatch(data, arguments) >= 0)
         return FIT_OTHER_PROBLEM;
-    steps->values =
-        data->step_count <= INLINE_STEPS ? steps->storage : calloc((size_t)data->step_count, sizeof(int64_t));
-    if (!steps->values)
+    if (!step_values_start(data, steps))
         return FIT_NO_MEMORY;
-    if (compute_steps(data, arguments, processors, steps->values) && guards_hold(data, steps->values))
+    if (launch_execute(data, 0, arguments, processors, steps->values) == data->instruction_count)
         return FIT_SERVES;
     step_values_release(steps);
     return FIT_OTHER_PROBLEM;
@@ -75,27 +78,6 @@ void step_values_release(StepValues *steps) {
     if (steps->values != steps->storage)
         free(steps->values);
     steps->values = NULL;
-}
-
-evt_status arguments_check_memory(const evt_tensor *arguments, int count, int output_count, evt_error *error) {
-    for (int i = 0; i < count; i++)
-        if (!arguments[i].data && tensor_count(&arguments[i]))
-            return error_set(error, EVT_ERROR_ARGUMENT, "'%s' has no data", arguments[i].name);
-    for (int output = count - output_count; output < count; output++) {
-        const evt_tensor *written = &arguments[output];
-        if (tensor_overlaps_itself(written))
-            return error_set(error, EVT_ERROR_ARGUMENT, "the strides of output '%s' give several elements one address",
-                             written->name);
-        for (int other = 0; other < output; other++) {
-            const evt_tensor *read = &arguments[other];
-            bool may_share = other >= 2 && other < count - output_count;
-            if (read->memory == written->memory && tensors_overlap(read, written) &&
-                !(may_share && tensors_are_one_view(read, written)))
-                return error_set(error, EVT_ERROR_ARGUMENT, "output '%s' overlaps '%s'%s", written->name, read->name,
-                                 may_share ? ", and is not the very same view" : "");
-        }
-    }
-    return EVT_OK;
 }
 
 static void *address_of(const Launch *launch, AddressRecipe address) {
@@ -109,7 +91,7 @@ static evt_status encode_map(const Launch *launch, const TensorMapRecipe *recipe
                               recipe->rank, .swizzle_bytes = recipe->swizzle_bytes};
     for (int axis = 0; axis < recipe->rank; axis++) {
         fields.extents[axis] = (uint64_t)launch->steps[recipe->extent_steps[axis]];
-        fields.strides[axis] = (uint64_t)launch->steps[recipe->stride_steps[axis]];
+        fields.strides[axis] = axis ? (uint64_t)launch->steps[recipe->stride_steps[axis]] : 0;
         fields.box[axis] = (uint32_t)recipe->box[axis];
     }
     fields.is_im2col = recipe->is_im2col;
@@ -136,7 +118,11 @@ static evt_status fill_parameter(const Launch *launch, const ParameterRecipe *re
         break;
     case PARAMETER_SCALAR: {
         evt_type type = launch->data->arguments[recipe->address.argument].type;
-        number_store(type_widened(type), to, 0, number_load(type, launch->arguments[recipe->address.argument].data, 0));
+        const void *scalar = launch->arguments[recipe->address.argument].data;
+        if (type == type_widened(type))
+            memcpy(to, scalar, sizeof(int32_t));
+        else
+            number_store(type_widened(type), to, 0, number_load(type, scalar, 0));
         break;
     }
     }

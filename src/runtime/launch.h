@@ -1,6 +1,7 @@
 /* Executes LaunchData. Nothing here takes a lock, and for plans of usual size nothing allocates. */
 #pragma once
 
+#include "runtime/arguments.h"
 #include "runtime/device.h"
 
 enum { INLINE_STEPS = 1024 };
@@ -14,12 +15,14 @@ typedef struct StepValues {
 typedef enum Fit { FIT_SERVES, FIT_OTHER_PROBLEM, FIT_NO_MEMORY } Fit;
 
 /* Whether the plan serves these arguments. If it does, `steps` must be released. */
-Fit launch_evaluate(const LaunchData *data, const evt_tensor *arguments, int processors, StepValues *steps);
-void step_values_release(StepValues *steps);
+PORTABLE Fit launch_evaluate(const LaunchData *data, const evt_tensor *arguments, int processors, StepValues *steps);
+PORTABLE void step_values_release(StepValues *steps);
 
-/* Refuses missing data, and outputs that overlap anything but an input's very same view. `arguments` are in the
- * DAG's order, with the outputs last. */
-evt_status arguments_check_memory(const evt_tensor *arguments, int count, int output_count, evt_error *error);
+/* The two halves of launch_evaluate. The first gives false when out of memory. The second runs the instructions from
+ * `first` on, and returns the number of the one that failed, or else their count. */
+PORTABLE bool step_values_start(const LaunchData *data, StepValues *steps);
+PORTABLE int launch_execute(const LaunchData *data, int first, const evt_tensor *arguments, int processors,
+                            int64_t *values);
 
 typedef struct Launch {
     const LaunchData *data;
@@ -32,4 +35,4 @@ typedef struct Launch {
     void *stream;
 } Launch;
 
-evt_status launch_kernels(Launch launch, evt_error *error);
+PORTABLE evt_status launch_kernels(Launch launch, evt_error *error);

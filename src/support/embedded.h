@@ -9,3 +9,8 @@ typedef struct EmbeddedFile {
     const char *text;
     size_t length;
 } EmbeddedFile;
+
+/* `source`, with each file that it includes written out in place: once, or for a .def table every time. A quoted
+ * include of any other file is dropped. */
+struct Scope;
+const char *embedded_expand(struct Scope *scope, const EmbeddedFile *files, const char *source);

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-const TypeInfo type_table[TYPE_COUNT] = {
+PORTABLE_DATA const TypeInfo type_table[TYPE_COUNT] = {
     [EVT_TYPE_UNSET] = {"unset"},
     [EVT_F32] = {"f32", 32, 8, 23, false, -FLT_MAX, FLT_MAX},
     [EVT_TF32] = {"tf32", 32, 8, 10, false, -0x1.ffcp127, 0x1.ffcp127},
@@ -21,7 +21,10 @@ const TypeInfo type_table[TYPE_COUNT] = {
 };
 
 evt_type type_from_name(const char *name) {
-    static const evt_named_type aliases[] = {
+    static const struct {
+        const char *name;
+        evt_type type;
+    } aliases[] = {
         {"float32", EVT_F32},      {"float", EVT_F32},   {"single", EVT_F32}, {"fp32", EVT_F32},
         {"tfloat32", EVT_TF32},    {"float16", EVT_F16}, {"half", EVT_F16},   {"fp16", EVT_F16},
         {"bfloat16", EVT_BF16},    {"int32", EVT_I32},   {"int", EVT_I32},    {"float8_e4m3fn", EVT_E4M3},
@@ -58,6 +61,13 @@ static int exponent_in(const TypeInfo *info, double magnitude) {
     return exponent < least ? least : exponent;
 }
 
+static double at_most(double value, double limit) { return value < limit ? value : limit; }
+
+static double round_to_integer(const TypeInfo *info, double value) {
+    const double pivot = 0x1.8p52; // in a sum with this, double's own rounding falls on the units
+    return (at_most(value > info->lowest ? value : info->lowest, info->highest) + pivot) - pivot;
+}
+
 double number_round(evt_type type, double value) {
     const TypeInfo *info = &type_table[type];
     if (type == EVT_F32)
@@ -65,7 +75,7 @@ double number_round(evt_type type, double value) {
     if (type == EVT_BOOL)
         return value != 0;
     if (!type_is_float(type))
-        return isnan(value) ? 0 : rint(fmin(fmax(value, info->lowest), info->highest)) + 0.0; // + 0.0: no -0
+        return isnan(value) ? 0 : round_to_integer(info, value);
     if (isnan(value))
         return value;
     double magnitude = fabs(value);
@@ -95,7 +105,7 @@ static unsigned encode_narrow_float(evt_type type, double rounded) {
     unsigned sign = 1U << (info->bits - 1);
     if (isnan(rounded))
         return sign - 1;
-    double magnitude = fmin(fabs(rounded), power_of_two(exponent_bias(info) + 1 + (type == EVT_E4M3)));
+    double magnitude = at_most(fabs(rounded), power_of_two(exponent_bias(info) + 1 + (type == EVT_E4M3)));
     int exponent = exponent_in(info, magnitude);
     unsigned significand = (unsigned)(magnitude * power_of_two(info->fraction_bits - exponent));
     unsigned below = (unsigned)(exponent + exponent_bias(info) - 1) << info->fraction_bits; // the hidden bit adds one

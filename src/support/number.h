@@ -14,7 +14,7 @@ typedef struct TypeInfo {
     double lowest, highest; // finite
 } TypeInfo;
 
-extern const TypeInfo type_table[TYPE_COUNT];
+PORTABLE const TypeInfo type_table[TYPE_COUNT];
 
 static inline const char *type_name(evt_type type) { return type_table[type].name; }
 static inline int type_bits(evt_type type) { return type_table[type].bits; }
@@ -28,11 +28,11 @@ static inline evt_type type_widened(evt_type type) { return type_is_float(type) 
 static inline evt_type type_stored(evt_type type) { return type == EVT_TF32 ? EVT_F32 : type; }
 
 /* Takes our names, NumPy's and PyTorch's, in any letter case. EVT_TYPE_UNSET for anything else. */
-evt_type type_from_name(const char *name);
+PORTABLE evt_type type_from_name(const char *name);
 
 /* The language's cast: to nearest even, then saturating or overflowing as the type does. */
-double number_round(evt_type type, double value);
+PORTABLE double number_round(evt_type type, double value);
 
 /* Element `index` counts from `data` and may be negative. A store rounds. Two i4 stores to one byte must not race. */
-double number_load(evt_type type, const void *data, int64_t index);
-void number_store(evt_type type, void *data, int64_t index, double value);
+PORTABLE double number_load(evt_type type, const void *data, int64_t index);
+PORTABLE void number_store(evt_type type, void *data, int64_t index, double value);

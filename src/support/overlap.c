@@ -98,8 +98,23 @@ bool tensors_overlap(const evt_tensor *left, const evt_tensor *right) {
     return search_succeeds(&search);
 }
 
+/* Whether each axis, taken from `first` in steps of `direction`, strides past all that the ones before it span. */
+static bool axes_nest(const evt_tensor *tensor, int first, int direction) {
+    int64_t span = 0;
+    for (int axis = first; axis >= 0 && axis < tensor->rank; axis += direction) {
+        if (tensor->shape[axis] <= 1)
+            continue;
+        if (tensor->strides[axis] <= span)
+            return false;
+        span += (tensor->shape[axis] - 1) * tensor->strides[axis];
+    }
+    return true;
+}
+
 /* Two elements differ first along some axis; along later ones, either may be ahead. */
 bool tensor_overlaps_itself(const evt_tensor *tensor) {
+    if (axes_nest(tensor, tensor->rank - 1, -1) || axes_nest(tensor, 0, 1))
+        return false;
     for (int first = 0; tensor_count(tensor) && first < tensor->rank; first++) {
         if (tensor->shape[first] == 1)
             continue;

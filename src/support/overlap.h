@@ -4,8 +4,8 @@
 #include "support/tensor.h"
 
 /* The same elements at the same addresses. */
-bool tensors_are_one_view(const evt_tensor *left, const evt_tensor *right);
+PORTABLE bool tensors_are_one_view(const evt_tensor *left, const evt_tensor *right);
 
 /* Both also say yes for strides so irregular that a bounded search cannot tell. */
-bool tensors_overlap(const evt_tensor *left, const evt_tensor *right);
-bool tensor_overlaps_itself(const evt_tensor *tensor);
+PORTABLE bool tensors_overlap(const evt_tensor *left, const evt_tensor *right);
+PORTABLE bool tensor_overlaps_itself(const evt_tensor *tensor);

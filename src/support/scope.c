@@ -107,21 +107,6 @@ void fail_with(Scope *scope, const evt_error *error) {
     longjmp(scope->landing->jump, (int)error->status);
 }
 
-static void error_format(evt_error *error, evt_status status, const char *format, va_list arguments) {
-    error->status = status;
-    error->line = error->column = 0;
-    vsnprintf(error->message, sizeof error->message, format, arguments);
-}
-
-evt_status error_set(evt_error *error, evt_status status, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    if (error)
-        error_format(error, status, format, arguments);
-    va_end(arguments);
-    return status;
-}
-
 void fail(Scope *scope, evt_status status, const char *format, ...) {
     evt_error error;
     va_list arguments;

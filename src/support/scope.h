@@ -5,13 +5,7 @@
  * One thread at a time may use a scope; what it holds may be read from any. */
 #pragma once
 
-#include "evtc.h"
-
-#include <stdarg.h>
-#include <stdbool.h>
-
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
-#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#include "support/portable.h"
 
 typedef struct Scope Scope;
 
@@ -29,9 +23,6 @@ evt_status scope_run(Scope *scope, evt_error *error, void (*body)(Scope *scope, 
 
 _Noreturn void fail(Scope *scope, evt_status status, const char *format, ...) PRINTF_LIKE(3);
 _Noreturn void fail_with(Scope *scope, const evt_error *error);
-
-/* For code that runs outside any scope. Returns `status`; `error` may be NULL. */
-evt_status error_set(evt_error *error, evt_status status, const char *format, ...) PRINTF_LIKE(3);
 
 /* Zeroed, and aligned to 16 bytes. */
 void *scope_allocate(Scope *scope, size_t count, size_t size) __attribute__((returns_nonnull));

@@ -1,7 +1,5 @@
 #include "support/tensor.h"
 
-#include "support/text.h"
-
 #include <inttypes.h>
 #include <math.h>
 
@@ -28,7 +26,7 @@ evt_status tensor_validate(const evt_tensor *tensor, evt_error *error) {
     }
     if (count > (double)TENSOR_MAX_ELEMENTS || span > (double)TENSOR_MAX_ELEMENTS)
         return error_set(error, EVT_ERROR_ARGUMENT, "'%s' is too large: it holds or spans over 2^48 elements", name);
-    if ((uintptr_t)tensor->data % (uintptr_t)((type_bits(tensor->type) + 7) / 8))
+    if ((uintptr_t)tensor->data & (uintptr_t)((type_bits(tensor->type) - 1) / 8))
         return error_set(error, EVT_ERROR_ARGUMENT, "the address of '%s' is not a multiple of the size of %s", name,
                          type_name(tensor->type));
     return EVT_OK;
@@ -67,13 +65,4 @@ int64_t tensor_offset(const evt_tensor *tensor, int64_t position) {
         position /= tensor->shape[axis];
     }
     return offset;
-}
-
-const char *extents_text(Scope *scope, int rank, const int64_t *extents) {
-    Text text = {scope};
-    text_append(&text, "(");
-    for (int axis = 0; axis < rank; axis++)
-        text_printf(&text, "%s%" PRId64, axis ? ", " : "", extents[axis]);
-    text_append(&text, rank == 1 ? ",)" : ")");
-    return text_string(&text);
 }

@@ -7,21 +7,21 @@
 #define TENSOR_MAX_ELEMENTS ((int64_t)1 << 48)
 
 /* Refuses a missing name, an unknown type or memory, a bad rank or extent, and an address that splits an element. */
-evt_status tensor_validate(const evt_tensor *tensor, evt_error *error);
+PORTABLE evt_status tensor_validate(const evt_tensor *tensor, evt_error *error);
 
-int64_t tensor_count(const evt_tensor *tensor);
+PORTABLE int64_t tensor_count(const evt_tensor *tensor);
 
 /* Sets the strides of C order. */
-void tensor_make_dense(evt_tensor *tensor);
+PORTABLE void tensor_make_dense(evt_tensor *tensor);
 
 /* The bytes from `data + begin` to `data + end` hold every element; none, if the tensor is empty. */
 typedef struct ByteRange {
     int64_t begin, end;
 } ByteRange;
-ByteRange tensor_bytes(const evt_tensor *tensor);
+PORTABLE ByteRange tensor_bytes(const evt_tensor *tensor);
 
 /* The offset, in elements, of element number `position` in C order. */
-int64_t tensor_offset(const evt_tensor *tensor, int64_t position);
+PORTABLE int64_t tensor_offset(const evt_tensor *tensor, int64_t position);
 
 /* "(3, 5)", as Python writes a shape. */
 const char *extents_text(Scope *scope, int rank, const int64_t *extents);

@@ -1,5 +1,6 @@
 /* The CUDA device and the timer, on a driver that only records what it is asked. */
 #include "harness/failure.h"
+#include "harness/mock.h"
 #include "harness/scoped.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/device.h"
@@ -14,14 +15,8 @@
 static void *library;
 static MockDriver *mock;
 
-/* Once it is loaded, it answers to the real driver's name. */
 static void load_mock(Scope *scope) {
-    char *program = realpath("/proc/self/exe", NULL);
-    scope_defer(scope, free, program);
-    *strrchr(program, '/') = '\0';
-    library = dlopen(scope_printf(scope, "%s/runtime/mock_driver/libcuda.so.1", program), RTLD_NOW);
-    if (!library)
-        cr_skip_test("the mock driver is built only where the CUDA toolkit's headers are");
+    library = mock_library(scope);
     mock = dlsym(library, "mock_driver");
     setenv("EVTC_CACHE_DIR", "/dev/null/cache", 1);
 }

@@ -14,10 +14,11 @@ static const struct {
 static struct CUfunc_st {
     const char *name;
     int shared_limit;
+    unsigned long long context;
 } functions[1024]; // the oldest are used again
-static int function_count;
+static _Atomic int function_count;
 
-static CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 static double captured_us;
 
 #define REQUIRE(condition, result)                                                                                     \
@@ -61,7 +62,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
         ANSWER(value, gpus[device].minor);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-        ANSWER(value, gpus[device].processors);
+        ANSWER(value, mock_driver.processors ? mock_driver.processors : gpus[device].processors);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
         ANSWER(value, gpus[device].shared_bytes);
     default:
@@ -77,7 +78,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 CUresult cuCtxGetCurrent(CUcontext *context) { ANSWER(context, (CUcontext)mock_driver.current); }
 CUresult cuCtxSetCurrent(CUcontext context) { ANSWER(&mock_driver.current, (struct MockContext *)context); }
 CUresult cuCtxGetDevice(CUdevice *device) { ANSWER(device, mock_driver.current->gpu); }
-CUresult cuCtxGetId(CUcontext context, unsigned long long *id) { ANSWER(id, ((struct MockContext *)context)->id); }
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+    REQUIRE(context || mock_driver.current, CUDA_ERROR_INVALID_CONTEXT);
+    ANSWER(id, (context ? (struct MockContext *)context : mock_driver.current)->id);
+}
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     REQUIRE_SAFE_TO_CAPTURE();
@@ -91,7 +96,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     REQUIRE_SAFE_TO_CAPTURE();
     REQUIRE(module == (CUmodule)mock_driver.current, CUDA_ERROR_INVALID_HANDLE);
     struct CUfunc_st *slot = &functions[function_count++ % (sizeof functions / sizeof *functions)];
-    *slot = (struct CUfunc_st){name, 48 * 1024};
+    *slot = (struct CUfunc_st){name, 48 * 1024, mock_driver.current->id};
     ANSWER(function, slot);
 }
 
@@ -103,6 +108,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
     REQUIRE(!extra && (int)config->sharedMemBytes <= function->shared_limit, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(function->context == mock_driver.current->id, CUDA_ERROR_INVALID_HANDLE);
     MockLaunch launch = {
         .name = function->name,
         .grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
@@ -118,6 +124,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
             memcpy(launch.cluster, &attribute->value.clusterDim, sizeof launch.cluster);
         if (attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
             launch.starts_early = attribute->value.programmaticStreamSerializationAllowed == 1;
+    }
+    if (mock_driver.on_launch) {
+        mock_driver.on_launch(&launch);
+        return CUDA_SUCCESS;
     }
     *(mock_driver.capturing ? &captured_us : &mock_driver.clock_us) += config->gridDimX;
     ANSWER(&mock_driver.last_launch, launch);

@@ -30,6 +30,8 @@ typedef struct MockDriver {
         int gpu;                              // 0 is an H100, 1 an A10, 2 a V100
     } contexts[MOCK_CONTEXT_COUNT], *current; // the first is GPU 0's primary context
     int init_result, load_result, fault, version;
+    int processors;                              // if not 0, every GPU has so many
+    void (*on_launch)(const MockLaunch *launch); // takes the place of last_launch and the clock
 
     int modules_loaded, pools_created, live_objects;
     uint64_t release_threshold;

@@ -1,15 +1,16 @@
-/* One file that any CUDA compiler takes, with no include path. */
-#include "codegen/plan.h"
+#include "support/embedded.h"
+
+#include "support/map.h"
 #include "support/text.h"
 
 #include <string.h>
 
-static const char INCLUDE[] = "#include \"", ONCE[] = "#pragma once";
+static const char INCLUDE[] = "#include \"", ONCE[] = "#pragma once", TABLE[] = ".def";
 
 static bool starts_with(const char *line, const char *prefix) { return strncmp(line, prefix, strlen(prefix)) == 0; }
 
-/* Recurses only as deep as the kernel files include each other. */
-static void expand(Text *out, Map *included, const char *source) {
+/* Recurses only as deep as the files include each other. */
+static void expand(Text *out, Map *included, const EmbeddedFile *files, const char *source) {
     for (const char *line = source, *next; *line; line = next) {
         next = line + strcspn(line, "\n");
         next += *next != '\0';
@@ -21,18 +22,17 @@ static void expand(Text *out, Map *included, const char *source) {
         const char *path = line + strlen(INCLUDE);
         size_t length = strcspn(path, "\"");
         void **mark = map_slot(included, path, length);
-        for (const EmbeddedFile *file = kernel_files; !*mark && file->path; file++)
+        for (const EmbeddedFile *file = files; !*mark && file->path; file++)
             if (strlen(file->path) == length && starts_with(path, file->path)) {
-                *mark = mark;
+                *mark = strstr(file->path, TABLE) ? NULL : mark;
                 text_printf(out, "\n// ---- %s\n", file->path);
-                expand(out, included, file->text);
+                expand(out, included, files, file->text);
             }
     }
 }
 
-const char *plan_standalone_source(Scope *scope, const Plan *plan) {
+const char *embedded_expand(Scope *scope, const EmbeddedFile *files, const char *source) {
     Text text = {scope};
-    Map included = {scope};
-    expand(&text, &included, plan->source);
+    expand(&text, &(Map){scope}, files, source);
     return text_string(&text);
 }

@@ -1,0 +1,271 @@
+/* An export cannot plan when it meets a problem, so it is planned ahead for probes: the problem at other sizes. */
+#include "export/variants.h"
+
+#include "export/exported.h"
+#include "support/tensor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { PROBES_IN_A_ROUND = 3000, MOST_FAILED_PROBES = 300, MOST_VARIANTS = 400 };
+enum { LARGEST_TUNED_PROBE = 1 << 26, LARGEST_PROBE = 1 << 21 }; // in elements; far from needing 64-bit indices
+
+typedef struct Prober {
+    Scope *scope;
+    const ExportRequest *request;
+    Target target;
+    ExportVariants *variants;
+    int first; // among the variants, the problem's own
+    const Dag *dag;
+    const evt_tensor *given;
+    LIST(Size) free_sizes; // the extents of A and B that others follow from
+    int64_t *values;       // of the DAG's size steps, for the probe
+    evt_tensor *tensors;   // of the probe
+    evt_options options;
+    bool is_tuned;
+} Prober;
+
+static void add_variant(Prober *prober, Scope *scope, const Problem *problem) {
+    const Dag *dag = frontend_build(scope, prober->request->program, problem);
+    dag->sizes->wants_generality = !prober->is_tuned;
+    const evt_tensor *arguments = problem_arguments(scope, problem, dag);
+    const evt_options *options = scope_copy(scope, &problem->options, 1, sizeof *options);
+    const Plan *plan = plan_build(scope, dag, arguments, options, prober->target);
+    PUSH(prober->scope, *prober->variants, (ExportVariant){plan, arguments, prober->is_tuned});
+}
+
+static void add_probe(Scope *scope, void *context) {
+    Prober *prober = context;
+    add_variant(prober, scope, &(Problem){prober->tensors, prober->dag->arguments.count, prober->options});
+}
+
+/* False if the program or the options rule the probe out. */
+static bool try_probe(Prober *prober) {
+    Scope *scope = scope_child(prober->scope);
+    evt_error error;
+    evt_status status = scope_run(scope, &error, add_probe, prober);
+    if (status && status != EVT_ERROR_SOURCE && status != EVT_ERROR_ARGUMENT)
+        fail_with(prober->scope, &error);
+    if (status)
+        scope_destroy(scope);
+    return !status;
+}
+
+static bool is_among(Size size, const Size *sizes, int count) {
+    for (int i = 0; i < count; i++)
+        if (sizes[i] == size)
+            return true;
+    return false;
+}
+
+/* A filter's taps stay as they are, and so do a convolution's spatial extents where the options fix them. */
+static bool is_fixed(const Prober *prober, Size size) {
+    const Convolution *convolution = prober->dag->convolution;
+    if (!convolution)
+        return false;
+    bool follows = convolution->kind == EVT_CONV_WGRAD ||
+                   (convolution->kind == EVT_CONV_DGRAD && prober->options.convolution.extents[0]);
+    return is_among(size, convolution->filter, convolution->rank) ||
+           (follows && is_among(size, convolution->output, convolution->rank));
+}
+
+static void find_free_sizes(Prober *prober) {
+    const Sizes *sizes = prober->dag->sizes;
+    bool *is_read = NEW(prober->scope, bool, sizes->steps.count);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
+        const Shape *shape = &prober->dag->arguments.items[operand].node->shape;
+        for (int axis = 0; axis < shape->rank; axis++)
+            is_read[shape->extents[axis]->step] = true;
+    }
+    for (int i = sizes->steps.count - 1; i >= 0; i--)
+        if (is_read[i] && sizes->steps.items[i].op >= SIZE_ADD)
+            is_read[sizes->steps.items[i].left] = is_read[sizes->steps.items[i].right] = true;
+    for (int i = 0; i < sizes->steps.count; i++)
+        if (is_read[i] && sizes->steps.items[i].op == SIZE_EXTENT && !is_fixed(prober, sizes->recipes.items[i]))
+            PUSH(prober->scope, prober->free_sizes, sizes->recipes.items[i]);
+}
+
+/* Lets dgrad's input follow from its operands, where less padding after it says the same as the extents do. */
+static void open_extents(evt_convolution *options, const Convolution *convolution) {
+    evt_convolution opened = *options;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        int64_t reach = (convolution->output[axis]->value - 1) * convolution->stride[axis]->value +
+                        (convolution->filter[axis]->value - 1) * convolution->dilation[axis]->value + 1;
+        int64_t pad_after = reach - convolution->input[axis]->value - options->pad_before[axis];
+        if (pad_after < 0)
+            return;
+        opened.pad_after[axis] = (int32_t)pad_after;
+        opened.extents[axis] = 0;
+    }
+    *options = opened;
+}
+
+/* In wgrad both operands have spatial extents, which must agree. */
+static void follow_input(const Convolution *convolution, int64_t *values) {
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        int64_t room = values[convolution->input[axis]->step] + convolution->pad_before[axis]->value +
+                       convolution->pad_after[axis]->value -
+                       (convolution->filter[axis]->value - 1) * convolution->dilation[axis]->value - 1;
+        values[convolution->output[axis]->step] = room < 0 ? 0 : room / convolution->stride[axis]->value + 1;
+    }
+}
+
+/* With the axes in the given tensor's order, and `gap` elements after each line, plane and so on. */
+static void lay_out_like(evt_tensor *tensor, const evt_tensor *given, int gap) {
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t own = llabs(given->strides[axis]);
+        tensor->strides[axis] = own || given->shape[axis] <= 1;
+        for (int other = 0; other < tensor->rank; other++) {
+            int64_t theirs = llabs(given->strides[other]);
+            if (theirs && (theirs < own || (theirs == own && other > axis)))
+                tensor->strides[axis] *= tensor->shape[other] + gap;
+        }
+    }
+}
+
+/* Makes the tensors for `extents`, one for each free size. False if they are too large to be of interest. */
+static bool make_probe(Prober *prober, const int64_t *extents) {
+    const Dag *dag = prober->dag;
+    const double largest = prober->is_tuned ? LARGEST_TUNED_PROBE : LARGEST_PROBE;
+    int64_t *values = prober->values;
+    for (int i = 0; i < dag->sizes->steps.count; i++)
+        values[i] = dag->sizes->recipes.items[i]->value;
+    for (int i = 0; i < prober->free_sizes.count; i++)
+        values[prober->free_sizes.items[i]->step] = extents[i];
+    if (dag->convolution && dag->convolution->kind == EVT_CONV_WGRAD)
+        follow_input(dag->convolution, values);
+    for (int i = 0; i < dag->sizes->steps.count; i++) {
+        SizeStep step = dag->sizes->steps.items[i];
+        if (step.op >= SIZE_ADD && !size_step_compute(step.op, values[step.left], values[step.right], &values[i]))
+            return false;
+    }
+    for (int i = 0; i < dag->arguments.count; i++) {
+        evt_tensor *tensor = &prober->tensors[i];
+        *tensor = prober->given[i];
+        double count = 1;
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            tensor->shape[axis] = values[dag->arguments.items[i].node->shape.extents[axis]->step];
+            count *= tensor->shape[axis] ? (double)tensor->shape[axis] : 1;
+            if (tensor->shape[axis] < 0 || count > largest + 4.0 * (double)tensor_count(&prober->given[i]))
+                return false;
+        }
+        lay_out_like(tensor, &prober->given[i], 0);
+    }
+    return true;
+}
+
+/* With `well`, only by a variant whose configuration suits the probe. */
+static bool is_served(const Prober *prober, bool well) {
+    for (int i = prober->first; i < prober->variants->count; i++) {
+        const Plan *plan = prober->variants->items[i].plan;
+        StepValues steps;
+        if (launch_evaluate(&plan->launch, prober->tensors, prober->target.processors, &steps) != FIT_SERVES)
+            continue;
+        bool suits = !well || plan_suits(plan, steps.values);
+        step_values_release(&steps);
+        if (suits)
+            return true;
+    }
+    return false;
+}
+
+/* Weights mostly stay as they are while the rows or images vary. A GEMM that was given small or ragged sizes is also
+ * tuned for round ones. */
+static void add_tuned(Prober *prober) {
+    static const int64_t rows[] = {16, 256, 4096, 1}, images[] = {1, 64}, cubes[] = {256, 4096};
+    _Static_assert(1 + COUNT_OF(rows) + COUNT_OF(cubes) <= MOST_TUNED_VARIANTS, "exported.c sorts only so many");
+    const Dag *dag = prober->dag;
+    const Shape *a = &dag->arguments.items[ARGUMENT_A].node->shape, *accum = &dag->accum->shape;
+    int ladder = dag->convolution ? COUNT_OF(images) : COUNT_OF(rows);
+    for (int rung = 0; rung < ladder + (dag->convolution ? 0 : COUNT_OF(cubes)); rung++) {
+        int64_t extents[2 * EVT_MAX_RANK];
+        for (int i = 0; i < prober->free_sizes.count; i++) {
+            Size size = prober->free_sizes.items[i];
+            extents[i] = size->value;
+            if (rung >= ladder && (accum->rank < 3 || size != accum->extents[0]))
+                extents[i] = cubes[rung - ladder];
+            else if (size == a->extents[dag->convolution ? 0 : a->rank - 2])
+                extents[i] = dag->convolution ? images[rung] : rows[rung];
+        }
+        if (make_probe(prober, extents) && !is_served(prober, true))
+            try_probe(prober);
+    }
+}
+
+static int draw_below(uint64_t *state, int limit) {
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return (int)((*state >> 33) % (uint64_t)limit);
+}
+
+static const int64_t probe_extents[] = {11,  13,  17,   61, 131, 1001, 4099, 2,   4,    8, 24, 56,
+                                        100, 130, 1000, 3,  7,   32,   64,   256, 4096, 1, 1,  1};
+enum { ODD_EXTENTS = 7, EVEN_EXTENTS = 15, ALL_EXTENTS = COUNT_OF(probe_extents) };
+
+/* Each size is one of the first `extents`, or, as if it were listed `given` times, the problem's own. */
+typedef struct Round {
+    int extents, given, gap;
+} Round;
+
+static void probe_round(Prober *prober, Round round) {
+    uint64_t state = 0;
+    for (int probe = 0, failures = 0; probe < PROBES_IN_A_ROUND && failures < MOST_FAILED_PROBES; probe++) {
+        int64_t extents[2 * EVT_MAX_RANK];
+        for (int i = 0; i < prober->free_sizes.count; i++) {
+            int draw = draw_below(&state, round.extents + round.given);
+            extents[i] = draw < round.extents ? probe_extents[draw] : prober->free_sizes.items[i]->value;
+        }
+        if (!make_probe(prober, extents))
+            continue;
+        for (int i = 0; i < prober->dag->arguments.count; i++) {
+            // Off 16 bytes, so that no tuned variant takes the probe.
+            prober->tensors[i].data = (void *)(uintptr_t)(4 + 16 * i); // NOLINT(performance-no-int-to-ptr)
+            lay_out_like(&prober->tensors[i], &prober->given[i], round.gap);
+        }
+        if (prober->variants->count - prober->first < MOST_VARIANTS && !is_served(prober, false))
+            failures += !try_probe(prober);
+    }
+}
+
+/* These assume no alignment and never split k, so that few kernels and few guards serve all. */
+static void add_general(Prober *prober) {
+    evt_options *options = &prober->options;
+    options->alignment = 1;
+    options->split_k = options->split_k ? options->split_k : 1;
+    const Plan *own = prober->variants->items[prober->first].plan;
+    for (int i = 0; i < own->alternatives.count && !options->tile[0] && !options->schedule; i++) {
+        const Config *config = &own->alternatives.items[i];
+        if (config->tile[0] == 128 && config->tile[1] == 128)
+            options->tile[0] = options->tile[1] = 128;
+    }
+    prober->is_tuned = false;
+    // A plan that relies on no coincidence also serves the problems that have one, so the plainest probes come last.
+    static const Round rounds[] = {
+        {ODD_EXTENTS, 0, 5}, {EVEN_EXTENTS, 0, 5}, {EVEN_EXTENTS, 6, 5}, {ALL_EXTENTS, 6, 5}, {ALL_EXTENTS, 6, 0}};
+    for (int i = 0; i < COUNT_OF(rounds); i++)
+        probe_round(prober, rounds[i]);
+
+    int64_t extents[2 * EVT_MAX_RANK] = {0}; // no rows, or no images
+    for (int i = 1; i < prober->free_sizes.count; i++)
+        extents[i] = prober->free_sizes.items[i]->value;
+    if (make_probe(prober, extents) && !is_served(prober, false))
+        try_probe(prober);
+}
+
+void variants_add(Scope *scope, const ExportRequest *request, int arch, ExportVariants *variants) {
+    Prober prober = {scope,           request,         target_for_arch(scope, arch),
+                     variants,        variants->count, .options = request->problem.options,
+                     .is_tuned = true};
+    add_variant(&prober, scope, &request->problem);
+    const Convolution *convolution = variants->items[prober.first].plan->dag->convolution;
+    if (convolution && convolution->kind == EVT_CONV_DGRAD)
+        open_extents(&prober.options.convolution, convolution);
+
+    prober.given = variants->items[prober.first].arguments;
+    prober.dag = frontend_build(scope, request->program,
+                                &(Problem){request->problem.tensors, request->problem.tensor_count, prober.options});
+    prober.values = NEW(scope, int64_t, prober.dag->sizes->steps.count);
+    prober.tensors = NEW(scope, evt_tensor, prober.dag->arguments.count);
+    find_free_sizes(&prober);
+    add_tuned(&prober);
+    add_general(&prober);
+}
