@@ -6,6 +6,7 @@
 #include "ir/print.h"
 #include "runtime/compile.h"
 #include "support/file.h"
+#include "support/overlap.h"
 
 #include <string.h>
 #include <strings.h>
@@ -38,6 +39,19 @@ static Compiled generate(Scope *scope, const Plan *plan, Format format) {
     default:
         return as_code(plan_standalone_source(scope, plan));
     }
+}
+
+/* Planning reads only the addresses, so the two tensors are given one that leads nowhere. */
+static void share_memory(const Job *job, Binding pair) {
+    job_require_name(job, "--in-place", pair.value, false);
+    Bindings given = {&pair, 1};
+    const Problem arguments = {job->arguments, job->argument_count};
+    evt_tensor *input = (evt_tensor *)problem_tensor(&arguments, pair.value);
+    evt_tensor *output = (evt_tensor *)problem_tensor(&arguments, job_output_bindings(job, "--in-place", &given).items->name);
+    input->data = output->data = NEW(job->scope, char, 1);
+    if (input - job->arguments <= ARGUMENT_B || input->memory != EVT_DEVICE || !tensors_are_one_view(input, output))
+        fail(job->scope, EVT_ERROR_ARGUMENT, "--in-place: '%s' must be an input other than A or B, with the type, shape and strides of '%s'",
+             input->name, output->name);
 }
 
 static void stage_text(StagedFiles *files, const char *path, const char *text) {
@@ -90,6 +104,8 @@ static bool perform_emit(Scope *scope, const Settings *settings, Report *report)
     Format format = settings->format ? settings->format : format_of_path(path);
     bool goes_in_json = report->as_json && strcmp(path, "-") == 0 && format != FORMAT_CUBIN;
     Job job = job_create(scope, settings, report, PROBLEM_IS_PICKED);
+    for (int i = 0; i < settings->in_place.count; i++)
+        share_memory(&job, settings->in_place.items[i]);
     report_set(report, "signature", signature_json(&job));
     report_set(report, "format", json_string(format_choices.names[format]));
     if (format == FORMAT_C) {

@@ -52,7 +52,7 @@ static const Option options[] = {
     {"--seed", "N", CHECK | BENCH | FUZZ, parse_seed, FIELD(seed), "seeds all that is random (default: 0)"},
     {"--place", "NAME=HOW", CHECK, parse_binding, FIELD(placements),
      "lay a tensor out: row, col, fortran, stepN, padN, offsetN, flipAXIS, zeroAXIS, shared, scalar"},
-    {"--in-place", "OUTPUT=INPUT", CHECK, parse_binding, FIELD(in_place), "write an output over an input"},
+    {"--in-place", "OUTPUT=INPUT", CHECK | EMIT, parse_binding, FIELD(in_place), "write an output over an input"},
     {"--against", "NAME=FILE", CHECK, parse_binding, FIELD(against),
      "judge this .npy file as an output, and run no kernel"},
     {"--atol", "X", CHECK, parse_tolerance, FIELD(atol),

@@ -1,7 +1,5 @@
 #include "codegen/instructions.h"
 
-#include <stdlib.h>
-
 static void mark_all(bool *is_read, const int *steps, int count) {
     for (int i = 0; i < count; i++)
         is_read[steps[i]] = true;
@@ -53,16 +51,42 @@ static Instruction instruction_for(const Sizes *sizes, const bool *is_constant, 
     return instruction;
 }
 
-/* A guard follows the later of its steps at once, so that a problem which it turns away costs little. */
-static int64_t place_of(const Instruction *instruction) {
-    if (instruction->op < INSTRUCTION_GUARD)
-        return (int64_t)instruction->result << 32;
-    int later = instruction->left > instruction->right ? instruction->left : instruction->right;
-    return ((int64_t)later << 32) + 1 + instruction->result;
+static Reading reading_for(SizeStep step, int number) {
+    _Static_assert(sizeof(void *) == sizeof(int64_t), "an address is read as a size");
+    size_t field = step.op == SIZE_EXTENT ? offsetof(evt_tensor, shape) : step.op == SIZE_STRIDE ? offsetof(evt_tensor, strides) : offsetof(evt_tensor, data);
+    return (Reading){number, (int)((size_t)step.left * sizeof(evt_tensor) + field + (size_t)step.right * sizeof(int64_t))};
 }
 
-static int by_place(const void *left, const void *right) {
-    return (place_of(left) > place_of(right)) - (place_of(left) < place_of(right));
+static void record_guards(Scope *scope, const Sizes *sizes, const bool *is_constant, bool *is_read, LaunchData *launch) {
+    Guard *guards = NEW(scope, Guard, sizes->guards.count);
+    for (int i = 0; i < sizes->guards.count; i++) {
+        Guard guard = sizes->guards.items[i];
+        if (is_constant[guard.left] && is_constant[guard.right])
+            continue;
+        is_read[guard.left] = is_read[guard.right] = true;
+        guards[launch->guard_count++] = guard;
+    }
+    launch->guards = guards;
+}
+
+static void record_steps(Scope *scope, const Sizes *sizes, const bool *is_constant, const bool *is_read, LaunchData *launch) {
+    int64_t *constants = NEW(scope, int64_t, sizes->steps.count);
+    Reading *readings = NEW(scope, Reading, sizes->steps.count);
+    Instruction *instructions = NEW(scope, Instruction, sizes->steps.count);
+    for (int i = 0; i < sizes->steps.count; i++) {
+        if (!is_read[i])
+            continue;
+        if (is_constant[i])
+            constants[i] = sizes->recipes.items[i]->value;
+        else if (sizes->steps.items[i].op < SIZE_PROCESSORS)
+            readings[launch->reading_count++] = reading_for(sizes->steps.items[i], i);
+        else
+            instructions[launch->instruction_count++] = instruction_for(sizes, is_constant, i);
+    }
+    launch->step_count = sizes->steps.count;
+    launch->constants = constants;
+    launch->readings = readings;
+    launch->instructions = instructions;
 }
 
 void instructions_record(Scope *scope, const Sizes *sizes, const Size *wanted, int wanted_count, LaunchData *launch) {
@@ -73,30 +97,11 @@ void instructions_record(Scope *scope, const Sizes *sizes, const Size *wanted, i
         is_read[wanted[i]->step] = true;
     for (int i = 0; i < launch->kernel_count; i++)
         mark_kernel(is_read, &launch->kernels[i]);
-
-    LIST(Instruction) instructions = {0};
-    for (int i = 0; i < sizes->guards.count; i++) {
-        Guard guard = sizes->guards.items[i];
-        if (is_constant[guard.left] && is_constant[guard.right])
-            continue;
-        is_read[guard.left] = is_read[guard.right] = true;
-        PUSH(scope, instructions, (Instruction){INSTRUCTION_GUARD + (int)guard.relation, i, guard.left, guard.right});
-    }
-    int64_t *constants = NEW(scope, int64_t, sizes->steps.count);
+    record_guards(scope, sizes, is_constant, is_read, launch);
     for (int i = sizes->steps.count - 1; i >= 0; i--) {
         SizeStep step = sizes->steps.items[i];
-        if (is_read[i] && is_constant[i]) {
-            constants[i] = sizes->recipes.items[i]->value;
-        } else if (is_read[i]) {
-            PUSH(scope, instructions, instruction_for(sizes, is_constant, i));
-            if (step.op >= SIZE_ADD)
-                is_read[step.left] = is_read[step.right] = true;
-        }
+        if (is_read[i] && !is_constant[i] && step.op >= SIZE_ADD)
+            is_read[step.left] = is_read[step.right] = true;
     }
-    if (instructions.count)
-        qsort(instructions.items, (size_t)instructions.count, sizeof(Instruction), by_place);
-    launch->constants = constants;
-    launch->step_count = sizes->steps.count;
-    launch->instructions = instructions.items;
-    launch->instruction_count = instructions.count;
+    record_steps(scope, sizes, is_constant, is_read, launch);
 }

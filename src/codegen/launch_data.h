@@ -65,21 +65,28 @@ typedef struct InPlacePair {
     int output, input;
 } InPlacePair;
 
-/* Beside the operations of SizeOp. `right` is the exponent of a shift, and the bits of a mask. */
-enum { INSTRUCTION_SHIFT = SIZE_MAXIMUM + 1, INSTRUCTION_MASK, INSTRUCTION_GUARD /* plus a Relation */ };
+/* Step `result` is the extent, stride or address that lies `offset` bytes into the call's array of tensors. */
+typedef struct Reading {
+    int result, offset;
+} Reading;
 
-/* Computes step `result` as a SizeStep does, or tests guard number `result`. */
+/* Beside SizeOp's, from SIZE_PROCESSORS on. `right` is the exponent of a shift, and the bits of a mask. */
+enum { INSTRUCTION_SHIFT = SIZE_MAXIMUM + 1, INSTRUCTION_MASK };
+
+/* Computes step `result` as a SizeStep does. */
 typedef struct Instruction {
     int op, result, left, right;
 } Instruction;
 
 typedef struct LaunchData {
     const ArgumentRecipe *arguments;
-    const int64_t *constants; // by step; zero for one that an instruction computes, or that nothing reads
+    const int64_t *constants; // by step; zero for one that is read or computed, or that nothing needs
+    const Reading *readings;
     const Instruction *instructions;
+    const Guard *guards;
     const KernelRecipe *kernels;
     const InPlacePair *in_place;
-    int argument_count, step_count, instruction_count, kernel_count, in_place_count;
+    int argument_count, step_count, reading_count, instruction_count, guard_count, kernel_count, in_place_count;
     int output_count; // they are the last arguments
     int workspace_step;
 } LaunchData;

@@ -65,12 +65,10 @@ const char **size_texts(Scope *scope, const Plan *plan) {
 const char **condition_texts(Scope *scope, const Plan *plan) {
     static const char *const signs[] = {
         [RELATION_EQUAL] = "==", [RELATION_UNEQUAL] = "!=", [RELATION_AT_MOST] = "<=", [RELATION_GREATER] = ">"};
-    const char **sizes = size_texts(scope, plan), **texts = NEW(scope, const char *, plan->dag->sizes->guards.count);
-    for (int i = 0; i < plan->launch.instruction_count; i++) {
-        Instruction guard = plan->launch.instructions[i];
-        if (guard.op >= INSTRUCTION_GUARD)
-            texts[guard.result] = scope_printf(scope, "%s %s %s", sizes[guard.left],
-                                               signs[guard.op - INSTRUCTION_GUARD], sizes[guard.right]);
+    const char **sizes = size_texts(scope, plan), **texts = NEW(scope, const char *, plan->launch.guard_count);
+    for (int i = 0; i < plan->launch.guard_count; i++) {
+        Guard guard = plan->launch.guards[i];
+        texts[i] = scope_printf(scope, "%s %s %s", sizes[guard.left], signs[guard.relation], sizes[guard.right]);
     }
     return texts;
 }

@@ -97,6 +97,9 @@ static void describe_tensors(Text *out, const Plan *plan) {
             text_printf(out, "%s%s", axis ? ", " : "", sizes[shape->extents[axis]->step]);
         text_printf(out, ") in %s memory\n", argument->by_value ? "host" : "device");
     }
+    for (const InPlacePair *pair = plan->launch.in_place; pair < plan->launch.in_place + plan->launch.in_place_count; pair++)
+        text_printf(out, " *     \"%s\" may be the very same view as \"%s\"\n", c_escaped(out->scope, plan->launch.arguments[pair->output].name),
+                    c_escaped(out->scope, plan->launch.arguments[pair->input].name));
     if (plan->dag->convolution)
         text_printf(out, " *\n * It was exported for %s.\n", convolution_text(out->scope, plan->dag->convolution));
 }
@@ -111,14 +114,13 @@ static void describe_coverage(Text *out, const ExportVariants *variants) {
                     target_arch_name(out->scope, variant->plan->target.arch),
                     variant->is_tuned ? "tuned for" : "general, as for", extents_text(out->scope, a->rank, a->shape),
                     extents_text(out->scope, b->rank, b->shape));
-        for (int i = 0; i < variant->plan->dag->sizes->guards.count; i++) {
+        for (int i = 0; i < variant->plan->launch.guard_count; i++) {
             const char *condition = variant->conditions[i];
-            void **number = condition ? map_slot(&numbers, condition, strlen(condition)) : NULL;
-            if (number && !*number) {
+            void **number = map_slot(&numbers, condition, strlen(condition));
+            if (!*number) {
                 *number = scope_printf(out->scope, "%zu", numbers.count);
                 text_printf(&conditions, " *     %3s. %s\n", (const char *)*number, condition);
             }
-            if (number)
                 text_printf(&lists, " %s", (const char *)*number);
         }
         text_append(&lists, "\n");

@@ -73,7 +73,7 @@ static Fit choose_variant(Variants variants, const Device *device, const evt_ten
 static evt_status refuse_mismatch(const Exported *exported, int number, const evt_tensor *given, evt_error *error) {
     const ArgumentRecipe *recipe = &exported->variants->data.arguments[number];
     if (recipe->is_output && type_stored(given->type) == type_stored(recipe->type) && given->rank == recipe->rank)
-        return error_set(error, EVT_ERROR_ARGUMENT, "%s has no kernel that writes '%s' over an input", exported->name,
+        return error_set(error, EVT_ERROR_ARGUMENT, "%s writes '%s' over an input only if exported with --in-place", exported->name,
                          recipe->name);
     return error_set(error, EVT_ERROR_ARGUMENT, "%s takes '%s' as %s of rank %d in %s memory", exported->name,
                      recipe->name, type_name(recipe->type), recipe->rank, recipe->by_value ? "host" : "device");
@@ -86,18 +86,14 @@ static evt_status refuse_problem(const Exported *exported, Variants variants, co
     int fewest = INT_MAX;
     for (const ExportedVariant *variant = variants.begin; variant < variants.end; variant++) {
         const LaunchData *data = &variant->data;
-        if (!runs_on(variant, device->target) || !data->kernel_count || arguments_find_mismatch(data, arguments) >= 0)
+        if (!runs_on(variant, device->target) || !data->kernel_count ||
+            launch_compute(data, arguments, device->processors, steps) != FIT_SERVES)
             continue;
-        if (!step_values_start(data, steps))
-            return error_set(error, EVT_ERROR_MEMORY, "out of memory");
         const char *first = NULL;
-        int failures = 0, at = -1;
-        while ((at = launch_execute(data, at + 1, arguments, device->processors, steps->values)) <
-               data->instruction_count) {
-            const Instruction *failed = &data->instructions[at];
-            if (!failures++)
-                first = failed->op >= INSTRUCTION_GUARD ? variant->conditions[failed->result] : "smaller sizes";
-        }
+        int failures = 0;
+        for (int i = 0; i < data->guard_count; i++)
+            if (!guard_holds(data->guards[i], steps->values) && !failures++)
+                first = variant->conditions[i];
         step_values_release(steps);
         condition = failures < fewest ? first : condition;
         fewest = failures < fewest ? failures : fewest;
@@ -106,7 +102,7 @@ static evt_status refuse_problem(const Exported *exported, Variants variants, co
     if (!condition && mismatch >= 0)
         return refuse_mismatch(exported, mismatch, &arguments[mismatch], error);
     return error_set(error, EVT_ERROR_ARGUMENT, "%s has no kernel for these tensors; the nearest needs %s",
-                     exported->name, condition ? condition : "empty outputs");
+                     exported->name, condition ? condition : "other sizes");
 }
 
 /* Threads that race here each add a list entry, and all of those are right. */

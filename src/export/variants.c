@@ -217,8 +217,9 @@ static void probe_round(Prober *prober, Round round) {
         if (!make_probe(prober, extents))
             continue;
         for (int i = 0; i < prober->dag->arguments.count; i++) {
-            // Off 16 bytes, so that no tuned variant takes the probe.
-            prober->tensors[i].data = (void *)(uintptr_t)(4 + 16 * i); // NOLINT(performance-no-int-to-ptr)
+            uintptr_t address = prober->given[i].data ? (uintptr_t)prober->given[i].data : 16 * (uintptr_t)i;
+            // Off 16 bytes, so that no tuned variant takes the probe. Tensors that are in place stay so.
+            prober->tensors[i].data = (void *)(address + 4); // NOLINT(performance-no-int-to-ptr)
             lay_out_like(&prober->tensors[i], &prober->given[i], round.gap);
         }
         if (prober->variants->count - prober->first < MOST_VARIANTS && !is_served(prober, false))

@@ -9,7 +9,7 @@ typedef struct ExportVariant {
     const evt_tensor *arguments; // as planned
     bool is_tuned;
     int cubin;               // its number, or -1 if there is no kernel
-    const char **conditions; // by guard; NULL for one that no launch tests
+    const char **conditions; // by guard
 } ExportVariant;
 typedef LIST(ExportVariant) ExportVariants;
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 _Static_assert(sizeof(TensorMapRecipe) == 124 && sizeof(ParameterRecipe) == 32 && sizeof(KernelRecipe) == 48 &&
-                   sizeof(ArgumentRecipe) == 24 && sizeof(LaunchData) == 72,
+                   sizeof(ArgumentRecipe) == 24 && sizeof(LaunchData) == 96,
                "this file must write every field");
 
 /* In words, which compile eight times as fast as bytes. Every host of CUDA is little-endian. */
@@ -61,6 +61,33 @@ static void write_kernel(Text *out, const KernelRecipe *kernel) {
     text_printf(out, "%d,%d},", kernel->parameter_count, kernel->parameter_bytes);
 }
 
+static void write_sizes(Text *out, const LaunchData *data) {
+    text_printf(out, "\n    (const int64_t[%d]){", data->step_count);
+    for (int i = 0; i < data->step_count; i++)
+        if (data->constants[i] == INT64_MIN)
+            text_printf(out, "[%d]=INT64_MIN,", i);
+        else if (data->constants[i] || !i)
+            text_printf(out, "[%d]=%" PRId64 ",", i, data->constants[i]);
+    close_array(out, data->step_count);
+
+    open_array(out, "Reading", data->reading_count);
+    for (int i = 0; i < data->reading_count; i++)
+        text_printf(out, "{%d,%d},", data->readings[i].result, data->readings[i].offset);
+    close_array(out, data->reading_count);
+
+    open_array(out, "Instruction", data->instruction_count);
+    for (int i = 0; i < data->instruction_count; i++) {
+        Instruction instruction = data->instructions[i];
+        text_printf(out, "{%d,%d,%d,%d},", instruction.op, instruction.result, instruction.left, instruction.right);
+    }
+    close_array(out, data->instruction_count);
+
+    open_array(out, "Guard", data->guard_count);
+    for (const Guard *guard = data->guards; guard < data->guards + data->guard_count; guard++)
+        text_printf(out, "{%d,%d,%d},", (int)guard->relation, guard->left, guard->right);
+    close_array(out, data->guard_count);
+}
+
 static void write_launch_data(Text *out, const LaunchData *data) {
     text_append(out, "{");
     open_array(out, "ArgumentRecipe", data->argument_count);
@@ -70,20 +97,7 @@ static void write_launch_data(Text *out, const LaunchData *data) {
                     argument->rank, argument->is_output, argument->by_value);
     close_array(out, data->argument_count);
 
-    text_printf(out, "\n    (const int64_t[%d]){", data->step_count);
-    for (int i = 0; i < data->step_count; i++)
-        if (data->constants[i] == INT64_MIN)
-            text_printf(out, "[%d]=INT64_MIN,", i);
-        else if (data->constants[i] || !i)
-            text_printf(out, "[%d]=%" PRId64 ",", i, data->constants[i]);
-    close_array(out, data->step_count);
-
-    open_array(out, "Instruction", data->instruction_count);
-    for (int i = 0; i < data->instruction_count; i++) {
-        Instruction instruction = data->instructions[i];
-        text_printf(out, "{%d,%d,%d,%d},", instruction.op, instruction.result, instruction.left, instruction.right);
-    }
-    close_array(out, data->instruction_count);
+    write_sizes(out, data);
 
     open_array(out, "KernelRecipe", data->kernel_count);
     for (int i = 0; i < data->kernel_count; i++)
@@ -94,7 +108,7 @@ static void write_launch_data(Text *out, const LaunchData *data) {
     for (int i = 0; i < data->in_place_count; i++)
         text_printf(out, "{%d,%d},", data->in_place[i].output, data->in_place[i].input);
     close_array(out, data->in_place_count);
-    text_printf(out, "\n    %d,%d,%d,%d,%d,%d,%d},", data->argument_count, data->step_count, data->instruction_count,
+    text_printf(out, "\n    %d,%d,%d,%d,%d,%d,%d,%d,%d},", data->argument_count, data->step_count, data->reading_count, data->instruction_count, data->guard_count,
                 data->kernel_count, data->in_place_count, data->output_count, data->workspace_step);
 }
 
@@ -103,10 +117,10 @@ void write_variant(Text *out, const ExportVariant *variant) {
     text_printf(out, "{%d, ", plan->target.arch);
     text_append(out, variant->cubin < 0 ? "NULL, " : scope_printf(out->scope, "cubin_%d, ", variant->cubin));
     write_launch_data(out, &plan->launch);
-    int guard_count = plan->dag->sizes->guards.count;
+    int guard_count = plan->launch.guard_count;
     open_array(out, "const char *", guard_count);
     for (int i = 0; i < guard_count; i++)
-        text_printf(out, "\"%s\",", variant->conditions[i] ? variant->conditions[i] : "");
+        text_printf(out, "\"%s\",", variant->conditions[i]);
     close_array(out, guard_count);
     text_printf(out, "\n    %d, {", variant->is_tuned);
     for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {

@@ -92,15 +92,24 @@ int arguments_find_mismatch(const LaunchData *data, const evt_tensor *arguments)
 }
 
 evt_status arguments_check_memory(const evt_tensor *arguments, int count, int output_count, evt_error *error) {
-    for (int i = 0; i < count; i++)
-        if (!arguments[i].data && tensor_count(&arguments[i]))
+    struct {
+        uintptr_t begin, end;
+    } spans[MAX_ARGUMENTS]; // most tensors lie wholly apart, which these show at once
+    for (int i = 0; i < count; i++) {
+        ByteRange range = tensor_bytes(&arguments[i]);
+        if (!arguments[i].data && range.begin != range.end)
             return error_set(error, EVT_ERROR_ARGUMENT, "'%s' has no data", arguments[i].name);
+        spans[i].begin = (uintptr_t)arguments[i].data + (uintptr_t)range.begin;
+        spans[i].end = (uintptr_t)arguments[i].data + (uintptr_t)range.end;
+    }
     for (int output = count - output_count; output < count; output++) {
         const evt_tensor *written = &arguments[output];
         if (tensor_overlaps_itself(written))
             return error_set(error, EVT_ERROR_ARGUMENT, "the strides of output '%s' give several elements one address",
                              written->name);
         for (int other = 0; other < output; other++) {
+            if (spans[other].end <= spans[output].begin || spans[output].end <= spans[other].begin)
+                continue;
             const evt_tensor *read = &arguments[other];
             bool may_share = other >= 2 && other < count - output_count;
             if (read->memory == written->memory && tensors_overlap(read, written) &&

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* False on overflow, or if a guard fails. Each case names its operation, so that there is only one dispatch. */
-static inline bool execute(const Instruction *next, const evt_tensor *arguments, int processors, int64_t *values) {
+/* False on overflow. Each case names its operation, so that there is only one dispatch. */
+static inline bool execute(const Instruction *next, int processors, int64_t *values) {
     int left = next->left, right = next->right;
     switch (next->op) {
 #define ARITHMETIC(op)                                                                                                 \
@@ -20,58 +20,44 @@ static inline bool execute(const Instruction *next, const evt_tensor *arguments,
         ARITHMETIC(SIZE_MINIMUM);
         ARITHMETIC(SIZE_MAXIMUM);
 #undef ARITHMETIC
-    case SIZE_EXTENT:
-        values[next->result] = arguments[left].shape[right];
-        return true;
-    case SIZE_STRIDE:
-        values[next->result] = arguments[left].strides[right];
-        return true;
-    case SIZE_ADDRESS:
-        values[next->result] = (int64_t)(intptr_t)arguments[left].data;
-        return true;
     case SIZE_PROCESSORS:
         values[next->result] = processors;
         return true;
     case INSTRUCTION_SHIFT:
         values[next->result] = values[left] >> right;
         return true;
-    case INSTRUCTION_MASK:
+    default:
         values[next->result] = values[left] & right;
         return true;
-    case INSTRUCTION_GUARD + RELATION_EQUAL:
-        return values[left] == values[right];
-    case INSTRUCTION_GUARD + RELATION_UNEQUAL:
-        return values[left] != values[right];
-    case INSTRUCTION_GUARD + RELATION_AT_MOST:
-        return values[left] <= values[right];
-    default:
-        return values[left] > values[right];
     }
 }
 
-int launch_execute(const LaunchData *data, int first, const evt_tensor *arguments, int processors, int64_t *values) {
-    const Instruction *instructions = data->instructions;
-    int number = first, count = data->instruction_count;
-    while (number < count && execute(&instructions[number], arguments, processors, values))
-        number++;
-    return number;
-}
-
-bool step_values_start(const LaunchData *data, StepValues *steps) {
+Fit launch_compute(const LaunchData *data, const evt_tensor *arguments, int processors, StepValues *steps) {
+    if (arguments_find_mismatch(data, arguments) >= 0)
+        return FIT_OTHER_PROBLEM;
     size_t bytes = (size_t)data->step_count * sizeof(int64_t);
-    steps->values = bytes <= sizeof steps->storage ? steps->storage : malloc(bytes);
-    return steps->values && memcpy(steps->values, data->constants, bytes);
+    int64_t *values = steps->values = bytes <= sizeof steps->storage ? steps->storage : malloc(bytes);
+    if (!values)
+        return FIT_NO_MEMORY;
+    memcpy(values, data->constants, bytes);
+    for (const Reading *next = data->readings, *end = next + data->reading_count; next < end; next++)
+        memcpy(&values[next->result], (const char *)arguments + next->offset, sizeof(int64_t));
+    for (const Instruction *next = data->instructions, *end = next + data->instruction_count; next < end; next++)
+        if (!execute(next, processors, values)) {
+            step_values_release(steps);
+            return FIT_OTHER_PROBLEM;
+        }
+    return FIT_SERVES;
 }
 
 Fit launch_evaluate(const LaunchData *data, const evt_tensor *arguments, int processors, StepValues *steps) {
-    if (arguments_find_mismatch(data, arguments) >= 0)
-        return FIT_OTHER_PROBLEM;
-    if (!step_values_start(data, steps))
-        return FIT_NO_MEMORY;
-    if (launch_execute(data, 0, arguments, processors, steps->values) == data->instruction_count)
-        return FIT_SERVES;
-    step_values_release(steps);
-    return FIT_OTHER_PROBLEM;
+    Fit fit = launch_compute(data, arguments, processors, steps);
+    for (int i = 0; fit == FIT_SERVES && i < data->guard_count; i++)
+        if (!guard_holds(data->guards[i], steps->values)) {
+            step_values_release(steps);
+            return FIT_OTHER_PROBLEM;
+        }
+    return fit;
 }
 
 void step_values_release(StepValues *steps) {

@@ -18,11 +18,15 @@ typedef enum Fit { FIT_SERVES, FIT_OTHER_PROBLEM, FIT_NO_MEMORY } Fit;
 PORTABLE Fit launch_evaluate(const LaunchData *data, const evt_tensor *arguments, int processors, StepValues *steps);
 PORTABLE void step_values_release(StepValues *steps);
 
-/* The two halves of launch_evaluate. The first gives false when out of memory. The second runs the instructions from
- * `first` on, and returns the number of the one that failed, or else their count. */
-PORTABLE bool step_values_start(const LaunchData *data, StepValues *steps);
-PORTABLE int launch_execute(const LaunchData *data, int first, const evt_tensor *arguments, int processors,
-                            int64_t *values);
+/* launch_evaluate, without the guards. */
+PORTABLE Fit launch_compute(const LaunchData *data, const evt_tensor *arguments, int processors, StepValues *steps);
+
+static inline bool guard_holds(Guard guard, const int64_t *steps) {
+    int64_t left = steps[guard.left], right = steps[guard.right];
+    if (guard.relation <= RELATION_UNEQUAL)
+        return (left == right) == (guard.relation == RELATION_EQUAL);
+    return (left <= right) == (guard.relation == RELATION_AT_MOST);
+}
 
 typedef struct Launch {
     const LaunchData *data;

@@ -21,7 +21,9 @@ def test_the_pair_stands_alone(evtc, tmp_path):
         return subprocess.run(words, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     name = '3 odd*"?name'
-    report = evtc.json("emit", "-e", "größe = accum * β", "--gemm", "256x256x256", "--arch", "sm_80", "-o", name + ".c")
+    problem = ("--gemm", "256x256x256", "--arch", "sm_80", "--in-place", "größe=C")
+    report = evtc.json("emit", "-e", "größe = accum * β + C", *problem, "-o", name + ".c")
+    assert 'may be the very same view as "C"' in (tmp_path / report["header"]).read_text()
     assert (report["prefix"], report["header"]) == ("evtc_3_odd___name", name + ".h")
     tool("cc", "-std=c11", *WARNINGS, "-c", name + ".c", "-o", "pair.o")
     defined = tool("nm", "--defined-only", "--extern-only", "--format=just-symbols", "pair.o").split()
@@ -41,6 +43,7 @@ def test_refusals(evtc, tmp_path):
     evtc.refuses(*emit, "--format", "c", saying="-o NAME.c")
     evtc.refuses(*emit, "--arch", "sm_80,sm_90a", "-o", "k.cu", saying="only --format c")
     evtc.refuses(*emit, "--arch", "sm_80,", "-o", "k.c", saying="--arch")
+    evtc.refuses(*emit, "--in-place", "D=A", "-o", "k.c", saying="other than A or B")
     (tmp_path / "k.h").mkdir()
     evtc.refuses(*emit, "-o", "k.c", saying="k.h")
     assert not (tmp_path / "k.c").exists()
