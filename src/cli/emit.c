@@ -47,10 +47,12 @@ static void share_memory(const Job *job, Binding pair) {
     Bindings given = {&pair, 1};
     const Problem arguments = {job->arguments, job->argument_count};
     evt_tensor *input = (evt_tensor *)problem_tensor(&arguments, pair.value);
-    evt_tensor *output = (evt_tensor *)problem_tensor(&arguments, job_output_bindings(job, "--in-place", &given).items->name);
+    evt_tensor *output =
+        (evt_tensor *)problem_tensor(&arguments, job_output_bindings(job, "--in-place", &given).items->name);
     input->data = output->data = NEW(job->scope, char, 1);
     if (input - job->arguments <= ARGUMENT_B || input->memory != EVT_DEVICE || !tensors_are_one_view(input, output))
-        fail(job->scope, EVT_ERROR_ARGUMENT, "--in-place: '%s' must be an input other than A or B, with the type, shape and strides of '%s'",
+        fail(job->scope, EVT_ERROR_ARGUMENT,
+             "--in-place: '%s' must be an input other than A or B, with the type, shape and strides of '%s'",
              input->name, output->name);
 }
 

@@ -53,11 +53,15 @@ static Instruction instruction_for(const Sizes *sizes, const bool *is_constant, 
 
 static Reading reading_for(SizeStep step, int number) {
     _Static_assert(sizeof(void *) == sizeof(int64_t), "an address is read as a size");
-    size_t field = step.op == SIZE_EXTENT ? offsetof(evt_tensor, shape) : step.op == SIZE_STRIDE ? offsetof(evt_tensor, strides) : offsetof(evt_tensor, data);
-    return (Reading){number, (int)((size_t)step.left * sizeof(evt_tensor) + field + (size_t)step.right * sizeof(int64_t))};
+    size_t field = step.op == SIZE_EXTENT   ? offsetof(evt_tensor, shape)
+                   : step.op == SIZE_STRIDE ? offsetof(evt_tensor, strides)
+                                            : offsetof(evt_tensor, data);
+    return (Reading){number,
+                     (int)((size_t)step.left * sizeof(evt_tensor) + field + (size_t)step.right * sizeof(int64_t))};
 }
 
-static void record_guards(Scope *scope, const Sizes *sizes, const bool *is_constant, bool *is_read, LaunchData *launch) {
+static void record_guards(Scope *scope, const Sizes *sizes, const bool *is_constant, bool *is_read,
+                          LaunchData *launch) {
     Guard *guards = NEW(scope, Guard, sizes->guards.count);
     for (int i = 0; i < sizes->guards.count; i++) {
         Guard guard = sizes->guards.items[i];
@@ -69,7 +73,8 @@ static void record_guards(Scope *scope, const Sizes *sizes, const bool *is_const
     launch->guards = guards;
 }
 
-static void record_steps(Scope *scope, const Sizes *sizes, const bool *is_constant, const bool *is_read, LaunchData *launch) {
+static void record_steps(Scope *scope, const Sizes *sizes, const bool *is_constant, const bool *is_read,
+                         LaunchData *launch) {
     int64_t *constants = NEW(scope, int64_t, sizes->steps.count);
     Reading *readings = NEW(scope, Reading, sizes->steps.count);
     Instruction *instructions = NEW(scope, Instruction, sizes->steps.count);

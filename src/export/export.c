@@ -97,8 +97,10 @@ static void describe_tensors(Text *out, const Plan *plan) {
             text_printf(out, "%s%s", axis ? ", " : "", sizes[shape->extents[axis]->step]);
         text_printf(out, ") in %s memory\n", argument->by_value ? "host" : "device");
     }
-    for (const InPlacePair *pair = plan->launch.in_place; pair < plan->launch.in_place + plan->launch.in_place_count; pair++)
-        text_printf(out, " *     \"%s\" may be the very same view as \"%s\"\n", c_escaped(out->scope, plan->launch.arguments[pair->output].name),
+    for (const InPlacePair *pair = plan->launch.in_place; pair < plan->launch.in_place + plan->launch.in_place_count;
+         pair++)
+        text_printf(out, " *     \"%s\" may be the very same view as \"%s\"\n",
+                    c_escaped(out->scope, plan->launch.arguments[pair->output].name),
                     c_escaped(out->scope, plan->launch.arguments[pair->input].name));
     if (plan->dag->convolution)
         text_printf(out, " *\n * It was exported for %s.\n", convolution_text(out->scope, plan->dag->convolution));
@@ -121,7 +123,7 @@ static void describe_coverage(Text *out, const ExportVariants *variants) {
                 *number = scope_printf(out->scope, "%zu", numbers.count);
                 text_printf(&conditions, " *     %3s. %s\n", (const char *)*number, condition);
             }
-                text_printf(&lists, " %s", (const char *)*number);
+            text_printf(&lists, " %s", (const char *)*number);
         }
         text_append(&lists, "\n");
     }

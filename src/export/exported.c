@@ -73,8 +73,8 @@ static Fit choose_variant(Variants variants, const Device *device, const evt_ten
 static evt_status refuse_mismatch(const Exported *exported, int number, const evt_tensor *given, evt_error *error) {
     const ArgumentRecipe *recipe = &exported->variants->data.arguments[number];
     if (recipe->is_output && type_stored(given->type) == type_stored(recipe->type) && given->rank == recipe->rank)
-        return error_set(error, EVT_ERROR_ARGUMENT, "%s writes '%s' over an input only if exported with --in-place", exported->name,
-                         recipe->name);
+        return error_set(error, EVT_ERROR_ARGUMENT, "%s writes '%s' over an input only if exported with --in-place",
+                         exported->name, recipe->name);
     return error_set(error, EVT_ERROR_ARGUMENT, "%s takes '%s' as %s of rank %d in %s memory", exported->name,
                      recipe->name, type_name(recipe->type), recipe->rank, recipe->by_value ? "host" : "device");
 }

@@ -108,8 +108,9 @@ static void write_launch_data(Text *out, const LaunchData *data) {
     for (int i = 0; i < data->in_place_count; i++)
         text_printf(out, "{%d,%d},", data->in_place[i].output, data->in_place[i].input);
     close_array(out, data->in_place_count);
-    text_printf(out, "\n    %d,%d,%d,%d,%d,%d,%d,%d,%d},", data->argument_count, data->step_count, data->reading_count, data->instruction_count, data->guard_count,
-                data->kernel_count, data->in_place_count, data->output_count, data->workspace_step);
+    text_printf(out, "\n    %d,%d,%d,%d,%d,%d,%d,%d,%d},", data->argument_count, data->step_count, data->reading_count,
+                data->instruction_count, data->guard_count, data->kernel_count, data->in_place_count,
+                data->output_count, data->workspace_step);
 }
 
 void write_variant(Text *out, const ExportVariant *variant) {
