@@ -158,7 +158,8 @@ static void write_executor(Text *out) {
             text_printf(&includes, "#include \"%s\"\n", file->path);
     text_append(out, "\n#pragma GCC diagnostic ignored \"-Wmissing-field-initializers\"\n"
                      "#pragma GCC diagnostic ignored \"-Wsign-conversion\"\n"
-                     "#define PORTABLE static __attribute__((unused))\n#define PORTABLE_DATA static\n");
+                     "#pragma GCC diagnostic ignored \"-Wunused-function\"\n"
+                     "#define PORTABLE static\n#define PORTABLE_DATA static\n");
     text_append(out, embedded_expand(out->scope, portable_files, text_string(&includes)));
 }
 

@@ -18,17 +18,19 @@ typedef struct Variants {
 
 /* A cubin also runs on the later GPUs of its generation, but sm_90a has none. */
 static bool runs_on(const ExportedVariant *variant, Target gpu) {
-    for (int i = 0; i < variant->data.kernel_count; i++)
-        if (variant->data.kernels[i].shared_bytes > gpu.shared_bytes)
-            return false;
+    if (variant->shared_bytes > gpu.shared_bytes)
+        return false;
     return variant->arch == gpu.arch ||
            (variant->arch != ARCH_HOPPER && variant->arch / 10 == gpu.arch / 10 && variant->arch < gpu.arch);
 }
 
 static Variants variants_for(const Exported *exported, Target gpu) {
-    const ExportedVariant *begin = exported->variants, *end = begin + exported->count;
-    while (begin < end && !runs_on(begin, gpu))
+    const ExportedVariant *begin = exported->variants, *last = begin + exported->count;
+    while (begin < last && !runs_on(begin, gpu))
         begin++;
+    const ExportedVariant *end = begin;
+    while (end < last && end->arch == begin->arch)
+        end++;
     return (Variants){begin, end};
 }
 
@@ -64,8 +66,7 @@ static Fit choose_variant(Variants variants, const Device *device, const evt_ten
     Fit fit = FIT_OTHER_PROBLEM;
     for (int i = 0; fit == FIT_OTHER_PROBLEM && i < variants.end - variants.begin; i++) {
         *chosen = i < count ? tuned[i] : variants.begin + i;
-        if (runs_on(*chosen, device->target))
-            fit = launch_evaluate(&(*chosen)->data, arguments, device->processors, steps);
+        fit = launch_evaluate(&(*chosen)->data, arguments, device->processors, steps);
     }
     return fit;
 }
@@ -86,8 +87,7 @@ static evt_status refuse_problem(const Exported *exported, Variants variants, co
     int fewest = INT_MAX;
     for (const ExportedVariant *variant = variants.begin; variant < variants.end; variant++) {
         const LaunchData *data = &variant->data;
-        if (!runs_on(variant, device->target) || !data->kernel_count ||
-            launch_compute(data, arguments, device->processors, steps) != FIT_SERVES)
+        if (!data->kernel_count || launch_compute(data, arguments, device->processors, steps) != FIT_SERVES)
             continue;
         const char *first = NULL;
         int failures = 0;

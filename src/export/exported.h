@@ -8,7 +8,7 @@
 enum { MOST_TUNED_VARIANTS = 8 };
 
 typedef struct ExportedVariant {
-    int arch;
+    int arch, shared_bytes; // of the GPU that it was planned for
     const void *cubin;
     LaunchData data;
     const char *const *conditions;    // each guard, for people

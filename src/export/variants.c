@@ -176,16 +176,17 @@ static void add_tuned(Prober *prober) {
     _Static_assert(1 + COUNT_OF(rows) + COUNT_OF(cubes) <= MOST_TUNED_VARIANTS, "exported.c sorts only so many");
     const Dag *dag = prober->dag;
     const Shape *a = &dag->arguments.items[ARGUMENT_A].node->shape, *accum = &dag->accum->shape;
-    int ladder = dag->convolution ? COUNT_OF(images) : COUNT_OF(rows);
-    for (int rung = 0; rung < ladder + (dag->convolution ? 0 : COUNT_OF(cubes)); rung++) {
+    const bool is_gemm = !dag->convolution;
+    int ladder = is_gemm ? COUNT_OF(rows) : COUNT_OF(images);
+    for (int rung = 0; rung < ladder + (is_gemm ? COUNT_OF(cubes) : 0); rung++) {
         int64_t extents[2 * EVT_MAX_RANK];
         for (int i = 0; i < prober->free_sizes.count; i++) {
             Size size = prober->free_sizes.items[i];
             extents[i] = size->value;
             if (rung >= ladder && (accum->rank < 3 || size != accum->extents[0]))
                 extents[i] = cubes[rung - ladder];
-            else if (size == a->extents[dag->convolution ? 0 : a->rank - 2])
-                extents[i] = dag->convolution ? images[rung] : rows[rung];
+            else if (rung < ladder && size == a->extents[is_gemm ? a->rank - 2 : 0])
+                extents[i] = is_gemm ? rows[rung] : images[rung];
         }
         if (make_probe(prober, extents) && !is_served(prober, true))
             try_probe(prober);

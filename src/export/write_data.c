@@ -115,7 +115,7 @@ static void write_launch_data(Text *out, const LaunchData *data) {
 
 void write_variant(Text *out, const ExportVariant *variant) {
     const Plan *plan = variant->plan;
-    text_printf(out, "{%d, ", plan->target.arch);
+    text_printf(out, "{%d, %d, ", plan->target.arch, plan->target.shared_bytes);
     text_append(out, variant->cubin < 0 ? "NULL, " : scope_printf(out->scope, "cubin_%d, ", variant->cubin));
     write_launch_data(out, &plan->launch);
     int guard_count = plan->launch.guard_count;

@@ -102,7 +102,9 @@ evt_status arguments_check_memory(const evt_tensor *arguments, int count, int ou
         spans[i].begin = (uintptr_t)arguments[i].data + (uintptr_t)range.begin;
         spans[i].end = (uintptr_t)arguments[i].data + (uintptr_t)range.end;
     }
-    for (int output = count - output_count; output < count; output++) {
+    for (int output = 0; output < count; output++) {
+        if (output < count - output_count)
+            continue;
         const evt_tensor *written = &arguments[output];
         if (tensor_overlaps_itself(written))
             return error_set(error, EVT_ERROR_ARGUMENT, "the strides of output '%s' give several elements one address",

@@ -1,5 +1,6 @@
 """emit --format c, as far as a compiler can judge it. tests/export runs the result."""
 
+import shutil
 import subprocess
 
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
@@ -25,7 +26,8 @@ def test_the_pair_stands_alone(evtc, tmp_path):
     report = evtc.json("emit", "-e", "größe = accum * β + C", *problem, "-o", name + ".c")
     assert 'may be the very same view as "C"' in (tmp_path / report["header"]).read_text()
     assert (report["prefix"], report["header"]) == ("evtc_3_odd___name", name + ".h")
-    tool("cc", "-std=c11", *WARNINGS, "-c", name + ".c", "-o", "pair.o")
+    for compiler in filter(shutil.which, ("clang", "cc")):
+        tool(compiler, "-std=c11", *WARNINGS, "-c", name + ".c", "-o", "pair.o")
     defined = tool("nm", "--defined-only", "--extern-only", "--format=just-symbols", "pair.o").split()
     assert defined == ["evtc_3_odd___name_launch", "evtc_3_odd___name_workspace_size"]
     needed = set(tool("nm", "--undefined-only", "--format=just-symbols", "pair.o").split())

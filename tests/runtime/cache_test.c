@@ -176,8 +176,9 @@ ScopedTest(cache, a_killed_writer_leaves_the_whole_entry_or_none) {
     char *blob = memset(NEW(scope, char, BYTES + 1), 'x', BYTES);
     for (int round = 0; round < 5; round++) {
         pid_t writer = fork();
-        while (writer == 0)
-            cache_put(key_of("a", "b"), blob, BYTES);
+        if (writer == 0)
+            for (;;)
+                cache_put(key_of("a", "b"), blob, BYTES);
         while (!cache_list(scope).count) // until it is writing
             usleep(100);
         usleep(2000 * round);
