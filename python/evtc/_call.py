@@ -65,11 +65,12 @@ class Channels:
             raise Error(f"with channels='first', '{name}' must have rank 0, 1 or {self._rank}, not {rank}")
 
 
-def _is_number(value: object) -> bool:
-    """NumPy's bool and the scalars of ml_dtypes are no numbers.Real."""
-    return isinstance(value, numbers.Real) or (
-        hasattr(value, "dtype") and library_of(value) is None and hasattr(value, "item")
-    )
+def _is_number(value: Any) -> bool:
+    if isinstance(value, numbers.Real):
+        return True
+    # NumPy's bool and the scalars of ml_dtypes are no numbers.Real.
+    is_numpy_scalar = any(base.__name__ == "generic" for base in type(value).__mro__)
+    return is_numpy_scalar and isinstance(value.item(), numbers.Real)
 
 
 def _place(gpu: int) -> str:

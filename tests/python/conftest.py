@@ -1,6 +1,16 @@
-"""Tests of the evtc package that Python finds, which scripts/test makes build/python. "cuda" in a name needs a GPU."""
+"""Tests of the package in build/python, or else the installed one. Those with "cuda" in their names need a GPU."""
+
+import os
+from pathlib import Path
 
 import pytest
+
+import evtc
+
+
+@pytest.fixture(autouse=True)
+def same_package_in_children(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(evtc.__file__).parents[1]), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")

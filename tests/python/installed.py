@@ -22,5 +22,5 @@ np.testing.assert_array_equal(f(a, b, alpha=1.5, C=c), np.maximum(a @ b + 1.5, 0
 assert "registers" in f.explain(a, b, alpha=1.5, C=c)  # which only NVRTC can tell
 
 command = Path(sys.executable).with_name("evtc")
-subprocess.run([command, "check", "-e", PROGRAM, "--fill", "gaussian"], check=True, stdout=subprocess.DEVNULL)
-assert subprocess.check_output([command, "emit", "-e", PROGRAM, "--gemm", "64x64x64", "--format", "cubin", "-o", "-"])
+for verb, *options in (["check", "--device", "sim"], ["emit", "--format", "cubin", "-o", "-"]):
+    assert subprocess.check_output([command, verb, "-e", PROGRAM, "--gemm", "64x64x64", *options])

@@ -22,7 +22,7 @@ def same(result, expected):
     np.testing.assert_array_equal(result, expected, strict=True)
 
 
-@pytest.mark.parametrize("alpha", [1.5, np.float16(1.5), np.float64(1.5), np.array(1.5), np.array([1.5], "f4")])
+@pytest.mark.parametrize("alpha", [1.5, np.float16(1.5), ml_dtypes.bfloat16(1.5), np.array(1.5), np.array([1.5], "f4")])
 def test_a_scalar_may_be_a_number_or_an_array(alpha):
     same(residual(A, B, alpha=alpha, C=C), EXPECTED)
 
@@ -138,6 +138,7 @@ REFUSALS = {
     "'C' must be an array with DLPack, not list": lambda: residual(A, B, alpha=1, C=[1.0]),
     "'C' is declared f16, but its tensor is f32": lambda: evtc.gemm("C: f16; D = accum + C")(A, B, C=C),
     "'seed' is i32, which cannot hold 0.5": lambda: evtc.gemm("D = accum * random(seed)")(A, B, seed=0.5),
+    "'alpha' must be an array with DLPack, not complex64": lambda: residual(A, B, alpha=np.complex64(1j), C=C),
     "'alpha' is too large": lambda: residual(A, B, alpha=10**400, C=C),
     "'D' is i4": lambda: evtc.gemm("D: i4 = accum")(A, B),
     "cannot be called 'out'": lambda: evtc.gemm("D = accum + out"),

@@ -1,0 +1,96 @@
+/* The part of evtc.h that serves other languages. tests/python goes further; this runs under the sanitizers. */
+#include "evtc.h"
+
+#include <criterion/criterion.h>
+#include <string.h>
+
+static evt_program *parsed(const char *text) {
+    evt_program *program;
+    evt_error error;
+    cr_assert_eq(evt_program_parse(NULL, text, strlen(text), &program, &error), EVT_OK, "%s", error.message);
+    return program;
+}
+
+Test(binding, a_program_lists_its_names) {
+    evt_program *program = parsed("C: f16; C = C + accum * random(seed)");
+    size_t count, output_count;
+    const evt_named_type *names = evt_program_names(program, &count, &output_count);
+    cr_assert(count == 5 && output_count == 1);
+    cr_expect(strcmp(names[1].name, "B") == 0 && names[1].type == EVT_TYPE_UNSET);
+    cr_expect(strcmp(names[2].name, "C") == 0 && names[2].type == evt_type_from_name("torch.HALF"));
+    cr_expect(strcmp(names[3].name, "seed") == 0 && names[3].type == EVT_I32);
+    cr_expect_str_eq(names[4].name, "C.out");
+    evt_program_free(program);
+}
+
+Test(binding, scalars_round_but_integers_must_be_exact) {
+    static const struct {
+        evt_type type;
+        double value;
+        evt_status status;
+        uint32_t bits;
+    } cases[] = {
+        {EVT_F16, 1.0001, EVT_OK, 0x3c00},          {EVT_I32, -1, EVT_OK, 0xffffffff},
+        {EVT_I32, 0.5, EVT_ERROR_ARGUMENT, 0},      {EVT_U8, 256, EVT_ERROR_ARGUMENT, 0},
+        {EVT_TYPE_UNSET, 1, EVT_ERROR_ARGUMENT, 0},
+    };
+    for (size_t row = 0; row < sizeof cases / sizeof cases[0]; row++) {
+        uint32_t bits = 0;
+        evt_status status =
+            evt_scalar_store(&(evt_tensor){"x", &bits, EVT_HOST, cases[row].type}, cases[row].value, NULL);
+        cr_expect(status == cases[row].status && bits == cases[row].bits, "row %zu gave %d, %x", row, status, bits);
+    }
+}
+
+Test(binding, runs_checks_and_explains) {
+    float a[] = {1, 2, 3, 4}, b[] = {1, 0, 1, 1}, both[8];
+    const float expected[] = {3, -3, 2, -2, 7, -7, 4, -4};
+    const evt_tensor tensors[] = {
+        {"A", a, EVT_HOST, EVT_F32, 2, {2, 2}, {2, 1}},
+        {"B", b, EVT_HOST, EVT_F32, 2, {2, 2}, {2, 1}},
+        {"D", both, EVT_HOST, EVT_F32, 2, {2, 2}, {4, 2}},
+        {"E", both + 1, EVT_HOST, EVT_F32, 2, {2, 2}, {4, 2}},
+    };
+    evt_program *program = parsed("D = accum; E = -accum");
+    evt_binding *binding;
+    evt_error error;
+    cr_assert_eq(evt_binding_create(program, tensors, 4, NULL, &binding, &error), EVT_OK, "%s", error.message);
+    for (evt_executor executor = EVT_RUN_INTERPRETER; executor <= EVT_RUN_SIMULATOR; executor++) {
+        memset(both, 0, sizeof both);
+        cr_assert_eq(evt_binding_run(binding, executor, &error), EVT_OK, "%s", error.message);
+        for (int i = 0; i < 8; i++)
+            cr_expect_eq(both[i], expected[i], "executor %d, element %d", executor, i);
+    }
+    evt_check_result result = {.size = sizeof result};
+    cr_expect_eq(evt_binding_check(binding, EVT_RUN_INTERPRETER, NULL, &result, NULL), EVT_ERROR_ARGUMENT);
+    cr_assert_eq(evt_binding_check(binding, EVT_RUN_SIMULATOR, NULL, &result, &error), EVT_OK, "%s", error.message);
+    cr_expect(result.ok && result.count == 8, "%s", result.report);
+    evt_binding_free(binding);
+
+    evt_plan *plan;
+    const char *text;
+    cr_assert_eq(evt_plan_create(program, tensors, 2, NULL, &plan, &error), EVT_OK, "%s", error.message);
+    cr_assert_eq(evt_plan_explain(plan, &text, &error), EVT_OK, "%s", error.message);
+    cr_expect_not_null(strstr(text, "E: f32[2, 2]  output"), "%s", text);
+    evt_plan_free(plan);
+    evt_program_free(program);
+}
+
+Test(binding, shapes_need_no_data_but_a_run_does) {
+    const evt_tensor tensors[] = {{"A", NULL, EVT_DEVICE, EVT_F16, 2, {6, 4}, {4, 1}},
+                                  {"B", NULL, EVT_DEVICE, EVT_F16, 2, {4, 10}, {10, 1}}};
+    evt_program *program = parsed("_, D = chunk(accum, 2)");
+    evt_binding *binding;
+    evt_error error;
+    cr_expect_eq(evt_binding_create(program, tensors, 1, NULL, &binding, &error), EVT_ERROR_ARGUMENT);
+    cr_assert_eq(evt_binding_create(program, tensors, 2, NULL, &binding, &error), EVT_OK, "%s", error.message);
+    size_t count, output_count;
+    const evt_tensor *signature = evt_binding_signature(binding, &count, &output_count);
+    cr_assert(count == 3 && output_count == 1);
+    cr_expect(signature[2].type == EVT_F16 && signature[2].shape[0] == 6 && signature[2].shape[1] == 5);
+    cr_expect_not_null(strstr(evt_binding_shape_rules(binding), "[\"extent\", 1, 1]"));
+    cr_expect_eq(evt_binding_run(binding, EVT_RUN_INTERPRETER, &error), EVT_ERROR_ARGUMENT);
+    cr_expect_str_eq(error.message, "'A' has no data");
+    evt_binding_free(binding);
+    evt_program_free(program);
+}
