@@ -124,7 +124,9 @@ def test_values(on_device, program, inputs, expected, options, atol):
 
 def test_an_output_may_take_the_name_of_an_input(evtc):
     program = "X, Y = Y + accum, X; return X, Y"
-    printed = evtc("emit", "-e", program, "--gemm", "1x2x1", "--dtype", "f32", "--format", "ir", "-o", "-").stdout.decode()
+    printed = evtc(
+        "emit", "-e", program, "--gemm", "1x2x1", "--dtype", "f32", "--format", "ir", "-o", "-"
+    ).stdout.decode()
     inputs = giving(np.float32([[1, 2]]), X=np.float32([[10, 20]]), Y=np.float32([[100, 200]]))
     for text in (program, printed):
         x, y = evtc.run(text, inputs, "X Y")
