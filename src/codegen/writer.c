@@ -47,6 +47,7 @@ Writer *writer_create(Lowering *lowering, const StoreList *stores) {
                        scope,
                        {scope},
                        {scope},
+                       {scope},
                        .parameter_alignment = 1,
                        .parameter_names = {scope},
                        .wide = needs_wide_indices(lowering, stores),
@@ -160,17 +161,23 @@ const char *parameter_scalar(Writer *writer, const Buffer *buffer) {
 const char *parameter_tensor_map(Writer *writer, const char *name, const Buffer *buffer, const TensorMapRecipe *map) {
     TensorMapRecipe *placed = scope_copy(writer->scope, map, 1, sizeof *map);
     placed->address = address_of(buffer, writer->lowering->sizes->recipes.items[map->address.offset_step]);
-    add_recipe(writer, (ParameterRecipe){PARAMETER_TENSOR_MAP, .tensor_map = placed}, TENSOR_MAP_BYTES);
-    return declare(writer, "TensorMap",
-                   name ? name : scope_printf(writer->scope, "%s_map%d", buffer->label, writer->parameters.count));
+    PUSH(writer->scope, writer->parameters,
+         (ParameterRecipe){PARAMETER_TENSOR_MAP, writer->map_bytes, .tensor_map = placed});
+    name = name ? name : scope_printf(writer->scope, "%s_map%d", buffer->label, writer->map_bytes / TENSOR_MAP_BYTES);
+    writer->map_bytes += TENSOR_MAP_BYTES;
+    writer->parameter_alignment = TENSOR_MAP_BYTES;
+    text_printf(&writer->map_fields, "    TensorMap %s;\n", name);
+    return scope_printf(writer->scope, "p.%s", name);
 }
 
 /* Returns the entry point, which is an earlier kernel's if only their names differ. A preamble may use those names. */
 static const char *define_kernel(Writer *writer, Module *module, const KernelShape *shape, const char *preamble,
                                  int bytes) {
-    const char *key = scope_printf(
-        writer->scope, "%d %d %s %s", writer->wide, shape->shared_bytes, *preamble ? shape->name : "",
-        kernel_without_names(writer->scope, shape->name, text_string(&writer->fields), text_string(&writer->code)));
+    const char *fields =
+        scope_printf(writer->scope, "%s%s", text_string(&writer->map_fields), text_string(&writer->fields));
+    const char *key =
+        scope_printf(writer->scope, "%d %d %s %s", writer->wide, shape->shared_bytes, *preamble ? shape->name : "",
+                     kernel_without_names(writer->scope, shape->name, fields, text_string(&writer->code)));
     void **earlier = map_slot(&module->entry_points, key, strlen(key));
     if (*earlier)
         return *earlier;
@@ -178,14 +185,17 @@ static const char *define_kernel(Writer *writer, Module *module, const KernelSha
     text_printf(&module->source,
                 "\nnamespace for_%s {\n\nusing Index = %s;\n\n%sstruct Parameters {\n%s};\n"
                 "static_assert(sizeof(Parameters) == %d);\n\n%s\n} // namespace for_%s\n",
-                shape->name, writer->wide ? "i64" : "int", preamble, text_string(&writer->fields), bytes,
-                text_string(&writer->code), shape->name);
+                shape->name, writer->wide ? "i64" : "int", preamble, fields, bytes, text_string(&writer->code),
+                shape->name);
     return shape->name;
 }
 
 void writer_finish(Writer *writer, Module *module, const KernelShape *shape, const char *preamble) {
     Lowering *lowering = writer->lowering;
-    int bytes = round_up(writer->parameter_bytes, writer->parameter_alignment);
+    int bytes = writer->map_bytes + round_up(writer->parameter_bytes, writer->parameter_alignment);
+    for (int i = 0; i < writer->parameters.count; i++)
+        if (writer->parameters.items[i].kind != PARAMETER_TENSOR_MAP)
+            writer->parameters.items[i].offset += writer->map_bytes;
     if (bytes > MAX_PARAMETER_BYTES)
         fail(writer->scope, EVT_ERROR_SOURCE,
              "the program is too large: one kernel would need %d bytes of parameters, and the limit is %d", bytes,

@@ -7,9 +7,10 @@
 typedef struct Writer {
     Lowering *lowering;
     Scope *scope;
-    Text fields, code;
+    Text map_fields, fields, code;
     int depth; // of braces
     LIST(ParameterRecipe) parameters;
+    int map_bytes; // tensor maps go first, where their alignment costs no padding
     int parameter_bytes, parameter_alignment;
     Map parameter_names;
     bool wide; // Index has 64 bits
@@ -18,6 +19,7 @@ typedef struct Writer {
     Map values;
     int value_count;
     LIST(struct Value *) in_scope;
+    bool rolls_loops;
     ExprList row_tests;
     const Expr *row; // in the product's kernel, where a load needs a test that its row and column exist
 } Writer;
