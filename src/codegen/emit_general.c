@@ -2,8 +2,6 @@
 
 /* A short body is bound by the latency of its loads, so each thread takes several elements at once. */
 enum { SHORT_BODY = 24, SHORT_BODY_WAYS = 4 };
-/* Past this many kernels, the time to compile them matters more than unrolling. */
-enum { UNROLLED_KERNELS = 32 };
 enum { THREADS = 256, STATE_BYTES = 8, BLOCKS_PER_PROCESSOR = 32 };
 
 /* What the kernel's loops ask of its teams. */
@@ -61,8 +59,6 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
     Scope *scope = lowering->scope;
     Writer *writer = writer_create(lowering, &kernel->stores);
     Loops loops = survey_loops(lowering, kernel);
-    writer->rolls_loops = module->recipes.count >= UNROLLED_KERNELS;
-    loops.ways = writer->rolls_loops ? 1 : loops.ways;
     Size elements = kernel->element->extent;
     PowerOfTwo members =
         loops.longest ? team_size(lowering, &loops, elements) : power_of_two_within(lowering_literal(lowering, 1));

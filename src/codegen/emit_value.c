@@ -143,8 +143,7 @@ static const char *emit_loop(Writer *writer, const Expr *reduced) {
     int mark = values_mark(writer);
     write_line(writer, "%s %s;", reducer_state_type(writer, reduction), state);
     write_line(writer, "%sfor (Index step = team.member; step < %s; step += team.size) {",
-               writer->rolls_loops || is_long_loop(writer, reduced) ? "NO_UNROLL " : "",
-               parameter_size(writer, reduction->over->extent));
+               is_long_loop(writer, reduced) ? "NO_UNROLL " : "", parameter_size(writer, reduction->over->extent));
     value_declare(writer, reduction->over);
     emit_contributions(writer, reduction, state, NULL, false);
     write_line(writer, "}");

@@ -19,7 +19,6 @@ typedef struct Writer {
     Map values;
     int value_count;
     LIST(struct Value *) in_scope;
-    bool rolls_loops;
     ExprList row_tests;
     const Expr *row; // in the product's kernel, where a load needs a test that its row and column exist
 } Writer;
