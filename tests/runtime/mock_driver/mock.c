@@ -143,7 +143,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
             CUDA_ERROR_INVALID_VALUE);
     for (cuuint32_t i = 0; i < rank; i++)
         REQUIRE(element_strides[i] == 1 && box[i] <= 256, CUDA_ERROR_INVALID_VALUE);
-    MockTensorMap fields = {.address = address, .rank = (uint8_t)rank, .type = type, .swizzle = swizzle};
+    MockTensorMap fields = {
+        .address = address, .rank = (uint8_t)rank, .type = (uint8_t)type, .swizzle = (uint8_t)swizzle};
     memcpy(fields.extents, extents, rank * sizeof *extents);
     memcpy(fields.strides, strides, (rank - 1) * sizeof *strides);
     memcpy(fields.box, box, rank * sizeof *box);
@@ -159,8 +160,11 @@ CUresult cuTensorMapEncodeIm2col(CUtensorMap *map, CUtensorMapDataType type, cuu
     REQUIRE(rank >= 3 && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE &&
                 promotion <= CU_TENSOR_MAP_L2_PROMOTION_L2_256B && fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             CUDA_ERROR_INVALID_VALUE);
-    MockTensorMap fields = {
-        .address = address, .box = {channels, pixels}, .rank = (uint8_t)rank, .type = type, .swizzle = swizzle};
+    MockTensorMap fields = {.address = address,
+                            .box = {channels, pixels},
+                            .rank = (uint8_t)rank,
+                            .type = (uint8_t)type,
+                            .swizzle = (uint8_t)swizzle};
     memcpy(fields.extents, extents, rank * sizeof *extents);
     memcpy(fields.strides, strides, (rank - 1) * sizeof *strides);
     for (cuuint32_t i = 0; i < rank; i++)
