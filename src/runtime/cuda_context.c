@@ -234,10 +234,9 @@ static CUresult use_primary_context(CUcontext *context) {
     return result ? result : cuda.cuCtxSetCurrent(*context);
 }
 
-/* A context's handle may be used again after it is destroyed; its id never is. */
+/* A context's handle may be used again after it is destroyed; its id never is. Asking for the id first would save a
+ * call, but fail without a context, and compute-sanitizer counts every failed call as an error. */
 static CUresult identify_current_context(unsigned long long *identity) {
-    if (cuda.cuCtxGetId(NULL, identity) == CUDA_SUCCESS)
-        return CUDA_SUCCESS;
     CUcontext context = NULL;
     CUresult result = cuda.cuCtxGetCurrent(&context);
     if (result == CUDA_SUCCESS && !context)

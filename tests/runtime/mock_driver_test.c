@@ -69,6 +69,7 @@ ScopedTest(mock_driver, each_context_is_a_device_of_its_own) {
     load_mock(scope);
     const Device *primary = current_device(scope);
     cr_expect_eq(mock->current, &mock->contexts[0]);
+    cr_expect_eq(mock->ids_refused, 0, "a failed call is an error to compute-sanitizer");
     cr_expect_str_eq(primary->name, "H100");
     cr_expect(primary->target.arch == 90 && primary->processors == 114 && primary->target.shared_bytes == 227 * 1024);
 

@@ -80,6 +80,7 @@ CUresult cuCtxSetCurrent(CUcontext context) { ANSWER(&mock_driver.current, (stru
 CUresult cuCtxGetDevice(CUdevice *device) { ANSWER(device, mock_driver.current->gpu); }
 
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+    mock_driver.ids_refused += !context && !mock_driver.current;
     REQUIRE(context || mock_driver.current, CUDA_ERROR_INVALID_CONTEXT);
     ANSWER(id, (context ? (struct MockContext *)context : mock_driver.current)->id);
 }

@@ -33,7 +33,7 @@ typedef struct MockDriver {
     int processors;                              // if not 0, every GPU has so many
     void (*on_launch)(const MockLaunch *launch); // takes the place of last_launch and the clock
 
-    int modules_loaded, pools_created, live_objects;
+    int modules_loaded, pools_created, live_objects, ids_refused;
     uint64_t release_threshold;
     bool capturing;
     MockLaunch last_launch;
