@@ -20,7 +20,7 @@ template <Type T, Access ACCESS, int ROWS, int THREADS, class Source> struct Loa
     Source source;
     int box_rows[BOXES]; // where each 64 rows of the tile start in the operand
     typename Source::Point rows[COPIES];
-const char *row_data[COPIES];
+    const char *row_data[COPIES];
     Words<4> held[THROUGH_REGISTERS ? COPIES : 1];
 
     struct Piece {
@@ -36,7 +36,7 @@ const char *row_data[COPIES];
         UNROLL for (int box = 0; box < BOXES; box++) box_rows[box] = box_row(64 * box);
         UNROLL for (int copy = 0; copy < (ACCESS == Access::elements ? 0 : COPIES); copy++) {
             rows[copy] = source.row(box_rows[copy * LINES_AT_ONCE / 64] + (K_MAJOR ? line(copy) : along()));
-row_data[copy] = source.data + rows[copy].offset * SIZE;
+            row_data[copy] = source.data + rows[copy].offset * SIZE;
         }
     }
 

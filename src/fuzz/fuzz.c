@@ -148,11 +148,11 @@ static FuzzRequest with_defaults(FuzzRequest request) {
         request.jobs = workers_default_count();
     if (request.jobs > request.count)
         request.jobs = (int)request.count;
-    if (!request.time_limit)
+    if (request.time_limit == 0)
         request.time_limit = INFINITY;
-    if (!request.case_timeout)
+    if (request.case_timeout == 0)
         request.case_timeout = has_gpu ? GPU_CASE_SECONDS : SIMULATOR_CASE_SECONDS;
-    if (!request.shrink_time)
+    if (request.shrink_time == 0)
         request.shrink_time = has_gpu ? GPU_SHRINK_SECONDS : SIMULATOR_SHRINK_SECONDS;
     return request;
 }

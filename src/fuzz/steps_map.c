@@ -82,7 +82,7 @@ const Known *step_map(Author *author, const Known *value) {
             text_append(&text, placeholder(author, value, *++at));
         else
             text_append_bytes(&text, at, 1);
-    return author_assign(author, pattern.magnitude ? pattern.magnitude : 1.25 * value->magnitude, "%s",
+    return author_assign(author, pattern.magnitude > 0 ? pattern.magnitude : 1.25 * value->magnitude, "%s",
                          text_string(&text));
 }
 
