@@ -59,17 +59,15 @@ void values_forget(Writer *writer, int mark) {
         writer->in_scope.items[--writer->in_scope.count]->in_scope = false;
 }
 
-static bool is_literally(Size size, int64_t value) { return size_is_literal(size) && size->value == value; }
-
 static const char *term_text(Writer *writer, const Term *term) {
     const char *digit = emit_value(writer, term->variable);
     if (!term->is_top) {
         const char *stride = parameter_size(writer, term->stride);
         digit = scope_printf(writer->scope, "digit(%s, %s, %s)", digit, stride, parameter_size(writer, term->radix));
-    } else if (!is_literally(term->stride, 1)) {
+    } else if (!size_is_literally(term->stride, 1)) {
         digit = scope_printf(writer->scope, "top_digit(%s, %s)", digit, parameter_size(writer, term->stride));
     }
-    return is_literally(term->weight, 1)
+    return size_is_literally(term->weight, 1)
                ? digit
                : scope_printf(writer->scope, "%s * %s", digit, parameter_size(writer, term->weight));
 }
@@ -80,7 +78,7 @@ const char *emit_index(Writer *writer, const Index *index) {
     Text text = {writer->scope};
     for (int i = 0; i < index->count; i++)
         text_printf(&text, "%s%s", i ? " + " : "", term_text(writer, &index->terms[i]));
-    if (!is_literally(index->constant, 0))
+    if (!size_is_literally(index->constant, 0))
         text_printf(&text, " + %s", parameter_size(writer, index->constant));
     return text_string(&text);
 }

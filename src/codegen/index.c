@@ -108,13 +108,6 @@ bool index_equal(const Index *left, const Index *right) {
     return equal;
 }
 
-bool index_uses(const Index *index, Coordinate coordinate) {
-    for (int i = 0; i < index->count; i++)
-        if (expr_uses(index->terms[i].variable, coordinate))
-            return true;
-    return false;
-}
-
 Size index_highest(const Index *index) {
     Size highest = index->constant;
     for (int i = 0; i < index->count; i++)

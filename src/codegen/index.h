@@ -14,7 +14,6 @@ const Index *index_add(Exprs *exprs, const Index *left, const Index *right);
 const Index *index_plus(Exprs *exprs, const Index *index, Size constant);
 const Index *index_scale(Exprs *exprs, const Index *index, Size factor);
 bool index_equal(const Index *left, const Index *right);
-bool index_uses(const Index *index, Coordinate coordinate);
 
 /* The greatest value of an index whose weights are positive; the least is its constant. */
 Size index_highest(const Index *index);

@@ -61,7 +61,6 @@ static void split_k(Lowering *lowering, Schedule *schedule, int slices) {
         add_serial_workspace(lowering, schedule);
     } else {
         product->fusion = fusion_of_slices(lowering, product->slices);
-        product->epilogue = epilogue_route(lowering, &product->fusion, product->mainloop.is_hopper);
     }
     product->tiling.config.split_k = slices;
     product->tiling.config.split_k_mode = is_serial ? EVT_SPLIT_SERIAL : EVT_SPLIT_PARALLEL;

@@ -33,19 +33,19 @@ Size size_symbol(Sizes *table, SizeOp op, int argument, int axis, int64_t value)
 
 bool size_is_literal(Size size) { return size->table->steps.items[size->step].op == SIZE_LITERAL; }
 
-static bool is_literally(Size size, int64_t value) { return size->value == value && size_is_literal(size); }
+bool size_is_literally(Size size, int64_t value) { return size->value == value && size_is_literal(size); }
 
 /* What `left op right` is for every problem, if that is one of the operands or zero. */
 static Size simplified(SizeOp op, Size left, Size right) {
     bool additive = op == SIZE_ADD || op == SIZE_SUBTRACT;
     bool scaling = op == SIZE_MULTIPLY || op == SIZE_DIVIDE;
-    if ((additive && is_literally(right, 0)) || (scaling && is_literally(right, 1)))
+    if ((additive && size_is_literally(right, 0)) || (scaling && size_is_literally(right, 1)))
         return left;
     if ((op == SIZE_MINIMUM || op == SIZE_MAXIMUM) && left == right)
         return left;
     bool cancels = (op == SIZE_SUBTRACT || op == SIZE_MODULO) && left == right;
-    bool has_zero = (scaling || op == SIZE_MODULO) && (is_literally(left, 0) || is_literally(right, 0));
-    if (cancels || has_zero || (op == SIZE_MODULO && is_literally(right, 1)))
+    bool has_zero = (scaling || op == SIZE_MODULO) && (size_is_literally(left, 0) || size_is_literally(right, 0));
+    if (cancels || has_zero || (op == SIZE_MODULO && size_is_literally(right, 1)))
         return size_literal(left->table, 0);
     return NULL;
 }

@@ -30,6 +30,7 @@ Size size_setting(Sizes *table, int64_t value);
 Size size_tagged_setting(Sizes *table, int tag, int64_t value); // is no other tag's, even if the values agree
 Size size_symbol(Sizes *table, SizeOp op, int argument, int axis, int64_t value);
 bool size_is_literal(Size size);
+bool size_is_literally(Size size, int64_t value); // for every problem, so it records no guard
 
 /* Arithmetic. Fails if the result does not fit 64 bits. */
 Size size_apply(SizeOp op, Size left, Size right);
