@@ -129,12 +129,12 @@ def suite_of(arguments: argparse.Namespace) -> str | None:
 
 def measure_rows(arguments: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
     from measure import measure
-    from timing import QUICK, THOROUGH
+    from timing import QUICK, SUSTAINED, THOROUGH
     from warm_up import warm_up
 
     if compiled := [row.workload for row in rows if row.variant == "compiled"]:
         warm_up(arguments.library, compiled)
-    method = QUICK if arguments.quick else THOROUGH
+    method = QUICK if arguments.quick else SUSTAINED if arguments.tenfold else THOROUGH
     with tempfile.TemporaryDirectory(prefix="evtc-bench-") as empty_cache:
         os.environ["EVTC_CACHE_DIR"] = empty_cache
         yield from supervise(partial(measure, arguments.library, max(arguments.jobs, 1), method), rows)

@@ -23,6 +23,8 @@ class Method:
 
 THOROUGH = Method(rounds=11, turn_us=2000, rest_seconds=0.015)
 QUICK = Method(rounds=3, turn_us=1000, rest_seconds=0)
+# Long kernels meet the power limit within one call, so short ones are comparable only if they are kept at it too.
+SUSTAINED = Method(rounds=3, turn_us=50_000, rest_seconds=0)
 
 
 def set_count(bytes_per_set: int) -> int:

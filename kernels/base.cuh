@@ -12,6 +12,8 @@ using i64 = long long;
 
 enum class Type { f32, tf32, f16, bf16, e4m3, e5m2, i32, i8, u8, i4, boolean };
 
+constexpr u32 CANONICAL_NAN_BITS = 0x7fffffff;
+
 // An address in the block's shared memory.
 using Shared = u32;
 

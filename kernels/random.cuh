@@ -1,16 +1,16 @@
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with key (seed, 0).
 #pragma once
 
-#include "base.cuh"
+#include "ptx/maths.cuh"
 
 DEVICE Words<4> philox(u32 seed, u64 counter) {
     u32 x0 = u32(counter), x1 = u32(counter >> 32), x2 = 0, x3 = 0;
     UNROLL for (u32 round = 0; round < 10; round++) {
-        u64 first = u64(x0) * 0xD2511F53u, second = u64(x2) * 0xCD9E8D57u;
-        x0 = u32(second >> 32) ^ x1 ^ (seed + round * 0x9E3779B9u);
-        x1 = u32(second);
-        x2 = u32(first >> 32) ^ x3 ^ (round * 0xBB67AE85u);
-        x3 = u32(first);
+        const Words<2> first = multiply_wide(x0, 0xD2511F53u), second = multiply_wide(x2, 0xCD9E8D57u);
+        x0 = second.word[1] ^ x1 ^ (seed + round * 0x9E3779B9u);
+        x1 = second.word[0];
+        x2 = first.word[1] ^ x3 ^ (round * 0xBB67AE85u);
+        x3 = first.word[0];
     }
     return {{x0, x1, x2, x3}};
 }

@@ -6,6 +6,15 @@
 #include "math.cuh"
 #include "ptx/threads.cuh"
 
+template <class To, class From> DEVICE To same_bits(const From &from) {
+    static_assert(sizeof(To) == sizeof(From));
+    const union {
+        From from;
+        To to;
+    } both = {from};
+    return both.to;
+}
+
 DEVICE float extreme(float, bool highest) { return bits_float(highest ? INFINITY_BITS : SIGN_BIT | INFINITY_BITS); }
 DEVICE int extreme(int, bool highest) { return int(highest ? ~SIGN_BIT : SIGN_BIT); }
 
@@ -36,11 +45,12 @@ template <class T, bool MAXIMUM> struct ExtremePosition {
         best = wins ? x : best;
         position = wins ? at : position;
     }
-    // The same in half the instructions, for positions that only grow.
+    // The same in half the instructions, for positions that only grow. The bits of `best` change only for a winner,
+    // since every NaN comes out of op_minimum alike, and adding zero makes -0 into +0.
     DEVICE void add_in_order(T x, int at, bool is_first) {
-        bool wins = is_first | (!(MAXIMUM ? x <= best : x >= best) & (best == best));
-        best = wins ? x : best;
-        position = wins ? at : position;
+        const T next = MAXIMUM ? op_maximum(best, op_add(x, T())) : op_minimum(best, op_add(x, T()));
+        position = is_first | (same_bits<u32>(next) != same_bits<u32>(best)) ? at : position;
+        best = next;
     }
     DEVICE void merge(ExtremePosition other) { add(other.best, other.position); }
     DEVICE int result() const { return position; }
@@ -79,15 +89,6 @@ template <class T> struct LogSumExp {
 
 // A state as plain words, for shuffles and shared memory.
 template <class State> using StateWords = Words<sizeof(State) / 4>;
-
-template <class To, class From> DEVICE To same_bits(const From &from) {
-    static_assert(sizeof(To) == sizeof(From));
-    const union {
-        From from;
-        To to;
-    } both = {from};
-    return both.to;
-}
 
 template <class State> DEVICE State state_from_lane_xor(State state, int lane_mask) {
     auto words = same_bits<StateWords<State>>(state);

@@ -2,7 +2,8 @@
 // involved, so the epilogue needs no wider barrier.
 //
 // Without staged inputs, outputs go round the SLOTS. With them, each patch's inputs land in one slot, its outputs
-// overwrite them there, and the slot then takes a later patch's inputs.
+// overwrite them there, and the slot then takes a later patch's inputs. The last Config::BORROWED_SLOTS of the slots
+// lie in a stage of the mainloop, which lends it for the length of each epilogue.
 #pragma once
 
 #include "epilogue/patch_buffer.cuh"
@@ -30,11 +31,17 @@ struct Box {
 };
 
 template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Staging {
-    static constexpr int SLOT_BYTES = Config::STAGING_BYTES / SLOTS;
-    Shared base, barriers;
+    static constexpr int OWN_SLOTS = SLOTS - Config::BORROWED_SLOTS, SLOT_BYTES = Config::STAGING_BYTES / OWN_SLOTS;
+    static constexpr bool HAS_INPUTS = INPUT_BYTES > 0;
+    Shared base, barriers, borrowed;
     u32 slot, phases;
     bool holds_inputs; // the slot has not been written since its inputs landed
     bool needs_fence;  // threads have touched it since the last fence against TMA
+
+    DEVICE Shared slot_address(u32 index) const {
+        return SLOTS == OWN_SLOTS || index < OWN_SLOTS ? base + index * SLOT_BYTES
+                                                       : borrowed + (index - OWN_SLOTS) * SLOT_BYTES;
+    }
 
     template <int PENDING> DEVICE void wait_for_stores() const {
 #if EVT_ARCH == 90
@@ -58,7 +65,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
     DEVICE void drain() const { wait_for_stores<0>(); }
 
     DEVICE Shared take_slot() {
-        if constexpr (INPUT_BYTES == 0) {
+        if constexpr (!HAS_INPUTS) {
             slot = (slot + 1) % SLOTS;
             wait_for_stores<SLOTS - 1>();
         } else if (holds_inputs) {
@@ -67,7 +74,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
             drain();
         }
         holds_inputs = false;
-        return base + slot * SLOT_BYTES;
+        return slot_address(slot);
     }
 
     // `locate(row, column)` gives a Destination.
@@ -111,6 +118,25 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
 #endif
     }
 
+    // Asks for a patch's inputs: into its slot if that is at hand, or else as far as L2.
+    template <class Visitor> DEVICE void prefetch_inputs(const Visitor &visitor, int number) const {
+#if EVT_ARCH == 90
+        if constexpr (HAS_INPUTS) {
+            if (elect_one()) {
+                if (number < OWN_SLOTS)
+                    fill_slot(visitor, number);
+                else
+                    visitor.request(visitor.place.patch(number), Request{false});
+            }
+            sync_warp();
+        }
+#endif
+    }
+
+    template <class Visitor> DEVICE void prefetch_all_inputs(const Visitor &visitor) const {
+        UNROLL for (int number = 0; number < Place<Config>::PATCHES; number++) prefetch_inputs(visitor, number);
+    }
+
 #if EVT_ARCH == 90
     template <Type T, class From, int WAYS>
     DEVICE void store(const From (&values)[PATCH_ELEMENTS][WAYS], const TensorMap &map, Box box) {
@@ -149,17 +175,13 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
         const Shared barrier = barriers + number % SLOTS * 8;
         tma_store_wait<0>();
         barrier_arrive_expecting(barrier, INPUT_BYTES);
-        visitor.request(visitor.place.patch(number), Request{true, base + number % SLOTS * SLOT_BYTES, barrier});
+        visitor.request(visitor.place.patch(number), Request{true, slot_address(number % SLOTS), barrier});
     }
 
-    template <class Visitor> DEVICE void prefetch_inputs(const Visitor &visitor) const {
+    template <class Visitor> DEVICE void borrow(const Visitor &visitor, Shared stage, int warp) {
+        borrowed = stage + warp * Config::BORROWED_SLOTS * SLOT_BYTES;
         if (elect_one()) {
-            UNROLL for (int number = 0; number < Place<Config>::PATCHES; number++) {
-                if (number < SLOTS)
-                    fill_slot(visitor, number);
-                else
-                    visitor.request(visitor.place.patch(number), Request{false});
-            }
+            UNROLL for (int number = OWN_SLOTS; number < SLOTS; number++) fill_slot(visitor, number);
         }
         sync_warp();
     }
@@ -172,7 +194,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
     }
 
     template <Type T> DEVICE auto read(int offset) const {
-        return PatchBuffer<Config, T>{base + slot * SLOT_BYTES + offset}.read();
+        return PatchBuffer<Config, T>{slot_address(slot) + offset}.read();
     }
 
     template <class Visitor> DEVICE void finish_patch(const Visitor &visitor, int number) {

@@ -25,6 +25,7 @@ template <class Config, class Visitor, class Parameters> DEVICE void run_product
     Visitor visitor{p, {warp}, {shared_base() + warp * Config::STAGING_BYTES, barriers + 8 * WARP_BARRIERS * warp}};
     visitor.place.move_to(walk.tile(walk.first()), 0, p.geometry);
     wait_for_previous_kernel();
+    visitor.staging.prefetch_all_inputs(visitor);
     visitor.prefetch();
     Accumulators<Config> zeros = {};
     visitor.visit(zeros);

@@ -1,8 +1,9 @@
 // The Hopper mainloop: persistent and warp-specialised. One producer thread fills a ring of stages by TMA, and two
 // consumer warpgroups multiply them with wgmma and run the visitor.
 //
-// Cooperative consumers split each tile's rows, which loads the fewest bytes. PINGPONG consumers take alternate tiles
-// and turns on the tensor cores, so that one's epilogue hides behind the other's mainloop.
+// PINGPONG consumers take alternate tiles and turns on the tensor cores, so that one's epilogue hides behind the
+// other's mainloop. Cooperative consumers split each tile's rows, which loads the fewest bytes. They hide a part of the
+// epilogue by taking a tile's last few steps one after the other, each at the tensor cores' full rate.
 //
 // Config adds: PINGPONG; A_MN_MAJOR and B_MN_MAJOR; B_BOX, the columns of B in one copy; STAGING_BYTES for each warp;
 // PLANES, which is 2 for f32 operands split into high and low tf32 matrices; and PROMOTE, to sum each stage from zero
@@ -10,37 +11,11 @@
 #pragma once
 
 #include "epilogue/place.cuh"
+#include "mainloop/consumer.cuh"
 #include "mainloop/split_k.cuh"
-#include "mainloop/stage.cuh"
-#include "ptx/wgmma.cuh"
 
-// Shared memory holds the stages, the warps' staging buffers, and 512 bytes of barriers and flags.
-template <class Config> struct HopperMemory {
-    static constexpr int WARP_BARRIERS = 4;
-    static_assert(8 * (2 * Config::STAGES + 8 * WARP_BARRIERS + 1) <= 512);
-    Shared base = shared_base();
-
-    DEVICE Shared a(int stage) const { return base + stage * Stage<Config>::SIZE; }
-    DEVICE Shared b(int stage) const { return Stage<Config>{a(stage)}.b(0, 0); }
-    DEVICE Shared staging(int warp) const { return a(Config::STAGES) + warp * Config::STAGING_BYTES; }
-    DEVICE Shared full(int stage) const { return staging(8) + 8 * stage; }
-    DEVICE Shared empty(int stage) const { return full(Config::STAGES + stage); }
-    DEVICE Shared warp_barriers(int warp) const { return empty(Config::STAGES + warp * WARP_BARRIERS); }
-    DEVICE Shared flag(int group) const { return warp_barriers(8) + 4 * group; }
-};
-
-// A position in the ring, which carries on from tile to tile.
-struct RingCursor {
-    u32 length, stage = 0, phase = 0;
-    DEVICE void advance() {
-        if (++stage == length)
-            stage = 0, phase ^= 1;
-    }
-    DEVICE void skip(u32 steps) {
-        phase ^= (stage + steps) / length & 1;
-        stage = (stage + steps) % length;
-    }
-};
+constexpr int CLOSING_STEPS =
+    4; // of a tile: they hide the visitor's loads, and cooperative consumers take them in turn
 
 template <class Config, class Parameters> DEVICE void produce(const Parameters &p, HopperMemory<Config> memory) {
     const TileWalk<Config> walk(p.geometry);
@@ -59,121 +34,52 @@ template <class Config, class Parameters> DEVICE void produce(const Parameters &
             barrier_arrive_expecting(stage.full, stage.bytes);
             feeder.load_step(stage);
         }
+        if constexpr (Config::BORROWED_SLOTS > 0) {
+            barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
+            barrier_arrive(memory.full(ring.stage));
+            ring.advance();
+        }
     }
 }
 
-// A wgmma descriptor of one stage's operand, with the 128-byte swizzle.
-template <bool MN_MAJOR> struct Descriptor {
-    u64 bits;
-    DEVICE Descriptor(Shared address) {
-        constexpr u64 SWIZZLE_128 = 1, EIGHT_ROWS = 8 * STEP_BYTES, SLAB = MN_MAJOR ? 64 * STEP_BYTES : 16;
-        bits = SWIZZLE_128 << 62 | EIGHT_ROWS >> 4 << 32 | SLAB >> 4 << 16 | (address & 0x3ffff) >> 4;
+// Runs the steps up to `end`, and asks for the visitor's inputs meanwhile. All blocks reach these steps together, so
+// the patches are spaced out: in a burst, they would keep the operands waiting for memory.
+template <class Config, class Visitor>
+DEVICE void run_and_prefetch(Consumer<Config> &consumer, Accumulators<Config> &accumulators, Visitor &visitor,
+                             int end) {
+    constexpr int PATCHES = decltype(visitor.staging)::HAS_INPUTS ? Place<Config>::PATCHES : 1, WIDEST_GAP = 2;
+    int step = Consumer<Config>::OPENING_STEPS;
+    const int gap = PATCHES > 1 ? least<u32>(u32(end - step) / greatest(PATCHES - 1, 1), WIDEST_GAP) : 0;
+    NO_UNROLL for (int number = 0; number < PATCHES; number++) {
+        const int due = end - (PATCHES - 1 - number) * gap;
+        consumer.run_steps(accumulators, step, due);
+        step = due;
+        visitor.staging.prefetch_inputs(visitor, number);
     }
-    // From row (or column) `first`, a multiple of 64, in quarter `k` of the stage.
-    DEVICE u64 at(int first, int k) const {
-        return bits + ((first * STEP_BYTES + k * (MN_MAJOR ? 16 * STEP_BYTES : 32)) >> 4);
-    }
-};
+    visitor.prefetch();
+}
 
-template <class Config> struct Consumer {
-    using ADescriptor = Descriptor<Config::A_MN_MAJOR>;
-    using BDescriptor = Descriptor<Config::B_MN_MAJOR>;
-    using Sum = Value<Config::A>;
-    HopperMemory<Config> memory;
-    int first_row;
-    RingCursor ring;
-    u32 previous_stage;
-
-    template <int COUNT> static DEVICE void multiply(Sum (&sums)[COUNT], u64 a, u64 b, bool accumulate) {
-        wgmma<2 * COUNT, Config::A, Config::B, Config::A_MN_MAJOR, Config::B_MN_MAJOR>(sums, a, b, accumulate);
-    }
-
-    // A stage is free once every warp that reads it, in every block of the cluster, has said so.
-    DEVICE void release(u32 stage) const {
-        int lane = thread_index() % 32;
-        if constexpr (Config::CLUSTER == 1) {
-            if (lane == 0)
-                barrier_arrive(memory.empty(stage));
-        } else if (lane < Config::CLUSTER) {
-            barrier_arrive_in_block(memory.empty(stage), lane);
-        }
-    }
-
-    // Leaves this stage's products running, and releases the stage before.
-    DEVICE void accumulate_stage(Accumulators<Config> &accumulators, bool is_first) {
-        const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
-        const BDescriptor b(memory.b(ring.stage));
-        barrier_wait(memory.full(ring.stage), ring.phase);
-        wgmma_fence();
-        UNROLL for (int k = 0; k < 4; k++) {
-            UNROLL for (int block = 0; block < Config::BLOCKS; block++) {
-                multiply(accumulators.sums[block], a.at(64 * block, k), b.at(0, k), !is_first || k > 0);
-            }
-        }
-        wgmma_commit();
-        wgmma_wait<1>();
-        if (!is_first)
-            release(previous_stage);
-        previous_stage = ring.stage;
-    }
-
-    // While this consumer adds, the other has the tensor cores. Narrow pieces keep the scratch registers few.
-    DEVICE void promote_stage(Accumulators<Config> &accumulators) {
-        constexpr int WIDTH = Config::TILE_N % 128 ? Config::TILE_N : 128, ACROSS = Config::TILE_N / WIDTH;
-        constexpr int PIECES = Config::BLOCKS * ACROSS, PRODUCTS = 2 * Config::PLANES - 1;
-        const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
-        const BDescriptor b(memory.b(ring.stage));
-        barrier_wait(memory.full(ring.stage), ring.phase);
-        UNROLL for (int piece = 0; piece < PIECES; piece++) {
-            const int block = piece / ACROSS, column = piece % ACROSS * WIDTH;
-            Sum scratch[WIDTH / 2];
-            wgmma_fence();
-            UNROLL for (int product = PRODUCTS - 1; product >= 0; product--) { // the small ones first
-                const int a_plane = product & 1, b_plane = product >> 1;
-                UNROLL for (int k = 0; k < 4; k++) {
-                    multiply(scratch, a.at(a_plane * Config::TILE_M + 64 * block, k),
-                             b.at(b_plane * Config::TILE_N + column, k), product < PRODUCTS - 1 || k > 0);
-                }
-            }
-            wgmma_commit();
-            wgmma_wait<0>();
-            if (piece == PIECES - 1)
-                release(ring.stage);
-            UNROLL for (int i = 0; i < WIDTH / 2; i++) {
-                pin_register(scratch[i]);
-                accumulators.sums[block][column / 2 + i] += scratch[i];
-            }
-        }
-    }
-
-    DEVICE void run_steps(Accumulators<Config> &accumulators, int begin, int end) {
-        NO_UNROLL for (int step = begin; step < end; step++, ring.advance()) {
-            if constexpr (Config::PROMOTE)
-                promote_stage(accumulators);
-            else
-                accumulate_stage(accumulators, step == 0);
-        }
-    }
-
-    DEVICE void drain(Accumulators<Config> &accumulators, bool had_steps) {
-        if constexpr (!Config::PROMOTE) {
-            wgmma_wait<0>();
-            if (had_steps)
-                release(previous_stage);
-            UNROLL for (auto &block : accumulators.sums) { UNROLL for (Sum &sum : block) pin_register(sum); }
-        }
-    }
-};
+// With no more steps than stages, the first consumer could end a second tile before the other had paused in this one.
+template <class Config>
+DEVICE void close_tile(Consumer<Config> &consumer, Accumulators<Config> &accumulators, int begin, int steps,
+                       int group) {
+    const bool takes_turns = !Config::PINGPONG && !Config::PROMOTE && steps > greatest(Config::STAGES, CLOSING_STEPS);
+    const int turn = least<int>(consumer.ring.length - (Config::BORROWED_SLOTS > 0), CLOSING_STEPS);
+    consumer.run_steps(accumulators, begin, steps, takes_turns && group == 1 ? steps - turn : -1);
+    if (takes_turns && group == 0)
+        consumer.resume_other();
+}
 
 template <class Config, class Visitor, class Parameters>
 DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) {
     constexpr bool PINGPONG = Config::PINGPONG, SERIAL = Config::SPLIT_K == SplitK::serial;
-    constexpr int LEAD_STEPS = 8; // early enough to hide a miss in L2, late enough for the data to stay there
+    constexpr bool BORROWS = Config::BORROWED_SLOTS > 0;
     using Feed = Feeder<Config, Parameters>;
     const int group = warp / 4;
     const TileWalk<Config> walk(p.geometry);
     Consumer<Config> consumer{memory, PINGPONG ? 0 : group * Config::BLOCKS * 64, {u32(p.geometry.ring)}};
     Visitor visitor{p, {warp}, {memory.staging(warp), memory.warp_barriers(warp)}};
+    u32 borrowed_stage = 0;
 
     for (u32 item = walk.first() + (PINGPONG ? group * walk.stride() : 0); item < walk.count;
          item += (PINGPONG ? 2 : 1) * walk.stride()) {
@@ -181,25 +87,35 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
             consumer.ring.skip(Feed::steps(p, walk.tile(item - walk.stride())));
         const Tile tile = walk.tile(item);
         const int steps = Feed::steps(p, tile);
-        const int steps_before_prefetch = Visitor::PREFETCHES && !SERIAL ? greatest(steps - LEAD_STEPS, 0) : 0;
+        const bool has_steps = Feed::EVEN_STEPS || steps > 0;
         visitor.place.move_to(tile, consumer.first_row, p.geometry);
-        // wgmma ignores these zeros, but they tell ptxas that the last tile's sums are dead.
         Accumulators<Config> accumulators = {};
         wait_for_previous_kernel();
         if (PINGPONG && item != walk.first())
             sync_named(1 + group, 256);
-        if constexpr (Visitor::PREFETCHES && !SERIAL) {
-            consumer.run_steps(accumulators, 0, steps_before_prefetch);
-            visitor.prefetch();
+        consumer.open_tile(accumulators, has_steps);
+        if (BORROWS && item != walk.first()) { // only now, so that the step above hides the wait
+            visitor.staging.drain();
+            consumer.release(borrowed_stage);
         }
-        consumer.run_steps(accumulators, steps_before_prefetch, steps);
+        int step = consumer.OPENING_STEPS;
+        if constexpr (Visitor::PREFETCHES && !SERIAL) {
+            step = greatest(steps - CLOSING_STEPS, step);
+            run_and_prefetch(consumer, accumulators, visitor, step);
+        }
+        close_tile(consumer, accumulators, step, steps, group);
         if (PINGPONG && item + walk.stride() < walk.count)
             arrive_named(2 - group, 256);
-        consumer.drain(accumulators, Feed::EVEN_STEPS || steps > 0);
+        if constexpr (BORROWS) {
+            borrowed_stage = consumer.borrow_stage();
+            visitor.staging.borrow(visitor, memory.a(borrowed_stage), warp);
+        }
+        consumer.drain(accumulators, has_steps);
         if constexpr (SERIAL) {
             i64 share = PINGPONG ? tile.number : 2 * i64(tile.number) + group;
             if (!gather_slices(accumulators, p.slices, p.geometry.slices, tile.slice, share, group, memory.flag(group)))
                 continue;
+            visitor.staging.prefetch_all_inputs(visitor);
             visitor.prefetch();
         }
         visitor.visit(accumulators);
@@ -207,10 +123,24 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
     visitor.staging.drain();
 }
 
-template <class Config, class Visitor, class Parameters> DEVICE void run_product(const Parameters &p) {
+DEVICE int uniform_warp() { return shuffle_from(thread_index() / 32, 0); } // the compiler then knows that it is uniform
+
+// The first warpgroup gives its registers to the two that consume, and one of its threads produces.
+template <class Produce, class Consume> DEVICE void specialise(int warp, Produce produce, Consume consume) {
     constexpr int CONSUMER_REGISTERS = 240, PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
+    if (warp < 4) {
+        registers_shrink<PRODUCER_REGISTERS>();
+        if (warp == 0 && elect_one())
+            produce();
+    } else {
+        registers_grow<CONSUMER_REGISTERS>();
+        consume(warp - 4);
+    }
+}
+
+template <class Config, class Visitor, class Parameters> DEVICE void run_product(const Parameters &p) {
     const HopperMemory<Config> memory;
-    const int warp = shuffle_from(thread_index() / 32, 0); // a shuffle tells the compiler that it is uniform
+    const int warp = uniform_warp();
     if (thread_index() == 0) {
         tma_prefetch_map(p.a);
         tma_prefetch_map(p.b);
@@ -219,29 +149,15 @@ template <class Config, class Visitor, class Parameters> DEVICE void run_product
         if constexpr (!Config::B_MN_MAJOR)
             tma_prefetch_map(p.b_edge);
     }
-    if (warp == 1) {
-        const int lane = thread_index() % 32;
-        if (lane < Config::STAGES) {
-            barrier_init(memory.full(lane), 1);
-            barrier_init(memory.empty(lane), Config::CLUSTER * (Config::PINGPONG ? 4 : 8));
-        }
-        static_assert(8 * HopperMemory<Config>::WARP_BARRIERS == 32);
-        barrier_init(memory.warp_barriers(0) + 8 * lane, 1);
-        fence_barrier_init();
-    }
+    if (warp == 1)
+        init_barriers<Config::STAGES>(memory, Config::CLUSTER * (Config::PINGPONG ? 4 : 8));
     if constexpr (Config::CLUSTER > 1)
         sync_cluster();
     else
         sync_block();
 
-    if (warp < 4) {
-        registers_shrink<PRODUCER_REGISTERS>();
-        if (warp == 0 && elect_one())
-            produce(p, memory);
-    } else {
-        registers_grow<CONSUMER_REGISTERS>();
-        consume<Config, Visitor>(p, memory, warp - 4);
-    }
+    specialise(
+        warp, [&] { produce(p, memory); }, [&](int consumer) { consume<Config, Visitor>(p, memory, consumer); });
     if constexpr (Config::CLUSTER > 1) // a block must outlive the other's arrivals on its barriers
         sync_cluster();
 }

@@ -160,8 +160,8 @@ DEVICE void consume_runs(const Parameters &p, NarrowMemory<Config> memory, int w
     for (u32 item = first + group * stride; item < count; item += 2 * stride) {
         const Tile tile = narrow_tile<Config>(item);
         visitor.place.move_to(tile, 0, p.geometry);
-        if constexpr (Visitor::PREFETCHES)
-            visitor.prefetch();
+        visitor.staging.prefetch_all_inputs(visitor);
+        visitor.prefetch();
         NarrowProduct<Config> product{memory, ring, {p.convolution, p.line_gap, tile.top, warp % 4}};
         // wgmma ignores these zeros, but they tell ptxas that the last tile's sums are dead.
         Accumulators<Config> accumulators = {};
@@ -179,33 +179,20 @@ DEVICE void consume_runs(const Parameters &p, NarrowMemory<Config> memory, int w
 }
 
 template <class Config, class Visitor, class Parameters> DEVICE void run_narrow_product(const Parameters &p) {
-    constexpr int CONSUMER_REGISTERS = 240, PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
     const NarrowMemory<Config> memory;
-    const int warp = shuffle_from(thread_index() / 32, 0); // a shuffle tells the compiler that it is uniform
+    const int warp = uniform_warp();
     if (thread_index() == 0) {
         tma_prefetch_map(p.a);
         tma_prefetch_map(p.b);
     }
     if (warp == 1) {
-        const int lane = lane_index();
-        if (lane < Config::STAGES) {
-            barrier_init(memory.full(lane), 1);
-            barrier_init(memory.empty(lane), 4);
-        }
-        if (lane == 0)
+        if (lane_index() == 0)
             barrier_init(memory.filter_full(), 1);
-        barrier_init(memory.warp_barriers(0) + 8 * lane, 1);
-        fence_barrier_init();
+        init_barriers<Config::STAGES>(memory, 4);
     }
     sync_block();
     wait_for_previous_kernel();
-
-    if (warp < 4) {
-        registers_shrink<PRODUCER_REGISTERS>();
-        if (warp == 0 && elect_one())
-            produce_runs(p, memory);
-    } else {
-        registers_grow<CONSUMER_REGISTERS>();
-        consume_runs<Config, Visitor>(p, memory, warp - 4);
-    }
+    specialise(
+        warp, [&] { produce_runs(p, memory); },
+        [&](int consumer) { consume_runs<Config, Visitor>(p, memory, consumer); });
 }

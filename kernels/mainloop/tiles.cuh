@@ -79,5 +79,5 @@ template <class Config> struct Accumulators {
 // Where the swizzle keeps byte `offset` of an area, aligned to 1024, whose rows are ROW_BYTES long.
 template <int ROW_BYTES = 128> DEVICE u32 swizzled(u32 offset) { return offset ^ (offset >> 3 & (ROW_BYTES - 16)); }
 
-// A barrier for the 128 threads of consumer `group`. Barriers 1 and 2 belong to the ping-pong schedule.
+// A barrier for the 128 threads of consumer `group`. Barriers 1 and 2 pass turns between the consumers.
 DEVICE void sync_warpgroup(int group) { sync_named(3 + group, 128); }

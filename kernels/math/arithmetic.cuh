@@ -1,6 +1,7 @@
 // Primitives of an instruction or two, all exact or correctly rounded. A bool is an int that holds 0 or 1.
 #pragma once
 
+#include "ptx/convert.cuh"
 #include "ptx/maths.cuh"
 
 DEVICE float op_add(float a, float b) { return add_rn(a, b); }
@@ -14,12 +15,17 @@ DEVICE float op_floor(float x) { return round_down(x); }
 DEVICE float op_ceil(float x) { return round_up(x); }
 DEVICE float op_round(float x) { return round_to_even(x); }
 
+// A NaN result is always the canonical one.
 #if EVT_ARCH >= 80
 DEVICE float op_maximum(float a, float b) { return max_or_nan(a, b); }
 DEVICE float op_minimum(float a, float b) { return min_or_nan(a, b); }
 #else
-DEVICE float op_maximum(float a, float b) { return (a != a) | (b != b) ? add_rn(a, b) : max_of_numbers(a, b); }
-DEVICE float op_minimum(float a, float b) { return (a != a) | (b != b) ? add_rn(a, b) : min_of_numbers(a, b); }
+DEVICE float op_maximum(float a, float b) {
+    return (a != a) | (b != b) ? bits_float(CANONICAL_NAN_BITS) : max_of_numbers(a, b);
+}
+DEVICE float op_minimum(float a, float b) {
+    return (a != a) | (b != b) ? bits_float(CANONICAL_NAN_BITS) : min_of_numbers(a, b);
+}
 #endif
 
 // Unsigned arithmetic wraps, where signed would be undefined.

@@ -69,14 +69,7 @@ template <class Config, class Parameters> struct Feeder {
                 return Config::B_MN_MAJOR ? Corner{column, tap, first + k} : Corner{k, tap, first + column};
             });
         }
-        k += STEP;
-        bool carry = k >= convolution.channels;
-        k = carry ? 0 : k;
-        UNROLL for (int axis = 0; axis < RANK; axis++) {
-            nth[axis] += carry;
-            carry = nth[axis] == taps.counts[axis];
-            nth[axis] = carry ? 0 : nth[axis];
-        }
+        taps.template advance<0>(k, STEP, nth);
     }
 
     DEVICE void load_step(const Stage<Config> &stage) {

@@ -28,16 +28,7 @@ template <class Config> struct RunCursor {
 
     DEVICE RunCursor(const Convolution &c) : convolution(c), taps(c, 0) {}
 
-    DEVICE void advance() {
-        channel += Config::SLAB_ROW_BYTES / BYTES<Config::A>;
-        bool carry = channel >= convolution.channels;
-        channel = carry ? 0 : channel;
-        UNROLL for (int axis = 1; axis < RANK; axis++) {
-            nth[axis] += carry;
-            carry = nth[axis] == taps.counts[axis];
-            nth[axis] = carry ? 0 : nth[axis];
-        }
-    }
+    DEVICE void advance() { taps.template advance<1>(channel, Config::SLAB_ROW_BYTES / BYTES<Config::A>, nth); }
 
     DEVICE void load_run(Shared to, const TensorMap &map, const Pixel<RANK> &first, Shared barrier) const {
         int corner[RANK], offsets[RANK] = {};

@@ -105,6 +105,18 @@ template <class Config> struct Taps {
         return mirrored(axis, firsts[axis] + nth * convolution.axes[axis].tap_step);
     }
 
+    // Moves `step` channels on, and past the last to the next tap along the axes from FIRST.
+    template <int FIRST> DEVICE void advance(int &channel, int step, int (&nth)[RANK]) const {
+        channel += step;
+        bool carry = channel >= convolution.channels;
+        channel = carry ? 0 : channel;
+        UNROLL for (int axis = FIRST; axis < RANK; axis++) {
+            nth[axis] += carry;
+            carry = nth[axis] == counts[axis];
+            nth[axis] = carry ? 0 : nth[axis];
+        }
+    }
+
     DEVICE void split(u32 number, int (&nth)[RANK]) const {
         UNROLL for (int axis = 0; axis < RANK; axis++) {
             const u32 count = greatest(counts[axis], 1);

@@ -24,6 +24,15 @@ DEVICE float saturate_unit(float x) { return __saturatef(x); }
 // The low word of high:low >> count, for a count below 32.
 DEVICE u32 funnel_shift_right(u32 low, u32 high, u32 count) { return __funnelshift_r(low, high, count); }
 
+// The low and the high word of a * b. Written in C++, a chain of these is widened to 64 bits, at twice the cost.
+DEVICE Words<2> multiply_wide(u32 a, u32 b) {
+    Words<2> product;
+    asm("{.reg .b64 wide; mul.wide.u32 wide, %2, %3; mov.b64 {%0, %1}, wide;}"
+        : "=r"(product.word[0]), "=r"(product.word[1])
+        : "r"(a), "r"(b));
+    return product;
+}
+
 // These drop a NaN, and put -0 below +0.
 DEVICE float max_of_numbers(float a, float b) { return fmaxf(a, b); }
 DEVICE float min_of_numbers(float a, float b) { return fminf(a, b); }

@@ -2,7 +2,7 @@
 // depends only on the operand, so that code which leans on more accuracy than the hardware promises fails here too.
 #pragma once
 
-#include "base.cuh"
+#include "ptx/convert.cuh"
 
 // The host compiler must be run with -ffp-contract=off.
 DEVICE float add_rn(float a, float b) { return a + b; }
@@ -21,13 +21,18 @@ DEVICE float round_to_even(float x) { return __builtin_rintf(x); }
 DEVICE float saturate_unit(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 
 DEVICE u32 funnel_shift_right(u32 low, u32 high, u32 count) { return u32((u64(high) << 32 | low) >> count); }
+DEVICE Words<2> multiply_wide(u32 a, u32 b) { return {{a * b, u32(u64(a) * b >> 32)}}; }
 
 DEVICE float max_of_numbers(float a, float b) { return b != b || a > b || (a == b && __builtin_signbit(b)) ? a : b; }
 DEVICE float min_of_numbers(float a, float b) { return -max_of_numbers(-a, -b); }
 
 #if EVT_ARCH >= 80
-DEVICE float max_or_nan(float a, float b) { return a != a || b != b ? a + b : max_of_numbers(a, b); }
-DEVICE float min_or_nan(float a, float b) { return -max_or_nan(-a, -b); }
+DEVICE float max_or_nan(float a, float b) {
+    return a != a || b != b ? bits_float(CANONICAL_NAN_BITS) : max_of_numbers(a, b);
+}
+DEVICE float min_or_nan(float a, float b) {
+    return a != a || b != b ? bits_float(CANONICAL_NAN_BITS) : min_of_numbers(a, b);
+}
 #endif
 
 namespace approximation {

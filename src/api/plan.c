@@ -119,10 +119,7 @@ static void plan_variant(Scope *scope, void *context) {
 evt_status variant_create(const evt_plan *plan, const evt_tensor *tensors, size_t count, const Device *device,
                           Variant **variant, evt_error *error) {
     Call call = {plan, tensors, count, device};
-    Scope *scope = scope_create();
-    evt_status status = scope_run(scope, error, plan_variant, &call);
-    if (status)
-        scope_destroy(scope);
+    evt_status status = scope_run_to_keep(error, plan_variant, &call);
     *variant = call.variant;
     return status;
 }
@@ -157,10 +154,7 @@ evt_status evt_plan_create(const evt_program *program, const evt_tensor *tensors
     if (!program || !plan)
         return error_set(error, EVT_ERROR_ARGUMENT, "evt_plan_create needs a program and a place for the plan");
     Creation creation = {(evt_program *)program, tensors, count, options}; // only its count of references changes
-    Scope *scope = scope_create();
-    evt_status status = scope_run(scope, error, create, &creation);
-    if (status)
-        scope_destroy(scope);
+    evt_status status = scope_run_to_keep(error, create, &creation);
     *plan = creation.result;
     return status;
 }
@@ -231,8 +225,5 @@ static void interpret(Scope *scope, void *context) {
 evt_status evt_interpret(const evt_plan *plan, const evt_tensor *tensors, size_t count, evt_error *error) {
     if (!plan)
         return error_set(error, EVT_ERROR_ARGUMENT, "evt_interpret needs a plan");
-    Scope *scope = scope_create();
-    evt_status status = scope_run(scope, error, interpret, &(Call){plan, tensors, count});
-    scope_destroy(scope);
-    return status;
+    return scope_run_once(error, interpret, &(Call){plan, tensors, count});
 }

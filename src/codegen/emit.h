@@ -15,9 +15,6 @@ typedef struct ProductKernel {
     const Buffer *slice_sums, *arrivals; // for serial split-K
 } ProductKernel;
 
-/* Items of work: tiles, or pairs of them in a cluster, times slices. */
-Size product_items(const Lowering *lowering, const ProductKernel *product);
-
 void emit_product(Lowering *lowering, Module *module, const ProductKernel *product);
 void emit_visitor(Writer *writer, const ProductKernel *product);
 void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kernel);

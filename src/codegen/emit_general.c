@@ -2,7 +2,7 @@
 
 /* A short body is bound by the latency of its loads, so each thread takes several elements at once. */
 enum { SHORT_BODY = 24, SHORT_BODY_WAYS = 4, VECTOR_WAYS = 2 };
-enum { THREADS = 256, STATE_BYTES = 8, BLOCKS_PER_PROCESSOR = 32 };
+enum { THREADS = 256, STATE_BYTES = 8, BLOCKS_PER_PROCESSOR = 32, TEAMS_IN_A_SECTOR = 8 };
 
 /* What the kernel's loops ask of its teams. */
 typedef struct Loops {
@@ -50,11 +50,17 @@ static PowerOfTwo team_size(const Lowering *lowering, const Loops *loops, Size e
     int64_t processors = lowering->plan->target.processors;
     Size to_fill = size_divide(lowering_literal(lowering, processors * 1024), elements);
     Size wanted = size_maximum(to_fill, lowering_literal(lowering, loops->read_adjacent ? 32 : 1));
-    if (!loops->read_adjacent) // eight adjacent teams fill a sector, which matters once every processor has a block
+    if (!loops->read_adjacent) // whole sectors matter once every processor has a block
         wanted =
-            size_minimum(wanted, size_maximum(lowering_literal(lowering, THREADS / 8),
+            size_minimum(wanted, size_maximum(lowering_literal(lowering, THREADS / TEAMS_IN_A_SECTOR),
                                               size_divide(lowering_literal(lowering, processors * THREADS), elements)));
     return power_of_two_within(size_minimum(wanted, size_divide(loops->longest, lowering_literal(lowering, 4))));
+}
+
+/* A kernel that starts early crowds onto the first processors that fall idle. Teams that use only part of each sector
+ * are bound by their processor's rate of loads, and would lose more by that than they gain. */
+static bool needs_spreading(const Loops *loops, Size members) {
+    return loops->longest && !loops->read_adjacent && !size_is_small(members, THREADS / TEAMS_IN_A_SECTOR);
 }
 
 static void write_stores(Writer *writer, const GeneralKernel *kernel) {
@@ -87,7 +93,7 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
                          THREADS,
                          1,
                          loops.longest ? THREADS * STATE_BYTES : 0,
-                         true};
+                         !needs_spreading(&loops, members.value)};
 
     write_line(writer, "KERNEL(%s, Parameters, %d, 1) {", shape.name, THREADS);
     write_line(writer, "const Team<%d> team(%s, %s);", THREADS,

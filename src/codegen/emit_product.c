@@ -3,16 +3,10 @@
 
 #include "codegen/narrow.h"
 #include "codegen/product_view.h"
+#include "codegen/traffic.h"
 
 static bool is_pingpong(const ProductKernel *product) {
     return product->tiling.config.schedule == EVT_SCHEDULE_PINGPONG;
-}
-
-Size product_items(const Lowering *lowering, const ProductKernel *product) {
-    const Config *config = &product->tiling.config;
-    Size down = size_divide_up(lowering->m, lowering_literal(lowering, (int64_t)config->tile[0] * config->cluster));
-    Size across = size_divide_up(lowering->n, lowering_literal(lowering, config->tile[1]));
-    return size_multiply(size_multiply(down, across), size_multiply(lowering->batches, product->slices));
 }
 
 /* One copy brings a block's whole share of B, unless boxes must be slabs or parts. */
@@ -42,6 +36,7 @@ static const char *config_text(Scope *scope, const ProductKernel *product, const
                 config->tile[0], config->tile[1], tiling->blocks, config->stages, config->cluster);
     text_printf(&text, "    static constexpr int PARTS = %d, PART_RUN = %d, STAGING_BYTES = %d;\n",
                 product->fusion.parts.count, product->fusion.parts.run, tiling->staging_bytes);
+    text_printf(&text, "    static constexpr int BORROWED_SLOTS = %d;\n", tiling->borrowed_slots);
     text_printf(&text, "    static constexpr bool ROLLED = %s;\n", boolean(tiling->is_rolled));
     text_printf(&text, "    static constexpr SplitK SPLIT_K = SplitK::%s;\n", splits[config->split_k_mode]);
     if (mainloop->is_hopper) {
@@ -73,31 +68,6 @@ static Size is_batched(const Lowering *lowering, const Operand *operand) {
     return lowering->dag->convolution ? one : size_minimum(size_plus(operand->matrix.batches, -1), one);
 }
 
-/* A wave spans a few columns of tiles whatever its order, and going along the rows then keeps its stores together. */
-static Size band_height(const Lowering *lowering, const ProductKernel *product) {
-    enum { FEW_COLUMNS = 8 };
-    const Config *config = &product->tiling.config;
-    int height = (is_pingpong(product) ? 1024 : 2048) / (config->tile[0] * config->cluster);
-    Size further =
-        size_divide(size_plus(lowering->n, -1), lowering_literal(lowering, (int64_t)FEW_COLUMNS * config->tile[1]));
-    return size_plus(size_times(size_minimum(further, lowering_literal(lowering, 1)), height - 1), 1);
-}
-
-/* A single row of tiles streams B from memory, which is fastest with only so many bytes on their way. */
-static Size ring_length(const Lowering *lowering, const ProductKernel *product) {
-    enum { FEWEST_STAGES = 4, BYTES_IN_FLIGHT = 9 << 20 };
-    const Config *config = &product->tiling.config;
-    Size stages = lowering_literal(lowering, config->stages);
-    if (!product->mainloop.is_hopper || lowering->options->stages || config->stages <= FEWEST_STAGES)
-        return stages;
-    Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
-    Size ample = size_divide(lowering_literal(lowering, BYTES_IN_FLIGHT / (config->tile[1] * STEP_BYTES)),
-                             size_minimum(product_items(lowering, product), processors));
-    Size further_rows = size_divide(size_plus(lowering->m, -1), lowering_literal(lowering, config->tile[0]));
-    return size_minimum(stages, size_add(size_maximum(ample, lowering_literal(lowering, FEWEST_STAGES)),
-                                         size_times(further_rows, config->stages)));
-}
-
 static void declare_geometry(Writer *writer, const ProductKernel *product) {
     const Lowering *lowering = writer->lowering;
     const Size members[] = {
@@ -107,28 +77,15 @@ static void declare_geometry(Writer *writer, const ProductKernel *product) {
         product->slices,
         product->steps,
         lowering->has_product ? product->mainloop.steps : product->steps,
-        band_height(lowering, product),
+        traffic_band_height(lowering, product),
         product->fusion.parts.distance,
         is_batched(lowering, &product->operands[ARGUMENT_A]),
         is_batched(lowering, &product->operands[ARGUMENT_B]),
-        ring_length(lowering, product),
+        traffic_ring_length(lowering, product),
     };
     parameter_begin_struct(writer, "Geometry", "geometry", 4);
     for (int i = 0; i < COUNT_OF(members); i++)
         parameter_member_size(writer, members[i], 4);
-}
-
-/* Starting while the last kernel drains saves about a microsecond, but costs a product of several waves up to 4%. */
-static bool gains_from_early_start(const Lowering *lowering, const ProductKernel *product) {
-    enum { SHORT_WORK = 2 << 20 }; // a processor's steps times its tile's area: 40 microseconds
-    const int *tile = product->tiling.config.tile;
-    Size one = lowering_literal(lowering, 1);
-    Size waves =
-        size_divide_up(product_items(lowering, product), lowering_literal(lowering, lowering->plan->target.processors));
-    Size most = size_maximum(
-        size_divide(lowering_literal(lowering, SHORT_WORK / (tile[0] * tile[1])), size_maximum(product->steps, one)),
-        one);
-    return lowering->sizes->wants_generality ? waves->value <= most->value : size_at_most(waves, most);
 }
 
 void emit_product(Lowering *lowering, Module *module, const ProductKernel *product) {
@@ -144,7 +101,7 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
                          tiling->shared_bytes};
     if (!size_at_most(shape.blocks, lowering_literal(lowering, 1 << 30)))
         fail(lowering->scope, EVT_ERROR_ARGUMENT, "the problem is too large: it has more than 2^30 tiles and slices");
-    shape.may_start_early = gains_from_early_start(lowering, product);
+    shape.may_start_early = traffic_allows_early_start(lowering, product);
     if (product->mainloop.is_hopper) {
         Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
         Size clusters = size_divide(processors, lowering_literal(lowering, shape.cluster));

@@ -1,5 +1,5 @@
-/* The visitor: the one struct that holds the user's program. A mainloop calls `prefetch` shortly before a tile's sums
- * are ready, and then `visit`. */
+/* The visitor: the one struct that holds the user's program. Shortly before a tile's sums are ready, a mainloop has
+ * `staging` ask for its patches and calls `prefetch` for the other inputs. It then calls `visit`. */
 #include "codegen/visitor.h"
 
 static const char *fetch_name(const Visitor *visitor, const Fetch *fetch) {
@@ -75,8 +75,6 @@ static void write_prefetch(const Visitor *visitor) {
     int mark = values_mark(writer);
     write_blank_line(writer);
     write_line(writer, "DEVICE void prefetch() {");
-    if (visitor->epilogue->input_bytes)
-        write_line(writer, "staging.prefetch_inputs(*this);");
     for (int i = 0; i < visitor->epilogue->fetches.count; i++)
         write_prefetch_of(visitor, &visitor->epilogue->fetches.items[i]);
     close_block(visitor, mark, "");
@@ -272,7 +270,7 @@ void emit_visitor(Writer *writer, const ProductKernel *product) {
         value_define(writer, fusion->column_tile, "place.column_tile()");
     }
     write_line(writer, "struct Visitor {");
-    write_members(&visitor, product->tiling.slots);
+    write_members(&visitor, product->tiling.slots + product->tiling.borrowed_slots);
     if (product->epilogue.input_bytes)
         write_request(&visitor);
     write_prefetch(&visitor);

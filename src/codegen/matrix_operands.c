@@ -66,8 +66,7 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
     Size batch_stride = size_times(plane, request->mainloop->planes);
     int run = preparation_run(request),
         along = mn_major ? row_axis(node, request->which) : k_axis(node, request->which);
-    // Where it does not, neighbouring threads take neighbouring lines, so that they read together what each then
-    // writes.
+    // In a transposing copy, neighbouring threads take neighbouring lines, so that they read together.
     bool turns = run > 1 && !mn_major && !lowering->sizes->wants_generality && size_is(from->row_stride, 1);
     Shape walked = {3, {lines.extents[0]}};
     walked.extents[1 + turns] = lines.extents[1];

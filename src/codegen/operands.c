@@ -45,12 +45,6 @@ int preparation_run(const OperandRequest *request) {
     return is_given ? 128 / type_bits(request->mainloop->types[request->which]) : 1;
 }
 
-const Index *source_clamp(Exprs *exprs, Source *source, const Index *index, Size extent) {
-    const Expr *clamped = expr_of_index(exprs, EXPR_CLAMPED, index, extent);
-    PUSH(exprs->scope, source->clamps, clamped);
-    return index_of(exprs, clamped);
-}
-
 void preparation_add_run(Exprs *exprs, Preparation *preparation, Tuple at, int axis, int run, const Index *first,
                          Size extent) {
     const Index *start = index_scale(exprs, at.axes[axis], size_literal(exprs->sizes, run));

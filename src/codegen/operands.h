@@ -75,9 +75,6 @@ typedef struct Preparation {
  */
 int preparation_run(const OperandRequest *request);
 
-/* The index, moved into `extent` if it may lie outside. */
-const Index *source_clamp(Exprs *exprs, Source *source, const Index *index, Size extent);
-
 /* Adds a source for each element of the `run` that is numbered by `at` along that axis. The axis has `extent` elements,
  * from `first` on. */
 void preparation_add_run(Exprs *exprs, Preparation *preparation, Tuple at, int axis, int run, const Index *first,

@@ -4,6 +4,7 @@
 #include "codegen/narrow.h"
 #include "codegen/product_view.h"
 #include "codegen/schedule.h"
+#include "codegen/traffic.h"
 #include "ir/passes.h"
 
 bool plan_suits(const Plan *plan, const int64_t *steps) {
@@ -93,7 +94,7 @@ static void settle_product(Lowering *lowering, ProductKernel *product) {
     Plan *plan = lowering->plan;
     const Mainloop *mainloop = &product->mainloop;
     product->epilogue = epilogue_route(lowering, &product->fusion, mainloop->is_hopper);
-    product->tiling = tiling_refit(lowering, mainloop, &product->tiling, &product->epilogue);
+    product->tiling = tiling_refit(lowering, mainloop, &product->tiling, &product->fusion, &product->epilogue);
     narrow_settle(lowering, product);
     plan->mainloop = mainloop->is_hopper ? "wgmma" : "mma.sync";
     plan->config = product->tiling.config;

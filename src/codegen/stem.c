@@ -39,6 +39,13 @@ static int pixels_in_a_run(const OperandRequest *request, int channels) {
     return request->which == ARGUMENT_A && vector > 1 && pixels * channels <= LONGEST_RUN ? pixels : 0;
 }
 
+/* The index, moved into `extent` if it may lie outside. */
+static const Index *source_clamp(Exprs *exprs, Source *source, const Index *index, Size extent) {
+    const Expr *clamped = expr_of_index(exprs, EXPR_CLAMPED, index, extent);
+    PUSH(exprs->scope, source->clamps, clamped);
+    return index_of(exprs, clamped);
+}
+
 /* What the copy holds at `in_copy`. */
 static Source source_of(const OperandRequest *request, Tuple in_copy) {
     Lowering *lowering = request->lowering;

@@ -3,8 +3,10 @@
 
 #include <math.h>
 
-static const double MEMORY_BYTES_PER_CLOCK = 1620, SLICE_BYTES_PER_CLOCK = 2340, SECOND_LAUNCH_CLOCKS = 6500;
+static const double MEMORY_BYTES_PER_CLOCK = 1620, SLICE_BYTES_PER_CLOCK = 1500, SECOND_LAUNCH_CLOCKS = 5100;
 static const double STEP_CLOCKS = 114, CLOCKS_PER_ROW_LOADED = 1.07, TILE_CLOCKS = 860, LATE_PATCH_CLOCKS = 1000;
+static const double ROW_REDUCTION_CLOCKS = 300; // for each block of 64 rows
+static const double HIDDEN_STEPS = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
 enum { SLICE_STORE_COST = 8, FEWEST_STEPS_IN_A_SLICE = 4 };
 
 /* ceil and fmax are library calls unless the compiler may assume a newer processor, and this runs at launch. */
@@ -23,10 +25,15 @@ static double estimate_clocks(const TileMenu *menu, const Tiling *tiling, const 
     double peak = area / 32 * (menu->mainloop.multiply == MULTIPLY_SPLIT ? 3 : 1);
     double on_tensor_cores = peak * (1 + (1 / tiling->efficiency - 1) * crowding);
     double feeding = STEP_CLOCKS + CLOCKS_PER_ROW_LOADED * (smaller(m, tile[0]) + smaller(n, tile[1]));
-    double multiplying = (double)divide_up(sizes[SIZE_OF_STEPS], slices) * larger(on_tensor_cores, feeding);
+    double steps = (double)divide_up(sizes[SIZE_OF_STEPS], slices);
+    double multiplying = steps * larger(on_tensor_cores, feeding);
     double visiting = TILE_CLOCKS + area / 128 * (slices > 1 ? SLICE_STORE_COST : menu->epilogue_cost);
-    double waiting = slices > 1 ? 0 : tiling->late_patches * LATE_PATCH_CLOCKS;
-    double computing = waves * (multiplying + visiting + waiting / 2); // the other warpgroup works meanwhile
+    visiting += menu->row_reductions * tiling->blocks * ROW_REDUCTION_CLOCKS;
+    bool takes_turns = menu->mainloop.is_hopper && !menu->mainloop.promotes && steps > tiling->config.stages;
+    int late_patches = tiling->late_patches + (steps > tiling->config.stages ? 0 : tiling->borrowed_slots);
+    double waiting = slices > 1 ? 0 : late_patches * LATE_PATCH_CLOCKS;
+    double exposed = visiting + waiting / 2; // the other warpgroup works meanwhile
+    double computing = waves * (multiplying + larger(exposed - (takes_turns ? HIDDEN_STEPS * peak : 0), 0));
     if (tiling->config.schedule == EVT_SCHEDULE_PINGPONG) {
         double alone = 1.5 * visiting + waiting; // one warpgroup cannot fill the issue slots
         computing = waves * larger(multiplying + 0.4 * visiting, (multiplying + alone) / 2) + alone;

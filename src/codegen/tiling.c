@@ -7,7 +7,7 @@ enum { MOST_STAGES = 12, MOST_SLOTS = 4, CONTROL_BYTES = 512 };
 enum { STORED_ACCUM_BYTES = PATCH_ROWS * PATCH_COLUMNS * 4 };
 
 /* When a tile is considered without being asked for. Few are, so that a sweep over sizes compiles few kernels. */
-enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3 };
+enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3, FOR_ROW_REDUCTIONS = 4 };
 
 typedef struct TileShape {
     int m, n;
@@ -26,10 +26,10 @@ static const TileShape hopper_shapes[] = {
     {128, 192, EVT_SCHEDULE_PINGPONG,    0.985, FOR_PLAIN},
     {128, 128, EVT_SCHEDULE_PINGPONG,    0.90, FOR_PLAIN},
     {128,  64, EVT_SCHEDULE_PINGPONG,    0.66, FOR_PLAIN},
-    { 64, 256, EVT_SCHEDULE_PINGPONG,    0.89},
+    { 64, 256, EVT_SCHEDULE_PINGPONG,    0.89, FOR_ROW_REDUCTIONS},
     { 64, 192, EVT_SCHEDULE_PINGPONG,    0.86},
     { 64, 128, EVT_SCHEDULE_PINGPONG,    0.72, FOR_BOTH},
-    { 64,  64, EVT_SCHEDULE_PINGPONG,    0.42, FOR_PLAIN},
+    { 64,  64, EVT_SCHEDULE_PINGPONG,    0.455, FOR_PLAIN},
     {0},
 };
 static const TileShape mma_shapes[] = {
@@ -102,13 +102,17 @@ static void fit_mma(Tiling *tiling, int stage_bytes, int slot_bytes, Target targ
 
 static int accumulator_registers(const Tiling *tiling) { return tiling->blocks * tiling->config.tile[1] / 2; }
 
+static int stage_bytes_of(const Mainloop *mainloop, const Config *config) {
+    return mainloop->planes * (config->tile[0] + config->tile[1]) * STEP_BYTES;
+}
+
 /* Returns why it does not fit, if it does not. */
 static const char *fit(const Lowering *lowering, const Mainloop *mainloop, const TileShape *shape, int stages,
                        int slot_bytes, Tiling *tiling) {
     Target target = lowering->plan->target;
     *tiling = (Tiling){{{shape->m, shape->n, mainloop->step}, stages, shape->schedule, 1, 1},
                        .efficiency = shape->efficiency};
-    int stage_bytes = mainloop->planes * (shape->m + shape->n) * STEP_BYTES, scratch = 0;
+    int stage_bytes = stage_bytes_of(mainloop, &tiling->config), scratch = 0;
     if (mainloop->is_hopper) {
         tiling->blocks = shape->m / (shape->schedule == EVT_SCHEDULE_PINGPONG ? 64 : 128);
         scratch = mainloop->promotes ? (shape->n % 128 ? shape->n : 128) / 2 : 0;
@@ -182,6 +186,34 @@ static bool has_registers_for(const Mainloop *mainloop, const Tiling *tiling, co
     return accumulators + epilogue->registers <= (mainloop->is_hopper ? 208 : 224);
 }
 
+/* Cooperative consumers are in their epilogues together, and the ring can then spare them a stage. */
+static void place_inputs(const Mainloop *mainloop, const Fusion *fusion, const Epilogue *epilogue, Tiling *tiling) {
+    const Config *config = &tiling->config;
+    int patches = tiling->blocks * config->tile[1] / (PATCH_COLUMNS * fusion->parts.count);
+    if (!epilogue->input_bytes || patches <= tiling->slots)
+        return;
+    if (config->schedule == EVT_SCHEDULE_COOPERATIVE && config->split_k_mode != EVT_SPLIT_SERIAL)
+        tiling->borrowed_slots = at_most(stage_bytes_of(mainloop, config) / (8 * epilogue->slot_bytes),
+                                         at_most(patches, MOST_SLOTS) - tiling->slots);
+    tiling->late_patches = patches - tiling->slots - tiling->borrowed_slots;
+}
+
+/* Whether a stage is better spent on slots for the inputs: the sixth beside a long epilogue, which leaves the mainloop
+ * time to spare, and the fifth if each patch would otherwise wait for the one before. */
+static bool has_spare_stage(const Tiling *tiling, const Epilogue *epilogue) {
+    enum { LONG_EPILOGUE = 32 };
+    const Config *config = &tiling->config;
+    return config->schedule == EVT_SCHEDULE_PINGPONG && tiling->late_patches &&
+           (config->stages == 6 ? epilogue->cost >= LONG_EPILOGUE : config->stages == 5 && tiling->slots == 1);
+}
+
+static int count_row_reductions(const Epilogue *epilogue) {
+    int count = 0;
+    for (int i = 0; i < epilogue->reductions.count; i++)
+        count += epilogue->reductions.items[i]->reach == REACH_ROW;
+    return count;
+}
+
 TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *fusion, const Epilogue *epilogue,
                     bool awkward_pitch) {
     const evt_options *options = lowering->options;
@@ -189,6 +221,7 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
     *menu = (TileMenu){.mainloop = *mainloop,
                        lowering->plan->target.processors,
                        epilogue->cost,
+                       count_row_reductions(epilogue),
                        options->split_k,
                        {product_reuse(lowering, ARGUMENT_A), product_reuse(lowering, ARGUMENT_B)},
                        {lowering->batches, lowering->m, lowering->n, mainloop->steps},
@@ -201,6 +234,11 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
         if (!is_allowed(options, shape) || !(fusion->widths >> shape->n / 64 & 1) ||
             (reason = fit(lowering, mainloop, shape, options->stages, slot_bytes, &tiling)))
             continue;
+        place_inputs(mainloop, fusion, epilogue, &tiling);
+        if (!options->stages && !mainloop->narrow && has_spare_stage(&tiling, epilogue)) {
+            fit(lowering, mainloop, shape, tiling.config.stages - 1, slot_bytes, &tiling);
+            place_inputs(mainloop, fusion, epilogue, &tiling);
+        }
         // Where rows start in mid-sector, loads bound the mainloop, and sharing B between two blocks relieves them.
         bool shares = awkward_pitch && mainloop->is_hopper;
         tiling.config.cluster = options->cluster                               ? options->cluster
@@ -208,11 +246,11 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
                                                                                : 1;
         if (shares && shape->m + shape->n < 384)
             tiling.efficiency *= 0.75;
-        int patches = tiling.blocks * shape->n / (PATCH_COLUMNS * fusion->parts.count);
-        tiling.late_patches = epilogue->input_bytes && patches > tiling.slots ? patches - tiling.slots : 0;
         if (mainloop->is_hopper && tiling.config.stages < 4)
             tiling.efficiency *= tiling.config.stages == 3 ? 0.98 : 0.7;
-        bool is_usual = shape->usual & (mainloop->promotes ? FOR_PROMOTED : FOR_PLAIN);
+        bool is_usual =
+            shape->usual &
+            (mainloop->promotes ? FOR_PROMOTED : FOR_PLAIN | (menu->row_reductions ? FOR_ROW_REDUCTIONS : 0));
         int rank = 2 * has_registers_for(mainloop, &tiling, epilogue) + is_usual;
         if (rank > best_rank)
             menu->tilings.count = 0;
@@ -245,34 +283,26 @@ void tile_list_alternatives(Lowering *lowering, const Mainloop *mainloop) {
 /* Rolling costs a move for each accumulator, which a short epilogue would notice. It also keeps all their registers
  * taken to the end, which leaves the widest tiles too few to stage a store. */
 static bool should_roll(const Tiling *tiling, const Epilogue *epilogue) {
-    enum { LONGEST_UNROLLED = 20 };
-    return epilogue->may_roll && epilogue->cost > LONGEST_UNROLLED &&
-           (accumulator_registers(tiling) <= 128 || !epilogue->stores.count);
+    enum { LONGEST_UNROLLED = 20 * 128 }; // instructions of one thread
+    int accumulators = accumulator_registers(tiling) < 128 ? 128 : accumulator_registers(tiling);
+    return epilogue->may_roll && epilogue->cost * accumulators > LONGEST_UNROLLED &&
+           (accumulators == 128 || !epilogue->stores.count);
 }
 
-/* No more than the menu had, so that the result can be asked for. Beside a long epilogue the mainloop has time to
- * spare, so its sixth stage is better spent on slots for the inputs. */
-static int most_stages(const Lowering *lowering, const Tiling *tiling, const Epilogue *epilogue) {
-    enum { LONG_EPILOGUE = 32, AMPLE_STAGES = 5 };
-    bool has_spare = tiling->config.schedule == EVT_SCHEDULE_PINGPONG && tiling->config.stages == AMPLE_STAGES + 1 &&
-                     tiling->late_patches && epilogue->cost >= LONG_EPILOGUE;
-    return has_spare && !lowering->options->stages ? AMPLE_STAGES : tiling->config.stages;
-}
-
-Tiling tiling_refit(const Lowering *lowering, const Mainloop *mainloop, const Tiling *tiling,
+Tiling tiling_refit(const Lowering *lowering, const Mainloop *mainloop, const Tiling *tiling, const Fusion *fusion,
                     const Epilogue *epilogue) {
     const Config *config = &tiling->config;
     const TileShape shape = {config->tile[0], config->tile[1], config->schedule};
-    int most = most_stages(lowering, tiling, epilogue);
     Tiling refitted;
     const char *reason = fit(lowering, mainloop, &shape, lowering->options->stages, epilogue->slot_bytes, &refitted);
-    if (refitted.config.stages > most)
-        reason = fit(lowering, mainloop, &shape, most, epilogue->slot_bytes, &refitted);
+    if (refitted.config.stages > config->stages) // no more than the menu had, so that the result can be asked for
+        reason = fit(lowering, mainloop, &shape, config->stages, epilogue->slot_bytes, &refitted);
     if (reason)
         refuse(lowering, mainloop, reason);
     int stages = refitted.config.stages;
     refitted.config = *config;
     refitted.config.stages = stages;
+    place_inputs(mainloop, fusion, epilogue, &refitted);
     refitted.is_rolled = should_roll(&refitted, epilogue);
     return refitted;
 }

@@ -9,6 +9,7 @@ typedef struct Tiling {
     int blocks; // of 64 rows, in one warpgroup
     int threads, shared_bytes;
     int slots, staging_bytes; // for each warp
+    int borrowed_slots;       // further ones, in a stage that the mainloop lends
     int late_patches;         // whose inputs must wait for a slot
     bool is_rolled;           // the loop over patches
     double efficiency;        // the share of the tensor cores' peak that its mainloop reaches
@@ -20,7 +21,7 @@ enum { SIZE_OF_BATCHES, SIZE_OF_M, SIZE_OF_N, SIZE_OF_STEPS, PRODUCT_SIZES };
 typedef struct TileMenu {
     LIST(Tiling) tilings;
     Mainloop mainloop;
-    int processors, epilogue_cost;
+    int processors, epilogue_cost, row_reductions;
     int split_k;     // 0 to choose
     double reuse[2]; // see product_reuse
     Size sizes[PRODUCT_SIZES];
@@ -46,7 +47,8 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
 void tile_list_alternatives(Lowering *lowering, const Mainloop *mainloop);
 
 /* The same tile with room for another epilogue. */
-Tiling tiling_refit(const Lowering *lowering, const Mainloop *mainloop, const Tiling *tiling, const Epilogue *epilogue);
+Tiling tiling_refit(const Lowering *lowering, const Mainloop *mainloop, const Tiling *tiling, const Fusion *fusion,
+                    const Epilogue *epilogue);
 
 /* The fastest by a model of waves, memory traffic and the epilogue's cost. `steps` has the value of each of the
  * plan's size steps, or is NULL for the problem that was planned. */

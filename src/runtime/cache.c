@@ -183,7 +183,5 @@ void cache_put(CacheKey key, const void *data, size_t size) {
     getrlimit(RLIMIT_FSIZE, &file_size); // a write past it would kill the process
     if (size > SHARD_BYTES - sizeof(CacheKey) || size + sizeof(CacheKey) > file_size.rlim_cur)
         return;
-    Scope *scope = scope_create();
-    scope_run(scope, NULL, write_entry, &(NewEntry){key, data, size});
-    scope_destroy(scope);
+    scope_run_once(NULL, write_entry, &(NewEntry){key, data, size});
 }

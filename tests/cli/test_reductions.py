@@ -60,6 +60,18 @@ def test_integers_and_bools(on_device):
     on_device.compare("x = X - accum", cases, {**zero_operands(40, 272, np.int8), "X": x}, {"x": x})
 
 
+@pytest.mark.parametrize("options", ["", "--arch sm_75"])
+def test_the_first_of_equal_zeros_or_of_unlike_nans_wins(on_device, options):
+    x = np.zeros((5, 128), np.float32)
+    x[0, 8::8] = -0.0
+    x[1, :8] = -0.0
+    x[2:, 24] = np.inf, -np.inf, 1
+    x.view(np.uint32)[2, [0, 8, 16]] = 0xFFC00001, 0x7FC00002, 0x7FFFFFFF
+    x.view(np.uint32)[3, [41, 49, 57]] = 0x7FFFFFFF, 0xFFC00001, 0x7FC00002
+    cases = ["argmin(x, dim=1)", "argmax(x, dim=1)"]
+    on_device.compare("x = X - accum", cases, {**zero_operands(5, 128), "X": x}, {"x": x}, options)
+
+
 USES = [
     Case("softmax(x, dim=-1)", ulps=256, atol=1e-30),
     Case("softmax(x, dim=0)", ulps=256, atol=1e-30),

@@ -1,0 +1,136 @@
+// A warpgroup that multiplies the ring's stages with wgmma.
+#pragma once
+
+#include "mainloop/ring.cuh"
+#include "ptx/wgmma.cuh"
+
+// A wgmma descriptor of one stage's operand, with the 128-byte swizzle.
+template <bool MN_MAJOR> struct Descriptor {
+    u64 bits;
+    DEVICE Descriptor(Shared address) {
+        constexpr u64 SWIZZLE_128 = 1, EIGHT_ROWS = 8 * STEP_BYTES, SLAB = MN_MAJOR ? 64 * STEP_BYTES : 16;
+        bits = SWIZZLE_128 << 62 | EIGHT_ROWS >> 4 << 32 | SLAB >> 4 << 16 | (address & 0x3ffff) >> 4;
+    }
+    // From row (or column) `first`, a multiple of 64, in quarter `k` of the stage.
+    DEVICE u64 at(int first, int k) const {
+        return bits + ((first * STEP_BYTES + k * (MN_MAJOR ? 16 * STEP_BYTES : 32)) >> 4);
+    }
+};
+
+template <class Config> struct Consumer {
+    using ADescriptor = Descriptor<Config::A_MN_MAJOR>;
+    using BDescriptor = Descriptor<Config::B_MN_MAJOR>;
+    using Sum = Value<Config::A>;
+    static constexpr int PAUSE_BARRIER = 1;
+    HopperMemory<Config> memory;
+    int first_row;
+    RingCursor ring;
+    u32 previous_stage;
+
+    template <int COUNT> static DEVICE void multiply(Sum (&sums)[COUNT], u64 a, u64 b, bool accumulate) {
+        wgmma<2 * COUNT, Config::A, Config::B, Config::A_MN_MAJOR, Config::B_MN_MAJOR>(sums, a, b, accumulate);
+    }
+
+    // A stage is free once every warp that reads it, in every block of the cluster, has said so.
+    DEVICE void release(u32 stage) const {
+        int lane = thread_index() % 32;
+        if constexpr (Config::CLUSTER == 1) {
+            if (lane == 0)
+                barrier_arrive(memory.empty(stage));
+        } else if (lane < Config::CLUSTER) {
+            barrier_arrive_in_block(memory.empty(stage), lane);
+        }
+    }
+
+    // Leaves this stage's products running, and releases the stage before.
+    DEVICE void accumulate_stage(Accumulators<Config> &accumulators, bool is_first, bool holds_previous) {
+        const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
+        const BDescriptor b(memory.b(ring.stage));
+        barrier_wait(memory.full(ring.stage), ring.phase);
+        wgmma_fence();
+        UNROLL for (int k = 0; k < 4; k++) {
+            UNROLL for (int block = 0; block < Config::BLOCKS; block++) {
+                multiply(accumulators.sums[block], a.at(64 * block, k), b.at(0, k), !is_first || k > 0);
+            }
+        }
+        wgmma_commit();
+        wgmma_wait<1>();
+        if (holds_previous)
+            release(previous_stage);
+        previous_stage = ring.stage;
+    }
+
+    // While this consumer adds, the other has the tensor cores. Narrow pieces keep the scratch registers few.
+    DEVICE void promote_stage(Accumulators<Config> &accumulators) {
+        constexpr int WIDTH = Config::TILE_N % 128 ? Config::TILE_N : 128, ACROSS = Config::TILE_N / WIDTH;
+        constexpr int PIECES = Config::BLOCKS * ACROSS, PRODUCTS = 2 * Config::PLANES - 1;
+        const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
+        const BDescriptor b(memory.b(ring.stage));
+        barrier_wait(memory.full(ring.stage), ring.phase);
+        UNROLL for (int piece = 0; piece < PIECES; piece++) {
+            const int block = piece / ACROSS, column = piece % ACROSS * WIDTH;
+            Sum scratch[WIDTH / 2];
+            wgmma_fence();
+            UNROLL for (int product = PRODUCTS - 1; product >= 0; product--) { // the small ones first
+                const int a_plane = product & 1, b_plane = product >> 1;
+                UNROLL for (int k = 0; k < 4; k++) {
+                    multiply(scratch, a.at(a_plane * Config::TILE_M + 64 * block, k),
+                             b.at(b_plane * Config::TILE_N + column, k), product < PRODUCTS - 1 || k > 0);
+                }
+            }
+            wgmma_commit();
+            wgmma_wait<0>();
+            if (piece == PIECES - 1)
+                release(ring.stage);
+            UNROLL for (int i = 0; i < WIDTH / 2; i++) {
+                pin_register(scratch[i]);
+                accumulators.sums[block][column / 2 + i] += scratch[i];
+            }
+        }
+    }
+
+    // A first step that is known to be one tells ptxas that the last tile's sums are dead, so that none is zeroed.
+    static constexpr int OPENING_STEPS = !Config::PROMOTE;
+    DEVICE void open_tile(Accumulators<Config> &accumulators, bool has_steps) {
+        if constexpr (OPENING_STEPS) {
+            if (has_steps) {
+                accumulate_stage(accumulators, true, false);
+                ring.advance();
+            }
+        }
+    }
+
+    // Before step `pause`, it frees all its stages and waits for the other consumer to call resume_other.
+    DEVICE void run_steps(Accumulators<Config> &accumulators, int begin, int end, int pause = -1) {
+        NO_UNROLL for (int step = begin; step < end; step++, ring.advance()) {
+            if constexpr (Config::PROMOTE) {
+                promote_stage(accumulators);
+            } else {
+                if (step == pause) {
+                    wgmma_wait<0>();
+                    release(previous_stage);
+                    sync_named(PAUSE_BARRIER, 256);
+                }
+                accumulate_stage(accumulators, false, step != pause);
+            }
+        }
+    }
+    static DEVICE void resume_other() { arrive_named(PAUSE_BARRIER, 256); }
+
+    // Takes the next stage, which the producer leaves empty, and returns its number.
+    DEVICE u32 borrow_stage() {
+        const u32 stage = ring.stage;
+        barrier_wait(memory.full(stage), ring.phase);
+        ring.advance();
+        return stage;
+    }
+
+    DEVICE void drain(Accumulators<Config> &accumulators, bool had_steps) {
+        if constexpr (!Config::PROMOTE) {
+            wgmma_wait<0>();
+            if (had_steps)
+                release(previous_stage);
+            UNROLL for (auto &block : accumulators.sums) { UNROLL for (Sum &sum : block) pin_register(sum); }
+        }
+    }
+};
