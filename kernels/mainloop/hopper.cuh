@@ -14,8 +14,8 @@
 #include "mainloop/consumer.cuh"
 #include "mainloop/split_k.cuh"
 
-constexpr int CLOSING_STEPS =
-    4; // of a tile: they hide the visitor's loads, and cooperative consumers take them in turn
+// A tile's last steps, which hide the visitor's loads, and which cooperative consumers take in turn.
+constexpr int CLOSING_STEPS = 4;
 
 template <class Config, class Parameters> DEVICE void produce(const Parameters &p, HopperMemory<Config> memory) {
     const TileWalk<Config> walk(p.geometry);
@@ -59,7 +59,8 @@ DEVICE void run_and_prefetch(Consumer<Config> &consumer, Accumulators<Config> &a
     visitor.prefetch();
 }
 
-// With no more steps than stages, the first consumer could end a second tile before the other had paused in this one.
+// Runs the remaining steps. A tile with no more steps than stages is not taken in turn: the first consumer could then
+// end the next one, and signal again, before the other had paused in this.
 template <class Config>
 DEVICE void close_tile(Consumer<Config> &consumer, Accumulators<Config> &accumulators, int begin, int steps,
                        int group) {

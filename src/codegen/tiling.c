@@ -226,6 +226,7 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
                        {product_reuse(lowering, ARGUMENT_A), product_reuse(lowering, ARGUMENT_B)},
                        {lowering->batches, lowering->m, lowering->n, mainloop->steps},
                        epilogue->slot_bytes};
+    int uses = mainloop->promotes ? FOR_PROMOTED : FOR_PLAIN | (menu->row_reductions ? FOR_ROW_REDUCTIONS : 0);
     const char *reason = NULL;
     bool stores_slices = options->split_k > 1 && options->split_k_mode != EVT_SPLIT_SERIAL;
     int best_rank = 0, slot_bytes = stores_slices ? STORED_ACCUM_BYTES : epilogue->slot_bytes;
@@ -248,9 +249,7 @@ TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *
             tiling.efficiency *= 0.75;
         if (mainloop->is_hopper && tiling.config.stages < 4)
             tiling.efficiency *= tiling.config.stages == 3 ? 0.98 : 0.7;
-        bool is_usual =
-            shape->usual &
-            (mainloop->promotes ? FOR_PROMOTED : FOR_PLAIN | (menu->row_reductions ? FOR_ROW_REDUCTIONS : 0));
+        bool is_usual = shape->usual & uses;
         int rank = 2 * has_registers_for(mainloop, &tiling, epilogue) + is_usual;
         if (rank > best_rank)
             menu->tilings.count = 0;

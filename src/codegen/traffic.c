@@ -5,8 +5,7 @@ enum { LOWEST_BAND = 512 }; // rows
 
 static int tile_area(const Config *config) { return config->tile[0] * config->tile[1]; }
 
-/* Such a ring hides little of a load's latency. Split operands fill one too, but their steps are three times as long.
- */
+/* Such a ring hides little of a load's latency. That of split operands does, as its steps are longer. */
 static bool has_short_ring(const ProductKernel *product) {
     return product->mainloop.is_hopper && product->mainloop.planes == 1 && product->tiling.config.stages < 4;
 }
