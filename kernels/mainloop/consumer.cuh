@@ -17,7 +17,7 @@ template <bool MN_MAJOR> struct Descriptor {
     }
 };
 
-template <class Config> struct Consumer {
+template <class Config, bool HAS_EMPTY_TILES> struct Consumer {
     using ADescriptor = Descriptor<Config::A_MN_MAJOR>;
     using BDescriptor = Descriptor<Config::B_MN_MAJOR>;
     using Sum = Value<Config::A>;
@@ -89,14 +89,12 @@ template <class Config> struct Consumer {
         }
     }
 
-    // A first step that is known to be one tells ptxas that the last tile's sums are dead, so that none is zeroed.
-    static constexpr int OPENING_STEPS = !Config::PROMOTE;
-    DEVICE void open_tile(Accumulators<Config> &accumulators, bool has_steps) {
+    // A first step that stands apart tells ptxas that the last tile's sums are dead, so that none is zeroed.
+    static constexpr int OPENING_STEPS = !Config::PROMOTE && !HAS_EMPTY_TILES;
+    DEVICE void open_tile(Accumulators<Config> &accumulators) {
         if constexpr (OPENING_STEPS) {
-            if (has_steps) {
-                accumulate_stage(accumulators, true, false);
-                ring.advance();
-            }
+            accumulate_stage(accumulators, true, false);
+            ring.advance();
         }
     }
 
@@ -111,7 +109,7 @@ template <class Config> struct Consumer {
                     release(previous_stage);
                     sync_named(PAUSE_BARRIER, 256);
                 }
-                accumulate_stage(accumulators, false, step != pause);
+                accumulate_stage(accumulators, false, step != pause && (OPENING_STEPS || step > 0));
             }
         }
     }
@@ -125,10 +123,10 @@ template <class Config> struct Consumer {
         return stage;
     }
 
-    DEVICE void drain(Accumulators<Config> &accumulators, bool had_steps) {
+    DEVICE void drain(Accumulators<Config> &accumulators, int steps) {
         if constexpr (!Config::PROMOTE) {
             wgmma_wait<0>();
-            if (had_steps)
+            if (!HAS_EMPTY_TILES || steps > 0)
                 release(previous_stage);
             UNROLL for (auto &block : accumulators.sums) { UNROLL for (Sum &sum : block) pin_register(sum); }
         }

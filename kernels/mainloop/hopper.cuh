@@ -44,11 +44,10 @@ template <class Config, class Parameters> DEVICE void produce(const Parameters &
 
 // Runs the steps up to `end`, and asks for the visitor's inputs meanwhile. All blocks reach these steps together, so
 // the patches are spaced out: in a burst, they would keep the operands waiting for memory.
-template <class Config, class Visitor>
-DEVICE void run_and_prefetch(Consumer<Config> &consumer, Accumulators<Config> &accumulators, Visitor &visitor,
-                             int end) {
+template <class Consumer, class Config, class Visitor>
+DEVICE void run_and_prefetch(Consumer &consumer, Accumulators<Config> &accumulators, Visitor &visitor, int end) {
     constexpr int PATCHES = decltype(visitor.staging)::HAS_INPUTS ? Place<Config>::PATCHES : 1, WIDEST_GAP = 2;
-    int step = Consumer<Config>::OPENING_STEPS;
+    int step = Consumer::OPENING_STEPS;
     const int gap = PATCHES > 1 ? least<u32>(u32(end - step) / greatest(PATCHES - 1, 1), WIDEST_GAP) : 0;
     NO_UNROLL for (int number = 0; number < PATCHES; number++) {
         const int due = end - (PATCHES - 1 - number) * gap;
@@ -61,9 +60,8 @@ DEVICE void run_and_prefetch(Consumer<Config> &consumer, Accumulators<Config> &a
 
 // Runs the remaining steps. A tile with no more steps than stages is not taken in turn: the first consumer could then
 // end the next one, and signal again, before the other had paused in this.
-template <class Config>
-DEVICE void close_tile(Consumer<Config> &consumer, Accumulators<Config> &accumulators, int begin, int steps,
-                       int group) {
+template <class Consumer, class Config>
+DEVICE void close_tile(Consumer &consumer, Accumulators<Config> &accumulators, int begin, int steps, int group) {
     const bool takes_turns = !Config::PINGPONG && !Config::PROMOTE && steps > greatest(Config::STAGES, CLOSING_STEPS);
     const int turn = least<int>(consumer.ring.length - (Config::BORROWED_SLOTS > 0), CLOSING_STEPS);
     consumer.run_steps(accumulators, begin, steps, takes_turns && group == 1 ? steps - turn : -1);
@@ -78,7 +76,8 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
     using Feed = Feeder<Config, Parameters>;
     const int group = warp / 4;
     const TileWalk<Config> walk(p.geometry);
-    Consumer<Config> consumer{memory, PINGPONG ? 0 : group * Config::BLOCKS * 64, {u32(p.geometry.ring)}};
+    Consumer<Config, Feed::HAS_EMPTY_TILES> consumer{
+        memory, PINGPONG ? 0 : group * Config::BLOCKS * 64, {u32(p.geometry.ring)}};
     Visitor visitor{p, {warp}, {memory.staging(warp), memory.warp_barriers(warp)}};
     u32 borrowed_stage = 0;
 
@@ -88,13 +87,12 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
             consumer.ring.skip(Feed::steps(p, walk.tile(item - walk.stride())));
         const Tile tile = walk.tile(item);
         const int steps = Feed::steps(p, tile);
-        const bool has_steps = Feed::EVEN_STEPS || steps > 0;
         visitor.place.move_to(tile, consumer.first_row, p.geometry);
         Accumulators<Config> accumulators = {};
         wait_for_previous_kernel();
         if (PINGPONG && item != walk.first())
             sync_named(1 + group, 256);
-        consumer.open_tile(accumulators, has_steps);
+        consumer.open_tile(accumulators);
         if (BORROWS && item != walk.first()) { // only now, so that the step above hides the wait
             visitor.staging.drain();
             consumer.release(borrowed_stage);
@@ -111,7 +109,7 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
             borrowed_stage = consumer.borrow_stage();
             visitor.staging.borrow(visitor, memory.a(borrowed_stage), warp);
         }
-        consumer.drain(accumulators, has_steps);
+        consumer.drain(accumulators, steps);
         if constexpr (SERIAL) {
             i64 share = PINGPONG ? tile.number : 2 * i64(tile.number) + group;
             if (!gather_slices(accumulators, p.slices, p.geometry.slices, tile.slice, share, group, memory.flag(group)))

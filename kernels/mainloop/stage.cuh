@@ -1,7 +1,8 @@
 // One stage of the Hopper mainloop's ring, as the producer fills it.
 //
 // A Feeder, made for each tile, says where the operands are: load_step(stage) asks for all of a stage's bytes, and
-// steps(p, tile) says how many steps the tile takes, which is geometry.steps for all tiles if EVEN_STEPS.
+// steps(p, tile) says how many steps the tile takes, which is geometry.steps for all tiles if EVEN_STEPS, and
+// is 0 only if HAS_EMPTY_TILES.
 //
 // TMA takes several times as long to fill a row with zeros as to load one. So a box that lies past m or n is not asked
 // for, and one that straddles the edge comes through a map with a shorter box. The rest of the stage keeps what it

@@ -7,7 +7,8 @@
 template <class Config, class Parameters> struct Feeder {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>, RANK = Config::RANK;
     static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad;
-    static constexpr bool EVEN_STEPS = !Config::STRIDED && Config::SPLIT_K == SplitK::none;
+    static constexpr bool EVEN_STEPS = !Config::STRIDED && Config::SPLIT_K == SplitK::none,
+                          HAS_EMPTY_TILES = Config::STRIDED;
     const Parameters &p;
     const Convolution &convolution;
     const Tile &tile;

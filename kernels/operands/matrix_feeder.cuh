@@ -5,7 +5,7 @@
 
 template <class Config, class Parameters> struct Feeder {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
-    static constexpr bool EVEN_STEPS = Config::SPLIT_K == SplitK::none;
+    static constexpr bool EVEN_STEPS = Config::SPLIT_K == SplitK::none, HAS_EMPTY_TILES = false;
     const Parameters &p;
     const Tile &tile;
     int k;

@@ -87,6 +87,8 @@ static bool is_small(const Lowering *lowering) {
 static evt_type multiplied_type(evt_type type, bool has_fp8, int arch) {
     if (type == EVT_I4)
         return EVT_I8;
+    if (type == EVT_BOOL)
+        return EVT_U8;
     if (type_is_fp8(type) && !has_fp8)
         return EVT_F16;
     return arch < 80 && (type == EVT_BF16 || type == EVT_TF32) ? EVT_F32 : type;

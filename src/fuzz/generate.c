@@ -25,8 +25,8 @@ static void pick_types(Dice *dice, FuzzCase *fuzz_case) {
         {EVT_BF16, EVT_BF16}, {EVT_BF16, EVT_BF16}, {EVT_F32, EVT_F32},   {EVT_F32, EVT_F32},   {EVT_F32, EVT_F32},
         {EVT_TF32, EVT_TF32}, {EVT_TF32, EVT_TF32}, {EVT_E4M3, EVT_E4M3}, {EVT_E4M3, EVT_E4M3}, {EVT_E5M2, EVT_E5M2},
         {EVT_E4M3, EVT_E5M2}, {EVT_E5M2, EVT_E4M3}, {EVT_I8, EVT_I8},     {EVT_I8, EVT_I8},     {EVT_U8, EVT_U8},
-        {EVT_I8, EVT_U8},     {EVT_U8, EVT_I8},     {EVT_I4, EVT_I4},     {EVT_BF16, EVT_I8},   {EVT_F16, EVT_I4},
-        {EVT_F16, EVT_E4M3},
+        {EVT_I8, EVT_U8},     {EVT_U8, EVT_I8},     {EVT_I4, EVT_I4},     {EVT_BOOL, EVT_BOOL}, {EVT_BF16, EVT_I8},
+        {EVT_F16, EVT_I4},    {EVT_F16, EVT_E4M3},
     };
     memcpy(fuzz_case->types, PICK(dice, pairs), sizeof fuzz_case->types);
     fuzz_case->has_f16_accum = type_is_float(fuzz_case->types[ARGUMENT_A]) && dice_percent(dice, 7);

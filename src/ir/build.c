@@ -52,6 +52,11 @@ Shape dag_product_shape(Dag *dag, const Shape *a, const Shape *b) {
 static bool is_byte_integer(evt_type type) { return type == EVT_I8 || type == EVT_U8; }
 
 const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
+    if (a->type == EVT_I32 || b->type == EVT_I32)
+        fail(dag->scope, EVT_ERROR_SOURCE,
+             "%1$s is i32, which tensor cores do not multiply; convert it first, as in '%1$s: i8 = %1$s' or '%1$s: f32 "
+             "= %1$s'",
+             a->type == EVT_I32 ? "A" : "B");
     if (a->type != b->type && !(type_is_fp8(a->type) && type_is_fp8(b->type)) &&
         !(is_byte_integer(a->type) && is_byte_integer(b->type)))
         fail(dag->scope, EVT_ERROR_SOURCE,

@@ -66,6 +66,30 @@ def test_products_of_every_operand_type(on_device, a, b, arch, k, order):
     assert_agrees(result, product(inputs))
 
 
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+def test_a_product_of_bools_counts(on_device, arch):
+    inputs = {"A": integers((70, 160), seed=1) > 0, "B": np.asfortranarray(integers((160, 48), seed=2) > 0)}
+    result = on_device.run("D: i32 = accum", inputs, options=f"--arch {arch}")
+    assert_agrees(result, np.int32(inputs["A"]) @ np.int32(inputs["B"]))
+
+
+@pytest.mark.parametrize(
+    ("program", "options", "operand"),
+    [
+        ("D = accum", "--dtype i32", "A"),
+        ("B: i32 = B; D = accum", "--dtype i8", "B"),
+        ("D = accum", "--dtype i32 --conv fprop --input 1x8x8x8 --filter 8x3x3x8", "A"),
+    ],
+)
+def test_i32_operands_are_refused(evtc, program, options, operand):
+    evtc.refuses("emit", "-e", program, *options.split(), saying=f"{operand} is i32")
+
+
+def test_i32_operands_can_be_converted(on_device):
+    x = np.int32([[1, 2], [3, 300]])
+    assert_agrees(on_device.run("A: f32 = A; B: f32 = B; D = accum", {"A": x, "B": x}), np.float32(x @ x))
+
+
 @pytest.mark.parametrize(
     ("name", "error"),
     [("f16", 2**-19), ("bf16", 2**-19), ("tf32", 2**-19), ("f32", 2**-18), ("e4m3", 2**-10), ("e5m2", 2**-10)],
