@@ -138,3 +138,19 @@ Test(source, compiles_for_every_architecture) {
     require_nvrtc();
     run_rows(COUNT_OF(targets), target_row, NULL);
 }
+
+/* ptxas serialises wgmma, and says so, when it loses track of the sums between the mainloop and the epilogue. */
+static void serial_split_row(Row *row) {
+    evt_options options = {.tile = {128, 128}, .schedule = EVT_SCHEDULE_PINGPONG, .split_k = 2};
+    options.split_k_mode = EVT_SPLIT_SERIAL;
+    if (row->number)
+        options.convolution = (evt_convolution){EVT_CONV_DGRAD, .stride = {2, 2}};
+    const char *tensors = row->number ? "A=f16[8,13,13,256] B=f16[256,3,3,256]" : "A=f16[512,4096] B=f16[4096,512]^";
+    row_label(row, "%s", tensors);
+    require_clean_kernels(row->scope, planned(row->scope, "D = accum", tensors, options));
+}
+
+Test(source, serial_split_k_keeps_wgmma_pipelined) {
+    require_nvrtc();
+    run_rows(2, serial_split_row, NULL);
+}

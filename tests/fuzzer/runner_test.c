@@ -19,17 +19,18 @@ static void pass(__attribute__((unused)) Scope *scope, __attribute__((unused)) c
     *outcome = (Outcome){VERDICT_PASSED, 1U << FEATURE_FUSED};
 }
 
+/* Programs that slice are spared, since a slice can fix n, which could then not shrink to 65. */
 static void wrong_for_wide_split_maximum(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
     bool is_wrong = has_op(case_request(scope, fuzz_case).dag, OP_MAXIMUM) && fuzz_case->sizes[SIZE_N] > 64 &&
-                    fuzz_case->options.split_k > 1;
+                    fuzz_case->options.split_k > 1 && !strstr(case_check_options(scope, fuzz_case), "[...");
     *outcome = (Outcome){is_wrong ? VERDICT_WRONG : VERDICT_PASSED};
 }
 
 ScopedTest(runner, a_failure_shrinks_to_what_causes_it) {
     FuzzResult result =
-        fuzz_run(scope, &(FuzzRequest){{3}, .count = 150, .jobs = 2, .trial = wrong_for_wide_split_maximum});
+        fuzz_run(scope, &(FuzzRequest){{3}, .count = 500, .jobs = 2, .trial = wrong_for_wide_split_maximum});
     cr_assert_gt(result.failures.count, 0);
-    cr_expect_eq(result.passed + result.failures.count, 150);
+    cr_expect_eq(result.passed + result.failures.count, 500);
     for (int i = 0; i < result.failures.count; i++) {
         const FuzzFailure *failure = result.failures.items[i];
         const FuzzCase *shrunk = &failure->shrunk;
