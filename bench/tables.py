@@ -139,7 +139,7 @@ def workload_cells(name: str, entry: Entry) -> dict[str, str]:
     ratio, speed, target = entry.ratio("evtc", "bare"), entry.speed_over_best_peer, TARGETS.get(name)
     return {
         **{f"{contender}, µs": time_cell(entry, contender) for contender in ("evtc", "bare", *RIVALS)},
-        "time over bare": cell(ratio, ".2f", bool(ratio and target and ratio > target)),
+        "time over bare": cell(ratio, ".3f", bool(ratio and target and ratio > target)),
         "target": cell(target, ".2f"),
         "speed over best peer": cell(speed, ".2f", bool(speed and speed < 1)),
         "compile, s": cell(entry.compile_ms and entry.compile_ms / 1000, ".1f"),
