@@ -54,8 +54,8 @@ def test_losses_and_faults_are_published_with_the_wins(root):
         "Targets met: 1 of 2. Missed: `conv-late` (1.250).",
         "4 at a time: median 1.00 s, worst 1.50 s (`swiglu`)",
         "compiled on `conv-late` (wrong)",
-        "| f16 | 125.0 | 100.0 | 200.0 | wrong | 100.0 | **1.25** | 1.00 | **0.80** | 0.5 |",
-        "| bf16 | 90.0 | 100.0 | 400.0 | 360.0 | | 0.90 | 1.00 | 4.00 | 1.5 |",
+        "| f16 | 125.0 | 100.0 | 200.0 | wrong | 100.0 | **1.250** | 1.00 | **0.80** | 0.5 |",
+        "| bf16 | 90.0 | 100.0 | 400.0 | 360.0 | | 0.900 | 1.00 | 4.00 | 1.5 |",
     ):
         assert expected in words(root)
     labels = [each.text for each in ElementTree.parse(root / CHART).iterfind("{*}text")]
