@@ -76,7 +76,10 @@ class Operation:
             raise Error("only A and B go by position; give the other inputs by name")
         if self._defaults:
             inputs = {**self._defaults, **inputs}
-        torch = sys.modules.get("torch")
+        if hasattr(A, "__torch_dispatch__"):
+            import torch  # Dynamo would go through all of sys.modules, and fail if that changed meanwhile
+        else:
+            torch = sys.modules.get("torch")
         if torch is not None and not torch.compiler.is_dynamo_compiling():
             shortcuts = self._shortcuts if options is None else self._with(options)._shortcuts
             try:  # as in _run, but here, to spare a cached call a Python frame

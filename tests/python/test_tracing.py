@@ -1,6 +1,9 @@
 """The torch.library operator."""
 
+import itertools
 import json
+import sys
+import threading
 
 import pytest
 
@@ -71,6 +74,24 @@ def test_one_graph_serves_all_sizes(torch, integers):
         arguments += integers(20 + more, 24), integers(24, 40 + 2 * more)
         torch.testing.assert_close(compiled(*arguments), model(*arguments), rtol=0, atol=0)
     assert len(graphs) == 1
+
+
+def test_tracing_while_another_thread_imports(torch, integers, monkeypatch):
+    a, done = integers(8, 8), threading.Event()
+    torch.compile(lambda a: gated(a, a), backend="eager")(a)  # PyTorch's own imports go through the modules too
+
+    def import_modules():
+        for number in itertools.takewhile(lambda _: not done.wait(0.001), itertools.count()):
+            monkeypatch.setitem(sys.modules, f"imported_{number}", json)
+
+    importer = threading.Thread(target=import_modules)
+    importer.start()
+    try:
+        result = torch.compile(lambda a: gated(-a, a), fullgraph=True, backend="eager")(a)
+    finally:
+        done.set()
+        importer.join()
+    torch.testing.assert_close(result, gated(-a, a))
 
 
 def test_a_size_that_depends_on_data(torch, integers):
