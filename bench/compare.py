@@ -71,12 +71,18 @@ class Expected:
 
 
 def expected_outputs(
-    reference: Reference, accum: Tensor, inputs: dict[str, Tensor], workload: Workload, rounds_each_step: bool = False
+    reference: Reference,
+    accum: Tensor,
+    inputs: dict[str, Tensor],
+    workload: Workload,
+    rounds_each_step: bool = False,
+    start: int = 0,
 ) -> dict[str, Expected]:
     widened = {name: tensor.double() if tensor.is_floating_point() else tensor for name, tensor in inputs.items()}
     error = product_error(workload.dtype, workload.problem.terms) + STEP_ROUNDING * rounds_each_step
     nudge = error * (accum.abs() + typical_size(accum))
-    exact, above, below = (reference(accum + sign * nudge, SimpleNamespace(**widened)) for sign in (0, 1, -1))
+    arguments = SimpleNamespace(start=start, **widened)
+    exact, above, below = (reference(accum + sign * nudge, arguments) for sign in (0, 1, -1))
 
     def expected(name: str) -> Expected:
         outputs = (exact[name], above[name], below[name])

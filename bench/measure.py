@@ -1,23 +1,20 @@
 """Compiles every row, then checks and times each workload's variants and peers beside the bare product."""
 
 import itertools
-import math
 import sys
 import time
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import libevtc
 import torch
-from compare import complaints, expected_outputs, peer_complaints
 from configurations import variant_of
+from judge import Judge
 from peers import peer_call, peer_program
-from products import bare_product, configure_libraries, exact_product
-from references import REFERENCES, plain
-from shapes import PLAIN_PROGRAM
+from products import bare_product, configure_libraries
 from supervisor import Attempt, Row
 from tensors import TensorSet, size_in_bytes, spoil
 from timing import Lap, Method, median_call_times_us, set_count
@@ -25,7 +22,6 @@ from workload import DEFAULT_VARIANT, PEERS, Workload
 
 HANG_SECONDS = 20
 PEER_SECONDS = 600  # torch.compile may find nothing in its cache
-CHECK_BYTES_FOR_AN_ELEMENT = 24 * 8  # of accum: the check holds many f64 tensors of that size at once
 
 
 @dataclass(frozen=True)
@@ -112,39 +108,6 @@ def peer_lap(workload: Workload, peer: str, sets: list[TensorSet]) -> Lap:
     return Lap([peer_call(program, workload, tensors.inputs) for tensors in sets])
 
 
-class Judge:
-    """Checks what a lap's graph writes for the last set of tensors."""
-
-    def __init__(self, workload: Workload, tensors: TensorSet) -> None:
-        self.workload, self.tensors = workload, tensors
-        inputs = tensors.inputs
-        reference = plain if workload.text == PLAIN_PROGRAM else REFERENCES.get(workload.name)
-        self.has_room = math.prod(workload.problem.accum_shape) * CHECK_BYTES_FOR_AN_ELEMENT < gpu_bytes()
-        self.expected = None
-        if reference and self.has_room:
-            self.expected = expected_outputs(reference, self.accum, inputs, workload)
-
-    @cached_property
-    def accum(self) -> torch.Tensor:
-        return exact_product(self.workload.problem, self.tensors.inputs["A"], self.tensors.inputs["B"])
-
-    def outputs(self, row: Row, lap: Lap) -> dict[str, torch.Tensor]:
-        if row.variant not in PEERS:
-            return self.tensors.outputs
-        return {"D": lap.last_result} if row.variant == "bare" else dict(lap.last_result)
-
-    def judged(self, row: Row, outputs: dict[str, torch.Tensor]) -> Row:
-        if not self.has_room:
-            return replace(row, status="unchecked", note="the reference, in f64, would not fit in the GPU's memory")
-        if row.variant in PEERS:
-            faults = peer_complaints(row.variant, self.workload, self.accum, self.tensors.inputs, outputs)
-        elif self.expected:
-            faults = complaints(self.expected, outputs)
-        else:
-            return replace(row, status="unchecked")
-        return replace(row, status="wrong" if faults else "ok", note="; ".join(faults))
-
-
 def measure_workload(workload: Workload, entries: list[Entry], method: Method) -> Iterator[Row | Attempt]:
     yield Attempt([entry.row for entry in entries])
     torch.manual_seed(0)
@@ -153,7 +116,7 @@ def measure_workload(workload: Workload, entries: list[Entry], method: Method) -
     bytes_per_set = sum(map(size_in_bytes, plan.inputs + plan.outputs))
     sets = [TensorSet.for_plan(plan, workload.problem, "cuda") for _ in range(set_count(bytes_per_set))]
     bare = bare_lap(workload, sets)
-    judge = Judge(workload, sets[-1])
+    judge = Judge(workload, plan, sets[-1], gpu_bytes())
 
     rows: dict[Lap, Row] = {}
     for entry in entries:

@@ -1,4 +1,7 @@
-"""Each workload again, in plain PyTorch. A function takes the product and the inputs, with floats as f64."""
+"""Each workload again, in plain PyTorch. A function takes the product and the inputs, with floats as f64.
+
+The product may be a slab of the whole, which begins at `start`, among the inputs, on the first axis.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,21 +24,22 @@ class IndexOfSmallest:
 Outputs = dict[str, Tensor | IndexOfSmallest]
 
 
-def philox_uniform(seed: int, like: Tensor) -> Tensor:
+def philox_uniform(seed: int, like: Tensor, offset: int) -> Tensor:
     low_bits = 0xFFFFFFFF
-    counter = torch.arange((like.numel() + 3) // 4, device=like.device)
+    counter = torch.arange(offset // 4, (offset + like.numel() + 3) // 4, device=like.device)
     words = [counter & low_bits, counter >> 32, torch.zeros_like(counter), torch.zeros_like(counter)]
     for step in range(10):
         key = (seed + step * 0x9E3779B9) & low_bits, (step * 0xBB67AE85) & low_bits
         first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
         words = [(second >> 32) ^ words[1] ^ key[0], second, (first >> 32) ^ words[3] ^ key[1], first]
         words = [word & low_bits for word in words]
-    top_bits = torch.stack(words, dim=-1).flatten()[: like.numel()] >> 8
+    top_bits = torch.stack(words, dim=-1).flatten()[offset % 4 :][: like.numel()] >> 8
     return top_bits.reshape(like.shape).double() * 2.0**-24
 
 
 def attention_scores(accum: Tensor, x: Inputs) -> Outputs:
-    future = torch.ones(accum.shape[-2:], dtype=torch.bool, device=accum.device).triu(1)
+    first_query = x.start if accum.dim() == 2 else 0
+    future = torch.ones(accum.shape[-2:], dtype=torch.bool, device=accum.device).triu(1 + first_query)
     return {"D": (30 * torch.tanh(accum * x.alpha / 30)).masked_fill(future, -torch.inf)}
 
 
@@ -49,7 +53,8 @@ def conv_statistics(accum: Tensor, x: Inputs) -> Outputs:
 
 
 def dropout_residual(accum: Tensor, x: Inputs, kept: Tensor | None = None) -> Outputs:
-    kept = philox_uniform(int(x.seed), accum) >= DROPOUT_RATE if kept is None else kept
+    if kept is None:
+        kept = philox_uniform(int(x.seed), accum, x.start * accum[0].numel()) >= DROPOUT_RATE
     return {"D": kept * (accum + x.bias) / (1 - DROPOUT_RATE) + x.C}
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from libevtc import OPTION_CHOICES, TYPES, Library, NamedType, Options, Plan
-from problems import Gemm, Problem, add_problem_options, extents_text, parse_extents, parse_problem
+from problems import Gemm, Problem, Shape, add_problem_options, extents_text, parse_extents, parse_problem
 
 FOLDER = Path(__file__).resolve().parent / "workloads"
 DEFAULT_VARIANT = "default"
@@ -108,10 +108,19 @@ def load_workload(name_or_path: str, overrides: Sequence[str] = ()) -> Workload:
     return parse_workload(name, text, [*shlex.split(line[1] if line else ""), *overrides])
 
 
+def stated_sizes(problem: Problem) -> tuple[str, Shape]:
+    return ("--gemm", problem.sizes) if isinstance(problem, Gemm) else ("--input", problem.input)
+
+
+def resized(workload: Workload, axis: int, extent: int) -> Workload:
+    """`axis` is one of a GEMM's sizes, or of a convolution's input."""
+    option, sizes = stated_sizes(workload.problem)
+    changed = list(sizes)
+    changed[axis] = extent
+    return parse_workload(workload.name, workload.text, [*workload.words, f"{option}={extents_text(tuple(changed))}"])
+
+
 def tenfold(workload: Workload) -> Workload:
     """With ten times the rows of a GEMM, or the batch of a convolution."""
-    problem = workload.problem
-    option, sizes, axis = ("gemm", problem.sizes, -3) if isinstance(problem, Gemm) else ("input", problem.input, 0)
-    larger = list(sizes)
-    larger[axis] *= 10
-    return parse_workload(workload.name, workload.text, [*workload.words, f"--{option}={extents_text(tuple(larger))}"])
+    axis = -3 if isinstance(workload.problem, Gemm) else 0
+    return resized(workload, axis, 10 * stated_sizes(workload.problem)[1][axis])

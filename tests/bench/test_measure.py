@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch", reason="the benchmark needs PyTorch")
 
 import measure  # noqa: E402
 import peers  # noqa: E402
+import references  # noqa: E402
 from tensors import TensorSet  # noqa: E402
 from timing import QUICK, Lap  # noqa: E402
 
@@ -53,6 +54,13 @@ def test_every_contender_is_checked(statuses, monkeypatch):
     assert statuses("default", "bare", "eager", "vendor") == ["ok"] * 4
     monkeypatch.setitem(peers.VENDOR_CALLS, "odd-vocabulary", peers.plain)
     assert statuses("default", "bare", "eager", "vendor") == ["ok", "ok", "ok", "wrong"]
+
+
+def test_a_large_problem_is_checked_in_slabs(statuses, monkeypatch):
+    monkeypatch.setattr(measure, "gpu_bytes", lambda: 500_000)
+    assert statuses("default", "eager") == ["ok", "unchecked"]
+    monkeypatch.setitem(references.REFERENCES, "odd-vocabulary", references.plain)
+    assert statuses("default") == ["wrong"]
 
 
 def test_a_problem_too_large_to_check_says_so(statuses, monkeypatch):

@@ -1,0 +1,61 @@
+"""Gives a contender's results their status: ok, wrong or unchecked."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import libevtc
+import torch
+from compare import Expected, complaints, expected_outputs, peer_complaints
+from problems import Convolution
+from products import exact_product
+from references import REFERENCES, plain
+from shapes import PLAIN_PROGRAM
+from slabs import slab_complaints
+from supervisor import Row
+from tensors import TensorSet
+from timing import Lap
+from workload import PEERS, Workload
+
+CHECK_BYTES_FOR_AN_ELEMENT = 24 * 8  # of accum: the check holds many f64 tensors of that size at once
+SLAB_SHARE = 4  # a problem that needs slabs has filled much of the memory with its own tensors
+
+
+class Judge:
+    """Checks what a lap's graph writes for the last set of tensors."""
+
+    def __init__(self, workload: Workload, plan: libevtc.Plan, tensors: TensorSet, memory_bytes: int) -> None:
+        self.workload, self.plan, self.tensors = workload, plan, tensors
+        self.reference = plain if workload.text == PLAIN_PROGRAM else REFERENCES.get(workload.name)
+        problem, room = workload.problem, memory_bytes // CHECK_BYTES_FOR_AN_ELEMENT
+        self.has_room = math.prod(problem.accum_shape) < room
+        is_wgrad = isinstance(problem, Convolution) and problem.kind == "wgrad"  # its first axis is not the batch
+        self.slab_thickness = 0 if is_wgrad else room // SLAB_SHARE // math.prod(problem.accum_shape[1:])
+
+    @cached_property
+    def accum(self) -> torch.Tensor:
+        return exact_product(self.workload.problem, self.tensors.inputs["A"], self.tensors.inputs["B"])
+
+    @cached_property
+    def expected(self) -> dict[str, Expected]:
+        assert self.reference
+        return expected_outputs(self.reference, self.accum, self.tensors.inputs, self.workload)
+
+    def outputs(self, row: Row, lap: Lap) -> dict[str, torch.Tensor]:
+        if row.variant not in PEERS:
+            return self.tensors.outputs
+        return {"D": lap.last_result} if row.variant == "bare" else dict(lap.last_result)
+
+    def judged(self, row: Row, outputs: dict[str, torch.Tensor]) -> Row:
+        is_peer = row.variant in PEERS
+        if not self.has_room and (is_peer or not self.slab_thickness):
+            return replace(row, status="unchecked", note="the reference, in f64, would not fit in the GPU's memory")
+        if is_peer:
+            faults = peer_complaints(row.variant, self.workload, self.accum, self.tensors.inputs, outputs)
+        elif not self.reference:
+            return replace(row, status="unchecked")
+        elif self.has_room:
+            faults = complaints(self.expected, outputs)
+        else:
+            faults = slab_complaints(self.reference, self.workload, self.plan, self.tensors, self.slab_thickness)
+        return replace(row, status="wrong" if faults else "ok", note="; ".join(faults))

@@ -1,0 +1,45 @@
+"""Checks a problem that is too large for one f64 reference, in slabs along accum's first axis.
+
+A tensor that has that axis is cut with it. In the workloads, an output that lacks it is a sum over it.
+"""
+
+from dataclasses import replace
+
+import libevtc
+from compare import Expected, complaints, expected_outputs
+from products import exact_product
+from references import Reference
+from tensors import TensorSet
+from torch import Tensor
+from workload import DEFAULT_VARIANT, Workload, resized
+
+
+def names_along_first_axis(workload: Workload, plan: libevtc.Plan) -> set[str]:
+    """Those that shrink with it. Equal extents would not tell, since m may be n or k."""
+    shorter = resized(workload, 0, workload.problem.accum_shape[0] - 1).plan(plan.library, DEFAULT_VARIANT)
+    pairs = zip(plan.inputs + plan.outputs, shorter.inputs + shorter.outputs, strict=True)
+    return {whole.label for whole, part in pairs if whole.extents != part.extents}
+
+
+def added(total: Expected | None, part: Expected) -> Expected:
+    return replace(part, values=total.values + part.values, drift=total.drift + part.drift) if total else part
+
+
+def slab_complaints(
+    reference: Reference, workload: Workload, plan: libevtc.Plan, tensors: TensorSet, thickness: int
+) -> list[str]:
+    along = names_along_first_axis(workload, plan)
+
+    def cut(named: dict[str, Tensor], start: int) -> dict[str, Tensor]:
+        return {name: tensor[start : start + thickness] for name, tensor in named.items() if name in along}
+
+    sums: dict[str, Expected] = {}
+    for start in range(0, workload.problem.accum_shape[0], thickness):
+        inputs, outputs = tensors.inputs | cut(tensors.inputs, start), cut(tensors.outputs, start)
+        problem = resized(workload, 0, len(inputs["A"])).problem
+        accum = exact_product(problem, inputs["A"], inputs["B"])
+        expected = expected_outputs(reference, accum, inputs, workload, start=start)
+        if faults := complaints({name: each for name, each in expected.items() if name in along}, outputs):
+            return [f"{fault}, in the slab from {start}" for fault in faults]
+        sums = {name: added(sums.get(name), each) for name, each in expected.items() if name not in along}
+    return complaints(sums, {name: tensor for name, tensor in tensors.outputs.items() if name not in along})
