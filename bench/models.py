@@ -19,6 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
+from assembler import share_pytorchs_assembler
 from models_under_test import MODELS, Size
 
 # Whether evtc is the back end, and the mode.
@@ -175,6 +176,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
 
 def main() -> int:
     options, agree = parse_options(), True
+    share_pytorchs_assembler()
     for model in options.models or MODELS:
         rows = measure(model, options)
         agree &= all(row["ok"] for row in rows.values())

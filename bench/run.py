@@ -128,11 +128,13 @@ def suite_of(arguments: argparse.Namespace) -> str | None:
 
 
 def measure_rows(arguments: argparse.Namespace, rows: list[Row]) -> Iterator[Row]:
+    from assembler import share_pytorchs_assembler
     from measure import measure
     from timing import QUICK, SUSTAINED, THOROUGH
     from warm_up import warm_up
 
     if compiled := [row.workload for row in rows if row.variant == "compiled"]:
+        share_pytorchs_assembler()
         warm_up(arguments.library, compiled)
     method = QUICK if arguments.quick else SUSTAINED if arguments.tenfold else THOROUGH
     with tempfile.TemporaryDirectory(prefix="evtc-bench-") as empty_cache:
