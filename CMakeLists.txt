@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(evtc VERSION 0.1.0 LANGUAGES C)
+project(evtc VERSION 0.2.0 LANGUAGES C)
 
 option(EVTC_TESTS "Build the tests, which need Criterion" OFF)
 option(EVTC_WERROR "Treat warnings as errors" OFF)

@@ -31,6 +31,11 @@
 extern "C" {
 #endif
 
+/* Of this header. evt_version gives the library's, which may be later. */
+#define EVTC_VERSION_MAJOR 0
+#define EVTC_VERSION_MINOR 2
+#define EVTC_VERSION_PATCH 0
+
 #define EVT_API __attribute__((visibility("default")))
 
 /* The headers that `evtc emit --format c` writes hold this part too. */
@@ -67,6 +72,8 @@ typedef enum evt_type {
     EVT_U8,
     EVT_I4,   /* two to a byte, low half first */
     EVT_BOOL, /* one byte */
+    EVT_I64,
+#define EVT_I64 EVT_I64
 } evt_type;
 
 typedef enum evt_memory { EVT_HOST, EVT_DEVICE } evt_memory;
@@ -83,6 +90,12 @@ typedef struct evt_tensor {
     int64_t strides[EVT_MAX_RANK]; /* in elements; may be zero or negative */
 } evt_tensor;
 #endif /* EVTC_TENSORS_H */
+
+/* The types that the part above lacks if it came from an older export's header. */
+#ifndef EVT_I64
+#define EVT_I64 ((evt_type)12)
+#endif
+/* The end of what exported headers hold. */
 
 typedef struct evt_named_type {
     const char *name; /* a tensor's, or "accum" */
@@ -140,9 +153,11 @@ typedef struct evt_options {
     int32_t cluster; /* blocks that share each tile of B: 1 or 2 */
     int32_t split_k;
     evt_split_mode split_k_mode;
-    int32_t alignment; /* assume no more than this of any address or stride, in elements of A */
-    evt_tuning tuning; /* whether the file of evt_tune is read and written */
-    evt_convolution convolution;
+    int32_t alignment;           /* assume no more than this of any address or stride, in elements of A */
+    evt_tuning tuning;           /* whether the file of evt_tune is read and written */
+    evt_convolution convolution; /* keeps its size: what later versions add for convolutions comes after it */
+    int32_t spare_processors;    /* multiprocessors that launches leave to other work, such as communication */
+    int32_t reserved;            /* zero */
 } evt_options;
 
 typedef struct evt_program evt_program;
@@ -214,6 +229,11 @@ EVT_API evt_status evt_builder_finish(const evt_builder *builder, evt_program **
 EVT_API evt_status evt_plan_create(const evt_program *program, const evt_tensor *tensors, size_t count,
                                    const evt_options *options, evt_plan **plan, evt_error *error);
 
+/* The same, but it never starts CUDA, so the process may still fork. If the thread has no current context, it plans for
+ * the architecture in the options, or else for an H100. */
+EVT_API evt_status evt_plan_preview(const evt_program *program, const evt_tensor *tensors, size_t count,
+                                    const evt_options *options, evt_plan **plan, evt_error *error);
+
 /* Accepts NULL. Launches that are still running, or were captured in a graph, stay valid. */
 EVT_API void evt_plan_free(evt_plan *plan);
 
@@ -260,7 +280,7 @@ typedef struct evt_tune_options {
     void *context;
 } evt_tune_options;
 
-/* Start from `evt_tune_result result = {.size = sizeof result};`. */
+/* Start from `evt_tune_result result = {.size = sizeof result};`. Nothing past `size` bytes is written. */
 typedef struct evt_tune_result {
     size_t size;
     double time_us, default_time_us; /* of one call: in the best configuration, and in the untuned one */
@@ -332,7 +352,7 @@ typedef struct evt_check_options {
 /* Start from `evt_check_result result = {.size = sizeof result};`. Nothing past `size` bytes is written. */
 typedef struct evt_check_result {
     size_t size;
-    int32_t ok;
+    int32_t ok;            /* nothing is wrong, and the check proved that */
     int32_t proved_little; /* some output is all the same, nearly all zero or saturated, or mostly unchecked */
     int64_t count, wrong, unchecked; /* elements of all outputs; an unchecked one's bound is too wide to say anything */
     char report[4056];               /* for people: the verdict, and the worst element and a map of each wrong output */
@@ -340,8 +360,8 @@ typedef struct evt_check_result {
 
 /* Judges another kernel's results. `tensors` binds every name of the signature in EVT_HOST memory, and the outputs hold
  * those results; nothing is written to them. Each element must lie within a bound that is derived for it, and that
- * allows any order of summation and functions of library accuracy. Wrong results give EVT_OK with result->ok 0.
- * `options` may be NULL. Needs no GPU. */
+ * allows any order of summation and functions of library accuracy. Wrong results give EVT_OK with result->ok 0,
+ * as does a check that proved little. `options` may be NULL. Needs no GPU. */
 EVT_API evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, size_t count,
                              const evt_check_options *options, evt_check_result *result, evt_error *error);
 
@@ -350,20 +370,39 @@ EVT_API evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, si
 /* Takes the language's names, NumPy's and PyTorch's, in any letter case. EVT_TYPE_UNSET for anything else. */
 EVT_API evt_type evt_type_from_name(const char *name);
 
-/* Rounds `value` to the type of a host scalar, and stores it there. Integer types refuse what they cannot hold. */
+/* Stores `value` in a host scalar. A float type rounds it, and refuses what lies beyond its range. An integer type
+ * refuses all that it cannot hold. */
 EVT_API evt_status evt_scalar_store(const evt_tensor *scalar, double value, evt_error *error);
+EVT_API evt_status evt_scalar_store_integer(const evt_tensor *scalar, int64_t value, evt_error *error);
 
 /* A, B, the inputs and last the outputs, each with the type that the program itself fixes, or EVT_TYPE_UNSET. They live
  * as long as the program. An output that takes an input's name X is called "X.out". */
 EVT_API const evt_named_type *evt_program_names(const evt_program *program, size_t *count, size_t *output_count);
 
+/* Whether an input is listed there as EVT_I32 only because `random` reads it, so that any integer will do. */
+EVT_API int evt_program_is_seed(const evt_program *program, const char *name);
+
 /* What `evtc explain` prints, for the tensors as planned. *text lives as long as the plan. */
 EVT_API evt_status evt_plan_explain(evt_plan *plan, const char **text, evt_error *error);
+
+/* Start from `evt_plan_work work = {.size = sizeof work};`. Nothing past `size` bytes is written. */
+typedef struct evt_plan_work {
+    size_t size;
+    int64_t kernels;       /* that a launch queues */
+    int64_t bytes_moved;   /* each kernel's tensors, the workspace's among them, once each */
+    int64_t bytes_outside; /* the part of bytes_moved that other kernels than the product's move */
+} evt_plan_work;
+
+/* What a launch does, for the tensors as planned, for callers that estimate its time. */
+EVT_API evt_status evt_plan_describe_work(const evt_plan *plan, evt_plan_work *work, evt_error *error);
 
 /* Unless this thread's CUDA context is on that GPU already, makes the GPU's primary context current. On EVT_OK, pass
  * *previous to evt_gpu_leave afterwards. Both are cheap enough for every launch. */
 EVT_API evt_status evt_gpu_enter(int32_t gpu, void **previous, evt_error *error);
 EVT_API void evt_gpu_leave(void *previous);
+
+/* Between those two: if the stream belongs to a green context, makes that current, so that plans suit its share. */
+EVT_API void evt_gpu_follow_stream(void *stream);
 
 /* Waits for all that is queued on a stream of the current context. */
 EVT_API evt_status evt_stream_wait(void *stream, evt_error *error);
@@ -390,6 +429,11 @@ EVT_API const evt_tensor *evt_binding_signature(const evt_binding *binding, size
  *     "guards"  [relation, i, j] with one of == != <= >. The shapes are right for all extents that meet every guard
  *     "shapes"  for each tensor of the signature, the steps that give its extents */
 EVT_API const char *evt_binding_shape_rules(const evt_binding *binding);
+
+/* For callers that spread a problem over several GPUs, by cutting accum along `axis`. Gives, for each tensor of the
+ * signature, the axis to cut likewise, or -1 if every part has all of it. Refuses with the reason unless the parts are
+ * certain to give the whole's results, as they are not if the program reduces over that axis. */
+EVT_API evt_status evt_binding_split(const evt_binding *binding, int32_t axis, int32_t *axes, evt_error *error);
 
 typedef enum evt_executor { EVT_RUN_INTERPRETER, EVT_RUN_SIMULATOR, EVT_RUN_CUDA } evt_executor;
 

@@ -10,7 +10,7 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 using i64 = long long;
 
-enum class Type { f32, tf32, f16, bf16, e4m3, e5m2, i32, i8, u8, i4, boolean };
+enum class Type { f32, tf32, f16, bf16, e4m3, e5m2, i32, i8, u8, i4, boolean, i64 };
 
 constexpr u32 CANONICAL_NAN_BITS = 0x7fffffff;
 

@@ -1,17 +1,20 @@
-// The element types: their bits in memory, and the f32 or i32 values that arithmetic sees.
+// The element types: their bits in memory, and the f32, i32 or i64 values that arithmetic sees.
 #pragma once
 
 #include "ptx/convert.cuh"
+#include "ptx/maths.cuh"
 #include "ptx/memory.cuh"
 
 template <Type T> constexpr bool IS_FLOAT = T <= Type::e5m2;
-template <Type T> using Value = Choose<IS_FLOAT<T>, float, int>;
+template <Type T> using Value = Choose<IS_FLOAT<T>, float, Choose<T == Type::i64, i64, int>>;
+template <Type T> using Bits = Choose<T == Type::i64, u64, u32>;
 
 // An i4 takes a whole byte everywhere but in global memory.
 template <Type T>
-constexpr int BYTES = T == Type::f32 || T == Type::tf32 || T == Type::i32 ? 4
-                      : T == Type::f16 || T == Type::bf16                 ? 2
-                                                                          : 1;
+constexpr int BYTES = T == Type::i64                                        ? 8
+                      : T == Type::f32 || T == Type::tf32 || T == Type::i32 ? 4
+                      : T == Type::f16 || T == Type::bf16                   ? 2
+                                                                            : 1;
 
 constexpr u32 SIGN_BIT = 0x80000000, INFINITY_BITS = 0x7f800000;
 
@@ -38,7 +41,7 @@ template <Type T> DEVICE u16 pack_fp8(float low, float high) { return encode_fp8
 #endif
 
 // Reads only the type's own low bits.
-template <Type T> DEVICE Value<T> decode(u32 bits) {
+template <Type T> DEVICE Value<T> decode(Bits<T> bits) {
     if constexpr (T == Type::f32)
         return bits_float(bits);
     else if constexpr (T == Type::tf32)
@@ -73,11 +76,24 @@ template <Type T> DEVICE Value<T> decode(u32 word, int place) {
 
 DEVICE int nearest_integer(float x) { return float_to_int(x); }
 DEVICE int nearest_integer(int x) { return x; }
+DEVICE int nearest_integer(i64 x) { return x == int(x) ? int(x) : int(x >> 63) ^ int(~SIGN_BIT); }
+
+DEVICE i64 nearest_i64(float x) {
+    return x != x ? 0 : x >= 0x1p63f ? i64(~0ull >> 1) : i64(round_to_even(greatest(x, -0x1p63f)));
+}
+DEVICE i64 nearest_i64(int x) { return x; }
+DEVICE i64 nearest_i64(i64 x) { return x; }
 
 // Rounds to odd, so that a second rounding, to a narrower type, is the only one that counts.
 DEVICE float narrowable(int x) {
     bool exact = x >= -(1 << 24) && x <= 1 << 24;
     return float(exact || !(x & 0xff) ? x : (x & ~0xff) | 0x100);
+}
+DEVICE float narrowable(i64 x) {
+    const float nearest = float(x);
+    const i64 excess = nearest == 0x1p63f ? 1 : i64(nearest) - x;
+    const u32 bits = float_bits(nearest);
+    return !excess || bits & 1 ? nearest : bits_float((excess > 0) == (x > 0) ? bits - 1 : bits + 1);
 }
 DEVICE float narrowable(float x) { return x; }
 
@@ -85,7 +101,7 @@ DEVICE float narrowable(float x) { return x; }
 template <Type T, class From> DEVICE u32 encode_pair(From low, From high);
 
 // Rounds, and saturates or overflows, as the language's cast does.
-template <Type T, class From> DEVICE u32 encode(From x) {
+template <Type T, class From> DEVICE Bits<T> encode(From x) {
     if constexpr (T == Type::f32)
         return float_bits(float(x));
     else if constexpr (T == Type::tf32)
@@ -96,6 +112,8 @@ template <Type T, class From> DEVICE u32 encode(From x) {
         return x != 0;
     else if constexpr (T == Type::i32)
         return nearest_integer(x);
+    else if constexpr (T == Type::i64)
+        return nearest_i64(x);
     else {
         constexpr int HIGHEST = T == Type::u8 ? 255 : T == Type::i8 ? 127 : 7, LOWEST = T == Type::u8 ? 0 : ~HIGHEST;
         return least(greatest(nearest_integer(x), LOWEST), HIGHEST) & 0xff;
@@ -116,18 +134,22 @@ template <Type T, class From> DEVICE u32 encode_pair(From low, From high) {
 template <Type T, class From> DEVICE Value<T> cast(From x) { return decode<T>(encode<T>(x)); }
 
 // Offsets count elements. A load that is not `inside` reads nothing and gives zero.
-template <Type T, class Index> DEVICE u32 load_bits(const char *tensor, Index offset, bool inside = true) {
+template <Type T, class Index> DEVICE Bits<T> load_bits(const char *tensor, Index offset, bool inside = true) {
     if (!inside)
         return 0;
     if constexpr (T == Type::i4)
         return load_global<u8>(tensor + (offset >> 1)) >> (offset & 1) * 4;
+    else if constexpr (T == Type::i64)
+        return load_global<u64>(tensor + i64(offset) * 8);
     else
         return load_global<Bytes<BYTES<T>>>(tensor + i64(offset) * BYTES<T>);
 }
 
-template <Type T, class Index> DEVICE void store_bits(char *tensor, Index offset, u32 bits) {
+template <Type T, class Index> DEVICE void store_bits(char *tensor, Index offset, Bits<T> bits) {
     if constexpr (T == Type::i4)
         store_global_bits(tensor + (offset >> 1), 0xf << (offset & 1) * 4, bits << (offset & 1) * 4);
+    else if constexpr (T == Type::i64)
+        store_global(tensor + i64(offset) * 8, bits);
     else
         store_global(tensor + i64(offset) * BYTES<T>, Bytes<BYTES<T>>(bits));
 }

@@ -20,12 +20,13 @@ template <int THREADS> struct Team {
 
     // Leaves the whole team's state, merged in a fixed order, with member 0. The whole block must call it.
     template <class State> DEVICE void merge(State &state) const {
-        Shared mine = shared_base() + thread_index() * 8;
+        constexpr int ROOM = greatest<int>(sizeof(State), 8);
+        Shared mine = shared_base() + thread_index() * ROOM;
         store_state(mine, state);
         NO_UNROLL for (int half = size / 2; half > 0; half /= 2) {
             sync_block();
             if (member < half) {
-                state.merge(load_state<State>(mine + half * spacing * 8));
+                state.merge(load_state<State>(mine + half * spacing * ROOM));
                 store_state(mine, state);
             }
         }

@@ -17,6 +17,7 @@ template <class To, class From> DEVICE To same_bits(const From &from) {
 
 DEVICE float extreme(float, bool highest) { return bits_float(highest ? INFINITY_BITS : SIGN_BIT | INFINITY_BITS); }
 DEVICE int extreme(int, bool highest) { return int(highest ? ~SIGN_BIT : SIGN_BIT); }
+DEVICE i64 extreme(i64, bool highest) { return i64(highest ? ~0ull >> 1 : 1ull << 63); }
 
 template <class T> struct Sum {
     T total = 0;
@@ -37,7 +38,7 @@ template <class T> using Min = Extreme<T, false>;
 // NaN is the extreme, and the first of equals wins.
 template <class T, bool MAXIMUM> struct ExtremePosition {
     T best = extreme(T(), !MAXIMUM);
-    int position = extreme(0, true);
+    Choose<sizeof(T) == 8, i64, int> position = extreme(0, true); // as wide as `best`, so that there is no padding
     DEVICE void add(T x, int at) {
         bool no_worse = (MAXIMUM ? x >= best : x <= best) | (x != x);
         bool no_better = (MAXIMUM ? x <= best : x >= best) | (best != best);
@@ -49,10 +50,11 @@ template <class T, bool MAXIMUM> struct ExtremePosition {
     // since every NaN comes out of op_minimum alike, and adding zero makes -0 into +0.
     DEVICE void add_in_order(T x, int at, bool is_first) {
         const T next = MAXIMUM ? op_maximum(best, op_add(x, T())) : op_minimum(best, op_add(x, T()));
-        position = is_first | (same_bits<u32>(next) != same_bits<u32>(best)) ? at : position;
+        position = is_first | (same_bits<Unsigned<T>>(next) != same_bits<Unsigned<T>>(best)) ? at : position;
         best = next;
     }
     DEVICE void merge(ExtremePosition other) { add(other.best, other.position); }
+    DEVICE T peak() const { return best; }
     DEVICE int result() const { return position; }
 };
 template <class T> using ArgMax = ExtremePosition<T, true>;
@@ -65,27 +67,35 @@ template <int COUNT> DEVICE float highest_of(const float *values) {
         return op_maximum(highest_of<COUNT / 2>(values), highest_of<COUNT / 2>(values + COUNT / 2));
 }
 
-// The sum of exp(x - peak). The fast exponential's error grows with the distance from the peak, but more slowly than
-// the term shrinks.
-template <class T> struct LogSumExp {
-    float peak = extreme(0.0f, false), sum = 0;
-    DEVICE void merge(LogSumExp other) {
-        float rise = other.peak == peak ? 0.0f : op_subtract(other.peak, peak); // equal infinities would give NaN
+// The sum of exp(x - best), the highest x. The fast exponential's error grows with the distance from that, but more
+// slowly than the term shrinks.
+template <bool LOGARITHM> struct Exponentials {
+    float best = extreme(0.0f, false), sum = 0;
+    DEVICE void merge(Exponentials other) {
+        float rise = other.best == best ? 0.0f : op_subtract(other.best, best); // equal infinities would give NaN
         float scale = ex2_approx(op_multiply(op_abs(rise), -maths::LOG2_E));
         bool higher = rise > 0;
         sum = fused_multiply_add(higher ? sum : other.sum, scale, higher ? other.sum : sum);
-        peak = higher ? other.peak : peak;
+        best = higher ? other.best : best;
     }
-    DEVICE void add(float x, int = 0) { merge({x, 1.0f}); }
+    DEVICE void add(float x) { merge({x, 1.0f}); }
+    DEVICE void add(float highest, float partial) {
+        merge({highest, op_abs(highest) <= maths::LARGEST ? partial : 1.0f});
+    }
     // Half the work of adding them one by one.
-    template <int COUNT> static DEVICE LogSumExp of(const float (&values)[COUNT]) {
-        LogSumExp all = {highest_of<COUNT>(values)};
+    template <int COUNT> static DEVICE Exponentials of(const float (&values)[COUNT]) {
+        Exponentials all = {highest_of<COUNT>(values)};
         UNROLL for (float x : values) all.sum =
-            op_add(all.sum, ex2_approx(op_multiply(op_subtract(x, all.peak), maths::LOG2_E)));
-        return {all.peak, op_abs(all.peak) <= maths::LARGEST ? all.sum : 1.0f};
+            op_add(all.sum, ex2_approx(op_multiply(op_subtract(x, all.best), maths::LOG2_E)));
+        return {all.best, op_abs(all.best) <= maths::LARGEST ? all.sum : 1.0f};
     }
-    DEVICE float result() const { return op_add(peak, op_log(sum)); }
+    DEVICE float peak() const { return sum != sum ? sum : best; }
+    DEVICE float result() const {
+        return op_add(LOGARITHM ? best : op_subtract(best, best), LOGARITHM ? op_log(sum) : sum);
+    }
 };
+template <class T> using LogSumExp = Exponentials<true>;
+template <class T> using SumExp = Exponentials<false>;
 
 // A state as plain words, for shuffles and shared memory.
 template <class State> using StateWords = Words<sizeof(State) / 4>;

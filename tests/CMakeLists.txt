@@ -23,6 +23,13 @@ target_link_libraries(export_test PRIVATE exported_kernels)
 add_test(NAME exported_example COMMAND examples_exported)
 set_tests_properties(exported_example PROPERTIES SKIP_RETURN_CODE 3)
 
+foreach(name IN ITEMS old_caller after_old_export)
+    add_executable(${name} compatibility/${name}.c)
+    target_link_libraries(${name} PRIVATE evtc_shared)
+    add_test(NAME ${name} COMMAND ${name})
+endforeach()
+target_include_directories(old_caller BEFORE PRIVATE compatibility/0.1)
+
 function(add_exports_test library symbol_table)
     add_test(NAME ${library}_exports
              COMMAND "${CMAKE_COMMAND}" "-DLIBRARY=$<TARGET_FILE:${library}>" "-DTABLE=${symbol_table}" "-DNM=${CMAKE_NM}"

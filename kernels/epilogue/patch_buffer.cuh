@@ -36,7 +36,11 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
         u32 words[RUNS * RUN_WORDS];
         DEVICE Value<T> at(int i) const {
             const int run = PAIRED ? element_of(i, 0) : i / 2, byte = PAIRED ? 0 : i % 2 * BYTES<T>;
-            return decode<T>(words[run * RUN_WORDS + byte / 4], byte % 4 / BYTES<T>);
+            const u32 *word = words + run * RUN_WORDS + byte / 4;
+            if constexpr (BYTES<T> == 8)
+                return word[0] | u64(word[1]) << 32;
+            else
+                return decode<T>(*word, byte % 4 / BYTES<T>);
         }
     };
 
@@ -47,9 +51,9 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
             if constexpr (RUN_BYTES == 4) {
                 if (run % 4 == 0)
                     load_matrices<false>(words, matrix_address(run));
-            } else if constexpr (RUN_BYTES == 8) {
-                const Words<2> two = load_shared<Words<2>>(run_address(run));
-                words[0] = two.word[0], words[1] = two.word[1];
+            } else if constexpr (RUN_BYTES > 4) {
+                const auto loaded = load_shared<Words<RUN_WORDS>>(run_address(run));
+                UNROLL for (int j = 0; j < RUN_WORDS; j++) words[j] = loaded.word[j];
             } else {
                 words[0] = load_shared<Bytes<RUN_BYTES>>(run_address(run));
             }
@@ -63,7 +67,10 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
         auto value = [&](int place) { return values[element_of(run, place / WAYS)][place % WAYS]; };
         Words<RUN_WORDS> packed = {};
         UNROLL for (int place = 0; place < COUNT; place++) {
-            if constexpr (BYTES<T> == 4 || COUNT == 1)
+            if constexpr (BYTES<T> == 8)
+                packed.word[2 * place] = u32(encode<T>(value(place))),
+                                packed.word[2 * place + 1] = u32(encode<T>(value(place)) >> 32);
+            else if constexpr (BYTES<T> == 4 || COUNT == 1)
                 packed.word[place] = encode<T>(value(place));
             else if (place % 2 == 0)
                 packed.word[place * BYTES<T> / 4] |= encode_pair<T>(value(place), value(place + 1))

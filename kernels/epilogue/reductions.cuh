@@ -33,8 +33,8 @@ template <class Config, class State, int GROUP> struct RowReduction {
     }
 };
 
-// logsumexp along the rows, which gathers a thread's elements so as to find their peak first.
-template <class Config> struct RowLogSumExp : RowReduction<Config, LogSumExp<float>, Place<Config>::COLUMNS> {
+// logsumexp or sumexp along the rows, which gathers a thread's elements so as to find their peak first.
+template <class Config, class State> struct RowExponentials : RowReduction<Config, State, Place<Config>::COLUMNS> {
     // The widest tiles leave few registers.
     static constexpr int AT_ONCE = Place<Config>::PATCHES * Config::PARTS > 4 ? 16 : PATCH_ELEMENTS;
     float pending[2][AT_ONCE / 2];
@@ -42,7 +42,7 @@ template <class Config> struct RowLogSumExp : RowReduction<Config, LogSumExp<flo
     DEVICE void add(const Patch<Config> &patch, int i, bool inside, float value) {
         pending[patch.half(i)][i % AT_ONCE / 4 * 2 + i % 2] = inside ? value : extreme(value, false);
         UNROLL for (int half = 0; (i + 1) % AT_ONCE == 0 && half < 2; half++) {
-            this->running(patch, 2 * half).merge(LogSumExp<float>::of(pending[half]));
+            this->running(patch, 2 * half).merge(State::of(pending[half]));
         }
     }
 };

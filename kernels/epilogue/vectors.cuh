@@ -7,7 +7,7 @@
 
 // An input that varies only down the rows.
 template <class Config, Type T> struct RowVector {
-    u32 bits[2][Config::BLOCKS];
+    Bits<T> bits[2][Config::BLOCKS];
 
     template <class Fetch> DEVICE void prefetch(const Place<Config> &place, Fetch fetch) {
         UNROLL for (int block = 0; block < Config::BLOCKS; block++) {
@@ -21,7 +21,7 @@ template <class Config, Type T> struct RowVector {
 
 // An input that varies only along the columns. Each is fetched by one lane, and shuffles deal them out.
 template <class Config, Type T> struct ColumnVector {
-    u32 kept[2][Place<Config>::CHUNKS], dealt[2];
+    Bits<T> kept[2][Place<Config>::CHUNKS], dealt[2];
 
     template <class Fetch> DEVICE void prefetch(const Place<Config> &place, Fetch fetch) {
         UNROLL for (int chunk = 0; chunk < Place<Config>::CHUNKS; chunk++) {
@@ -31,15 +31,18 @@ template <class Config, Type T> struct ColumnVector {
 
     // The whole warp calls it for each i in turn.
     DEVICE Value<T> at(const Patch<Config> &patch, int i) {
-        const u32 mine[] = {pick(kept[0], patch.chunk), pick(kept[1], patch.chunk)};
+        const Bits<T> mine[] = {pick(kept[0], patch.chunk), pick(kept[1], patch.chunk)};
         const int keeper = i / 4 * 4 + lane_index() % 4;
         if constexpr (BYTES<T> < 4) {
             if (i % 4 == 0)
                 dealt[0] = shuffle_from(mine[0] | mine[1] << 8 * BYTES<T>, keeper);
             return decode<T>(dealt[0], i % 2);
         } else {
-            if (i % 4 < 2)
-                dealt[i % 2] = shuffle_from(mine[i % 2], keeper);
+            if (i % 4 < 2) {
+                dealt[i % 2] = shuffle_from(u32(mine[i % 2]), keeper);
+                if constexpr (BYTES<T> == 8)
+                    dealt[i % 2] |= u64(shuffle_from(u32(mine[i % 2] >> 32), keeper)) << 32;
+            }
             return decode<T>(dealt[i % 2]);
         }
     }
@@ -49,7 +52,7 @@ template <class Config, Type T> struct ColumnVector {
 // row's four words, and they swap halves.
 template <class Config, class Position> struct RandomQuads {
     Patch<Config> patch;
-    int seed;
+    i64 seed;
     Position position; // of (row, column) among the random tensor's elements
     u32 words[4];
 
@@ -69,7 +72,7 @@ template <class Config, class Position> struct RandomQuads {
 };
 
 template <class Config, class Position>
-DEVICE RandomQuads<Config, Position> random_quads(const Patch<Config> &patch, int seed, Position position) {
+DEVICE RandomQuads<Config, Position> random_quads(const Patch<Config> &patch, i64 seed, Position position) {
     return {patch, seed, position};
 }
 

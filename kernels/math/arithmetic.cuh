@@ -28,21 +28,27 @@ DEVICE float op_minimum(float a, float b) {
 }
 #endif
 
-// Unsigned arithmetic wraps, where signed would be undefined.
-DEVICE int op_add(int a, int b) { return int(u32(a) + u32(b)); }
-DEVICE int op_subtract(int a, int b) { return int(u32(a) - u32(b)); }
-DEVICE int op_multiply(int a, int b) { return int(u32(a) * u32(b)); }
-DEVICE int op_negative(int x) { return op_subtract(0, x); }
-DEVICE int op_abs(int x) { return x < 0 ? op_negative(x) : x; }
-DEVICE int op_maximum(int a, int b) { return greatest(a, b); }
-DEVICE int op_minimum(int a, int b) { return least(a, b); }
+// Of int and i64, whose functions are templates that the overloads for float take precedence over. Unsigned arithmetic
+// wraps, where signed would be undefined.
+template <class T> using Unsigned = Choose<sizeof(T) == 8, u64, u32>;
+template <class T> constexpr int SIGN_PLACE = 8 * sizeof(T) - 1;
 
-DEVICE int op_bitwise_and(int a, int b) { return a & b; }
-DEVICE int op_bitwise_or(int a, int b) { return a | b; }
-DEVICE int op_bitwise_xor(int a, int b) { return a ^ b; }
-DEVICE int op_invert(int x) { return ~x; }
-DEVICE int op_left_shift(int x, int count) { return count > 31 ? 0 : int(u32(x) << greatest(count, 0)); }
-DEVICE int op_right_shift(int x, int count) { return x >> least(greatest(count, 0), 31); }
+template <class T> DEVICE T op_add(T a, T b) { return T(Unsigned<T>(a) + Unsigned<T>(b)); }
+template <class T> DEVICE T op_subtract(T a, T b) { return T(Unsigned<T>(a) - Unsigned<T>(b)); }
+template <class T> DEVICE T op_multiply(T a, T b) { return T(Unsigned<T>(a) * Unsigned<T>(b)); }
+template <class T> DEVICE T op_negative(T x) { return op_subtract(T(0), x); }
+template <class T> DEVICE T op_abs(T x) { return x < 0 ? op_negative(x) : x; }
+template <class T> DEVICE T op_maximum(T a, T b) { return greatest(a, b); }
+template <class T> DEVICE T op_minimum(T a, T b) { return least(a, b); }
+
+template <class T> DEVICE T op_bitwise_and(T a, T b) { return a & b; }
+template <class T> DEVICE T op_bitwise_or(T a, T b) { return a | b; }
+template <class T> DEVICE T op_bitwise_xor(T a, T b) { return a ^ b; }
+template <class T> DEVICE T op_invert(T x) { return ~x; }
+template <class T> DEVICE T op_left_shift(T x, T count) {
+    return count > SIGN_PLACE<T> ? 0 : T(Unsigned<T>(x) << greatest<T>(count, 0));
+}
+template <class T> DEVICE T op_right_shift(T x, T count) { return x >> least<T>(greatest<T>(count, 0), SIGN_PLACE<T>); }
 
 template <class T> DEVICE int op_less(T a, T b) { return a < b; }
 template <class T> DEVICE int op_less_equal(T a, T b) { return a <= b; }

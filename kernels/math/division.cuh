@@ -54,18 +54,19 @@ namespace maths {
 
 // With the divisor made positive, a negative n has floor(n / d) = ~(~n / d). Unsigned division covers 2^31 as well.
 // A zero divisor is taken as 1.
-DEVICE int floored_quotient(int a, int b) {
-    u32 dividend = b < 0 ? op_negative(a) : a, divisor = greatest(u32(op_abs(b)), 1u);
-    u32 flip = (b < 0 ? a > 0 : a < 0) ? ~0u : 0u;
-    return int((dividend ^ flip) / divisor ^ flip);
+template <class T> DEVICE T floored_quotient(T a, T b) {
+    Unsigned<T> dividend = b < 0 ? op_negative(a) : a, divisor = greatest<Unsigned<T>>(op_abs(b), 1);
+    Unsigned<T> flip = (b < 0 ? a > 0 : a < 0) ? -1 : 0;
+    return T((dividend ^ flip) / divisor ^ flip);
 }
 
 // A mask, because the compiler turns a condition into a branch around the division.
-DEVICE int unless_by_zero(int result, int b) { return result & -int(b != 0); }
+template <class T> DEVICE T unless_by_zero(T result, T b) { return result & -T(b != 0); }
 
 } // namespace maths
 
 DEVICE int op_floor_divide(int a, int b) { return maths::unless_by_zero(maths::floored_quotient(a, b), b); }
-DEVICE int op_remainder(int a, int b) {
-    return maths::unless_by_zero(op_subtract(a, op_multiply(maths::floored_quotient(a, b), b)), b);
+DEVICE_OUTLINED i64 op_floor_divide(i64 a, i64 b) { return maths::unless_by_zero(maths::floored_quotient(a, b), b); }
+template <class T> DEVICE T op_remainder(T a, T b) {
+    return maths::unless_by_zero(op_subtract(a, op_multiply(op_floor_divide(a, b), b)), b);
 }

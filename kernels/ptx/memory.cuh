@@ -31,6 +31,10 @@ template <class T> DEVICE void store_global_if(bool condition, void *to, T value
         asm volatile(STORE_IF(".v4.b32 [%1], {%2,%3,%4,%5};}")::"r"(int(condition)), "l"(to), "r"(value.word[0]),
                      "r"(value.word[1]), "r"(value.word[2]), "r"(value.word[3])
                      : "memory");
+    else if constexpr (sizeof(T) == 8)
+        asm volatile(STORE_IF(".v2.b32 [%1], {%2,%3};}")::"r"(int(condition)), "l"(to), "r"(value.word[0]),
+                     "r"(value.word[1])
+                     : "memory");
     else
         asm volatile(STORE_IF(".b%3 [%1], %2;}")::"r"(int(condition)), "l"(to), "r"(u32(value)), "n"(8 * sizeof(T))
                      : "memory");

@@ -69,6 +69,7 @@ class Library:
     """Any library that speaks DLPack. Its streams are unknown, so evtc uses the default one and waits for it."""
 
     has_streams = False
+    defaults_to_f64 = True  # so that an f64 array need not mean that f64 is wanted
 
     def describe(self, name: str, array: Any) -> Memory:
         try:
@@ -84,6 +85,10 @@ class Library:
         dtype = _DLPACK_DTYPES.get(code, f"DLPack's type {code}").format(bits) + (f"x{lanes}" if lanes > 1 else "")
         gpu = number if device in _DLPACK_DEVICES_OF_GPU else HOST
         return Memory(capsule, address, gpu, dtype, shape, strides or dense_strides(shape), is_writable)
+
+    def outline(self, name: str, array: Any) -> Memory:
+        """For planning, which needs no data."""
+        return self.describe(name, array)
 
     def as_f32(self, array: Any) -> Any:
         if not hasattr(array, "__array_namespace__"):
@@ -120,6 +125,8 @@ class NumPy(Library):
     """Not through DLPack, by which NumPy will not export the types of ml_dtypes."""
 
     def describe(self, name: str, array: Any) -> Memory:
+        if hasattr(array, "mask") and isinstance(array, importlib.import_module("numpy.ma").MaskedArray):
+            raise Error(f"'{name}' is a masked array, and evtc would ignore its mask: pass {name}.filled(VALUE)")
         if not (array.dtype.isnative and array.flags.aligned):
             array = array.astype(array.dtype.newbyteorder("="))
             array.flags.writeable = False
@@ -127,7 +134,8 @@ class NumPy(Library):
         return Memory(array, array.ctypes.data, HOST, array.dtype.name, array.shape, strides, array.flags.writeable)
 
     def as_f32(self, array: Any) -> Any:
-        return array.astype("float32")
+        with importlib.import_module("numpy").errstate(over="raise"):
+            return array.astype("float32")
 
     def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
         return functools.partial(_empty_in_order, importlib.import_module("numpy").empty, shape, dtype, channels_last)
@@ -181,6 +189,9 @@ class Jax(Library):
         return array.astype("float32")
 
     def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
+        if dtype == "int64" and not self._jax.config.jax_enable_x64:
+            raise Error("an output is i64, which JAX has only with jax_enable_x64: set that, or ask for another type")
+
         def allocate() -> Any:
             zeros = self._jax.numpy.zeros(shape, _numpy_dtype(dtype), device=like.device)
             return zeros if shape else zeros.copy()  # JAX may share a scalar's buffer

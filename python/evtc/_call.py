@@ -13,6 +13,7 @@ from ._options import Options, fields
 from ._program import Program
 
 Item = TypeVar("Item")
+SMALL_INTEGERS = 1 << 24  # f32 tells each one below this from all other integers
 
 
 def _refuse_unknown(role: str, given: Iterable[str], known: Collection[str]) -> None:
@@ -31,18 +32,43 @@ def check_names(program: Program, inputs: Mapping[str, object], out: Iterable[st
             raise Error(f"the argument '{name}' is missing")
 
 
-def number_view(program: Program, options: Options, name: str, value: Any) -> View:
-    element_type = program.declared_types[name] or type_of(options.get("types", {}).get(name, "f32"))
+def asked_type(program: Program, options: Options, name: str) -> int:
+    """By the program, else by an option; or 0."""
+    by_option = options.get("types", {}).get(name) or (options.get("dtype", "") if name in ("A", "B") else "")
+    return program.declared_types[name] or type_of(by_option)
+
+
+def has_i64(inputs: Mapping[str, Any]) -> bool:
+    arrays = (value for value in inputs.values() if not is_number(value))
+    return any(str(getattr(array, "dtype", "")).removeprefix("torch.") == "int64" for array in arrays)
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def number_view(program: Program, options: Options, name: str, value: Any, meets_i64: bool) -> View:
+    """An integer is an f32 like any other number, unless that would lose some of it or of an i64 beside it."""
+    number = int(value) if is_integer(value) else float(value)
+    is_whole = isinstance(number, int) and (meets_i64 or abs(number) >= SMALL_INTEGERS)
+    element_type = asked_type(program, options, name) or type_of("i64" if is_whole else "f32")
     try:
-        return View(name, _core.encode(name, element_type, float(value)), HOST, element_type, (), ())
+        return View(name, _core.encode(name, element_type, number), HOST, element_type, (), ())
     except OverflowError:
         raise Error(f"'{name}' is too large for any type") from None
 
 
 def element_type_of(name: str, dtype: str) -> int:
     if dtype not in TYPE_OF_DTYPE:
-        raise Error(f"'{name}' is {dtype}; evtc takes {', '.join(TYPE_OF_DTYPE)}, and reads int64 and float64")
+        raise Error(f"'{name}' is {dtype}; evtc takes {', '.join(TYPE_OF_DTYPE)}")
     return TYPE_OF_DTYPE[dtype]
+
+
+def require_f32_asked(program: Program, options: Options, name: str) -> None:
+    if asked_type(program, options, name) not in (type_of("f32"), type_of("tf32")):
+        raise Error(
+            f"'{name}' is float64, and evtc computes in f32: convert it, or allow that with types={{'{name}': 'f32'}}"
+        )
 
 
 class Channels:
@@ -78,11 +104,14 @@ def _place(gpu: int) -> str:
 
 
 class Call:
-    def __init__(self, program: Program, options: Options, inputs: dict[str, Any], out: dict[str, Any]) -> None:
+    def __init__(
+        self, program: Program, options: Options, inputs: dict[str, Any], out: dict[str, Any], needs_data: bool = True
+    ) -> None:
         check_names(program, inputs, out)
         self.program, self.options, self.out = program, options, out
         self.libraries: set[Library] = set()  # of the arrays on the GPU
         self.has_copies = False
+        self._needs_data, self._meets_i64 = needs_data, has_i64(inputs)
         self._owners: list[object] = []
         self._like = inputs["A"]
         self.library, first = self._describe("A", self._like)
@@ -97,7 +126,7 @@ class Call:
         library = library_of(array)
         if library is None:
             raise Error(f"'{name}' must be an array with DLPack, not {type(array).__name__}")
-        return library, library.describe(name, array)
+        return library, (library.describe if self._needs_data else library.outline)(name, array)
 
     def _view(self, name: str, library: Library, memory: Memory) -> View:
         self._owners.append(memory.owner)
@@ -112,17 +141,23 @@ class Call:
 
     def _input(self, name: str, value: object) -> View:
         if name != "B" and is_number(value):
-            return number_view(self.program, self.options, name, value)
+            return number_view(self.program, self.options, name, value, self._meets_i64)
         library, memory = self._describe(name, value)
         if memory.shape or memory.gpu != HOST:  # a host scalar goes by value
             self._require_same_device(name, memory)
         self._channels.check_input(name, len(memory.shape))
         if memory.dtype == "float64":
-            memory = library.describe(name, library.as_f32(value))
-        elif memory.dtype == "int64":  # the low halves, where they are
-            memory = memory._replace(dtype="int32", strides=tuple(2 * stride for stride in memory.strides))
+            memory = self._narrowed(name, library, value)
         self.has_copies |= memory.owner is not value
         return self._view(name, library, memory)
+
+    def _narrowed(self, name: str, library: Library, array: object) -> Memory:
+        if not library.defaults_to_f64:
+            require_f32_asked(self.program, self.options, name)
+        try:
+            return self._describe(name, library.as_f32(array))[1]
+        except FloatingPointError:
+            raise Error(f"'{name}' is float64, and holds a number that is too large for f32") from None
 
     def _given_output(self, name: str, array: object) -> View:
         library, memory = self._describe(name, array)

@@ -16,13 +16,16 @@ def type_from_name(name: str, /) -> int: ...
 def encode(name: str, element_type: int, value: float, /) -> bytes: ...
 def parse(text: bytes, /) -> Program: ...
 def names(program: Program, /) -> tuple[list[tuple[str, int]], int]:
-    """Each name with its declared type, and how many of them, at the end, are outputs."""
+    """Each name with its declared type, or i64 for a seed, and how many of them, at the end, are outputs."""
 
 def settle(program: Program, views: _Views, options: _Options, /) -> tuple[list[tuple[int, Shape]], str]:
     """The type and shape of each output, and evt_binding_shape_rules."""
 
 def differentiate(program: Program, views: _Views, options: _Options, names: tuple[str, ...], /) -> str:
     """evt_gradient_text."""
+
+def split(program: Program, views: _Views, options: _Options, axis: int, /) -> list[int]:
+    """evt_binding_split."""
 
 def run(program: Program, views: _Views, options: _Options, executor: int, gpu: int, /) -> None: ...
 def check(
@@ -31,6 +34,9 @@ def check(
     """The fields of evt_check_result."""
 
 def plan(program: Program, views: _Views, options: _Options, gpu: int, /) -> Plan: ...
+def work(plan: Plan, /) -> tuple[int, int, int]:
+    """The fields of evt_plan_work."""
+
 def source(plan: Plan, /) -> str: ...
 def explain(plan: Plan, /) -> str: ...
 def launch(plan: Plan, views: _Views, gpu: int, stream: int, allocate: WorkspaceAllocator | None, /) -> int:

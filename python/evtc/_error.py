@@ -1,4 +1,4 @@
-class Error(Exception):
+class Error(RuntimeError):
     """Anything that evtc refuses or cannot do. `line` and `column` count from 1, and are 0 outside a program."""
 
     # There is no __init__, since torch.compile cannot follow the raising of an exception that has one.

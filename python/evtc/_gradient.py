@@ -8,7 +8,7 @@ import torch
 
 from . import _core
 from ._arrays import library_of
-from ._call import check_names, is_number
+from ._call import SMALL_INTEGERS, check_names, is_integer, is_number
 from ._error import Error
 from ._operation import Operation, described
 from ._options import Options
@@ -16,7 +16,7 @@ from ._shapes import Example
 
 _NO_TENSOR = -1
 _MOST_DERIVATIVES = 2048
-_OPTIONS_OF_EVERY_STEP = ("device", "math", "fuse", "arch", "alignment", "tuning")
+_OPTIONS_OF_EVERY_STEP = ("device", "math", "fuse", "arch", "alignment", "tuning", "spare_processors")
 _OPTIONS_OF_A_CONVOLUTION = ("stride", "padding", "dilation", "groups", "mode")
 
 Tensors = dict[int, Any]  # by their numbers; scalars may be Python's
@@ -141,8 +141,8 @@ class Derivative:
 
 
 def _fingerprint(value: Any) -> object:
-    if not isinstance(value, torch.Tensor):
-        return None
+    if not isinstance(value, torch.Tensor):  # a number's type may depend on this much, and a symbolic one has no hash
+        return value if isinstance(value, torch.SymInt) else is_integer(value) and 1 + (abs(value) >= SMALL_INTEGERS)
     return value.dtype, value.shape, value.requires_grad, value.layout == torch.strided and value.stride()
 
 
@@ -205,7 +205,7 @@ def explain(operation: Operation, inputs: Mapping[str, Any]) -> str:
     def describe(kind: str, step: Operation, given: dict[str, Any]) -> Sequence[torch.Tensor]:
         title = titles.get(kind, f"the gradient of {kind}")
         sections.append(f"==== {title}\n{step.explain(**given)}")
-        call = step._call(given.pop("A"), given.pop("B"), given)
+        call = step._call(given.pop("A"), given.pop("B"), given, needs_data=False)
         return call.create_outputs(step._settle(call))
 
     derivative = _derivative(operation, inputs)

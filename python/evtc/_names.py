@@ -19,6 +19,7 @@ DTYPE_OF_TYPE = {
     "u8": "uint8",
     "i4": None,
     "bool": "bool",
+    "i64": "int64",
 }
 TYPE_NAMES = {_core.type_from_name(name): name for name in DTYPE_OF_TYPE}
 TYPE_OF_DTYPE = {dtype: _core.type_from_name(dtype) for dtype in DTYPE_OF_TYPE.values() if dtype}
@@ -30,7 +31,7 @@ _OPERATIONS = """
     maximum minimum clamp multiply_add where cast
     identity relu leaky_relu elu gelu gelu_tanh silu sigmoid tanh hardswish hardsigmoid softplus mish
     drelu dgelu dgelu_tanh dsilu
-    sum mean max min logsumexp argmax argmin softmax log_softmax
+    sum mean max min logsumexp sumexp argmax argmin softmax log_softmax
     permute transpose reshape broadcast_to concat stack chunk deinterleave interleave index size random
 """
 OPERATIONS = frozenset(_OPERATIONS.split())

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from . import _core
 from ._arrays import HOST, Shape, WorkspaceAllocator
-from ._call import Call
+from ._call import Call, asked_type
 from ._error import Error
 from ._function import read_function
 from ._options import Options, merged
@@ -29,7 +29,7 @@ Overrides = Mapping[str, Any] | None
 
 @dataclass(frozen=True)
 class CheckResult:
-    """True if every element lay within its bound. Printing it gives the report."""
+    """True if every element lay within its bound, and that proved something. Printing it gives the report."""
 
     ok: bool
     proved_little: bool
@@ -43,7 +43,9 @@ class CheckResult:
         return self.ok
 
     def __str__(self) -> str:
-        return f"{self.report}{'ok' if self.ok else 'FAILED'} on {self.device}"
+        return (
+            f"{self.report}{'ok' if self.ok else 'INCONCLUSIVE' if self.proved_little else 'FAILED'} on {self.device}"
+        )
 
 
 def _has_gpu() -> bool:
@@ -61,6 +63,7 @@ class Operation:
         self._program, self._options, self._defaults = program, options, defaults
         self._description = json.dumps([program.text, options])
         self._output_names = tuple(program.outputs)
+        self._free_operands = [name for name in ("A", "B") if not asked_type(program, options, name)]
         self._variants: dict[str, Operation] = {}
         self._plans: dict[object, _core.Plan] = {}
         self._settled: dict[object, list[tuple[int, Shape]]] = {}
@@ -80,7 +83,10 @@ class Operation:
             import torch  # Dynamo would go through all of sys.modules, and fail if that changed meanwhile
         else:
             torch = sys.modules.get("torch")
-        if torch is not None and not torch.compiler.is_dynamo_compiling():
+        if torch is None:
+            return self._with(options)._run_in_full(A, B, inputs, self._name_outputs(out))
+        is_compiling, state = torch.compiler.is_dynamo_compiling(), torch._C
+        if not (is_compiling or state._is_any_autocast_enabled() or state._is_tracing() or _carve_out(state)):
             shortcuts = self._shortcuts if options is None else self._with(options)._shortcuts
             try:  # as in _run, but here, to spare a cached call a Python frame
                 result = _core.take_shortcut(shortcuts, A, B, inputs, out, self._output_names)
@@ -88,21 +94,21 @@ class Operation:
                 raise self._program.located(error) from None
             if result is not None:
                 return result
-        if out is not None:
-            out = self._name_outputs(out)
-        if torch is not None and _needs_dispatcher(torch, A):
+        from ._torch import is_intercepted, needs_gradient
+
+        out, named = self._name_outputs(out), {"A": A, "B": B, **inputs}
+        if isinstance(A, torch.Tensor) and (is_compiling or is_intercepted([*named.values(), *out.values()])):
             from .torch_op import dispatch
 
-            return dispatch(self._description, self._output_names, options, {"A": A, "B": B, **inputs}, out or {})
-        if torch is not None:
-            from ._torch import needs_gradient
+            return dispatch(self._description, self._output_names, options, named, out)
+        operation = self._with(options)
+        named = named if out else operation._autocast(named)
+        if needs_gradient(named, out):
+            from ._gradient import record
 
-            if needs_gradient(named := {"A": A, "B": B, **inputs}, out or {}):
-                from ._gradient import record
-
-                outputs = record(self._with(options), named)
-                return outputs[0] if len(outputs) == 1 else outputs
-        return self._with(options)._run_in_full(A, B, inputs, out)
+            outputs = record(operation, named)
+            return outputs[0] if len(outputs) == 1 else outputs
+        return operation._run(named["A"], named["B"], inputs, out)
 
     def reference(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> Any:
         """What the interpreter computes, wherever the arrays are."""
@@ -123,15 +129,15 @@ class Operation:
 
     def source(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> str:
         """The kernels for these arguments, as one CUDA C++ file. Needs no GPU."""
-        return _core.source(_plan(self._with(options)._call(A, B, arguments)))
+        return _core.source(_plan(self._with(options)._call(A, B, arguments, needs_data=False)))
 
     def explain(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> str:
         """The signature, the optimised program, the kernels and why they were chosen. Needs no GPU."""
-        return _core.explain(_plan(self._with(options)._call(A, B, arguments)))
+        return _core.explain(_plan(self._with(options)._call(A, B, arguments, needs_data=False)))
 
     def tune(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> TuneResult:
         """Finds the fastest configuration for arguments like these, whose values it ignores, and remembers it."""
-        call = self._with(options)._call(A, B, arguments)
+        call = self._with(options)._call(A, B, arguments, needs_data=False)
         device, gpu = _choose_device(call, for_host="cuda")
         if device != "cuda":
             raise Error(f"tune times kernels on a GPU, so device='{device}' will not do")
@@ -145,7 +151,8 @@ class Operation:
         """What `explain` says of each program that gives the gradients of the PyTorch tensors that require them."""
         from ._gradient import explain
 
-        return explain(self._with(options), {"A": A, "B": B, **self._defaults, **inputs})
+        operation = self._with(options)
+        return explain(operation, operation._autocast({"A": A, "B": B, **self._defaults, **inputs}))
 
     def __repr__(self) -> str:
         settings = "".join(f", {name}={value!r}" for name, value in self._options.items())
@@ -155,8 +162,8 @@ class Operation:
         return Operation, (self._program, self._options, self._defaults)
 
     def _name_outputs(self, out: Any) -> dict[str, Any]:
-        if isinstance(out, Mapping):
-            return dict(out)
+        if out is None or isinstance(out, Mapping):
+            return dict(out or {})
         arrays = out if isinstance(out, (tuple, list)) else (out,)
         if len(arrays) != len(self._output_names):
             raise Error(f"'out' must be a dict, or hold an array for each of {', '.join(self._output_names)}")
@@ -173,21 +180,36 @@ class Operation:
             variant = self._variants[key] = Operation(self._program, merged(self._options, options), self._defaults)
         return variant
 
-    def _call(self, a: object, b: object, arguments: dict[str, Any]) -> Call:
-        out = arguments.pop("out", None)
-        inputs = {"A": a, "B": b, **self._defaults, **arguments}
-        return Call(self._program, self._options, inputs, {} if out is None else self._name_outputs(out))
+    def _autocast(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Casts the operands whose types nobody has asked for."""
+        if not hasattr(inputs["A"], "__torch_dispatch__"):
+            return inputs
+        from ._torch import under_autocast
 
-    def _run(self, a: object, b: object, inputs: dict[str, Any], out: dict[str, Any] | None) -> Any:
+        return inputs | {name: under_autocast(inputs[name]) for name in self._free_operands}
+
+    def _sparing(self, a: object) -> "Operation":
+        """With the multiprocessors that PyTorch keeps from its own products left alone."""
+        count = hasattr(a, "__torch_dispatch__") and _carve_out(sys.modules["torch"]._C)
+        return self._with({"spare_processors": count}) if count and "spare_processors" not in self._options else self
+
+    def _call(self, a: object, b: object, arguments: dict[str, Any], needs_data: bool = True) -> Call:
+        out = self._name_outputs(arguments.pop("out", None))
+        inputs = {"A": a, "B": b, **self._defaults, **arguments}
+        options = self._sparing(a)._options
+        return Call(self._program, options, inputs if out else self._autocast(inputs), out, needs_data)
+
+    def _run(self, a: object, b: object, inputs: dict[str, Any], out: dict[str, Any]) -> Any:
+        operation = self._sparing(a)
         try:
-            result = _core.take_shortcut(self._shortcuts, a, b, inputs, out, self._output_names)
+            result = _core.take_shortcut(operation._shortcuts, a, b, inputs, out, self._output_names)
         except Error as error:
             raise self._program.located(error) from None
-        return self._run_in_full(a, b, inputs, out) if result is None else result
+        return operation._run_in_full(a, b, inputs, out) if result is None else result
 
-    def _run_in_full(self, a: object, b: object, inputs: dict[str, Any], out: dict[str, Any] | None) -> Any:
+    def _run_in_full(self, a: object, b: object, inputs: dict[str, Any], out: dict[str, Any]) -> Any:
         named = {"A": a, "B": b, **inputs}
-        call = Call(self._program, self._options, named, out or {})
+        call = Call(self._program, self._options, named, out)
         device, gpu = _choose_device(call, for_host="cpu")
         outputs = call.create_outputs(self._settle(call))
         if device == "cuda" and call.gpu != HOST:
@@ -243,14 +265,8 @@ def described(description: str) -> Operation:
     return Operation(program_of(text), merged({"kind": "fprop"} if "kind" in options else {}, options), {})
 
 
-def _needs_dispatcher(torch: Any, a: object) -> bool:
-    """Whether PyTorch is tracing or intercepting operations, or `a` has no memory to compute with."""
-    return isinstance(a, torch.Tensor) and (
-        torch.compiler.is_dynamo_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or a.is_meta
-        or type(a).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    )
+def _carve_out(state: Any) -> int:
+    return state._get_sm_carveout_experimental() or 0
 
 
 def _choose_device(call: Call, for_host: str) -> tuple[str, int]:

@@ -1,6 +1,7 @@
 """The options of evtc.gemm and evtc.conv: checked, made plain, and laid out for the extension."""
 
 import difflib
+import functools
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -95,6 +96,7 @@ _COMMON: _Readers = {
     "arch": _matching(r"(sm_)?[1-9]\d{1,2}a?", "an architecture such as 'sm_80' or 'sm_90a'"),
     "tile": _tile,
     **dict.fromkeys(("stages", "cluster", "split_k", "alignment"), _integer),
+    "spare_processors": functools.partial(_integer, least=0),
     **{name: _choice(name) for name in ("math", "fuse", "schedule", "split_k_mode", "tuning")},
 }
 _OF_CONVOLUTION: _Readers = {
@@ -198,4 +200,5 @@ def fields(options: Options, a: Shape, b: Shape) -> tuple[Any, ...]:
         options.get("alignment", 0),
         _number(options, "tuning"),
         _convolution_fields(options, a, b) if "kind" in options else None,
+        options.get("spare_processors", 0),
     )

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from ._arrays import View
-from ._call import Channels, check_names, element_type_of, number_view
+from ._call import SMALL_INTEGERS, Channels, check_names, element_type_of, has_i64, number_view, require_f32_asked
 from ._options import Options, fields
 from ._program import Program
 from ._torch import dtype_name, require_strided
 
 SymbolicShape = tuple[Any, ...]
 
-_READ_AS = {"int64": "int32", "float64": "float32"}
 _GUESS_FOR_UNKNOWN_SIZE = 1680  # divisible by much, since the rules then demand the same of the true size
 _RULE_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -36,6 +36,15 @@ def _example(size: Any) -> int:
     return _GUESS_FOR_UNKNOWN_SIZE if hint is None else int(hint)
 
 
+def _example_of_number(number: Any) -> Any:
+    """One that gets the same type. For a symbolic integer, that adds a guard."""
+    if isinstance(number, torch.SymInt):
+        return (
+            0 if guard_or_true(number > -SMALL_INTEGERS) and guard_or_true(number < SMALL_INTEGERS) else SMALL_INTEGERS
+        )
+    return 0.0 if isinstance(number, torch.SymFloat | torch.SymBool) else number
+
+
 class Example:
     """A call's inputs, without their data. Shapes are in the program's order of axes."""
 
@@ -43,18 +52,21 @@ class Example:
         check_names(program, inputs, ())
         self.channels = Channels(options, inputs["A"].dim())
         self.shapes: list[SymbolicShape] = []
+        self._meets_i64 = has_i64(inputs)
         self.views = tuple(self._view(program, options, name, inputs[name]) for name in program.inputs)
         self.fields = fields(options, self.views[0].shape, self.views[1].shape)
 
     def _view(self, program: Program, options: Options, name: str, value: Any) -> View:
         if not isinstance(value, torch.Tensor):
             self.shapes.append(())
-            return number_view(program, options, name, 0)
+            return number_view(program, options, name, _example_of_number(value), self._meets_i64)
         require_strided(name, value)
         self.channels.check_input(name, value.dim())
         shape, strides = map(self.channels.for_program, (tuple(value.shape), value.stride()))
         self.shapes.append(shape)
-        element_type = element_type_of(name, _READ_AS.get(dtype_name(value), dtype_name(value)))
+        if value.dtype == torch.float64:
+            require_f32_asked(program, options, name)
+        element_type = element_type_of(name, dtype_name(value).replace("float64", "float32"))
         return View(name, 0, 0, element_type, tuple(map(_example, shape)), tuple(map(_example, strides)))
 
     def apply(self, rules: Mapping[str, Any]) -> list[SymbolicShape]:

@@ -1,7 +1,7 @@
 """PyTorch's tensors, streams and allocator."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -30,6 +30,27 @@ def needs_gradient(inputs: Mapping[str, object], out: Mapping[str, object]) -> b
     return wanted is not None
 
 
+def needs_dispatcher(value: object) -> bool:
+    """Whether it is a tensor that only PyTorch knows how to compute with."""
+    return isinstance(value, torch.Tensor) and (
+        type(value) not in (torch.Tensor, torch.nn.Parameter) or value.is_meta or value._is_zerotensor()
+    )
+
+
+def is_intercepted(values: Iterable[object]) -> bool:
+    """Whether a call must go through the operator, for PyTorch to trace it or to supply its tensors' data."""
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing() or any(map(needs_dispatcher, values))
+
+
+def under_autocast(operand: Any) -> Any:
+    """As an operand of torch.nn.functional.linear would be."""
+    if not isinstance(operand, torch.Tensor) or operand.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return operand
+    place = operand.device.type
+    is_cast = place in ("cuda", "cpu") and torch.is_autocast_enabled(place)
+    return operand.to(torch.get_autocast_dtype(place)) if is_cast else operand
+
+
 def require_strided(name: str, tensor: torch.Tensor) -> None:
     if tensor.layout != torch.strided or tensor.is_nested:
         raise Error(f"'{name}' is sparse or nested, and evtc takes only strided tensors")
@@ -49,15 +70,34 @@ def dtype_name(tensor: torch.Tensor) -> str:
 
 class Torch(Library):
     has_streams = True
+    defaults_to_f64 = False
 
     def describe(self, name: str, array: torch.Tensor) -> Memory:
         require_strided(name, array)
         gpu, tensor = gpu_of(name, array), array.resolve_neg()
+        if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or array._is_zerotensor():
+            tensor = array.clone()  # which waits for a collective, and may give a plain tensor
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise Error(f"'{name}' is a {type(array).__name__}, and this method needs a plain tensor's data")
         try:
             address = tensor.data_ptr()
         except RuntimeError as error:
             raise Error(f"'{name}' has no memory of its own, as under torch.vmap: {error}") from None
+        last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        needed = (tensor.storage_offset() + last + 1) * tensor.element_size()
+        if tensor.numel() and (not address or tensor.untyped_storage().nbytes() < needed):
+            raise Error(f"'{name}' has elements, but its data is not allocated: its storage was freed or shrunk")
         return Memory(tensor, address, gpu, dtype_name(tensor), tuple(tensor.shape), tensor.stride(), tensor is array)
+
+    def outline(self, name: str, array: torch.Tensor) -> Memory:
+        if not needs_dispatcher(array):
+            return self.describe(name, array)
+        require_strided(name, array)
+        gpu = HOST if array.is_meta or not torch.cuda.is_initialized() else gpu_of(name, array)
+        address = (id(array) << 8) + int(array.storage_offset()) * array.element_size()  # is only compared
+        return Memory(
+            array, address, gpu, dtype_name(array), tuple(map(int, array.shape)), tuple(map(int, array.stride()))
+        )
 
     def as_f32(self, array: torch.Tensor) -> torch.Tensor:
         return array.float()

@@ -1,6 +1,7 @@
-"""The operator evtc::run, through which a call goes when PyTorch traces it.
+"""The operators through which a call goes when PyTorch traces or intercepts it: evtc::run, or run_into for `out`.
 
-Its first argument holds the program's text and options, so a saved or cached graph needs nothing else.
+`description` holds the program's text and options, so a saved or cached graph needs nothing else. `names` lists the
+tensors, the symbolic integers, and then each constant number as NAME=JSON.
 """
 
 import json
@@ -8,31 +9,51 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
+from torch.utils import flop_counter
 
-from . import _core
-from ._call import check_names
+from . import _core, _sharding
+from ._arrays import HOST
+from ._call import asked_type, check_names, is_integer, is_number
 from ._error import Error
 from ._gradient import record
 from ._names import dtype_of
 from ._operation import described
 from ._shapes import Example
-from ._torch import TORCH, needs_gradient
+from ._torch import TORCH, needs_dispatcher, needs_gradient, require_strided, under_autocast
+
+Tensors = list[torch.Tensor]
+Numbers = list[Any] | None
 
 
-def _named(names: str, tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> dict[str, Any]:
-    return dict(zip(names.split(), (*tensors, *numbers), strict=True))
+def _named(names: str, tensors: Sequence[torch.Tensor], numbers: Numbers) -> dict[str, Any]:
+    words = [word.partition("=") for word in names.split()]
+    passed = zip((name for name, sign, _ in words if not sign), (*tensors, *(numbers or ())), strict=True)
+    return dict(passed) | {name: json.loads(text) for name, sign, text in words if sign}
 
 
-def _compute(description: str, names: str, tensors: list[torch.Tensor], numbers: list[Any]) -> list[torch.Tensor]:
-    inputs = _named(names, tensors, numbers)
-    result = described(description)._run(inputs.pop("A", None), inputs.pop("B", None), inputs, None)
+def _listed(result: Any) -> Tensors:
     return list(result) if isinstance(result, tuple) else [result]
 
 
-def _infer(description: str, names: str, tensors: list[torch.Tensor], numbers: list[Any]) -> list[torch.Tensor]:
+def _compute(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Tensors:
+    inputs = _named(names, tensors, numbers)
+    return _listed(described(description)._run(inputs.pop("A", None), inputs.pop("B", None), inputs, {}))
+
+
+def _compute_into(description: str, names: str, tensors: Tensors, out: Tensors, numbers: Numbers = None) -> None:
+    inputs, operation = _named(names, tensors, numbers), described(description)
+    operation._run(inputs.pop("A", None), inputs.pop("B", None), inputs, operation._name_outputs(out))
+
+
+def _allocate(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Tensors:
     operation, inputs = described(description), _named(names, tensors, numbers)
     program = operation._program
     example = Example(program, operation._options, inputs)
+    for name, tensor in inputs.items():
+        is_placed = isinstance(tensor, torch.Tensor) and (tensor.dim() or not tensor.is_cpu)
+        if is_placed and tensor.device != inputs["A"].device:
+            raise Error(f"'{name}' is on {tensor.device}, but 'A' is on {inputs['A'].device}")
     channels = example.channels
     settled, rules = program.locating(_core.settle, program.handle, example.views, example.fields)
     return [
@@ -41,8 +62,31 @@ def _infer(description: str, names: str, tensors: list[torch.Tensor], numbers: l
     ]
 
 
-def _track(description: str, names: str, tensors: list[torch.Tensor], numbers: list[Any]) -> Any:
+def _check_out(description: str, names: str, tensors: Tensors, out: Tensors, numbers: Numbers = None) -> None:
+    outputs = _allocate(description, names, tensors, numbers)
+    for name, output, given in zip(described(description)._output_names, outputs, out, strict=True):
+        _require_fit(name, output, given)
+
+
+def _require_fit(name: str, output: torch.Tensor, given: torch.Tensor) -> None:
+    """Their shapes may differ by axes of extent 1 that only one has."""
+    same_rank = given.dim() == output.dim()
+    ours, theirs = ([extent for extent in each.shape if same_rank or extent != 1] for each in (output, given))
+    if ours != theirs or given.dtype != output.dtype or given.device != output.device:
+        raise Error(f"the output '{name}' has another shape, type or device than its tensor in 'out'")
+
+
+def _distribute(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Tensors:
+    def run_part(parts: Tensors) -> Tensors:
+        return list(torch.ops.evtc.run.default(description, names, parts, numbers))
+
+    return _sharding.run(described(description), _named(names, tensors, numbers), run_part)
+
+
+def _track(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Any:
     """A formula from register_autograd could save only the inputs and outputs. This runs a program with more."""
+    if _sharding.is_distributed(tensors):
+        return _distribute(description, names, tensors, numbers)
     inputs = _named(names, tensors, numbers)
     if needs_gradient(inputs, {}):
         return list(record(described(description), inputs))
@@ -50,29 +94,69 @@ def _track(description: str, names: str, tensors: list[torch.Tensor], numbers: l
         return torch.ops.evtc.run.default(description, names, tensors, numbers)
 
 
-_SCHEMA = "(str description, str names, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
-torch.library.define("evtc::run", _SCHEMA, tags=(torch.Tag.pt2_compliant_tag,))
-torch.library.impl("evtc::run", "CompositeExplicitAutograd", torch.compiler.disable(_compute))
+def _count_flops(description: str, names: str, tensors: Tensors, *rest: Any, **keywords: Any) -> int:
+    operation = described(description)
+    numbers = rest[-1] if rest and not (rest[-1] and isinstance(rest[-1][0], torch.Tensor)) else None
+    example = Example(operation._program, operation._options, _named(names, tensors, numbers))
+    return int(_core.work(_core.plan(operation._program.handle, example.views, example.fields, HOST))[0])
+
+
+def _define(name: str, out: str, result: str, compute: Any, infer: Any) -> None:
+    schema = f"(str description, str names, Tensor[] tensors, {out}Scalar[]? numbers=None) -> {result}"
+    torch.library.define(f"evtc::{name}", schema, tags=(torch.Tag.pt2_compliant_tag,))
+    torch.library.impl(f"evtc::{name}", "CompositeExplicitAutograd", torch.compiler.disable(compute))
+    torch.library.register_fake(f"evtc::{name}", infer)
+
+
+_define("run", "", "Tensor[]", _compute, _allocate)
+_define("run_into", "Tensor(a!)[] out, ", "()", _compute_into, _check_out)
+_define("allocate", "", "Tensor[]", _allocate, _allocate)
 torch.library.impl("evtc::run", "Autograd", torch.compiler.disable(_track))
-torch.library.register_fake("evtc::run", _infer)
+_sharding.register(torch.ops.evtc.run.default, _distribute)
+_COUNTED = [torch.ops.evtc.run, torch.ops.evtc.run_into]
+flop_counter.register_flop_formula(_COUNTED, get_raw=True)(_count_flops)
 
 
-def _describe(description: str, overrides: Mapping[str, Any], output_types: dict[str, torch.dtype]) -> str:
+def _tell_counters() -> None:
+    """A counter copies the formulas when it is made, which may have been before this module was imported."""
+    for mode in torch.utils._python_dispatch._get_current_dispatch_mode_stack():
+        if isinstance(getattr(mode, "counter", None), flop_counter.FlopCounterMode):
+            for each in _COUNTED:
+                mode.counter.flop_registry.setdefault(each, _count_flops)
+
+
+def _describe(
+    description: str, overrides: Mapping[str, Any], output_types: dict[str, torch.dtype]
+) -> tuple[str, list[str], list[str]]:
+    """The call's description, the operands that autocast may cast, and the inputs that are f32 as numbers."""
     operation = described(description)._with(overrides)
-    check_names(operation._program, dict.fromkeys(operation._program.inputs, 0), output_types)
-    types = {operation._program.outputs[name]: dtype for name, dtype in output_types.items()}
-    return operation._with({"types": types})._description
+    program = operation._program
+    check_names(program, dict.fromkeys(program.inputs, 0), output_types)
+    types = {program.outputs[name]: dtype for name, dtype in output_types.items()}
+    f32 = (0, _core.type_from_name("f32"))
+    floats = [name for name in program.inputs if asked_type(program, operation._options, name) in f32]
+    return (operation._with({"types": types}) if types else operation)._description, operation._free_operands, floats
+
+
+def _spell(name: str, number: Any) -> str:
+    if not is_number(number):
+        raise Error(f"'{name}' must be a PyTorch tensor or a number, not {type(number).__name__}")
+    return f"{name}={json.dumps(int(number) if is_integer(number) else float(number))}"
 
 
 torch.compiler.assume_constant_result(_describe)
+torch.compiler.assume_constant_result(_spell)
+
+
+def _is_symbolic(value: Any) -> bool:
+    return isinstance(value, int | float | torch.SymInt | torch.SymFloat) and not has_static_value(value)
 
 
 def _deliver(name: str, output: torch.Tensor, out: dict[str, torch.Tensor]) -> torch.Tensor:
     if name not in out:
         return output
-    if out[name].shape != output.shape or out[name].dtype != output.dtype:
-        raise Error(f"the output '{name}' has another shape or type than its tensor in 'out'")
-    return out[name].copy_(output)
+    _require_fit(name, output, out[name])
+    return out[name].copy_(output.reshape(out[name].shape))
 
 
 def dispatch(
@@ -83,13 +167,42 @@ def dispatch(
     out: dict[str, torch.Tensor],
 ) -> Any:
     """An Operation's call, in a form that torch.compile can follow."""
-    tensors = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
-    numbers = {name: value for name, value in inputs.items() if name not in tensors and value is not None}
+    description, free_operands, floats = _describe(
+        description, options or {}, {name: tensor.dtype for name, tensor in out.items()}
+    )
+    tensors, symbols, constants = {}, {}, []
+    for name, value in inputs.items():
+        if isinstance(value, torch.Tensor):
+            require_strided(name, value)
+            tensors[name] = under_autocast(value) if name in free_operands and not out else value
+        elif not _is_symbolic(value):
+            constants += [] if value is None else [_spell(name, value)]
+        elif isinstance(value, float | torch.SymFloat) and name in floats:
+            # PyTorch compiles afresh for each value of a float, unless only arithmetic on tensors reads it.
+            tensors[name] = torch.ones((), dtype=torch.float32, device=inputs["A"].device) * value
+        else:
+            symbols[name] = value
+    arguments = (description, " ".join([*tensors, *symbols, *constants]), list(tensors.values()))
+    numbers = list(symbols.values()) or None
+    is_compiling = torch.compiler.is_dynamo_compiling()
+    if not is_compiling:
+        _tell_counters()
     if out:
         needs_gradient(tensors, out)  # refuses the call if it does
-    if options is not None or out:
-        description = _describe(description, options or {}, {name: tensor.dtype for name, tensor in out.items()})
-    names = " ".join([*tensors, *numbers])
-    outputs = torch.ops.evtc.run(description, names, list(tensors.values()), list(numbers.values()))
-    results = [_deliver(name, outputs[place], out) for place, name in enumerate(output_names)]
+    if out and all(_is_plain(tensor, is_compiling) for tensor in [*tensors.values(), *out.values()]):
+        made = torch.ops.evtc.allocate(*arguments, numbers) if len(out) < len(output_names) else []
+        results = [out[name] if name in out else made[place] for place, name in enumerate(output_names)]
+        torch.ops.evtc.run_into(*arguments, results, numbers)
+    else:
+        outputs = torch.ops.evtc.run(*arguments, numbers)
+        results = [_deliver(name, outputs[place], out) for place, name in enumerate(output_names)]
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _is_plain(tensor: torch.Tensor, is_compiling: bool) -> bool:
+    """Whether evtc::run_into can take it. TorchScript would drop an operator that returns nothing."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        if is_compiling
+        else not (needs_dispatcher(tensor) or torch.jit.is_tracing())
+    )

@@ -30,6 +30,18 @@ int read_address(PyObject *number, void *address) {
     return !PyErr_Occurred();
 }
 
+bool store_number(const evt_tensor *scalar, PyObject *number) {
+    int overflow = 1;
+    long long whole = PyLong_Check(number) ? PyLong_AsLongLongAndOverflow(number, &overflow) : 0;
+    double real = overflow ? PyFloat_AsDouble(number) : 0;
+    if (PyErr_Occurred())
+        return false;
+    evt_error error;
+    if (overflow ? evt_scalar_store(scalar, real, &error) : evt_scalar_store_integer(scalar, whole, &error))
+        return raise_error(&error);
+    return true;
+}
+
 PyObject *extents_tuple(const int64_t *extents, int rank) {
     PyObject *tuple = PyTuple_New(rank);
     for (int axis = 0; tuple && axis < rank; axis++) {
@@ -105,10 +117,10 @@ int read_options(PyObject *fields, void *result) {
     }
     *options = (evt_options){.size = sizeof *options};
     PyObject *pairs, *convolution;
-    if (!PyArg_ParseTuple(fields, "Oiiii(iii)iiiiiiiO", &pairs, &options->dtype, &options->arch, &options->math,
+    if (!PyArg_ParseTuple(fields, "Oiiii(iii)iiiiiiiOi", &pairs, &options->dtype, &options->arch, &options->math,
                           &options->fuse, THREE(options->tile), &options->stages, &options->schedule, &options->cluster,
                           &options->split_k, &options->split_k_mode, &options->alignment, &options->tuning,
-                          &convolution) ||
+                          &convolution, &options->spare_processors) ||
         (convolution != Py_None && !read_convolution(convolution, &options->convolution)))
         return 0;
     evt_named_type *types = allocate_for(pairs, sizeof *types, &options->type_count);

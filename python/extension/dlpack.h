@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-enum { DLPACK_MAJOR = 1, DLPACK_READ_ONLY = 1, DLPACK_COPIED = 2 };
+enum { DLPACK_MAJOR = 1, DLPACK_READ_ONLY = 1, DLPACK_COPIED = 2, DLPACK_HOST = 1 };
 
 typedef struct DlpackTensor {
     void *data;

@@ -35,14 +35,17 @@ int read_program(PyObject *capsule, void *program);
 int read_plan(PyObject *capsule, void *plan);
 int read_address(PyObject *number, void *address);
 
+/* Puts an int, whole, or a float in a host scalar with room for 8 bytes. False if it raised. */
+bool store_number(const evt_tensor *scalar, PyObject *number);
+
 PyObject *extents_tuple(const int64_t *extents, int rank);
 
-/* Makes `gpu` current until gpu_leave, unless it is negative. False if it raised. */
+/* Makes `gpu` current until gpu_leave, as `stream` sees it, unless it is negative. False if it raised. */
 typedef struct GpuVisit {
     int gpu;
     void *previous;
 } GpuVisit;
-bool gpu_enter(GpuVisit *visit, int gpu);
+bool gpu_enter(GpuVisit *visit, int gpu, void *stream);
 void gpu_leave(const GpuVisit *visit);
 
 /* Returns the bytes of workspace that it took from `allocate`, which may be None, or -1 if it raised. */

@@ -1,13 +1,15 @@
 /* Plans, and launching them. */
 #include "extension.h"
 
-bool gpu_enter(GpuVisit *visit, int gpu) {
+bool gpu_enter(GpuVisit *visit, int gpu, void *stream) {
     evt_error error;
     *visit = (GpuVisit){gpu};
-    if (gpu < 0 || evt_gpu_enter(gpu, &visit->previous, &error) == EVT_OK)
+    if (gpu < 0)
         return true;
-    raise_error(&error);
-    return false;
+    if (evt_gpu_enter(gpu, &visit->previous, &error))
+        return raise_error(&error);
+    evt_gpu_follow_stream(stream);
+    return true;
 }
 
 void gpu_leave(const GpuVisit *visit) {
@@ -38,7 +40,7 @@ static bool take_workspace(evt_plan *plan, Tensors tensors, PyObject *allocate, 
 
 Py_ssize_t launch_on_gpu(evt_plan *plan, Tensors tensors, int gpu, void *stream, PyObject *allocate) {
     GpuVisit visit;
-    if (!gpu_enter(&visit, gpu))
+    if (!gpu_enter(&visit, gpu, stream))
         return -1;
     Workspace workspace = {0};
     bool ok = allocate == Py_None || take_workspace(plan, tensors, allocate, &workspace);
@@ -72,7 +74,7 @@ static PyObject *wait_for_stream(PyObject *Py_UNUSED(module), PyObject *argument
     int gpu;
     void *stream;
     GpuVisit visit;
-    if (!PyArg_ParseTuple(arguments, "iO&", &gpu, read_address, &stream) || !gpu_enter(&visit, gpu))
+    if (!PyArg_ParseTuple(arguments, "iO&", &gpu, read_address, &stream) || !gpu_enter(&visit, gpu, stream))
         return NULL;
     evt_error error;
     evt_status status;
@@ -93,9 +95,9 @@ static PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
         return NULL;
     evt_plan *plan = NULL;
     GpuVisit visit;
-    if (gpu_enter(&visit, gpu)) {
+    if (gpu_enter(&visit, gpu, NULL)) {
         evt_error error;
-        WITHOUT_GIL(evt_plan_create(program, tensors.items, tensors.count, &options, &plan, &error));
+        WITHOUT_GIL(evt_plan_preview(program, tensors.items, tensors.count, &options, &plan, &error));
         gpu_leave(&visit);
         if (!plan)
             raise_error(&error);
@@ -128,7 +130,23 @@ static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return status ? raise_error(&error) : PyUnicode_FromString(text);
 }
 
+static PyObject *work(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    evt_plan *plan;
+    evt_plan_work described = {.size = sizeof described};
+    evt_error error;
+    if (!read_plan(capsule, &plan))
+        return NULL;
+    if (evt_plan_describe_work(plan, &described, &error))
+        return raise_error(&error);
+    return Py_BuildValue("(lll)", described.kernels, described.bytes_moved, described.bytes_outside);
+}
+
 PyMethodDef plan_functions[] = {
-    {"plan", create_plan, METH_VARARGS}, {"launch", launch, METH_VARARGS}, {"wait", wait_for_stream, METH_VARARGS},
-    {"source", source, METH_O},          {"explain", explain, METH_O},     {NULL},
+    {"work", work, METH_O},
+    {"plan", create_plan, METH_VARARGS},
+    {"launch", launch, METH_VARARGS},
+    {"wait", wait_for_stream, METH_VARARGS},
+    {"source", source, METH_O},
+    {"explain", explain, METH_O},
+    {NULL},
 };

@@ -13,14 +13,11 @@ static PyObject *type_from_name(PyObject *Py_UNUSED(module), PyObject *arguments
 }
 
 static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    int32_t element = 0;
+    int64_t element = 0;
     evt_tensor scalar = {.data = &element, .memory = EVT_HOST};
-    double value;
-    evt_error error;
-    if (!PyArg_ParseTuple(arguments, "sid", &scalar.name, &scalar.type, &value))
+    PyObject *number;
+    if (!PyArg_ParseTuple(arguments, "siO", &scalar.name, &scalar.type, &number) || !store_number(&scalar, number))
         return NULL;
-    if (evt_scalar_store(&scalar, value, &error))
-        return raise_error(&error);
     return PyBytes_FromStringAndSize((const char *)&element, sizeof element);
 }
 
@@ -54,7 +51,8 @@ static PyObject *names(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const evt_named_type *all = evt_program_names(program, &count, &output_count);
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < count; i++)
-        append(&list, Py_BuildValue("(si)", all[i].name, all[i].type));
+        append(&list,
+               Py_BuildValue("(si)", all[i].name, evt_program_is_seed(program, all[i].name) ? EVT_I64 : all[i].type));
     return Py_BuildValue("(Nn)", list, (Py_ssize_t)output_count);
 }
 
@@ -95,13 +93,33 @@ static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
+/* Takes accum's axis in the place of an executor. */
+static PyObject *split(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Request request;
+    if (!read_request(arguments, &request))
+        return NULL;
+    size_t count;
+    evt_binding_signature(request.binding, &count, NULL);
+    int32_t *axes = PyMem_Calloc(count, sizeof *axes);
+    evt_error error;
+    PyObject *result = !axes ? PyErr_NoMemory()
+                       : evt_binding_split(request.binding, (int32_t)request.executor, axes, &error)
+                           ? raise_error(&error)
+                           : PyList_New(0);
+    for (size_t i = 0; axes && result && i < count; i++)
+        append(&result, PyLong_FromLong(axes[i]));
+    PyMem_Free(axes);
+    evt_binding_free(request.binding);
+    return result;
+}
+
 /* Checks if there is a place for the verdict, else runs. False if it raised. */
 static bool execute(PyObject *arguments, evt_check_result *verdict) {
     Request request;
     if (!read_request(arguments, &request))
         return false;
     GpuVisit visit;
-    bool ok = gpu_enter(&visit, request.gpu);
+    bool ok = gpu_enter(&visit, request.gpu, NULL);
     if (ok) {
         evt_error error;
         WITHOUT_GIL(ok =
@@ -162,6 +180,7 @@ PyMethodDef program_functions[] = {
     {"parse", parse, METH_VARARGS},
     {"names", names, METH_O},
     {"settle", settle, METH_VARARGS},
+    {"split", split, METH_VARARGS},
     {"run", run, METH_VARARGS},
     {"check", check, METH_VARARGS},
     {"differentiate", differentiate, METH_VARARGS},

@@ -11,7 +11,13 @@
 
 #define SHORTCUT_CAPSULE "evtc.shortcut"
 
-enum { MOST_VALUES = 32, WORDS_PER_VALUE = 3 + 2 * EVT_MAX_RANK, A_NUMBER = -1, NEW_OUTPUT = -1 };
+enum { MOST_VALUES = 32, WORDS_PER_VALUE = 3 + 2 * EVT_MAX_RANK, NEW_OUTPUT = -1 };
+
+/* A number's type depends on no more than which of these it is. */
+enum { A_FLOAT = -1, A_SMALL_INTEGER = -2, A_LARGE_INTEGER = -3, SMALL_INTEGERS = 1 << 24 };
+
+/* A tensor whose storage was freed has only its offset for an address. No GPU's memory lies so low. */
+#define LOWEST_ADDRESS ((uintptr_t)1 << 33)
 
 /* One of PyTorch's C functions without arguments, to be called without Python's machinery. */
 typedef struct Direct {
@@ -34,7 +40,6 @@ typedef struct Call {
     bool ignores_gradients; // known only once a tensor requires one
     PyObject *values[MOST_VALUES];
     void *addresses[MOST_VALUES];
-    double numbers[MOST_VALUES];
     bool is_number[MOST_VALUES];
     int64_t words[MOST_VALUES * WORDS_PER_VALUE + 1]; // the fingerprint
 } Call;
@@ -82,16 +87,20 @@ static bool add_tensor(Call *call, PyObject *value) {
     add_word(call, (int64_t)tensor.device_type << 32 | (uint32_t)tensor.device_id);
     add_word(call, (int64_t)tensor.lanes << 32 | (int64_t)((uintptr_t)address % 16) << 24 | tensor.type_code << 16 |
                        tensor.bits << 8 | tensor.rank);
+    bool is_empty = false;
     for (int axis = 0; axis < tensor.rank; axis++) {
         add_word(call, tensor.shape[axis]);
         add_word(call, tensor.strides[axis]);
+        is_empty |= tensor.shape[axis] == 0;
     }
-    return true;
+    return is_empty || (uintptr_t)address >= (tensor.device_type == DLPACK_HOST ? 1 : LOWEST_ADDRESS);
 }
 
 static bool add_number(Call *call, PyObject *value) {
-    add_word(call, A_NUMBER);
-    call->numbers[call->count] = PyFloat_AsDouble(value);
+    long long whole = PyLong_CheckExact(value) ? PyLong_AsLongLong(value) : 0;
+    add_word(call, !PyLong_CheckExact(value)                           ? A_FLOAT
+                   : whole > -SMALL_INTEGERS && whole < SMALL_INTEGERS ? A_SMALL_INTEGER
+                                                                       : A_LARGE_INTEGER);
     return !PyErr_Occurred();
 }
 
@@ -187,17 +196,16 @@ static PyObject *new_output(PyObject *allocate, void **address) {
 }
 
 /* Fills `tensors`, and `scalars` for them to point to. Returns the outputs. */
-static PyObject *bind_call(const Shortcut *shortcut, const Call *call, evt_tensor *tensors, int32_t *scalars) {
+static PyObject *bind_call(const Shortcut *shortcut, const Call *call, evt_tensor *tensors, int64_t *scalars) {
     int count = (int)shortcut->tensors.count, first_output = count - (int)PyTuple_Size(shortcut->allocators);
     memcpy(tensors, shortcut->tensors.items, shortcut->tensors.count * sizeof *tensors);
     for (int i = 0; i < count; i++) {
         int source = shortcut->sources[i];
         if (source == NEW_OUTPUT)
             continue;
-        evt_error error;
         tensors[i].data = call->is_number[source] ? &scalars[i] : call->addresses[source];
-        if (call->is_number[source] && evt_scalar_store(&tensors[i], call->numbers[source], &error))
-            return raise_error(&error);
+        if (call->is_number[source] && !store_number(&tensors[i], call->values[source]))
+            return NULL;
     }
     PyObject *outputs = PyTuple_New(count - first_output);
     bool reuses_any = false;
@@ -216,7 +224,7 @@ static PyObject *bind_call(const Shortcut *shortcut, const Call *call, evt_tenso
 
 static PyObject *take(const Shortcut *shortcut, const Call *call) {
     evt_tensor tensors[MOST_VALUES];
-    int32_t scalars[MOST_VALUES];
+    int64_t scalars[MOST_VALUES];
     void *stream = NULL;
     PyObject *outputs = bind_call(shortcut, call, tensors, scalars), *result = NULL;
     if (outputs && torch.exchange->current_stream(call->device_type, shortcut->gpu, &stream) == 0 &&

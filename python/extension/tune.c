@@ -22,7 +22,7 @@ static PyObject *tune(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const evt_tune_options tune_options = {sizeof tune_options, .progress = report_progress, .context = callback};
     evt_tune_result result = {.size = sizeof result};
     GpuVisit visit;
-    if (gpu_enter(&visit, gpu)) {
+    if (gpu_enter(&visit, gpu, NULL)) {
         evt_error error;
         evt_status status;
         WITHOUT_GIL(status = evt_tune(program, tensors.items, tensors.count, &options, &tune_options, &result, &error));

@@ -2,6 +2,7 @@
 #include "api/handle.h"
 #include "ir/aliasing.h"
 #include "ir/interpret.h"
+#include "ir/splitting.h"
 #include "ir/strides.h"
 #include "runtime/launch.h"
 #include "support/tensor.h"
@@ -106,6 +107,22 @@ const evt_tensor *evt_binding_signature(const evt_binding *binding, size_t *coun
 }
 
 const char *evt_binding_shape_rules(const evt_binding *binding) { return binding ? binding->shape_rules : NULL; }
+
+typedef struct Split {
+    const evt_binding *binding;
+    int32_t axis, *axes;
+} Split;
+
+static void split(Scope *scope, void *context) {
+    const Split *request = context;
+    dag_split(scope, request->binding->bound.dag, request->axis, request->axes);
+}
+
+evt_status evt_binding_split(const evt_binding *binding, int32_t axis, int32_t *axes, evt_error *error) {
+    if (!binding || !axes)
+        return error_set(error, EVT_ERROR_ARGUMENT, "evt_binding_split needs a binding and a place for the axes");
+    return scope_run_once(error, split, &(Split){binding, axis, axes});
+}
 
 static const Device *require_gpu(Scope *scope) {
     const Device *device = NULL;
@@ -232,7 +249,8 @@ evt_status evt_binding_run(const evt_binding *binding, evt_executor executor, ev
 
 evt_status evt_binding_check(const evt_binding *binding, evt_executor executor, const evt_check_options *options,
                              evt_check_result *result, evt_error *error) {
-    if (!binding || executor == EVT_RUN_INTERPRETER || !result || result->size < sizeof *result)
+    if (!binding || executor == EVT_RUN_INTERPRETER || !result ||
+        result->size < offsetof(evt_check_result, proved_little))
         return error_set(error, EVT_ERROR_ARGUMENT,
                          "evt_binding_check needs a binding, an executor of kernels, and a result whose size field is "
                          "set to its sizeof");

@@ -5,6 +5,7 @@
 #include "support/number.h"
 #include "support/text.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -167,12 +168,12 @@ static Step write_constant(const Request *request) {
     Scope *scope = request->builder->scope;
     const char *type = type_text(request);
     double value = request->number;
-    if (!type_is_float(request->type) && number_round(request->type, value) != value)
+    if (!type_is_float(request->type) && !number_fits(request->type, value))
         refuse(request, "%g is not a value of %s", value, type);
     const char *text = request->type == EVT_BOOL      ? (value != 0 ? "True" : "False")
                        : type_is_float(request->type) ? float_text(scope, value)
-                                                      : scope_printf(scope, "%d", (int)value);
-    bool is_literal = request->type == EVT_BOOL || request->type == type_widened(request->type);
+                                                      : scope_printf(scope, "%" PRId64, (int64_t)value);
+    bool is_literal = request->type == EVT_BOOL || request->type == EVT_F32 || request->type == EVT_I32;
     return with_expression(request, (Step){0}, is_literal ? text : scope_printf(scope, "cast(%s, %s)", text, type));
 }
 

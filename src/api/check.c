@@ -4,7 +4,6 @@
 #include "support/tensor.h"
 
 #include <stdio.h>
-#include <string.h>
 
 typedef struct Call {
     const evt_plan *plan;
@@ -25,7 +24,7 @@ static void refuse_overwritten_inputs(Scope *scope, const Bound *bound, int firs
 }
 
 static void write_result(evt_check_result *theirs, const CheckResult *result) {
-    evt_check_result ours = {theirs->size, result->ok, result->weakness != NULL};
+    evt_check_result ours = {.ok = result->ok && !result->weakness, result->weakness != NULL};
     const CheckRun *run = &result->runs.items[0];
     for (int i = 0; i < run->outputs.count; i++) {
         ours.count += run->outputs.items[i].count;
@@ -34,7 +33,7 @@ static void write_result(evt_check_result *theirs, const CheckResult *result) {
     }
     snprintf(ours.report, sizeof ours.report, "%s%s%s", result->summary, result->failure ? result->failure : "",
              result->weakness ? result->weakness : "");
-    memcpy(theirs, &ours, sizeof ours);
+    write_sized_struct(theirs, &ours, sizeof ours, offsetof(evt_check_result, report));
 }
 
 void check_for_caller(Scope *scope, CheckRequest request, const evt_check_options *options, evt_check_result *result) {
@@ -67,7 +66,7 @@ static void check(Scope *scope, void *context) {
 
 evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, size_t count, const evt_check_options *options,
                      evt_check_result *result, evt_error *error) {
-    if (!plan || !result || result->size < sizeof *result)
+    if (!plan || !result || result->size < offsetof(evt_check_result, proved_little))
         return error_set(error, EVT_ERROR_ARGUMENT,
                          "evt_check needs a plan, and a result whose size field is set to its sizeof");
     result->ok = 0;

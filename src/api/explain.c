@@ -164,12 +164,22 @@ static void explain(Scope *scope, void *context) {
                                        explain_work(scope, plan, &cubin));
 }
 
+evt_status evt_plan_describe_work(const evt_plan *plan, evt_plan_work *work, evt_error *error) {
+    if (!plan || !work || work->size < offsetof(evt_plan_work, bytes_moved))
+        return error_set(error, EVT_ERROR_ARGUMENT,
+                         "evt_plan_describe_work needs a plan, and a result whose size field is set to its sizeof");
+    const Plan *first = plan->first->plan;
+    evt_plan_work ours = {0, first->kernels.count, first->bytes_moved, first->bytes_outside};
+    write_sized_struct(work, &ours, sizeof ours, sizeof ours);
+    return EVT_OK;
+}
+
 evt_status evt_plan_explain(evt_plan *plan, const char **text, evt_error *error) {
     if (!plan || !text)
         return error_set(error, EVT_ERROR_ARGUMENT, "evt_plan_explain needs a plan and a place for the text");
-    pthread_mutex_lock(&plan->lock);
+    lock_acquire(&plan->lock);
     evt_status status = plan->explanation ? EVT_OK : scope_run(plan->scope, error, explain, plan);
     *text = plan->explanation;
-    pthread_mutex_unlock(&plan->lock);
+    lock_release(&plan->lock);
     return status;
 }

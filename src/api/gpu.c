@@ -25,6 +25,15 @@ evt_status evt_gpu_enter(int32_t gpu, void **previous, evt_error *error) {
     return EVT_OK;
 }
 
+void evt_gpu_follow_stream(void *stream) {
+    CUgreenCtx green = NULL;
+    CUcontext context = NULL;
+    if (stream && cuda_driver_load(NULL) == EVT_OK && cuda.cuStreamGetGreenCtx &&
+        cuda.cuStreamGetGreenCtx(stream, &green) == CUDA_SUCCESS && green &&
+        cuda.cuCtxFromGreenCtx(&context, green) == CUDA_SUCCESS)
+        cuda.cuCtxSetCurrent(context);
+}
+
 void evt_gpu_leave(void *previous) {
     CUcontext context = NULL;
     if (cuda_driver_load(NULL) == EVT_OK && cuda.cuCtxGetCurrent(&context) == CUDA_SUCCESS && context != previous)

@@ -5,9 +5,9 @@
 #include "frontend/frontend.h"
 #include "runtime/executable.h"
 #include "runtime/launch.h"
+#include "support/fork.h"
 #include "tune/recall.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 struct evt_program {
@@ -88,6 +88,10 @@ evt_status variant_create(const evt_plan *plan, const evt_tensor *tensors, size_
 /* Copies a struct that begins with its own size into one of this version's. Fields that the caller's lacks are zero,
  * and fields that this version lacks must be. */
 void read_sized_struct(Scope *scope, void *ours, size_t size, const void *theirs, const char *type);
+
+/* The other way, for as much as the caller's has room for, which is at least its size field. Texts begin at the offset
+ * `first_text`, and one that is cut still ends. */
+void write_sized_struct(void *theirs, const void *ours, size_t size, size_t first_text);
 
 /* One call's tensors, and the variant that serves them. Must not be copied. */
 typedef struct Selection {

@@ -27,7 +27,9 @@ static Fit try_variant(Variant *variant, const Device *device, Selection *select
     if (!has_planned_types(variant, selection->arguments.tensors))
         return FIT_OTHER_PROBLEM;
     Fit fit = launch_evaluate(&variant->plan->launch, selection->arguments.tensors,
-                              device ? device->processors : variant->plan->target.processors, &selection->steps);
+                              device ? processors_left(device->processors, variant->plan->spare_processors)
+                                     : variant->plan->target.processors,
+                              &selection->steps);
     if (fit != FIT_SERVES)
         return fit;
     if (!has_planned_sizes(variant, selection->arguments.tensors) &&
@@ -43,14 +45,14 @@ static Fit try_variant(Variant *variant, const Device *device, Selection *select
 static evt_status grow(evt_plan *plan, Variant *last, const Device *device, const evt_tensor *arguments, bool *grown,
                        evt_error *error) {
     evt_status status = EVT_OK;
-    pthread_mutex_lock(&plan->lock);
+    lock_acquire(&plan->lock);
     *grown = !last->next;
     if (*grown) {
         Variant *variant = NULL;
         status = variant_create(plan, arguments, (size_t)last->plan->launch.argument_count, device, &variant, error);
         last->next = variant;
     }
-    pthread_mutex_unlock(&plan->lock);
+    lock_release(&plan->lock);
     return status;
 }
 
@@ -129,9 +131,9 @@ static evt_status launch_selection(evt_plan *plan, const Device *device, const S
     const LaunchData *data = &variant->plan->launch;
     evt_status status = arguments_check_on_device(data, selection->arguments.tensors, error);
     if (!status && !find_loaded(variant, device)) {
-        pthread_mutex_lock(&plan->lock);
+        lock_acquire(&plan->lock);
         status = scope_run(variant->scope, error, load, &(Loading){variant, device});
-        pthread_mutex_unlock(&plan->lock);
+        lock_release(&plan->lock);
     }
     if (status)
         return status;

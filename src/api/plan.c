@@ -4,10 +4,13 @@
 #include "ir/interpret.h"
 #include "ir/print.h"
 #include "runtime/compile.h"
+#include "runtime/cuda_driver.h"
 #include "runtime/launch.h"
 #include "support/tensor.h"
 
 #include <string.h>
+
+_Static_assert(sizeof(evt_convolution) == 88, "fields of evt_options follow it, and callers know their places");
 
 void read_sized_struct(Scope *scope, void *ours, size_t size, const void *theirs, const char *type) {
     enum { LARGEST_CREDIBLE = 4096 };
@@ -25,6 +28,15 @@ void read_sized_struct(Scope *scope, void *ours, size_t size, const void *theirs
     memcpy(ours, &size, sizeof size);
 }
 
+void write_sized_struct(void *theirs, const void *ours, size_t size, size_t first_text) {
+    size_t their_size;
+    memcpy(&their_size, theirs, sizeof their_size);
+    size = their_size < size ? their_size : size;
+    memcpy((char *)theirs + sizeof size, (const char *)ours + sizeof size, size - sizeof size);
+    if (size > first_text)
+        ((char *)theirs)[size - 1] = '\0';
+}
+
 static void require_type(Scope *scope, evt_type type, const char *name) {
     if ((int)type < 0 || (int)type >= TYPE_COUNT)
         fail(scope, EVT_ERROR_ARGUMENT, "the options give %s the unknown type %d", name, (int)type);
@@ -37,6 +49,8 @@ evt_options options_copy(Scope *scope, const evt_options *given) {
         fail(scope, EVT_ERROR_ARGUMENT, "the options have a type_count without types");
     if ((unsigned)options.tuning > EVT_TUNING_OFF)
         fail(scope, EVT_ERROR_ARGUMENT, "tuning %d is impossible: it must be on or off", (int)options.tuning);
+    if (options.spare_processors < 0 || options.reserved)
+        fail(scope, EVT_ERROR_ARGUMENT, "the options have a negative spare_processors, or a reserved field set");
     require_type(scope, options.dtype, "A and B");
     evt_named_type *types = scope_copy(scope, options.types, options.type_count, sizeof *types);
     for (size_t i = 0; i < options.type_count; i++) {
@@ -129,6 +143,7 @@ typedef struct Creation {
     const evt_tensor *tensors;
     size_t count;
     const evt_options *options;
+    bool may_start_cuda;
     evt_plan *result;
 } Creation;
 
@@ -140,23 +155,33 @@ static void create(Scope *scope, void *context) {
     plan->tunings = tunings_read(scope, plan->program->program, &plan->options);
     const Device *device = NULL;
     evt_error error;
-    if (variant_create(plan, creation->tensors, creation->count, device_cuda(&device, NULL) ? NULL : device,
-                       &plan->first, &error))
+    if (creation->may_start_cuda || cuda_has_current_context())
+        device_cuda(&device, NULL);
+    if (variant_create(plan, creation->tensors, creation->count, device, &plan->first, &error))
         fail_with(scope, &error);
     atomic_fetch_add(&plan->program->references, 1);
     creation->result = plan;
 }
 
-evt_status evt_plan_create(const evt_program *program, const evt_tensor *tensors, size_t count,
-                           const evt_options *options, evt_plan **plan, evt_error *error) {
+static evt_status create_plan(Creation creation, evt_plan **plan, evt_error *error) {
     if (plan)
         *plan = NULL;
-    if (!program || !plan)
+    if (!creation.program || !plan)
         return error_set(error, EVT_ERROR_ARGUMENT, "evt_plan_create needs a program and a place for the plan");
-    Creation creation = {(evt_program *)program, tensors, count, options}; // only its count of references changes
     evt_status status = scope_run_to_keep(error, create, &creation);
     *plan = creation.result;
     return status;
+}
+
+/* Only the program's count of references changes. */
+evt_status evt_plan_create(const evt_program *program, const evt_tensor *tensors, size_t count,
+                           const evt_options *options, evt_plan **plan, evt_error *error) {
+    return create_plan((Creation){(evt_program *)program, tensors, count, options, true}, plan, error);
+}
+
+evt_status evt_plan_preview(const evt_program *program, const evt_tensor *tensors, size_t count,
+                            const evt_options *options, evt_plan **plan, evt_error *error) {
+    return create_plan((Creation){(evt_program *)program, tensors, count, options, false}, plan, error);
 }
 
 void evt_plan_free(evt_plan *plan) {
@@ -204,13 +229,13 @@ evt_status evt_plan_code(evt_plan *plan, evt_format format, const void **data, s
     if (!plan || !data || (int)format < 0 || (int)format >= COUNT_OF(plan->code))
         return error_set(error, EVT_ERROR_ARGUMENT,
                          "evt_plan_code needs a plan, a known format and a place for the data");
-    pthread_mutex_lock(&plan->lock);
+    lock_acquire(&plan->lock);
     evt_status status =
         plan->code[format].data ? EVT_OK : scope_run(plan->scope, error, produce_code, &(CodeRequest){plan, format});
     *data = plan->code[format].data;
     if (size)
         *size = plan->code[format].size;
-    pthread_mutex_unlock(&plan->lock);
+    lock_release(&plan->lock);
     return status;
 }
 

@@ -102,3 +102,7 @@ const evt_named_type *evt_program_names(const evt_program *program, size_t *coun
         *output_count = parsed ? (size_t)parsed->outputs.count : 0;
     return parsed ? program->names : NULL;
 }
+
+int evt_program_is_seed(const evt_program *program, const char *name) {
+    return program && name && frontend_is_open_seed(program->program, name);
+}

@@ -3,7 +3,6 @@
 #include "api/handle.h"
 
 #include <stdio.h>
-#include <string.h>
 
 typedef struct Call {
     const evt_program *program;
@@ -20,7 +19,7 @@ static void write_result(Scope *scope, evt_tune_result *theirs, const Tuned *tun
                             search->failed};
     snprintf(ours.configuration, sizeof ours.configuration, "%s", config_options(scope, &search->best->asked));
     snprintf(ours.report, sizeof ours.report, "%s", search_table(scope, search));
-    memcpy(theirs, &ours, sizeof ours);
+    write_sized_struct(theirs, &ours, sizeof ours, offsetof(evt_tune_result, configuration));
 }
 
 static void perform(Scope *scope, void *context) {
@@ -43,7 +42,7 @@ static void perform(Scope *scope, void *context) {
 
 evt_status evt_tune(const evt_program *program, const evt_tensor *tensors, size_t count, const evt_options *options,
                     const evt_tune_options *tune_options, evt_tune_result *result, evt_error *error) {
-    if (!program || (result && result->size < sizeof *result))
+    if (!program || (result && result->size < offsetof(evt_tune_result, default_time_us)))
         return error_set(error, EVT_ERROR_ARGUMENT,
                          "evt_tune needs a program, and the size field of a result must be set to its sizeof");
     return scope_run_once(error, perform, &(Call){program, tensors, count, options, tune_options, result});

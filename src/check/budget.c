@@ -33,6 +33,20 @@ static bool asks_for_f16_sums(const evt_options *options) {
     return false;
 }
 
+static const bool *find_scaled(Scope *scope, const Dag *dag) {
+    bool *is_scaled = NEW(scope, bool, dag->nodes.count);
+    for (int id = dag->nodes.count - 1; id >= 0; id--) {
+        const Node *node = dag->nodes.items[id];
+        int factors =
+            node_is_map(node, OP_MULTIPLY) || node_is_map(node, OP_MULTIPLY_ADD) ? 2 : node_is_map(node, OP_DIVIDE);
+        if (node_is_view(node))
+            is_scaled[node->operands[0]->id] |= is_scaled[id];
+        for (int i = 0; i < factors; i++)
+            is_scaled[node->operands[i]->id] |= node->operands[0] != node->operands[1];
+    }
+    return is_scaled;
+}
+
 Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options) {
     static const ProductModel volta = {4, 23, 23}; // also looser than any chain of f32 multiplies and adds
     static const ProductModel ada_fp8 = {16, 13, 13}, three_tf32 = {4, 24, 23, .split_operands = true};
@@ -41,6 +55,7 @@ Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options) 
     ProductModel product = type_is_fp8(type) ? ada_fp8 : type == EVT_F32 ? three_tf32 : volta;
     Budget budget = budget_of_model(scope, dag, (ErrorModel){product, options->math});
     budget.foreign = true;
+    budget.is_scaled = find_scaled(scope, dag);
     if (type == EVT_TF32)
         budget.operand_error = compounded(2 * 0x1p-10); // many kernels truncate both operands where we round
     if (type_is_float(type) && asks_for_f16_sums(options)) {
@@ -53,7 +68,8 @@ Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options) 
 OpBudget budget_of_map(const Budget *budget, const Node *map) {
     if (!type_is_float(map->type))
         return (OpBudget){0};
-    OpBudget result = {op_error(map->op, budget->forms[map->id]), budget->forms[map->id], budget->foreign};
+    OpBudget result = {op_error(map->op, budget->forms[map->id]), budget->forms[map->id], budget->foreign,
+                       budget_is_scaled(budget, map)};
     if (budget->foreign) {
         result.error.relative = fmax(result.error.relative, foreign_errors[map->op].relative);
         result.error.absolute = fmax(result.error.absolute, foreign_errors[map->op].absolute);

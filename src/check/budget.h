@@ -11,12 +11,14 @@ typedef struct Budget {
     double operand_error;  // relative, of each product, from how its operands were cut
     const MathForm *forms; // by node id
     bool foreign;          // the kernel may fuse, reorder and rewrite as libraries do
+    const bool
+        *is_scaled; // by node id, if foreign: a sum whose terms it may scale first, as in a norm or a running mean
 } Budget;
 
 typedef struct OpBudget {
     OpError error;
     MathForm form;
-    bool foreign;
+    bool foreign, is_scaled;
 } OpBudget;
 
 Budget budget_of_model(Scope *scope, const Dag *dag, ErrorModel model);
@@ -25,6 +27,10 @@ Budget budget_of_model(Scope *scope, const Dag *dag, ErrorModel model);
 Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options);
 
 OpBudget budget_of_map(const Budget *budget, const Node *map);
+
+static inline bool budget_is_scaled(const Budget *budget, const Node *node) {
+    return budget->is_scaled && budget->is_scaled[node->id];
+}
 
 /* Whether the kernel must give `result` with no error at all for these very operands. */
 bool budget_demands_exact(const OpBudget *budget, Op op, const double *operands, double result);

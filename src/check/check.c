@@ -216,7 +216,7 @@ CheckResult check_run(Scope *scope, const CheckRequest *request) {
         check_against(&checker);
     CheckResult result = checker.result;
     result.summary = verdict_summary(scope, &result);
-    result.weakness = result.ok ? verdict_weakness(scope, &result) : NULL;
+    result.weakness = result.ok && !request->has_tolerance ? verdict_weakness(scope, &result) : NULL;
     if (request->dump) {
         const char *report = scope_printf(scope, "%s%s", result.summary, result.ok ? "" : result.failure);
         Dump dump = {request->dag,

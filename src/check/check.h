@@ -47,6 +47,7 @@ typedef struct CheckElement {
     double low, high;         // the interval; low > high if no number is allowed
     double gap_low, gap_high; // numbers strictly between these are not allowed
     bool allows_nan;
+    int64_t base; // the numbers count from this, which is 0 unless they are i64s that a double would round
 } CheckElement;
 
 /* One output in one run. */

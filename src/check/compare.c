@@ -11,6 +11,7 @@ typedef struct Worst {
     int64_t position;
     double result;
     Interval interval;
+    int64_t base; // see CheckElement
 } Worst;
 
 /* What one thread has seen of one output. */
@@ -71,7 +72,7 @@ static void classify(Tally *tally, evt_type type, const Interval *interval) {
     tally->greatest = value > tally->greatest ? value : tally->greatest;
 }
 
-static void judge(Tally *tally, const Interval *interval, double result, int64_t position) {
+static void judge(Tally *tally, const Interval *interval, double result, int64_t position, int64_t base) {
     if (result == interval->value && tally->worst.share >= 0 && position > tally->worst.position)
         return;
     bool allowed = interval_allows(interval, result);
@@ -80,11 +81,15 @@ static void judge(Tally *tally, const Interval *interval, double result, int64_t
         tile_map_mark(&tally->map, position);
     }
     double error = fabs(result - interval->value);
-    Worst candidate = {share_of_bound(interval, result, allowed), error, position, result, *interval};
+    Worst candidate = {share_of_bound(interval, result, allowed), error, position, result, *interval, base};
     if (isnan(error))
         candidate.error = allowed ? 0 : INFINITY;
     if (is_worse(&candidate, &tally->worst))
         tally->worst = candidate;
+}
+
+static double distance(evt_type type, Number result, int64_t base) {
+    return (double)((type == EVT_I64 ? (long double)result.whole : result.real) - (long double)base);
 }
 
 static void compare_chunk(void *context, const WalkChunk *chunk) {
@@ -92,15 +97,22 @@ static void compare_chunk(void *context, const WalkChunk *chunk) {
     const Comparison *comparison = &comparer->comparisons[chunk->root];
     Tally *shared = &comparer->tallies[chunk->root * comparer->threads + chunk->thread], tally = *shared;
     Strides strides = strides_of_tensor(comparison->result);
+    evt_type type = comparison->node->type;
     for (int i = 0; i < chunk->count; i++) {
         int64_t position = chunk->first + i;
         Interval interval = ((const Interval *)chunk->elements)[i];
+        Number expected = interval_number(&interval), result = result_element(comparison->result, &strides, position);
+        interval.value = number_real(type, expected);
         if (comparer->request->has_tolerance)
             apply_tolerance(comparer->request, &interval);
         if (comparison->expected.data)
-            number_store(comparison->expected.type, comparison->expected.data, position, interval.value);
-        classify(&tally, comparison->node->type, &interval);
-        judge(&tally, &interval, result_element(comparison->result, &strides, position), position);
+            number_write(type, comparison->expected.data, position, expected);
+        classify(&tally, type, &interval);
+        if (type == EVT_I64 && interval_is_exact(&interval) && !interval_is_narrow(&interval))
+            judge(&tally, &(Interval){0}, distance(comparison->result->type, result, expected.whole), position,
+                  expected.whole);
+        else
+            judge(&tally, &interval, number_real(comparison->result->type, result), position, 0);
     }
     *shared = tally;
 }
@@ -114,7 +126,8 @@ static CheckElement element_of(const Worst *worst, const evt_tensor *result) {
                             .high = interval->high,
                             .gap_low = interval->gap_low,
                             .gap_high = interval->gap_high,
-                            .allows_nan = interval->allows_nan != 0};
+                            .allows_nan = interval->allows_nan != 0,
+                            .base = worst->base};
     int64_t position = worst->position;
     for (int axis = result->rank - 1; axis >= 0; axis--) {
         element.index[axis] = position % result->shape[axis];

@@ -23,7 +23,7 @@ void compare_outputs(Scope *scope, const Expectation *expectation, const CheckRe
                      int count);
 
 /* Reads what is there: a tf32 that was not rounded, or a bool that is neither 0 nor 1, stays so. */
-static inline double result_element(const evt_tensor *result, const Strides *strides, int64_t position) {
+static inline Number result_element(const evt_tensor *result, const Strides *strides, int64_t position) {
     evt_type type = result->type == EVT_BOOL ? EVT_U8 : type_stored(result->type);
-    return number_load(type, result->data, strides_offset(strides, position));
+    return number_read(type, result->data, strides_offset(strides, position));
 }

@@ -17,10 +17,9 @@ static uint64_t hash_of_values(const evt_tensor *tensor) {
     uint64_t hash = 0;
 #pragma omp parallel for reduction(+ : hash) if (count >= PARALLEL_ELEMENTS)
     for (int64_t position = 0; position < count; position++) {
-        double value = result_element(tensor, &strides, position);
-        uint64_t bits = isnan(value) ? 1 : 0;
-        if (value != 0 && !isnan(value))
-            memcpy(&bits, &value, sizeof bits);
+        Number element = result_element(tensor, &strides, position);
+        double value = number_real(tensor->type, element);
+        uint64_t bits = isnan(value) ? 1 : value == 0 ? 0 : (uint64_t)element.whole;
         hash += mix_bits(mix_bits((uint64_t)position + 1) ^ bits);
     }
     return hash;

@@ -2,14 +2,14 @@
 
 _Static_assert(sizeof(Interval) <= MAX_ELEMENT_WIDTH * sizeof(double), "a walk must have room for an interval");
 
-static void lift_intervals(const double *values, const void *seed, int count, void *elements) {
+static void lift_intervals(evt_type type, const Number *values, const void *seed, int count, void *elements) {
     bool known = !seed || interval_is_exact(seed);
     Interval *intervals = elements;
     for (int i = 0; i < count; i++) {
         if (known)
-            interval_set_exactly(&intervals[i], values[i]);
+            interval_set_number(&intervals[i], type, values[i]);
         else
-            intervals[i] = (Interval){values[i], 0, 1}; // any random number
+            intervals[i] = (Interval){values[i].real, 0, 1}; // any random number
     }
 }
 
@@ -28,10 +28,14 @@ static void map_intervals(const Domain *domain, const Node *node, const void *co
     }
 }
 
+static void finish_interval(const Domain *domain, const Node *node, const void *state, int64_t length, void *element) {
+    interval_finish(node, budget_is_scaled(&((const Expectation *)domain)->budget, node), state, length, element);
+}
+
 Expectation *expectation_create(Scope *scope, const Dag *dag, Budget budget, const Device *device, Sample sample) {
     Expectation *expectation = NEW(scope, Expectation, 1);
     expectation->domain = (Domain){
-        sizeof(Interval) / sizeof(double), lift_intervals, read_accum, map_intervals, interval_fold, interval_finish};
+        sizeof(Interval) / sizeof(double), lift_intervals, read_accum, map_intervals, interval_fold, finish_interval};
     expectation->dag = dag;
     expectation->budget = budget;
     expectation->accum = accum_bounds_create(scope, dag, &expectation->budget, device, sample.count > 0);

@@ -15,8 +15,7 @@ const char *const fill_names[FILL_COUNT] = {"integer",  "sparse",     "uniform",
 
 /* The node whose values these are, behind any views and casts. */
 static const Node *origin_of(const Node *node) {
-    while (node->kind == NODE_RESHAPE || node->kind == NODE_PERMUTE || node->kind == NODE_SLICE ||
-           node->kind == NODE_BROADCAST || (node->kind == NODE_MAP && node->op == OP_CAST))
+    while (node_is_view(node) || node_is_map(node, OP_CAST))
         node = node->operands[0];
     return node;
 }
@@ -58,7 +57,7 @@ static void fill_selection(const FillRecipe *recipe, const evt_tensor *tensor) {
         fill_bytes(tensor->data, 0, (size_t)tensor_bytes(tensor).end);
     } else {
         evt_tensor zeros = *tensor;
-        zeros.data = &(uint32_t){0};
+        zeros.data = &(uint64_t){0};
         memset(zeros.strides, 0, sizeof zeros.strides);
         copy_elements(tensor, &zeros);
     }
@@ -66,7 +65,7 @@ static void fill_selection(const FillRecipe *recipe, const evt_tensor *tensor) {
     for (int64_t line = 0; line < recipe->count / recipe->lines.depth; line++) {
         int64_t position = fill_selected(recipe, line);
         if (position >= 0)
-            number_store(tensor->type, tensor->data, strides_offset(&strides, position), fill_value(recipe, position));
+            number_write(tensor->type, tensor->data, strides_offset(&strides, position), fill_value(recipe, position));
     }
 }
 
@@ -76,7 +75,7 @@ static void fill_everywhere(const FillRecipe *recipe, const evt_tensor *tensor) 
     int64_t computed = repeats && is_plain_array(tensor) ? PERIOD : recipe->count, bytes = type_bits(tensor->type) / 8;
 #pragma omp parallel for if (suits_parallel_stores(tensor))
     for (int64_t position = 0; position < computed; position++)
-        number_store(tensor->type, tensor->data, strides_offset(&strides, position),
+        number_write(tensor->type, tensor->data, strides_offset(&strides, position),
                      fill_value(recipe, repeats ? position % PERIOD : position));
 #pragma omp parallel for if (computed < recipe->count)
     for (int64_t done = computed; done < recipe->count; done += PERIOD)

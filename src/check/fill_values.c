@@ -49,16 +49,16 @@ static double short_significand(Dice *dice, int bits) {
     return ldexp((double)(below(dice, 1 << (bits - 1)) | 1 << (bits - 1) | 1), 1 - bits);
 }
 
-/* Spread over the type's whole range, or, for i32, over one in which sums and squares do not wrap. */
+/* Spread over the type's whole range, or, for i32 and i64, over one in which sums and squares do not wrap. */
 static double wide_integer(Dice *dice, evt_type type, bool positive) {
     const TypeInfo *info = &type_table[type];
-    int64_t least = type == EVT_I32 ? -1000 : (int64_t)info->lowest;
-    return between(dice, positive && type != EVT_BOOL ? 1 : least, type == EVT_I32 ? 1000 : (int64_t)info->highest);
+    int64_t least = info->bits >= 32 ? -1000 : (int64_t)info->lowest;
+    return between(dice, positive && type != EVT_BOOL ? 1 : least, info->bits >= 32 ? 1000 : (int64_t)info->highest);
 }
 
 static double gaussian_integer(Dice *dice, evt_type type) {
     const TypeInfo *info = &type_table[type];
-    if (type == EVT_I32)
+    if (info->bits >= 32)
         return 100 * gaussian(dice);
     return (info->lowest + info->highest) / 2 + gaussian(dice) * (info->highest - info->lowest) / 6;
 }
@@ -264,7 +264,7 @@ static double scalar_value(const FillRecipe *recipe, Dice *dice) {
     return fabs(number_round(recipe->type, value)) == 1 ? 3 * value : value;
 }
 
-double fill_value(const FillRecipe *recipe, int64_t position) {
+static double real_value(const FillRecipe *recipe, int64_t position) {
     Dice dice = dice_for(recipe, FOR_ELEMENT, position);
     if (recipe->argument <= ARGUMENT_B)
         return operand_value(recipe, position, &dice);
@@ -273,6 +273,18 @@ double fill_value(const FillRecipe *recipe, int64_t position) {
     if (recipe->positions > 0)
         return between(&dice, recipe->count == 1 && recipe->positions > 2 ? 2 : 0, recipe->positions - 1);
     return recipe->count == 1 ? scalar_value(recipe, &dice) : input_value(recipe, position, &dice);
+}
+
+/* An i64 has high bits in a seed, and in some elements of the sparse fill, so that a kernel that drops them is seen. */
+Number fill_value(const FillRecipe *recipe, int64_t position) {
+    Number value = {real_value(recipe, position)};
+    if (recipe->type != EVT_I64)
+        return value;
+    Dice dice = dice_for(recipe, FOR_LINE, position); // only A and B have lines
+    value = number_convert(EVT_I64, EVT_F32, value);
+    if (recipe->is_seed || (recipe->fill == FILL_SPARSE && recipe->count > 1 && below(&dice, 4) == 0))
+        value.whole ^= (int64_t)(roll(&dice) >> 32 >> below(&dice, 32) << 32);
+    return value;
 }
 
 /* What to multiply an operand by, so that accum is near 1 if it would otherwise be near `size`. */

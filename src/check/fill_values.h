@@ -35,7 +35,7 @@ bool fill_selects(const FillRecipe *recipe);
 int64_t fill_selected(const FillRecipe *recipe, int64_t line);
 
 /* Not yet rounded to the type. Of an operand that selects, ask only for what is selected. */
-double fill_value(const FillRecipe *recipe, int64_t position);
+Number fill_value(const FillRecipe *recipe, int64_t position);
 
 /* Scrambles the bits, one to one. */
 uint64_t mix_bits(uint64_t bits);

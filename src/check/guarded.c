@@ -181,7 +181,7 @@ static void check_input(Scope *scope, const GuardedMemory *memory, const Guarded
 /* With its elements poisoned again, the whole copy must be poison. */
 static Damage take_scattered_output(const GuardedMemory *memory, const Guarded *output, const evt_tensor *result) {
     copy_elements(result, &output->host);
-    uint32_t word = 0x01010101U * (uint32_t)memory->poison;
+    uint64_t word = 0x0101010101010101U * (uint64_t)memory->poison;
     evt_tensor poison = output->host;
     poison.data = &word;
     memset(poison.strides, 0, sizeof poison.strides);

@@ -12,6 +12,12 @@ typedef struct Interval {
     double allows_nan;        // 0 or 1
 } Interval;
 
+/* An i64's `value` has the bits of its Number. Its ends are that number, rounded, if it is exact. Otherwise they lie
+ * within WIDEST_BOUND, where a double holds every integer, or else it allows anything. */
+#define WIDEST_BOUND 0x1p52
+
+static inline Number interval_number(const Interval *interval) { return (Number){interval->value}; }
+
 /* Allows nothing yet. */
 static inline Interval interval_empty(double value) { return (Interval){value, INFINITY, -INFINITY}; }
 
@@ -21,6 +27,15 @@ static inline void interval_set_exactly(Interval *interval, double value) {
     interval->high = isnan(value) ? -INFINITY : value;
     interval->gap_low = interval->gap_high = 0;
     interval->allows_nan = isnan(value) ? 1 : 0;
+}
+
+static inline void interval_set_number(Interval *interval, evt_type type, Number number) {
+    interval_set_exactly(interval, number_real(type, number));
+    interval->value = number.real;
+}
+
+static inline bool interval_is_narrow(const Interval *interval) {
+    return interval->low >= -WIDEST_BOUND && interval->high <= WIDEST_BOUND;
 }
 
 static inline bool interval_has_gap(const Interval *interval) { return interval->gap_low < interval->gap_high; }
@@ -49,11 +64,12 @@ typedef struct IntervalOp {
     bool takes_integers; // all its operands are integers or bools
     bool squares;        // it multiplies a node by itself
     OpBudget budget;
+    evt_type from; // of its last operand
 } IntervalOp;
 
 IntervalOp interval_op_of(const Node *map, const Budget *budget);
 void interval_map(const IntervalOp *op, const Interval *const *operands, Interval *result);
 
-/* A Domain's fold and finish. */
+/* A Domain's fold, and its finish. For `is_scaled`, see Budget. */
 void interval_fold(const Node *node, void *state, const void *elements, int64_t first, int64_t count);
-void interval_finish(const Node *node, const void *state, int64_t length, void *element);
+void interval_finish(const Node *node, bool is_scaled, const void *state, int64_t length, void *element);

@@ -84,6 +84,8 @@ static inline Range results_at(const IntervalOp *op, const double *operands, boo
         slack = 0;
     else if (op->op == OP_MULTIPLY_ADD && op->budget.foreign)
         slack += slack_of(op, operands[0] * operands[1]); // the product may have been rounded
+    if (op->budget.is_scaled && (op->op == OP_ADD || op->op == OP_SUBTRACT) && isfinite(exact))
+        slack += slack_of(op, operands[0]) + slack_of(op, operands[1]); // as in x * scale - mean * scale
     return with_slack(op->type, exact, slack);
 }
 
@@ -126,12 +128,13 @@ static bool remainder_jumps(const Range *operands, const Samples *samples) {
 }
 
 static bool may_wrap(const IntervalOp *op, const Samples *samples) {
-    if (op->type != EVT_I32)
+    if (type_is_float(op->type))
         return false;
     if (op->op == OP_FLOOR_DIVIDE)
-        return samples[0].values[0] == INT32_MIN;
+        return op->type == EVT_I32 && samples[0].values[0] == INT32_MIN;
+    double limit = op->type == EVT_I32 ? INT32_MAX : WIDEST_BOUND;
     Range unwrapped = sampled_range(&(IntervalOp){op->op, EVT_F32, .squares = op->squares}, samples, NULL);
-    return unwrapped.low <= INT32_MIN || unwrapped.high >= INT32_MAX;
+    return unwrapped.low < -limit || unwrapped.high >= limit;
 }
 
 /* The results that the samples may have missed. */
@@ -261,7 +264,7 @@ static bool find_corners(Op op, Corners *corners) {
     }
 }
 
-void interval_map(const IntervalOp *op, const Interval *const *operands, Interval *result) {
+static void map_reals(const IntervalOp *op, const Interval *const *operands, Interval *result) {
     double values[MAX_MAP_OPERANDS] = {0};
     Corners corners = {0};
     bool exact = true, plain = type_is_float(op->type) && !op->takes_integers;
@@ -285,10 +288,38 @@ void interval_map(const IntervalOp *op, const Interval *const *operands, Interva
     }
 }
 
+static void map_numbers(const IntervalOp *op, const Interval *const *operands, Interval *result) {
+    Number numbers[MAX_MAP_OPERANDS] = {0};
+    Interval reals[MAX_MAP_OPERANDS] = {0};
+    bool exact = true, narrow = true;
+    for (int i = 0; i < op_table[op->op].arity; i++) {
+        numbers[i] = interval_number(operands[i]);
+        reals[i] = *operands[i];
+        reals[i].value = number_real(op->op == OP_WHERE && i == 0 ? EVT_BOOL : op->from, numbers[i]);
+        exact &= interval_is_exact(operands[i]);
+        narrow &= interval_is_narrow(operands[i]);
+    }
+    Number value = op_evaluate_numbers(op->op, op->type, op->from, numbers);
+    if (exact) {
+        interval_set_number(result, op->type, value);
+        return;
+    }
+    if (narrow)
+        map_reals(op, (const Interval *[]){&reals[0], &reals[1], &reals[2]}, result);
+    if (!narrow || (op->type == EVT_I64 && !interval_is_narrow(result)))
+        *result = interval_anything(op->type, 0);
+    result->value = value.real;
+}
+
+void interval_map(const IntervalOp *op, const Interval *const *operands, Interval *result) {
+    (op->type == EVT_I64 || op->from == EVT_I64 ? map_numbers : map_reals)(op, operands, result);
+}
+
 IntervalOp interval_op_of(const Node *map, const Budget *budget) {
     IntervalOp op = {map->op, map->type, .takes_integers = true, .budget = budget_of_map(budget, map)};
     for (int i = 0; i < map->operand_count; i++)
         op.takes_integers &= !type_is_float(map->operands[i]->type);
+    op.from = map->operands[map->operand_count - 1]->type;
     op.squares = map->op == OP_MULTIPLY && map->operands[0] == map->operands[1];
     return op;
 }

@@ -31,6 +31,7 @@ typedef struct Contest {
 typedef struct Fold {
     Reduction value;
     bool may_be_nan, is_nan;
+    bool has_inexact, has_wide; // among i64 elements
     union {
         FloatSum float_sum;
         struct {
@@ -62,10 +63,12 @@ static void add_term(FloatSum *sum, const Interval *term) {
     sum->negative -= low < 0 ? low : 0;
 }
 
-static void finish_float_sum(const FloatSum *sum, Interval *result) {
+static void finish_float_sum(const FloatSum *sum, bool is_scaled, Interval *result) {
     double peak = fmax(sum->positive, sum->negative), error = 0;
-    if (sum->terms > 1 && peak >= sum->quantum * 0x1p24)
+    if (sum->terms > 1 && (is_scaled || peak >= sum->quantum * 0x1p24))
         error = compounded((double)(sum->terms - 1) * (0x1p-24 + 0x1p-52)) * peak; // the second is for our own sums
+    if (is_scaled) // each term may be rounded too, as may its distance from a running mean
+        error += 0x1p-21 * (sum->positive + sum->negative);
     bool may_fall = sum->may_be[0] || sum->negative + error > FLT_MAX;
     bool may_rise = sum->may_be[1] || sum->positive + error > FLT_MAX;
     if (may_fall && may_rise)
@@ -121,7 +124,13 @@ void interval_fold(const Node *node, void *state, const void *elements, int64_t 
     Fold *fold = state;
     for (int64_t i = 0; i < count; i++) {
         const Interval *element = (const Interval *)elements + i;
-        reduction_add(&fold->value, node->reducer, node->type, element->value, first + i);
+        reduction_add_number(&fold->value, node, interval_number(element), first + i);
+        if (node->operands[0]->type == EVT_I64) {
+            fold->has_inexact |= !interval_is_exact(element);
+            fold->has_wide |= !interval_is_narrow(element);
+            if (fold->has_wide)
+                continue;
+        }
         fold->may_be_nan |= element->allows_nan != 0;
         fold->is_nan |= element->low > element->high;
         if (reducer_finds_position(node->reducer)) {
@@ -156,10 +165,39 @@ static void finish_monotonic(const Fold *fold, const Node *node, int64_t length,
     interval_include(result, low, high);
 }
 
-void interval_finish(const Node *node, const void *state, int64_t length, void *element) {
+/* It is the exponential of logsumexp less the maximum, each of which is monotonic. */
+static void finish_sumexp(const Fold *fold, int64_t length, Interval *result) {
+    const Reduction *low = &fold->ends[0], *high = &fold->ends[1];
+    if (!isfinite(low->extreme) || !isfinite(high->extreme)) {
+        result->allows_nan = 1;
+        if (low->extreme != high->extreme)
+            interval_include(result, 0, INFINITY);
+        return;
+    }
+    double spread = exp(high->extreme - low->extreme), error = compounded((3 * (double)length + 8) * 0x1p-23);
+    interval_include(result, (float)(fmax(low->total / spread, 1) / (1 + error)),
+                     (float)(fmin(high->total * spread, (double)length) * (1 + error)));
+}
+
+static void finish_integer_sum(const Fold *fold, evt_type type, Interval *result) {
+    int64_t least = (int64_t)fold->integer_sum.low;
+    result->low = type == EVT_I32 ? wrap_i32(least) : (double)least;
+    result->high = result->low + fold->integer_sum.width;
+    if (type == EVT_I32 ? result->high > INT32_MAX : !interval_is_narrow(result))
+        *result = interval_anything(type, result->value);
+}
+
+void interval_finish(const Node *node, bool is_scaled, const void *state, int64_t length, void *element) {
     const Fold *fold = state;
     Interval *result = element;
-    *result = interval_empty(number_round(node->type, reduction_result(&fold->value, node->reducer)));
+    Number value = reduction_number(&fold->value, node);
+    *result = fold->has_wide ? interval_anything(node->type, value.real) : interval_empty(value.real);
+    if (node->operands[0]->type == EVT_I64 && !fold->has_inexact) {
+        interval_set_number(result, node->type, value);
+        return;
+    }
+    if (fold->has_wide)
+        return;
     if (reducer_finds_position(node->reducer)) {
         for (int i = 0; i < fold->contest.count; i++) {
             const Candidate *candidate = &fold->contest.candidates[i];
@@ -170,12 +208,13 @@ void interval_finish(const Node *node, const void *state, int64_t length, void *
     result->allows_nan = fold->may_be_nan;
     if (fold->is_nan)
         return;
-    if (node->reducer != REDUCE_SUM) {
+    if (node->reducer == REDUCE_SUMEXP) {
+        finish_sumexp(fold, length, result);
+    } else if (node->reducer != REDUCE_SUM) {
         finish_monotonic(fold, node, length, result);
     } else if (type_is_float(node->type)) {
-        finish_float_sum(&fold->float_sum, result);
+        finish_float_sum(&fold->float_sum, is_scaled, result);
     } else {
-        double low = wrap_i32((int64_t)fold->integer_sum.low), high = low + fold->integer_sum.width;
-        *result = high > INT32_MAX ? interval_anything(EVT_I32, result->value) : (Interval){result->value, low, high};
+        finish_integer_sum(fold, node->type, result);
     }
 }

@@ -2,17 +2,18 @@
 
 #include <inttypes.h>
 
-/* Enough digits to tell any two f32 or i32 apart. */
-static const char *number_text(Scope *scope, double value) {
+/* Enough digits to tell any two f32 or integers apart. */
+static const char *number_text(Scope *scope, const CheckElement *element, double offset) {
+    long double value = (long double)element->base + offset;
     if (isnan(value))
         return "NaN";
-    return scope_printf(scope, value == rint(value) && fabs(value) < 1e10 ? "%.0f" : "%.9g", value);
+    return scope_printf(scope, value == rintl(value) && fabsl(value) < 1e19 ? "%.0Lf" : "%.9Lg", value);
 }
 
-static void append_range(Text *text, double low, double high) {
-    text_append(text, number_text(text->scope, low));
+static void append_range(Text *text, const CheckElement *element, double low, double high) {
+    text_append(text, number_text(text->scope, element, low));
     if (low < high)
-        text_printf(text, " to %s", number_text(text->scope, high));
+        text_printf(text, " to %s", number_text(text->scope, element, high));
 }
 
 static void append_bound(Text *text, const CheckElement *element) {
@@ -22,10 +23,10 @@ static void append_bound(Text *text, const CheckElement *element) {
         return;
     }
     text_append(text, element->low == element->high && !element->allows_nan ? "exactly " : "");
-    append_range(text, element->low, has_gap ? element->gap_low : element->high);
+    append_range(text, element, element->low, has_gap ? element->gap_low : element->high);
     if (has_gap) {
         text_append(text, ", or ");
-        append_range(text, element->gap_high, element->high);
+        append_range(text, element, element->gap_high, element->high);
     }
     text_append(text, element->allows_nan ? ", or NaN" : "");
 }
@@ -38,9 +39,9 @@ void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst
     text_printf(text, "  worst     %s", output->name);
     for (int axis = 0; axis < worst->rank; axis++)
         text_printf(text, "%s%" PRId64 "%s", axis ? ", " : "[", worst->index[axis], axis + 1 == worst->rank ? "]" : "");
-    text_printf(text, "\n  result    %s%s\n", number_text(text->scope, worst->result),
+    text_printf(text, "\n  result    %s%s\n", number_text(text->scope, worst, worst->result),
                 worst_is_poison ? ", which is the poison: it seems never to have been written" : "");
-    text_printf(text, "  expected  %s\n  bound     ", number_text(text->scope, worst->expected));
+    text_printf(text, "  expected  %s\n  bound     ", number_text(text->scope, worst, worst->expected));
     append_bound(text, worst);
     text_append(text, "\n");
     tile_map_describe(text, &comparison->map, comparison->worst_position);
@@ -84,21 +85,21 @@ const char *verdict_summary(Scope *scope, const CheckResult *result) {
 }
 
 /* Ordered so that the greatest among the runs is the fairest to report. */
-typedef enum Strength { IS_EMPTY, MOSTLY_UNCHECKED, NEARLY_ALL_TRIVIAL, IS_FLAT, IS_TELLING } Strength;
+typedef enum Strength { MOSTLY_UNCHECKED, NEARLY_ALL_TRIVIAL, IS_FLAT, IS_TELLING } Strength;
 
-static Strength strength_of(const CheckOutput *output) {
-    if (output->count == 0)
-        return IS_EMPTY;
+static Strength strength_of(const CheckResult *result, const CheckOutput *output) {
+    if (output->count == 0) // nothing in it can be wrong
+        return IS_TELLING;
     if (2 * output->unchecked > output->count)
         return MOSTLY_UNCHECKED;
-    if (1000 * (output->count - output->unchecked - output->trivial) < output->count)
+    bool is_one_given_number = !result->plan && output->total == 1;
+    if (!is_one_given_number && 1000 * (output->count - output->unchecked - output->trivial) < output->count)
         return NEARLY_ALL_TRIVIAL;
     return output->flat ? IS_FLAT : IS_TELLING;
 }
 
 const char *verdict_weakness(Scope *scope, const CheckResult *result) {
     static const char *const reasons[] = {
-        [IS_EMPTY] = "it has no elements",
         [MOSTLY_UNCHECKED] = "most of its bounds are too wide to say anything",
         [NEARLY_ALL_TRIVIAL] = "all or nearly all of it is zero, saturated, infinite or NaN",
         [IS_FLAT] = "all its elements are the same",
@@ -106,9 +107,9 @@ const char *verdict_weakness(Scope *scope, const CheckResult *result) {
     Text text = {scope};
     const CheckRun *runs = result->runs.items;
     for (int output = 0; output < runs[0].outputs.count; output++) {
-        Strength best = IS_EMPTY;
+        Strength best = MOSTLY_UNCHECKED;
         for (int i = 0; i < result->runs.count; i++) {
-            Strength strength = strength_of(&runs[i].outputs.items[output]);
+            Strength strength = strength_of(result, &runs[i].outputs.items[output]);
             best = strength > best ? strength : best;
         }
         if (best != IS_TELLING)

@@ -42,9 +42,10 @@ static const evt_tensor *read_against(const Job *job, const Bindings *given) {
 }
 
 static json_t *element_json(const CheckElement *element) {
+    double base = (double)element->base;
     return json_pack("{so so so so so sb}", "index", report_extents(element->rank, element->index), "result",
-                     report_number(element->result), "expected", report_number(element->expected), "low",
-                     report_number(element->low), "high", report_number(element->high), "allows_nan",
+                     report_number(base + element->result), "expected", report_number(base + element->expected), "low",
+                     report_number(base + element->low), "high", report_number(base + element->high), "allows_nan",
                      element->allows_nan);
 }
 
@@ -80,7 +81,12 @@ static void describe_result(Report *report, const CheckResult *result, const Dev
                   result->weakness ? result->weakness : "");
     if (result->dump_path)
         report_printf(report, "saved in %s\n", result->dump_path);
-    report_printf(report, "%s%s%s\n", result->ok ? "ok" : "FAILED", device ? " on " : "", device ? device->kind : "");
+    report->proved_little = result->weakness;
+    report_printf(report, "%s%s%s\n",
+                  !result->ok        ? "FAILED"
+                  : result->weakness ? "INCONCLUSIVE"
+                                     : "ok",
+                  device ? " on " : "", device ? device->kind : "");
 }
 
 CheckResult job_check(const Job *job, const Device **device) {

@@ -10,6 +10,7 @@
 
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 static Format format_of_path(const char *path) {
     static const struct {
@@ -60,6 +61,18 @@ static void stage_text(StagedFiles *files, const char *path, const char *text) {
     file_append(files_stage(files, path), text, strlen(text));
 }
 
+/* A file of the pair that the user did not name is replaced only if an export wrote it. */
+static void require_replaceable(const Job *job, const char *path, const char *named) {
+    job_protect_sources(job, path, true);
+    file_require_writable(job->scope, path);
+    struct stat status;
+    if (strcmp(path, named) == 0 || stat(path, &status) != 0 || !S_ISREG(status.st_mode) || !status.st_size)
+        return;
+    if (!export_wrote(file_read(job->scope, path, SIZE_MAX).data))
+        fail(job->scope, EVT_ERROR_ARGUMENT,
+             "will not write '%s', which evtc did not generate: choose another name, or remove it", path);
+}
+
 /* `path` names either file of the pair, or both without their extensions. */
 static void emit_c(const Job *job, const char *path) {
     Scope *scope = job->scope;
@@ -70,8 +83,8 @@ static void emit_c(const Job *job, const char *path) {
     if (!*name || strcmp(path, "-") == 0)
         fail(scope, EVT_ERROR_ARGUMENT, "--format c writes NAME.c and NAME.h: give -o NAME.c");
     const char *source_path = scope_printf(scope, "%s.c", stem), *header_path = scope_printf(scope, "%s.h", stem);
-    file_require_writable(scope, source_path);
-    file_require_writable(scope, header_path);
+    require_replaceable(job, source_path, path);
+    require_replaceable(job, header_path, path);
 
     const Settings *settings = job->settings;
     ExportRequest request = {name,
@@ -119,6 +132,7 @@ static bool perform_emit(Scope *scope, const Settings *settings, Report *report)
         fail(scope, EVT_ERROR_ARGUMENT, "only --format c takes several architectures");
     if (!goes_in_json) {
         report_require_destination(report, path, format == FORMAT_CUBIN);
+        job_protect_sources(&job, path, true);
         file_require_writable(scope, path);
     }
     const Plan *plan = job_plan(&job);

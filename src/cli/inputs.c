@@ -5,6 +5,9 @@
 #include "ir/strides.h"
 #include "support/file.h"
 
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -15,9 +18,16 @@ NpyArray array_read(Scope *scope, const char *path) {
 
 Input input_read(Scope *scope, Binding binding) {
     Input input = {binding.name, binding.value};
-    input.is_number = read_number(input.text, &input.number);
-    if (input.is_number)
+    input.is_number = read_number(input.text, &input.number.real);
+    if (input.is_number) {
+        char *end;
+        errno = 0;
+        int64_t whole = strtoll(input.text, &end, strpbrk(input.text, "xX") ? 16 : 10);
+        bool is_negative_zero = whole == 0 && signbit(input.number.real);
+        input.written_as = *end || errno || is_negative_zero ? EVT_F32 : EVT_I64;
+        input.number = input.written_as == EVT_I64 ? (Number){.whole = whole} : input.number;
         return input;
+    }
     if (!strstr(input.text, ".npy") && strcmp(input.text, "-") != 0 && access(input.text, F_OK) != 0)
         fail(scope, EVT_ERROR_ARGUMENT, "--in %s=%s: that is neither a number, such as 1.5, nor a file that exists",
              input.name, input.text);
@@ -27,7 +37,8 @@ Input input_read(Scope *scope, Binding binding) {
 
 evt_tensor input_describe(const Input *input) {
     if (input->is_number)
-        return (evt_tensor){input->name, NULL, EVT_HOST, EVT_F32};
+        return (evt_tensor){input->name, NULL, EVT_HOST,
+                            fabs(number_real(input->written_as, input->number)) < 0x1p24 ? EVT_F32 : input->written_as};
     evt_tensor tensor = npy_describe(&input->array, input->name);
     tensor.memory = tensor.rank == 0 ? EVT_HOST : EVT_DEVICE;
     return tensor;
@@ -39,12 +50,13 @@ void tensor_allocate_host(Scope *scope, evt_tensor *tensor) {
 }
 
 static void load_number(Scope *scope, const Input *input, evt_tensor *tensor) {
-    if (!type_is_float(tensor->type) && number_round(tensor->type, input->number) != input->number)
-        fail(scope, EVT_ERROR_ARGUMENT, "--in %s=%s: '%s' is %s, which holds only whole numbers from %.0f to %.0f",
-             input->name, input->text, input->name, type_name(tensor->type), type_table[tensor->type].lowest,
-             type_table[tensor->type].highest);
+    const TypeInfo *info = &type_table[tensor->type];
+    if (!number_converts(tensor->type, input->written_as, input->number))
+        fail(scope, EVT_ERROR_ARGUMENT, "--in %s=%s: '%s' is %s, which holds only %snumbers from %.10g to %.10g",
+             input->name, input->text, input->name, info->name, type_is_float(tensor->type) ? "" : "whole ",
+             info->lowest, info->highest);
     tensor_allocate_host(scope, tensor);
-    number_store(tensor->type, tensor->data, 0, input->number);
+    number_write(tensor->type, tensor->data, 0, number_convert(tensor->type, input->written_as, input->number));
 }
 
 static evt_tensor converted(Scope *scope, const Input *input, evt_type type) {

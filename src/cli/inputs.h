@@ -8,7 +8,8 @@
 typedef struct Input {
     const char *name, *text; // NAME=TEXT
     bool is_number;
-    double number;
+    evt_type written_as; // i64 for an integer that fits it, else f32
+    Number number;
     NpyArray array; // if it is not a number
 } Input;
 

@@ -64,11 +64,22 @@ static evt_type operand_type(const Job *job, int operand) {
     return input ? input_describe(input).type : EVT_F16;
 }
 
+static bool has_i64_file(const Job *job) {
+    bool found = false;
+    for (const Input *input = job->inputs.items; input < job->inputs.items + job->inputs.count; input++)
+        found |= !input->is_number && !is_operand(input->name) && input_describe(input).type == EVT_I64;
+    return found;
+}
+
 /* In the type that was asked for. Says so if none was, and the file's own has to give way. */
 static evt_tensor describe_input(const Job *job, const Input *input) {
     evt_tensor tensor = input_describe(input);
     evt_type asked = asked_type(job, input->name);
     const char *held = input->is_number ? NULL : npy_type_name(job->scope, &input->array);
+    if (input->written_as == EVT_I64 && has_i64_file(job))
+        tensor.type = EVT_I64;
+    if (asked == EVT_I32 && tensor.type == EVT_I64 && frontend_is_open_seed(job->program, input->name))
+        return tensor;
     if (asked)
         tensor.type = asked;
     else if (held && strcmp(held, type_name(tensor.type)) != 0)
@@ -254,6 +265,15 @@ static void require_bound(const Job *job, const Bindings *bindings, bool is_outp
         fail(job->scope, EVT_ERROR_ARGUMENT, "missing %s%s %s: add%s%s", is_output ? "output" : "input",
              missing > 1 ? "s" : "", text_string(&names), text_string(&advice),
              is_output ? " (/dev/null discards one)" : "");
+}
+
+void job_protect_sources(const Job *job, const char *path, bool inputs_too) {
+    const char *program = job->settings->program_path;
+    if (program && file_would_replace(path, program))
+        fail(job->scope, EVT_ERROR_ARGUMENT, "will not write '%s': it holds the program", path);
+    for (const Input *input = job->inputs.items; inputs_too && input < job->inputs.items + job->inputs.count; input++)
+        if (!input->is_number && file_would_replace(path, input->text))
+            fail(job->scope, EVT_ERROR_ARGUMENT, "will not write '%s': it holds the input '%s'", path, input->name);
 }
 
 void job_require_inputs(const Job *job) { require_bound(job, &job->settings->inputs, false); }

@@ -41,3 +41,6 @@ Bindings job_output_bindings(const Job *job, const char *option, const Bindings 
 
 /* Converts what --in gives to the settled types and layouts, as the data of those arguments. */
 void job_load_inputs(const Job *job);
+
+/* Refuses to write over the program's file, and over those of the inputs if `inputs_too`. */
+void job_protect_sources(const Job *job, const char *path, bool inputs_too);

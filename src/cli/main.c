@@ -1,5 +1,6 @@
 #include "cli/options.h"
 #include "cli/progress.h"
+#include "cli/signals.h"
 #include "frontend/suggest.h"
 #include "support/text.h"
 
@@ -10,7 +11,14 @@
 static const Command *const commands[] = {&run_command,   &check_command, &emit_command, &explain_command,
                                           &bench_command, &tune_command,  &fuzz_command, &cache_command};
 
-typedef enum ExitStatus { EXIT_FINE, EXIT_DIFFERENT, EXIT_BAD_INPUT, EXIT_MACHINE_LACKS, EXIT_OWN_FAULT } ExitStatus;
+typedef enum ExitStatus {
+    EXIT_FINE,
+    EXIT_DIFFERENT,
+    EXIT_BAD_INPUT,
+    EXIT_MACHINE_LACKS,
+    EXIT_OWN_FAULT,
+    EXIT_PROVED_LITTLE
+} ExitStatus;
 
 typedef struct Invocation {
     const char *executable;
@@ -51,11 +59,12 @@ static const char *general_help(Scope *scope) {
                 "PROGRAM is a file, - for standard input, or -e TEXT.\n\nCommands:\n");
     for (int i = 0; i < COUNT_OF(commands); i++)
         text_printf(&help, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
-    text_append(&help, "\nExamples:\n"
-                       "  evtc check -e 'D = relu(accum + alpha) + C'\n"
-                       "  evtc run -e 'D = gelu(accum)' --in A=a.npy --in B=b.npy --out D=d.npy\n\n"
-                       "Exit status: 0 fine, 1 results differ or a kernel faulted, 2 bad program or input,\n"
-                       "3 the machine lacks something (GPU, NVRTC, memory), 4 a fault in evtc.\n");
+    text_append(&help,
+                "\nExamples:\n"
+                "  evtc check -e 'D = relu(accum + alpha) + C'\n"
+                "  evtc run -e 'D = gelu(accum)' --in A=a.npy --in B=b.npy --out D=d.npy\n\n"
+                "Exit status: 0 fine, 1 results differ or a kernel faulted, 2 bad program or input,\n"
+                "3 the machine lacks something (GPU, NVRTC, memory), 4 a fault in evtc, 5 a check proved little.\n");
     return text_string(&help);
 }
 
@@ -120,8 +129,8 @@ static void perform(Scope *scope, void *context) {
     Report *report = &invocation->report;
     report_begin(report, scope, asks_for_json(invocation->words, invocation->count));
     bool ok = dispatch(scope, invocation->executable, invocation->words, invocation->count, report);
-    report_end(report, ok);
-    invocation->exit_status = ok ? EXIT_FINE : EXIT_DIFFERENT;
+    invocation->exit_status = !ok ? EXIT_DIFFERENT : report->proved_little ? EXIT_PROVED_LITTLE : EXIT_FINE;
+    report_end(report, invocation->exit_status == EXIT_FINE);
 }
 
 static void report_error_in_json(Scope *scope, void *context) {
@@ -148,6 +157,7 @@ static void print_error(const evt_error *error) {
 
 int main(int count, char **words) {
     Invocation invocation = {words[0], words + 1, count - 1};
+    signals_clean_up();
     Scope *scope = scope_create();
     evt_status status = scope_run(scope, &invocation.error, perform, &invocation);
     if (status != EVT_OK) {

@@ -10,7 +10,8 @@ typedef struct Report {
     Scope *scope;
     bool as_json;
     json_t *object, *notes;
-    bool is_quiet; // notes stay off standard error
+    bool is_quiet;      // notes stay off standard error
+    bool proved_little; // a check found nothing wrong, and could not have
 } Report;
 
 /* A process has one report. */

@@ -10,6 +10,7 @@ static void require_writable(const Job *job, const Bindings *outputs) {
     StagedFiles files = {scope_child(job->scope)};
     for (int i = 0; i < outputs->count; i++) {
         report_require_destination(job->report, outputs->items[i].value, true);
+        job_protect_sources(job, outputs->items[i].value, false);
         files_stage(&files, outputs->items[i].value);
     }
     scope_destroy(files.scope);

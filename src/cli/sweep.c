@@ -248,14 +248,19 @@ static void report_summary(const Sweep *sweep, double seconds) {
     json_t *count;
     json_object_foreach(sweep->mainloops, mainloop, count)
         report_printf(report, "%8lld on %s\n", json_integer_value(count), mainloop);
-    if (json_array_size(sweep->weak))
+    report->proved_little = json_array_size(sweep->weak) > 0;
+    if (report->proved_little)
         report_printf(report, "%8zu proved little (--json lists them)\n", json_array_size(sweep->weak));
     for (int verdict = 0; verdict < VERDICT_COUNT; verdict++)
         if (sweep->verdicts[verdict])
             report_printf(report, "%8d failed: %s\n", sweep->verdicts[verdict], verdict_names[verdict]);
     if (sweep->skipped)
         report_printf(report, "%8d not started, at the time limit\n", sweep->skipped);
-    report_printf(report, "%s on %s\n", sweep->failed ? "FAILED" : (sweep->skipped ? "ok so far" : "ok"),
+    report_printf(report, "%s on %s\n",
+                  sweep->failed           ? "FAILED"
+                  : report->proved_little ? "INCONCLUSIVE"
+                  : sweep->skipped        ? "ok so far"
+                                          : "ok",
                   sweep->device);
     json_object_update(report->object, json_pack("{si si si si sI sf}", "checks", total, "passed", sweep->passed,
                                                  "failed", sweep->failed, "skipped", sweep->skipped, "sources",

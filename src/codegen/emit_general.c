@@ -2,13 +2,13 @@
 
 /* A short body is bound by the latency of its loads, so each thread takes several elements at once. */
 enum { SHORT_BODY = 24, SHORT_BODY_WAYS = 4, VECTOR_WAYS = 2 };
-enum { THREADS = 256, STATE_BYTES = 8, BLOCKS_PER_PROCESSOR = 32, TEAMS_IN_A_SECTOR = 8 };
+enum { THREADS = 256, BLOCKS_PER_PROCESSOR = 32, TEAMS_IN_A_SECTOR = 8 };
 
 /* What the kernel's loops ask of its teams. */
 typedef struct Loops {
     Size longest;       // NULL if there are none
     bool read_adjacent; // a loop walks contiguous memory
-    int ways;
+    int ways, state_bytes;
 } Loops;
 
 static Loops survey_loops(Lowering *lowering, const GeneralKernel *kernel) {
@@ -19,6 +19,8 @@ static Loops survey_loops(Lowering *lowering, const GeneralKernel *kernel) {
         if (expr->reduction) {
             Size steps = expr->reduction->over->extent;
             loops.longest = loops.longest ? size_maximum(loops.longest, steps) : steps;
+            if (reduction_state_bytes(expr->reduction) > loops.state_bytes)
+                loops.state_bytes = reduction_state_bytes(expr->reduction);
         }
         for (int j = 0; expr->kind == EXPR_LOAD && j < expr->index->count; j++) {
             const Term *term = &expr->index->terms[j];
@@ -92,7 +94,7 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
                          size_minimum(blocks, size_times(processors, BLOCKS_PER_PROCESSOR)),
                          THREADS,
                          1,
-                         loops.longest ? THREADS * STATE_BYTES : 0,
+                         THREADS * loops.state_bytes,
                          !needs_spreading(&loops, members.value)};
 
     write_line(writer, "KERNEL(%s, Parameters, %d, 1) {", shape.name, THREADS);

@@ -24,8 +24,8 @@ static bool is_plain_row(const KernelReduction *reduction) {
     return reduction->reach == REACH_ROW && reduction->contributions.count == 1;
 }
 
-static bool is_row_logsumexp(const KernelReduction *reduction) {
-    return is_plain_row(reduction) && reduction->reducer == REDUCE_LOGSUMEXP;
+static bool is_row_of_exponentials(const KernelReduction *reduction) {
+    return is_plain_row(reduction) && reducer_sums_exponentials(reduction->reducer);
 }
 
 /* Whether a thread meets the positions of a row in rising order, from its very first element on. */
@@ -42,8 +42,8 @@ void declare_reductions(const Visitor *visitor) {
         if (reduction->reach >= REACH_COLUMN)
             write_line(visitor->writer, "%sReduction<Config, %s> %s;",
                        reduction->reach == REACH_TILE ? "Tile" : "Column", state, name);
-        else if (is_row_logsumexp(reduction))
-            write_line(visitor->writer, "RowLogSumExp<Config> %s;", name);
+        else if (is_row_of_exponentials(reduction))
+            write_line(visitor->writer, "RowExponentials<Config, %s> %s;", state, name);
         else
             write_line(visitor->writer, "RowReduction<Config, %s, %d> %s;", state,
                        group_columns(visitor, reduction->reach == REACH_ROW ? WHOLE_TILE : reduction->group), name);
@@ -63,7 +63,7 @@ static void write_contribution(const Visitor *visitor, const KernelReduction *re
     const Contribution *first = reduction->contributions.items;
     const char *name = reduction_name(visitor, reduction),
                *state = scope_printf(visitor->scope, "%s.running(patch, i)", name);
-    if (is_row_logsumexp(reduction)) {
+    if (is_row_of_exponentials(reduction)) {
         write_line(writer, "%s.add(patch, i, %s, %s);", name, inside ? inside : "true",
                    emit_value(writer, first->value));
     } else if (rises_along_row(visitor, reduction)) {

@@ -2,6 +2,7 @@
 
 #include "ir/print.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 typedef struct Value {
@@ -18,9 +19,12 @@ static Value *value_of(Writer *writer, const Expr *expr) {
 }
 
 static const char *literal_text(Scope *scope, const Expr *constant) {
-    float value = (float)constant->constant;
+    if (constant->type == EVT_I64)
+        return scope_printf(scope, "i64(%#" PRIx64 "ull)", (uint64_t)constant->constant.whole);
+    double real = constant->constant.real;
     if (!type_is_float(constant->type))
-        return scope_printf(scope, constant->constant == INT32_MIN ? "int(%.0f)" : "%.0f", constant->constant + 0.0);
+        return scope_printf(scope, real == INT32_MIN ? "int(%.0f)" : "%.0f", real + 0.0);
+    float value = (float)real;
     if (!isfinite(value))
         return isnan(value) ? "bits_float(~SIGN_BIT)"
                : value > 0  ? "bits_float(INFINITY_BITS)"
@@ -106,7 +110,7 @@ const char *emit_load_arguments(Writer *writer, const Expr *load) {
 }
 
 const char *reducer_state_type(Writer *writer, const KernelReduction *reduction) {
-    static const char *const states[REDUCER_COUNT] = {"Sum", "Max", "Min", "LogSumExp", "ArgMax", "ArgMin"};
+    static const char *const states[REDUCER_COUNT] = {"Sum", "Max", "Min", "LogSumExp", "SumExp", "ArgMax", "ArgMin"};
     return scope_printf(writer->scope, "%s<%s>", states[reduction->reducer],
                         cuda_value_type(reduction_operand_type(reduction)));
 }
@@ -125,7 +129,7 @@ void emit_contributions(Writer *writer, const KernelReduction *reduction, const 
 }
 
 const char *reduced_text(Writer *writer, const Expr *reduced, const char *state) {
-    return scope_printf(writer->scope, "%s.%s", state, reduced->variant ? "best" : "result()");
+    return scope_printf(writer->scope, "%s.%s", state, reduced->variant ? "peak()" : "result()");
 }
 
 /* Unrolling hides the latency of a short loop's loads. A long one has enough of them, and it would compile slowly, as

@@ -27,7 +27,7 @@ static void write_members(const Visitor *visitor, int slots) {
     for (int i = 0; i < epilogue->fetches.count; i++) {
         const Fetch *fetch = &epilogue->fetches.items[i];
         if (fetch->route == ROUTE_UNIFORM)
-            write_line(writer, "u32 %s;", fetch_name(visitor, fetch));
+            write_line(writer, "%s %s;", fetch->expr->type == EVT_I64 ? "u64" : "u32", fetch_name(visitor, fetch));
         else if (fetch->route == ROUTE_ROW || fetch->route == ROUTE_COLUMN)
             write_line(writer, "%sVector<Config, %s> %s;", fetch->route == ROUTE_ROW ? "Row" : "Column",
                        cuda_type_name(visitor->scope, fetch->expr->type), fetch_name(visitor, fetch));

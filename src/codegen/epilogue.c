@@ -106,6 +106,7 @@ static Route route_store(Lowering *lowering, const Fusion *fusion, bool has_tma,
 
 static bool alternate(Lowering *lowering, const Store *first, const Store *second) {
     return first->buffer == second->buffer && first->window == second->window && second->group == 1 &&
+           first->buffer->type != EVT_I64 &&
            type_widened(store_source(first)->type) == type_widened(store_source(second)->type) &&
            contiguous_term(first->offset, first->window, 2) &&
            index_equal(index_plus(&lowering->exprs, first->offset, lowering_literal(lowering, 1)), second->offset);
@@ -152,8 +153,9 @@ static void find_reductions(Lowering *lowering, const Fusion *fusion, Epilogue *
         PUSH(lowering->scope, epilogue->reductions, reduction);
         if (reduction->sweep > epilogue->last_sweep)
             epilogue->last_sweep = reduction->sweep;
-        if (reduction->reach >= REACH_COLUMN && epilogue->slot_bytes < 2048) // warps merge their states there
-            epilogue->slot_bytes = 2048;
+        int merging_bytes = 256 * reduction_state_bytes(reduction); // warps merge their states there
+        if (reduction->reach >= REACH_COLUMN && epilogue->slot_bytes < merging_bytes)
+            epilogue->slot_bytes = merging_bytes;
     }
 }
 

@@ -52,8 +52,12 @@ const Expr *expr_window(Exprs *exprs, const Expr *column, Size begin, Size exten
     return expr;
 }
 
-const Expr *expr_constant(Exprs *exprs, evt_type type, double value) {
+const Expr *expr_number(Exprs *exprs, evt_type type, Number value) {
     return expr_intern(exprs, (Expr){EXPR_CONSTANT, type, .constant = value});
+}
+
+const Expr *expr_constant(Exprs *exprs, evt_type type, double value) {
+    return expr_number(exprs, type, number_convert(type, EVT_F32, (Number){value}));
 }
 
 const Expr *expr_of_index(Exprs *exprs, ExprKind kind, const Index *index, Size extent) {
@@ -98,6 +102,10 @@ void reduction_push_contributions(Scope *scope, const KernelReduction *reduction
 
 evt_type reduction_operand_type(const KernelReduction *reduction) {
     return type_widened(reduction->contributions.items[0].value->type);
+}
+
+int reduction_state_bytes(const KernelReduction *reduction) {
+    return reducer_finds_position(reduction->reducer) && reduction_operand_type(reduction) == EVT_I64 ? 16 : 8;
 }
 
 const Expr *expr_reduced(Exprs *exprs, const KernelReduction *reduction, bool extreme) {

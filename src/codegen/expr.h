@@ -58,7 +58,7 @@ typedef enum Reach {
 } Reach;
 
 typedef struct Contribution {
-    const Expr *value, *position; // the position is NULL unless the reducer finds one
+    const Expr *value, *position; // beside an extreme, where it is or what it sums to; else NULL
 } Contribution;
 
 typedef struct KernelReduction {
@@ -84,7 +84,7 @@ typedef enum ExprKind {
     EXPR_MAP,
     EXPR_SPLIT,   // the high or low tf32 part of its operand
     EXPR_RANDOM,  // element `index` for its operand, the seed
-    EXPR_REDUCED, // the result of `reduction`, or the extreme whose position that is
+    EXPR_REDUCED, // the result of `reduction`, or the extreme that goes with it
 } ExprKind;
 
 struct Expr {
@@ -98,7 +98,7 @@ struct Expr {
     Size extent;
     const Buffer *buffer;
     const KernelReduction *reduction;
-    double constant;
+    Number constant;
 
     int id;
     unsigned uses;      // a bit for each Coordinate that it depends on
@@ -119,6 +119,7 @@ typedef struct Exprs {
 const Expr *expr_intern(Exprs *exprs, Expr expr);
 const Expr *expr_coordinate(Exprs *exprs, Coordinate coordinate, Size extent);
 const Expr *expr_constant(Exprs *exprs, evt_type type, double value);
+const Expr *expr_number(Exprs *exprs, evt_type type, Number value);
 const Expr *expr_of_index(Exprs *exprs, ExprKind kind, const Index *index, Size extent);
 const Expr *expr_load(Exprs *exprs, const Buffer *buffer, const Index *offset, const char *name);
 
@@ -132,6 +133,7 @@ KernelReduction *reduction_create(Exprs *exprs, Reducer reducer, Reach reach, co
 void reduction_contribute(Exprs *exprs, KernelReduction *reduction, Contribution contribution);
 void reduction_push_contributions(Scope *scope, const KernelReduction *reduction, ExprList *list);
 evt_type reduction_operand_type(const KernelReduction *reduction);
+int reduction_state_bytes(const KernelReduction *reduction); // the room that it takes in shared memory
 const Expr *expr_reduced(Exprs *exprs, const KernelReduction *reduction, bool extreme);
 
 static inline bool expr_uses(const Expr *expr, Coordinate coordinate) { return expr->uses >> coordinate & 1; }

@@ -151,7 +151,7 @@ static Fusion finish_fusion(Fuser *fuser, bool fuses) {
 }
 
 static int expr_cost(const Expr *expr) {
-    static const int reducer_costs[REDUCER_COUNT] = {2, 2, 2, 10, 10, 10};
+    static const int reducer_costs[REDUCER_COUNT] = {2, 2, 2, 10, 10, 10, 10};
     switch (expr->kind) {
     case EXPR_MAP:
         // The table is for the fast forms, and a coarse one is at most half as long.
@@ -272,20 +272,20 @@ void fusion_store_partials(Lowering *lowering, Fusion *fusion, int group_rows, i
             }
 
         Residence *residence = &lowering->residences[node->id];
-        bool finds_position = reducer_finds_position(reduction->reducer);
+        bool keeps_extreme = reducer_keeps_extreme(reduction->reducer);
         if (!residence->partials) {
             Size total = size_multiply(slots, count);
             residence->slots = slots;
             residence->partials = lowering_temporary(lowering, "partials", reduction_operand_type(reduction), total);
             residence->partial_positions =
-                finds_position ? lowering_temporary(lowering, "positions", EVT_I32, total) : NULL;
+                keeps_extreme ? lowering_temporary(lowering, "positions", node->type, total) : NULL;
         }
         const Index *offset = index_add(exprs, index_scale(exprs, slot, count),
                                         tuple_flatten(exprs, &partial->at, &node->shape, ALL_AXES));
-        Store store = {residence->partials, offset, expr_reduced(exprs, reduction, finds_position),
+        Store store = {residence->partials, offset, expr_reduced(exprs, reduction, keeps_extreme),
                        .window = reduction->reach == REACH_COLUMN ? reduction->over : NULL, .group = WHOLE_TILE};
         PUSH(lowering->scope, fusion->stores, store);
-        if (finds_position) {
+        if (keeps_extreme) {
             store.buffer = residence->partial_positions;
             store.value = expr_reduced(exprs, reduction, false);
             PUSH(lowering->scope, fusion->stores, store);

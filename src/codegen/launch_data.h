@@ -34,7 +34,7 @@ typedef enum ParameterKind {
     PARAMETER_ADDRESS,
     PARAMETER_SIZE_64,
     PARAMETER_SIZE_32,
-    PARAMETER_SCALAR, // the value of argument address.argument, widened to f32 or i32
+    PARAMETER_SCALAR, // the value of argument address.argument, widened to f32, i32 or i64
 } ParameterKind;
 
 /* One field of a kernel's only parameter, a struct. */

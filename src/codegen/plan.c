@@ -162,7 +162,9 @@ const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments
                        Target target) {
     options_validate(scope, options);
     Plan *plan = NEW(scope, Plan, 1);
-    *plan = (Plan){dag_optimise(dag), target, .errors = {{1, 23, 23, .slices = 1}, options->math}};
+    target.processors = processors_left(target.processors, options->spare_processors);
+    *plan = (Plan){dag_optimise(dag), target, options->spare_processors,
+                   .errors = {{1, 23, 23, .slices = 1}, options->math}};
     Lowering *lowering = lowering_create(scope, plan, arguments, options);
 
     Schedule schedule = {0};
@@ -181,7 +183,8 @@ const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments
     record_launch_data(lowering, workspace);
 
     plan->workspace_bytes = workspace->value;
-    plan->bytes_moved = schedule_bytes_moved(lowering, &schedule);
+    schedule_count_bytes(lowering, &schedule);
+    plan->epilogue_cost = schedule.product ? schedule.product->fusion.cost : 0;
     plan->flops = product_flops(lowering);
     return plan;
 }

@@ -28,7 +28,8 @@ typedef struct KernelReport {
 
 typedef struct Plan {
     const Dag *dag; // optimised
-    Target target;
+    Target target;  // less the spare processors
+    int spare_processors;
     const char *source; // every kernel; includes kernel_files
     LaunchData launch;
     ErrorModel errors;
@@ -38,7 +39,9 @@ typedef struct Plan {
     LIST(KernelReport) kernels; // in launch order
     LIST(const char *) notes;   // what was not fused and why; how each tensor is loaded or stored
     int64_t workspace_bytes;
-    int64_t bytes_moved; // each kernel's tensors, once each
+    int64_t bytes_moved;   // each kernel's tensors, once each
+    int64_t bytes_outside; // of those, what other kernels than the product's move
+    int epilogue_cost;     // about how many instructions for each accumulator
     double flops;
     const struct TileMenu *menu; // what the configuration was chosen from
 } Plan;

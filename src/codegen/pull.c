@@ -200,7 +200,7 @@ static const Expr *close_frame(Lowering *lowering, const Frame *frame) {
     case NODE_ACCUM: // of no products
         return expr_constant(exprs, node->type, 0);
     case NODE_CONSTANT:
-        return expr_constant(exprs, node->type, node->constant);
+        return expr_number(exprs, node->type, node->constant);
     case NODE_SIZE:
         return expr_of_index(exprs, EXPR_INTEGER, index_constant(exprs, node->size), NULL);
     case NODE_INDEX:

@@ -24,8 +24,8 @@ void schedule_in_place(Lowering *lowering, Schedule *schedule);
 /* Gives each temporary its offset, and returns the workspace's size. */
 Size schedule_workspace(Lowering *lowering, const Schedule *schedule);
 
-/* Each kernel's tensors, once each. */
-int64_t schedule_bytes_moved(Lowering *lowering, const Schedule *schedule);
+/* Fills in the plan's bytes. */
+void schedule_count_bytes(Lowering *lowering, const Schedule *schedule);
 
 typedef LIST(const Buffer *) BufferList;
 BufferList buffers_read(Lowering *lowering, const StoreList *stores);

@@ -11,6 +11,11 @@ typedef struct Target {
     int shared_bytes; // for one block
 } Target;
 
+/* What is left of them if so many are to be spared. A cluster needs two. */
+static inline int processors_left(int processors, int spared) {
+    return !spared ? processors : processors - spared > 2 ? processors - spared : 2;
+}
+
 /* A typical GPU of that architecture. Fails for one that is unknown or too old. */
 Target target_for_arch(Scope *scope, int arch);
 

@@ -76,9 +76,9 @@ Size schedule_workspace(Lowering *lowering, const Schedule *schedule) {
     return total;
 }
 
-int64_t schedule_bytes_moved(Lowering *lowering, const Schedule *schedule) {
-    int64_t total = 0;
+void schedule_count_bytes(Lowering *lowering, const Schedule *schedule) {
     for (int position = 0; position < schedule_length(schedule); position++) {
+        int64_t total = 0;
         BufferList buffers = buffers_touched(lowering, schedule, position);
         Map counted = {lowering->scope};
         for (int i = 0; i < buffers.count; i++) {
@@ -89,6 +89,7 @@ int64_t schedule_bytes_moved(Lowering *lowering, const Schedule *schedule) {
             total += *mark ? 0 : count * type_bits(buffer->type) / 8;
             *mark = mark;
         }
+        lowering->plan->bytes_moved += total;
+        lowering->plan->bytes_outside += schedule->product && position == schedule->before.count ? 0 : total;
     }
-    return total;
 }

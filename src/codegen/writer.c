@@ -9,7 +9,7 @@ const char *cuda_type_name(Scope *scope, evt_type type) {
     return scope_printf(scope, "Type::%s", type == EVT_BOOL ? "boolean" : type_name(type));
 }
 
-const char *cuda_value_type(evt_type type) { return type_is_float(type) ? "float" : "int"; }
+const char *cuda_value_type(evt_type type) { return type_is_float(type) ? "float" : type == EVT_I64 ? "i64" : "int"; }
 
 /* Half of what an int holds, which leaves room for a loop's last stride. */
 static bool is_narrow(Size size) { return size_at_most(size, size_literal(size->table, 1 << 30)); }
@@ -153,7 +153,8 @@ const char *parameter_scalar(Writer *writer, const Buffer *buffer) {
     const char **name = name_of(writer, buffer);
     if (!*name) {
         *name = declare(writer, cuda_value_type(buffer->type), buffer->label);
-        add_recipe(writer, (ParameterRecipe){PARAMETER_SCALAR, .address = {buffer->argument}}, 4);
+        add_recipe(writer, (ParameterRecipe){PARAMETER_SCALAR, .address = {buffer->argument}},
+                   type_bits(type_widened(buffer->type)) / 8);
     }
     return *name;
 }

@@ -60,4 +60,4 @@ typedef struct Module {
 void writer_finish(Writer *writer, Module *module, const KernelShape *shape, const char *preamble);
 
 const char *cuda_type_name(Scope *scope, evt_type type); // "Type::f16"
-const char *cuda_value_type(evt_type type);              // "float" or "int"
+const char *cuda_value_type(evt_type type);              // "float", "int" or "i64"

@@ -18,3 +18,6 @@ typedef struct ExportFiles {
 } ExportFiles;
 
 ExportFiles export_c(Scope *scope, const ExportRequest *request);
+
+/* Whether the text is either file of an export, of any version. */
+bool export_wrote(const char *text);

@@ -56,6 +56,10 @@ static evt_type asked_type(const Binder *binder, const Port *port) {
 /* `asked`, which a bound tensor must have; else that tensor's; else unset. */
 static evt_type settled_type(const Binder *binder, const Port *port, evt_type asked) {
     const evt_tensor *bound = problem_tensor(binder->problem, port->name);
+    const Port *inputs = binder->program->inputs.items;
+    if (bound && bound->type == EVT_I64 && asked == EVT_I32 && port >= inputs &&
+        port < inputs + binder->program->inputs.count)
+        return EVT_I64; // as positions and labels are in PyTorch
     if (bound && asked && type_stored(bound->type) != type_stored(asked))
         fail(binder->dag->scope, EVT_ERROR_ARGUMENT, "'%s' is %s %s, but its tensor is %s", port->name,
              port->type ? "declared" : "asked for as", type_name(asked), type_name(bound->type));
@@ -148,14 +152,14 @@ static evt_type find_default_type(const Binder *binder) {
     return type_is_float(type) ? type_stored(type) : EVT_F32;
 }
 
-Binder binder_create(Dag *dag, const Program *program, const Problem *problem) {
+Binder binder_create(Dag *dag, const Program *program, const Problem *problem, bool defaults_to_f32) {
     Binder binder = {dag, program, problem};
     if ((unsigned)problem->options.dtype >= TYPE_COUNT)
         fail(dag->scope, EVT_ERROR_ARGUMENT, "the options' dtype is not a valid type");
     convolution_check_options(dag->scope, &problem->options.convolution);
     check_names(&binder);
     add_operands(&binder);
-    binder.default_type = find_default_type(&binder);
+    binder.default_type = defaults_to_f32 ? EVT_F32 : find_default_type(&binder);
     return binder;
 }
 
@@ -224,15 +228,16 @@ static Shape shape_from_name(const Binder *binder, const Port *port) {
     return port->name[0] >= 'A' && port->name[0] <= 'Z' ? binder->accum_shape : (Shape){0};
 }
 
-static evt_type input_type(const Binder *binder, const Port *port) {
+static evt_type input_type(Binder *binder, const Port *port) {
     evt_type type = given_type(binder, port);
     if (port->is_seed && type_is_float(type))
-        fail(binder->dag->scope, EVT_ERROR_SOURCE, "'%s' is given to 'random', so it must be i32, not %s", port->name,
-             type_name(type));
+        fail(binder->dag->scope, EVT_ERROR_SOURCE, "'%s' is given to 'random', so it must be i32 or i64, not %s",
+             port->name, type_name(type));
     if (type)
         return type;
     if (port->is_seed)
         return EVT_I32;
+    binder->has_used_default |= shape_from_name(binder, port).rank > 0;
     return shape_from_name(binder, port).rank ? binder->default_type : EVT_F32;
 }
 
@@ -268,7 +273,7 @@ static void require_packed_shape(const Binder *binder, const evt_tensor *bound, 
         fail_shape(binder, bound, "of accum's shape, and so interleaved", packed);
 }
 
-const Node *binder_input(const Binder *binder, int number, const Shape *declared) {
+static const Node *add_port(Binder *binder, int number, const Shape *declared) {
     Dag *dag = binder->dag;
     const Port *port = &binder->program->inputs.items[number];
     const evt_tensor *bound = problem_tensor(binder->problem, port->name);
@@ -303,6 +308,26 @@ const Node *binder_input(const Binder *binder, int number, const Shape *declared
     return dag_broadcast(dag, dag_reshape(dag, element, &(Shape){0}), declared);
 }
 
+/* A declared extent of 1 says that the input is a vector, whatever the problem's size. */
+static bool has_accums_shape(const Binder *binder, const Node *input, bool is_declared) {
+    bool has = input->shape.rank == binder->accum_shape.rank;
+    for (int axis = 0; has && axis < input->shape.rank; axis++) {
+        Size extent = input->shape.extents[axis];
+        has = !(is_declared && size_is_literally(extent, 1)) && size_equal(extent, binder->accum_shape.extents[axis]);
+    }
+    return has;
+}
+
+const Node *binder_input(Binder *binder, int number, const Shape *declared) {
+    const Node *input = add_port(binder, number, declared);
+    if (number > ARGUMENT_B && input->type == EVT_F32 && binder->default_type != EVT_F32 &&
+        !binder->problem->options.dtype && has_accums_shape(binder, input, declared)) {
+        binder->default_type = EVT_F32;
+        binder->is_outdated = binder->has_used_default;
+    }
+    return input;
+}
+
 const Node *binder_accum(const Binder *binder, const Node *a, const Node *b) {
     const Node *accum = dag_accum(binder->dag, a, b);
     evt_type asked = asked_type(binder, &binder->program->accum);
@@ -312,11 +337,43 @@ const Node *binder_accum(const Binder *binder, const Node *a, const Node *b) {
     return asked ? dag_cast(binder->dag, accum, asked) : accum;
 }
 
-static evt_type type_from_value(const Binder *binder, const Value *value) {
-    evt_type type = value_node(binder->dag, value)->type;
+/* The type of the input whose name the output takes, or unset. */
+static evt_type namesake_type(const Binder *binder, const Port *port) {
+    for (int i = ARGUMENT_B + 1; i < binder->program->inputs.count; i++) {
+        const Argument *input = &binder->dag->arguments.items[i];
+        size_t length = strlen(input->name);
+        if (strncmp(port->name, input->name, length) == 0 && strcmp(port->name + length, REASSIGNED_SUFFIX) == 0)
+            return input->node->type;
+    }
+    return EVT_TYPE_UNSET;
+}
+
+static evt_type type_from_value(const Binder *binder, const Port *port, const Value *value) {
+    evt_type type = value_node(binder->dag, value)->type, namesake = namesake_type(binder, port);
+    if (type_is_float(namesake) || (namesake && namesake != EVT_BOOL && !type_is_float(type)))
+        return namesake;
     if (!type_is_float(type))
-        return type == EVT_BOOL ? EVT_BOOL : EVT_I32;
+        return type == EVT_BOOL ? EVT_BOOL : type_widened(type);
     return (value->reach & (REACH_ACCUM | REACH_REDUCED_ACCUM)) == REACH_REDUCED_ACCUM ? EVT_F32 : binder->default_type;
+}
+
+/* A result of shape (m,) may go to a tensor of (m, 1), and the other way round. */
+static const Node *with_unit_axes_of(const Binder *binder, const Node *node, const evt_tensor *bound) {
+    const Shape *own = &node->shape;
+    Shape shape = {bound->rank};
+    int next = 0;
+    for (int axis = 0; axis < bound->rank; axis++) {
+        while (bound->shape[axis] != 1 && next < own->rank && size_is(own->extents[next], 1))
+            next++;
+        if (bound->shape[axis] != 1 && (next == own->rank || own->extents[next]->value != bound->shape[axis]))
+            fail_shape(binder, bound, "computed", own);
+        shape.extents[axis] = bound->shape[axis] == 1 ? size_literal(binder->dag->sizes, 1) : own->extents[next++];
+    }
+    while (next < own->rank && size_is(own->extents[next], 1))
+        next++;
+    if (next < own->rank || bound->rank == own->rank)
+        fail_shape(binder, bound, "computed", own);
+    return dag_reshape(binder->dag, node, &shape);
 }
 
 void binder_output(const Binder *binder, const Port *port, const Value *value) {
@@ -324,7 +381,7 @@ void binder_output(const Binder *binder, const Port *port, const Value *value) {
         fail(binder->dag->scope, EVT_ERROR_SOURCE, "the output '%s' is a tuple; unpack it, as in 'a, b = ...'",
              port->name);
     evt_type type = given_type(binder, port);
-    const Node *node = value_cast(binder->dag, value, type ? type : type_from_value(binder, value));
+    const Node *node = value_cast(binder->dag, value, type ? type : type_from_value(binder, port, value));
     const evt_tensor *bound = problem_tensor(binder->problem, port->name);
     Packing packing = packing_for(binder, &node->shape);
     if (packing) {
@@ -333,7 +390,7 @@ void binder_output(const Binder *binder, const Port *port, const Value *value) {
         node = dag_pack(binder->dag, node, packing, &packed);
     }
     if (bound && !has_shape(bound, &node->shape))
-        fail_shape(binder, bound, "computed", &node->shape);
+        node = with_unit_axes_of(binder, node, bound);
     dag_output(binder->dag, port->name, node);
     binder->dag->arguments.items[binder->dag->arguments.count - 1].packing = packing;
 }

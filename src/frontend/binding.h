@@ -11,16 +11,18 @@ typedef struct Binder {
     const Node *operands[2]; // A and B as the program sees them
     Shape accum_shape;
     evt_type default_type;
+    bool has_used_default, is_outdated; // an input took the default type; and a later one then changed that
 } Binder;
 
-/* Refuses names that the program lacks, and adds A and B to the DAG. */
-Binder binder_create(Dag *dag, const Program *program, const Problem *problem);
+/* Refuses names that the program lacks, and adds A and B to the DAG. After one that is outdated, start again with
+ * `defaults_to_f32`. */
+Binder binder_create(Dag *dag, const Program *program, const Problem *problem, bool defaults_to_f32);
 
 /* The size that a letter stands for. Fails if the problem lacks it. */
 Size binder_letter(const Binder *binder, char letter);
 
 /* The value of input `number`. `declared` may be NULL. Inputs may come in any order, but each once. */
-const Node *binder_input(const Binder *binder, int number, const Shape *declared);
+const Node *binder_input(Binder *binder, int number, const Shape *declared);
 
 /* The product, in the type that was asked for. */
 const Node *binder_accum(const Binder *binder, const Node *a, const Node *b);

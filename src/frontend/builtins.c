@@ -96,7 +96,7 @@ static Value transpose(const BuiltinCall *call) {
 
 static Value reshape(const BuiltinCall *call) {
     Shape shape = value_extents(call->dag, &call->arguments[1]);
-    return value_of_node(dag_reshape(call->dag, tensor_at(call, 0), &shape));
+    return (Value){VALUE_TENSOR, .has_loose_axes = true, .node = dag_reshape(call->dag, tensor_at(call, 0), &shape)};
 }
 
 static Value broadcast_to(const BuiltinCall *call) {
@@ -200,6 +200,7 @@ const Builtin builtins[] = {
     REDUCTION("max", REDUCE_MAX),
     REDUCTION("min", REDUCE_MIN),
     REDUCTION("logsumexp", REDUCE_LOGSUMEXP),
+    REDUCTION("sumexp", REDUCE_SUMEXP),
     REDUCTION("argmax", REDUCE_ARGMAX),
     REDUCTION("argmin", REDUCE_ARGMIN),
     {"permute", permute, {"x", "indices"}, 2, 2, DEPENDS_BY_LAYOUT},

@@ -2,6 +2,7 @@
 #include "frontend/binding.h"
 #include "frontend/builtins.h"
 #include "ir/gradient.h"
+#include "ir/ranges.h"
 
 typedef struct Evaluator {
     const Program *program;
@@ -19,6 +20,13 @@ static unsigned reach_of_all(const Value *values, int count) {
     for (int i = 0; i < count; i++)
         reach |= values[i].reach;
     return reach;
+}
+
+static bool any_has_loose_axes(const Value *values, int count) {
+    bool found = false;
+    for (int i = 0; i < count; i++)
+        found |= values[i].has_loose_axes;
+    return found;
 }
 
 static void require_by_element(const Evaluator *evaluator, unsigned reach) {
@@ -45,8 +53,11 @@ static Value evaluate_builtin(Evaluator *evaluator, const Term *term, const Valu
     BuiltinCall call = {evaluator->dag, term->builtin, operands, &evaluator->binder.accum_shape};
     Value result = term->builtin->evaluate(&call);
     result.reach = reach;
-    for (int i = 0; i < result.count; i++)
+    result.has_loose_axes |= any_has_loose_axes(operands, term->operand_count);
+    for (int i = 0; i < result.count; i++) {
         result.items[i].reach = reach;
+        result.items[i].has_loose_axes = result.has_loose_axes;
+    }
     count_items(evaluator, operands, term->operand_count);
     count_items(evaluator, &result, 1);
     return result;
@@ -69,14 +80,22 @@ static Value evaluate_input(Evaluator *evaluator, int number) {
         evaluator->span = use;
     }
     const Node *node = binder_input(&evaluator->binder, number, declared ? &shape : NULL);
-    return (Value){VALUE_TENSOR, number <= ARGUMENT_B ? 1U << number : 0, .node = node};
+    return (Value){VALUE_TENSOR, number <= ARGUMENT_B ? 1U << number : 0, number > ARGUMENT_B && !declared,
+                   .node = node};
 }
 
 static Value evaluate_transform(Dag *dag, const Term *term, const Value *old, const Value *assigned) {
     const char *name = dag->arguments.items[term->number].name;
     if (assigned->reach & ~old->reach)
         fail(dag->scope, EVT_ERROR_SOURCE, "the transform of %s cannot read the other operand", name);
-    const Node *node = value_cast(dag, assigned, term->type ? term->type : old->node->type);
+    evt_type kept = old->node->type;
+    if (!term->type && type_bits(kept) <= 8 && !node_suits_type(dag, value_node(dag, assigned), kept))
+        fail(dag->scope, EVT_ERROR_SOURCE,
+             "%1$s is %2$s, which would round or clip this value; write '%1$s: bf16 = ...' to widen it, or '%1$s: %2$s "
+             "= "
+             "...' if that is meant",
+             name, type_name(kept));
+    const Node *node = value_cast(dag, assigned, term->type ? term->type : kept);
     Shape common = dag_broadcast_shapes(dag, &old->node->shape, &node->shape);
     if (!shape_equal(&common, &old->node->shape))
         fail(dag->scope, EVT_ERROR_SOURCE, "%s must keep its shape %s, but would have the shape %s", name,
@@ -105,7 +124,7 @@ static Value unpack(Dag *dag, const Term *term, const Value *tuple) {
 
 static Value evaluate_rule(Dag *dag, const Value *operands) {
     Value result = operands[RULE_RESULT];
-    if (!type_is_float(result.node->type))
+    if (!result.node || !type_is_float(result.node->type))
         return result;
     OwnRule rule = {operands[RULE_SEED].node};
     const Value *gradients = value_items(&operands[RULE_GRADIENTS], &rule.count);
@@ -134,9 +153,9 @@ static Value evaluate_term(Evaluator *evaluator, const Term *term) {
     case TERM_LITERAL:
         return (Value){VALUE_LITERAL, .literal = term->literal};
     case TERM_TUPLE:
-        return (Value){VALUE_TUPLE, reach, .count = count, .items = operands};
+        return (Value){VALUE_TUPLE, reach, any_has_loose_axes(operands, count), .count = count, .items = operands};
     case TERM_LIST:
-        return (Value){VALUE_LIST, reach, .count = count, .items = operands};
+        return (Value){VALUE_LIST, reach, any_has_loose_axes(operands, count), .count = count, .items = operands};
     case TERM_SLICE:
         return (Value){VALUE_SLICE, reach, .count = count, .items = operands};
     case TERM_LETTER:
@@ -154,7 +173,7 @@ static Value evaluate_term(Evaluator *evaluator, const Term *term) {
     case TERM_UNPACK:
         return unpack(dag, term, operands);
     case TERM_SEED:
-        return value_of_node(dag_placeholder(dag, EVT_F32, &operands->node->shape));
+        return value_of_node(dag_placeholder(dag, EVT_F32, &value_node(dag, operands)->shape));
     case TERM_RULE:
         return evaluate_rule(dag, operands);
     case TERM_SUBSCRIPT:
@@ -166,6 +185,7 @@ static Value evaluate_term(Evaluator *evaluator, const Term *term) {
     case TERM_CAST:
     case TERM_ANNOTATE:
         result = value_of_node(value_cast(dag, operands, term->type));
+        result.has_loose_axes = operands->has_loose_axes;
         break;
     case TERM_CHECK_SHAPE:
         check_shape(dag, term->name, value_node(dag, operands), &operands[1]);
@@ -189,11 +209,12 @@ static void add_outputs(Evaluator *evaluator) {
         fail(evaluator->dag->scope, EVT_ERROR_SOURCE, "no output depends on accum, the product of A and B");
 }
 
-static void evaluate_program(Scope *scope, void *context) {
-    Evaluator *evaluator = context;
+static void evaluate_terms(Scope *scope, Evaluator *evaluator, bool defaults_to_f32) {
     const Program *program = evaluator->program;
+    evaluator->items_handled = 0;
     evaluator->dag = dag_create(scope, sizes_create(scope));
-    evaluator->binder = binder_create(evaluator->dag, program, evaluator->problem);
+    evaluator->dag->is_for_gradients = program->has_rules;
+    evaluator->binder = binder_create(evaluator->dag, program, evaluator->problem, defaults_to_f32);
     evaluator->values = NEW(evaluator->scratch, Value, program->terms.count);
     for (int id = 0; id < program->terms.count; id++) {
         const Term *term = program->terms.items[id];
@@ -202,6 +223,13 @@ static void evaluate_program(Scope *scope, void *context) {
         if (evaluator->values[id].node)
             dag_name(evaluator->dag, evaluator->values[id].node, term->name);
     }
+}
+
+static void evaluate_program(Scope *scope, void *context) {
+    Evaluator *evaluator = context;
+    evaluate_terms(scope, evaluator, false);
+    if (evaluator->binder.is_outdated)
+        evaluate_terms(scope, evaluator, true);
     add_outputs(evaluator);
 }
 

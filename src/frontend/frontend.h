@@ -21,3 +21,6 @@ Dag *frontend_build(Scope *scope, const Program *program, const Problem *problem
 /* The type that the program itself fixes for A, B, accum, an input or an output: by a declaration, an annotation or an
  * outermost cast. An undeclared input that is given to `random` counts as i32. Otherwise EVT_TYPE_UNSET. */
 evt_type frontend_declared_type(const Program *program, const char *name);
+
+/* Whether it is an undeclared input that is given to `random`, and so may be an i64 as well as an i32. */
+bool frontend_is_open_seed(const Program *program, const char *name);

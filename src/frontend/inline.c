@@ -60,7 +60,7 @@ const Term *inline_expression(Inliner *inliner, const Expression *root) {
 }
 
 evt_type inline_type(Inliner *inliner, const Expression *expression) {
-    static const char types[] = "f32, tf32, f16, bf16, e4m3, e5m2, i32, i8, u8, i4 or bool";
+    static const char types[] = "f32, tf32, f16, bf16, e4m3, e5m2, i64, i32, i8, u8, i4 or bool";
     if (expression->kind != EXPRESSION_NAME)
         INLINER_FAIL(inliner, expression->span, "expected a type%s: %s",
                      expression->kind == EXPRESSION_STRING ? ", without quotes" : "", types);

@@ -94,7 +94,7 @@ static const Term *read_unassigned(Inliner *inliner, const char *name, Span span
     const double *constant = named_constant(name);
     if (constant) {
         Term *term = inliner_add(inliner, TERM_LITERAL, span, NULL, 0);
-        term->literal = (Literal){EVT_F32, *constant};
+        term->literal = (Literal){EVT_F32, .value = *constant};
         return term;
     }
     if (is_accum(name))
@@ -242,7 +242,7 @@ void name_bind_input(Inliner *inliner, const Parameter *parameter) {
 static void add_output(Inliner *inliner, const Variable *variable, Span span) {
     Program *program = inliner->program;
     const char *name = variable->name;
-    if (find(&inliner->inputs, name)) // tensors bind by name, so the two need different ones
+    if (find(&inliner->inputs, name) || is_accum(name)) // tensors bind by name, so the two need different ones
         name = scope_printf(inliner->scope, "%s" REASSIGNED_SUFFIX, name);
     if (program_port(program, name))
         INLINER_FAIL(inliner, span, "'%s' is returned twice%s", name,
@@ -255,10 +255,26 @@ static void add_output(Inliner *inliner, const Variable *variable, Span span) {
          (Port){lasting_copy(inliner, name), span, type, NULL, variable->term});
 }
 
-static void add_returned(Inliner *inliner, const Expression *item) {
+/* NULL for an expression, an input or accum. */
+static const Variable *assigned_variable(const Inliner *inliner, const Expression *item) {
     const Variable *variable = item->kind == EXPRESSION_NAME ? name_find(inliner, item->name) : NULL;
+    return variable && !variable->is_input ? variable : NULL;
+}
+
+/* Whether an input or accum that is returned must leave the name D to another item. */
+static bool yields_d(const Inliner *inliner, const Expression *item) {
+    for (const Expression *later = item->next_sibling; later; later = later->next_sibling)
+        if (later->kind != EXPRESSION_NAME || (strcmp(later->name, "D") == 0 && assigned_variable(inliner, later)))
+            return true;
+    return program_port(inliner->program, find(&inliner->inputs, "D") ? "D" REASSIGNED_SUFFIX : "D");
+}
+
+static void add_returned(Inliner *inliner, const Expression *item) {
+    const Variable *variable = assigned_variable(inliner, item);
     Variable unnamed = {"D", item->span, .annotated = name_declaration(inliner, "D").type};
-    if (!variable || variable->is_input) {
+    if (!variable && item->kind == EXPRESSION_NAME && !named_constant(item->name) && yields_d(inliner, item))
+        unnamed = (Variable){item->name, item->span};
+    if (!variable) {
         unnamed.term = converted(inliner, item->span, inline_expression(inliner, item), unnamed.annotated);
         variable = &unnamed;
     }

@@ -43,12 +43,17 @@ static int base_of(const char *number) {
     }
 }
 
-static double whole_value(const char *begin, const char *end, int base) {
-    double value = 0;
-    for (; begin < end; begin++)
-        if (*begin != '_')
-            value = value * base + digit_value(*begin);
-    return value;
+static Literal whole_literal(const char *begin, const char *end, int base) {
+    Literal literal = {EVT_I32, true};
+    for (; begin < end; begin++) {
+        if (*begin == '_')
+            continue;
+        literal.value = literal.value * base + digit_value(*begin);
+        literal.is_whole &= literal.value < 0x1p126;
+        literal.whole = literal.is_whole ? literal.whole * base + digit_value(*begin) : 0;
+    }
+    return literal.is_whole ? (Literal){EVT_I32, true, (double)literal.whole, literal.whole}
+                            : (Literal){EVT_F32, .value = literal.value};
 }
 
 static double decimal_value(Scope *scope, const char *begin, const char *end) {
@@ -76,10 +81,10 @@ Literal literal_read(Scope *scope, const Source *source, int *offset) {
         source_fail(scope, source, span, "'%.*s' is not a number%s", span.end - span.begin, begin,
                     end > digits && word_end == end + 1 ? "; numbers take no suffix, and a product needs '*'" : "");
     *offset = span.end;
-    if (base != 10)
-        return (Literal){EVT_I32, whole_value(digits, end, base)};
-    Literal literal = {end == whole_end ? EVT_I32 : EVT_F32, decimal_value(scope, begin, end)};
-    if (literal.type == EVT_I32 && *begin == '0' && literal.value != 0)
+    Literal literal = end == whole_end ? whole_literal(digits, end, base) : (Literal){EVT_F32};
+    if (base == 10 && !literal.is_whole)
+        literal.value = decimal_value(scope, begin, end);
+    if (base == 10 && end == whole_end && *begin == '0' && literal.value != 0)
         source_fail(scope, source, span, "a decimal integer cannot begin with 0; for octal, write 0o");
     return literal;
 }

@@ -163,7 +163,7 @@ Expression *syntax_leaf(Parser *parser, Token token) {
         leaf->literal = token.literal;
         break;
     default:
-        leaf->literal = (Literal){EVT_BOOL, token.kind == TOKEN_TRUE};
+        leaf->literal = literal_of_bool(token.kind == TOKEN_TRUE);
     }
     return leaf;
 }
@@ -179,8 +179,10 @@ Expression *syntax_unary(Parser *parser, Token sign, Expression *operand) {
     bool is_number = operand->kind == EXPRESSION_LITERAL && literal->type != EVT_BOOL;
     if (sign.kind == TOKEN_TILDE || (sign.kind == TOKEN_MINUS && !is_number))
         return new_operator(parser, sign.kind == TOKEN_TILDE ? OP_INVERT : OP_NEGATIVE, sign, operand);
-    if (sign.kind == TOKEN_MINUS) // a part of the number, so that -2147483648 fits i32
-        literal->value = literal->type == EVT_I32 ? 0 - literal->value : -literal->value;
+    if (sign.kind == TOKEN_MINUS) { // a part of the number, so that -2147483648 fits i32
+        literal->value = literal->is_whole ? 0 - literal->value : -literal->value;
+        literal->whole = -literal->whole;
+    }
     cover(operand, sign.span);
     operand->focus = is_number ? operand->span : operand->focus;
     return operand;

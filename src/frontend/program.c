@@ -14,6 +14,11 @@ const Port *program_port(const Program *program, const char *name) {
     return strcmp(program->accum.name, name) == 0 ? &program->accum : NULL;
 }
 
+bool frontend_is_open_seed(const Program *program, const char *name) {
+    const Port *port = program_port(program, name);
+    return port && port->is_seed && !port->type;
+}
+
 evt_type frontend_declared_type(const Program *program, const char *name) {
     const Port *port = program_port(program, name);
     if (!port)

@@ -11,7 +11,7 @@ static const char *describe(Dag *dag, const Value *value) {
                                         [VALUE_TUPLE] = "a tuple",
                                         [VALUE_LIST] = "a list",
                                         [VALUE_SLICE] = "a slice"};
-    if (value->kind == VALUE_LITERAL && value->literal.type == EVT_I32)
+    if (value->kind == VALUE_LITERAL && value->literal.is_whole && value->literal.type != EVT_BOOL)
         return fabs(value->literal.value) > largest_exact_integer ? "one so large" : "an integer";
     if (value->kind == VALUE_LITERAL)
         return value->literal.type == EVT_BOOL ? "a bool" : "a float";
@@ -44,30 +44,32 @@ const Node *value_node(Dag *dag, const Value *value) {
     if (value->kind != VALUE_LITERAL)
         fail(dag->scope, EVT_ERROR_SOURCE, "expected a tensor or a number, not %s", describe(dag, value));
     Literal literal = value->literal;
-    if (literal.type == EVT_I32 && (literal.value < INT32_MIN || literal.value > INT32_MAX))
-        fail(dag->scope, EVT_ERROR_SOURCE, "the integer %.0f does not fit i32; add '.0' to make it a float",
+    if (literal.type == EVT_F32 || literal.type == EVT_BOOL)
+        return dag_constant(dag, literal.type, literal.value);
+    if (!literal_is_within(literal, INT64_MIN, INT64_MAX))
+        fail(dag->scope, EVT_ERROR_SOURCE, "the integer %.0f does not fit i64; multiply it by 1.0 to make it a float",
              literal.value);
-    return dag_constant(dag, literal.type, literal.value);
-}
-
-/* An integer that meets a float is one itself, and so need not fit i32. */
-static const Node *node_among(Dag *dag, const Value *value, bool floats) {
-    return floats && value->kind == VALUE_LITERAL ? dag_constant(dag, EVT_F32, value->literal.value)
-                                                  : value_node(dag, value);
+    return literal_is_within(literal, INT32_MIN, INT32_MAX)
+               ? dag_constant(dag, EVT_I32, literal.value)
+               : dag_number(dag, EVT_I64, (Number){.whole = (int64_t)literal.whole});
 }
 
 const Node *value_cast(Dag *dag, const Value *value, evt_type type) {
-    bool is_large = value->kind == VALUE_LITERAL && fabs(value->literal.value) > INT32_MAX;
-    return dag_cast(dag, node_among(dag, value, is_large), type);
+    Literal literal = value->literal;
+    if (value->kind != VALUE_LITERAL || fabs(literal.value) < 0x1p24)
+        return dag_cast(dag, value_node(dag, value), type);
+    if (!literal_is_within(literal, INT64_MIN, INT64_MAX))
+        return dag_constant(dag, type, literal.value);
+    return dag_number(dag, type, number_convert(type, EVT_I64, (Number){.whole = (int64_t)literal.whole}));
 }
 
-static bool is_known_integer(const Value *value) {
-    return value->size || (value->kind == VALUE_LITERAL && value->literal.type == EVT_I32 &&
+bool value_is_known_integer(const Value *value) {
+    return value->size || (value->kind == VALUE_LITERAL && value->literal.type != EVT_BOOL && value->literal.is_whole &&
                            fabs(value->literal.value) <= largest_exact_integer);
 }
 
 Size value_size(Dag *dag, const Value *value, const char *role) {
-    if (!is_known_integer(value))
+    if (!value_is_known_integer(value))
         fail_kind(dag, value, role, "an integer");
     return value->size ? value->size : size_literal(dag->sizes, (int64_t)value->literal.value);
 }
@@ -100,39 +102,6 @@ Shape value_shape(Dag *dag, const Value *value) {
         if (!size_at_most(size_literal(dag->sizes, 0), shape.extents[axis]))
             fail(dag->scope, EVT_ERROR_SOURCE, "the shape %s has a negative extent", shape_text(dag->scope, &shape));
     return shape;
-}
-
-/* The exact result of arithmetic on known integers, or NULL. Its node wraps instead, as any i32 does. */
-static Size known_result(Dag *dag, Op op, const Value *operands) {
-    static const SizeOp size_ops[OP_COUNT] = {
-        [OP_ADD] = SIZE_ADD,           [OP_SUBTRACT] = SIZE_SUBTRACT,   [OP_NEGATIVE] = SIZE_SUBTRACT,
-        [OP_MULTIPLY] = SIZE_MULTIPLY, [OP_FLOOR_DIVIDE] = SIZE_DIVIDE, [OP_REMAINDER] = SIZE_MODULO,
-        [OP_MINIMUM] = SIZE_MINIMUM,   [OP_MAXIMUM] = SIZE_MAXIMUM,
-    };
-    const Value *last = &operands[op_table[op].arity - 1];
-    if (!size_ops[op] || !is_known_integer(operands) || !is_known_integer(last))
-        return NULL;
-    Size left = op == OP_NEGATIVE ? size_literal(dag->sizes, 0) : value_size(dag, operands, "an operand");
-    Size right = value_size(dag, last, "an operand");
-    int64_t result;
-    return size_step_compute(size_ops[op], left->value, right->value, &result) ? size_apply(size_ops[op], left, right)
-                                                                               : NULL;
-}
-
-static bool is_float(const Value *value) {
-    return value->node ? type_is_float(value->node->type) : value->literal.type == EVT_F32;
-}
-
-Value value_map(Dag *dag, Op op, const Value *operands) {
-    const OpInfo *info = &op_table[op];
-    int first_value = info->rule == RULE_SELECT;
-    bool floats = info->rule == RULE_FLOAT;
-    for (int i = first_value; i < info->arity; i++)
-        floats |= is_float(&operands[i]);
-    const Node *nodes[3] = {0};
-    for (int i = 0; i < info->arity; i++)
-        nodes[i] = node_among(dag, &operands[i], floats && i >= first_value);
-    return (Value){VALUE_TENSOR, .node = dag_map(dag, op, nodes), .size = known_result(dag, op, operands)};
 }
 
 /* From 0 to extent - 1. */
@@ -204,5 +173,8 @@ Value value_subscript(Dag *dag, const Value *base, const Value *index) {
     bool several = index->kind == VALUE_TUPLE;
     const Node *node =
         index_tensor(dag, value_node(dag, base), several ? index->items : index, several ? index->count : 1);
-    return (Value){VALUE_TENSOR, base->reach, .node = node};
+    bool is_placed = index->kind == VALUE_ELLIPSIS || index->kind == VALUE_NONE;
+    for (int i = 0; several && i < index->count; i++)
+        is_placed |= index->items[i].kind == VALUE_NONE;
+    return (Value){VALUE_TENSOR, base->reach, is_placed || base->has_loose_axes, .node = node};
 }

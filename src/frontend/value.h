@@ -21,6 +21,7 @@ enum { REACH_A = 1 << ARGUMENT_A, REACH_B = 1 << ARGUMENT_B, REACH_ACCUM = 4, RE
 typedef struct Value {
     ValueKind kind;
     unsigned reach;
+    bool has_loose_axes; // its sizes were guessed from a tensor or written out, so they do not say what its axes mean
     Literal literal;
     const Node *node; // VALUE_TENSOR; NULL for a size that has needed none yet
     Size size;        // of an integer that is known before the launch, and so can serve in a shape
@@ -46,5 +47,9 @@ Shape value_extents(Dag *dag, const Value *value);                     // which 
 Shape value_shape(Dag *dag, const Value *value);
 
 const Node *value_cast(Dag *dag, const Value *value, evt_type type);
+
+/* An integer that a shape could hold. */
+bool value_is_known_integer(const Value *value);
+
 Value value_map(Dag *dag, Op op, const Value *operands);
 Value value_subscript(Dag *dag, const Value *base, const Value *index);

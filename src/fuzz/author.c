@@ -105,7 +105,7 @@ const Known *author_assign(Author *author, double magnitude, const char *format,
 
 evt_type author_any_type(Author *author) {
     return dice_percent(author->dice, 50) ? ONE_OF(author->dice, evt_type, EVT_F32, EVT_F16, EVT_BF16)
-                                          : (evt_type)dice_between(author->dice, EVT_F32, EVT_BOOL);
+                                          : (evt_type)dice_between(author->dice, EVT_F32, TYPE_COUNT - 1);
 }
 
 /* In terms of the problem's sizes where it can be, so that the program stays valid as they shrink. */
@@ -204,7 +204,9 @@ static const char *position_or_draw(Author *author, const Known *value, bool is_
     int axis = -1 - dice_below(dice, value->shape.rank);
     if (!is_integer && broadcasts_to(&author->values.items[0]->shape, &value->shape) && dice_percent(dice, 50))
         return scope_printf(scope, "random(%s)",
-                            dice_percent(dice, 80) ? author_input(author, EVT_I32, &(Extents){0}) : "7");
+                            dice_percent(dice, 80)
+                                ? author_input(author, ONE_OF(dice, evt_type, EVT_I32, EVT_I64), &(Extents){0})
+                                : "7");
     const char *function = dice_percent(dice, 80) ? "index" : "size";
     return scope_printf(scope, is_integer || dice_percent(dice, 40) ? "(%s(%d, %s) %% 7)" : "(%s(%d, %s) / 64)",
                         function, axis, value->name);
@@ -221,7 +223,7 @@ const char *author_partner(Author *author, const Known *value, bool is_integer) 
                           : ONE_TEXT(dice, "2", "0.5", "1.5", "(-0.75)", "0.1", "3.0", "pi");
     if (value->shape.rank && dice_percent(dice, 15))
         return position_or_draw(author, value, is_integer);
-    evt_type type = is_integer ? (evt_type)dice_between(dice, EVT_I32, EVT_BOOL) : author_any_type(author);
+    evt_type type = is_integer ? (evt_type)dice_between(dice, EVT_I32, TYPE_COUNT - 1) : author_any_type(author);
     Extents shape = broadcast_shape(dice, &value->shape);
     return shape.rank && dice_percent(dice, 18) ? derived_input(author, type, &shape)
                                                 : author_input(author, type, &shape);

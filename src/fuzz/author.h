@@ -12,7 +12,7 @@ typedef struct Extents {
 /* A named value that depends on accum. */
 typedef struct Known {
     const char *name;
-    evt_type kind; // f32, i32 or bool
+    evt_type kind; // f32, i32, i64 or bool
     Extents shape;
     double magnitude; // a guess at its typical size, to keep functions where they are neither flat nor infinite
 } Known;

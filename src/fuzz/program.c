@@ -75,9 +75,10 @@ static void write_transform(Author *author, int which, evt_type annotation) {
     } else {
         evt_type type = author_any_type(author);
         const char *input = author_input(author, type, &PICK(dice, shapes));
-        text = scope_printf(author->scope, "%s %s %s", name, ONE_TEXT(dice, "*", "*", "+", "-"), input);
+        text = scope_printf(author->scope, "%s %s %s[...]", name, ONE_TEXT(dice, "*", "*", "+", "-"), input);
     }
-    author_append(author, ROLE_TRANSFORM, name, annotation, text);
+    evt_type own = author->fuzz_case->types[which];
+    author_append(author, ROLE_TRANSFORM, name, !annotation && type_bits(own) <= 8 ? own : annotation, text);
 }
 
 static void write_transforms(Author *author) {

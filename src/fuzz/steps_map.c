@@ -39,6 +39,8 @@ static const Pattern integer_patterns[] = {
     {"$i % $j", 8}, {"$i % -5", 4}, {"$i & $j", 8}, {"$i | $j", 64}, {"$i ^ $j", 64}, {"~$i", 64}, {"-abs($i)", 64},
     {"$i << ($j & 3)", 256}, {"$i << $j", 4096}, {"$i >> $j", 32}, {"$i >> 1", 32}, {"clamp($i, -20, 100)", 32},
     {"maximum($i, $j)", 64}, {"minimum($i, $j)", 64}, {"where($i < $j, $i, $j)", 64}, {"$i % 3 == $j % 3"},
+    {"cast($i, i64) * 6364136223846793005 + $j", 1e18}, {"(cast($i, i64) << 33 | 5) // (abs($j) + 3) % 1000", 1000},
+    {"cast($i, i64) - (1 << 40) < $j", 1}, {"(cast($i, i64) + 2**62) >> ($j & 63) & 255", 256},
 };
 // clang-format on
 
@@ -49,6 +51,9 @@ static const char *as_integer(Author *author, const Known *value) {
 
 static const char *condition(Author *author, const Known *value) {
     int rank = value->shape.rank;
+    if (rank >= 1 && dice_percent(author->dice, 8))
+        return scope_printf(author->scope, "(index(-1, %s) >= %s)", value->name,
+                            author_input(author, EVT_I64, &value->shape));
     if (rank >= 2 && dice_percent(author->dice, 25))
         return scope_printf(author->scope, "(index(-1, %s) <= index(-2, %s))", value->name, value->name);
     if (dice_percent(author->dice, 35))
@@ -87,7 +92,7 @@ const Known *step_map(Author *author, const Known *value) {
 }
 
 const Known *step_cast(Author *author, const Known *value) {
-    evt_type type = (evt_type)dice_between(author->dice, EVT_F32, EVT_BOOL);
+    evt_type type = (evt_type)dice_between(author->dice, EVT_F32, TYPE_COUNT - 1);
     const char *name = type_name(type), *tamed = author_tamed(author, value);
     if (type == EVT_BOOL)
         return author_assign(author, 1, "cast(relu(%s), bool)", value->name);

@@ -19,8 +19,9 @@ static const Known *reduce(Author *author, const Known *value, unsigned axes, bo
     case 0:
         return author_assign(author, value->magnitude, "mean(%s%s)", value->name, options);
     case 1:
-    case 2:
         return author_assign(author, 8, "logsumexp(%s%s)", author_tamed(author, value), options);
+    case 2:
+        return author_assign(author, sqrt(count), "sumexp(%s%s)", author_tamed(author, value), options);
     case 3:
     case 4:
         return author_assign(author, count, "%s(%s%s)", ONE_TEXT(author->dice, "argmax", "argmin"), value->name,

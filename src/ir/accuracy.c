@@ -1,5 +1,7 @@
 #include "ir/accuracy.h"
 
+#include <math.h>
+
 /* An ulp is at most this fraction of a normal number. */
 #define ULP 0x1p-23
 
@@ -43,36 +45,45 @@ const char *op_form_suffix(Op op, MathForm form) {
     return suffixes[form_that_serves(op, form)];
 }
 
-static bool hides_coarse_error(evt_type type) { return type_is_float(type) && type_bits(type) <= 16; }
+/* A sum may cancel, and leave an operand's error as large as the result. It takes only forms whose error is an eighth
+ * of what rounding that operand to f16 would cost. */
+#define TOLERANCE_WHERE_MAGNIFIED 0x1p-14
+
+/* A quarter of the store's own rounding. */
+static double tolerance_of_store(evt_type type) {
+    return type_is_float(type) && type_bits(type) <= 16 ? ldexp(1, -type_table[type].fraction_bits - 3) : 0;
+}
 
 /* Whether a small error in a float operand is only a small error in the node. Casts to integers and bool, argmax and
  * argmin are told by their type. */
 static bool is_smooth(const Node *node) {
     return type_is_float(node->type) && node->kind != NODE_ACCUM &&
-           (node->kind != NODE_MAP || op_table[node->op].smooth);
+           (node->kind != NODE_MAP || op_table[node->op].errors != ERRORS_JUMP);
 }
 
-/* By node id: what the uses of a value ask for. A value that no output depends on stays unused. */
-typedef enum Demand { UNUSED, WANTS_LITTLE, WANTS_ACCURACY } Demand;
-
-static void demand(Demand *demands, const Node *node, Demand asked) {
-    if (asked > demands[node->id])
-        demands[node->id] = asked;
+/* Whether a relative error in an operand can come out larger. */
+static bool magnifies(const Node *node) {
+    if (node->kind == NODE_REDUCE)
+        return node->reducer != REDUCE_MAX && node->reducer != REDUCE_MIN;
+    return node->kind == NODE_MAP && op_table[node->op].errors != ERRORS_KEPT;
 }
 
 const MathForm *dag_math_forms(Scope *scope, const Dag *dag, evt_math math) {
-    Demand *demands = NEW(scope, Demand, dag->nodes.count);
-    for (int i = 0; i < dag->arguments.count; i++) {
-        const Argument *argument = &dag->arguments.items[i];
-        if (argument->is_output)
-            demand(demands, argument->node, hides_coarse_error(argument->node->type) ? WANTS_LITTLE : WANTS_ACCURACY);
-    }
+    double *tolerances = NEW(scope, double, dag->nodes.count); // the relative error that every use can bear
+    for (int id = 0; id < dag->nodes.count; id++)
+        tolerances[id] = INFINITY; // which a value that no output depends on keeps
+    for (const Argument *output = dag->arguments.items; output < dag->arguments.items + dag->arguments.count; output++)
+        if (output->is_output)
+            tolerances[output->node->id] = tolerance_of_store(output->node->type);
     MathForm *forms = NEW(scope, MathForm, dag->nodes.count);
     for (int id = dag->nodes.count - 1; id >= 0; id--) {
         const Node *node = dag->nodes.items[id];
-        forms[id] = math == EVT_MATH_PRECISE ? MATH_PRECISE : demands[id] == WANTS_LITTLE ? MATH_COARSE : MATH_FAST;
-        for (int i = 0; demands[id] != UNUSED && i < node->operand_count; i++)
-            demand(demands, node->operands[i], is_smooth(node) ? demands[id] : WANTS_ACCURACY);
+        double own = tolerances[id], needed = node->kind == NODE_MAP ? op_error(node->op, MATH_COARSE).relative : 0;
+        bool may_be_coarse = isfinite(own) && own > 0 && own >= needed;
+        forms[id] = math == EVT_MATH_PRECISE ? MATH_PRECISE : may_be_coarse ? MATH_COARSE : MATH_FAST;
+        double passed = !is_smooth(node) ? 0 : magnifies(node) ? fmin(own, TOLERANCE_WHERE_MAGNIFIED) : own;
+        for (int i = 0; isfinite(own) && i < node->operand_count; i++)
+            tolerances[node->operands[i]->id] = fmin(tolerances[node->operands[i]->id], passed);
     }
     return forms;
 }

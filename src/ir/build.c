@@ -7,8 +7,6 @@
 #include <math.h>
 #include <string.h>
 
-enum { MAX_ARITY = 3 };
-
 static void set_argument(Dag *dag, int number, Argument argument) {
     if (number >= MAX_ARGUMENTS)
         fail(dag->scope, EVT_ERROR_SOURCE, "too many inputs and outputs: the limit is %d, with A and B", MAX_ARGUMENTS);
@@ -52,11 +50,13 @@ Shape dag_product_shape(Dag *dag, const Shape *a, const Shape *b) {
 static bool is_byte_integer(evt_type type) { return type == EVT_I8 || type == EVT_U8; }
 
 const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
-    if (a->type == EVT_I32 || b->type == EVT_I32)
-        fail(dag->scope, EVT_ERROR_SOURCE,
-             "%1$s is i32, which tensor cores do not multiply; convert it first, as in '%1$s: i8 = %1$s' or '%1$s: f32 "
-             "= %1$s'",
-             a->type == EVT_I32 ? "A" : "B");
+    const Node *wide = type_bits(a->type) > 8 && !type_is_float(a->type) ? a : b;
+    if (type_bits(wide->type) > 8 && !type_is_float(wide->type))
+        fail(
+            dag->scope, EVT_ERROR_SOURCE,
+            "%1$s is %2$s, which tensor cores do not multiply; convert it first, as in '%1$s: i8 = %1$s' or '%1$s: f32 "
+            "= %1$s'",
+            wide == a ? "A" : "B", type_name(wide->type));
     if (a->type != b->type && !(type_is_fp8(a->type) && type_is_fp8(b->type)) &&
         !(is_byte_integer(a->type) && is_byte_integer(b->type)))
         fail(dag->scope, EVT_ERROR_SOURCE,
@@ -72,13 +72,16 @@ const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
     return dag->accum;
 }
 
-const Node *dag_constant(Dag *dag, evt_type type, double value) {
-    value = number_round(type, value);
-    if (isnan(value))
-        value = NAN;
-    if (value == 0 && !type_is_float(type))
-        value = 0;
+const Node *dag_number(Dag *dag, evt_type type, Number value) {
+    if (type != EVT_I64 && isnan(value.real))
+        value.real = NAN;
+    if (type != EVT_I64 && value.real == 0 && !type_is_float(type))
+        value.real = 0;
     return dag_intern(dag, &(Node){.kind = NODE_CONSTANT, .type = type, .constant = value});
+}
+
+const Node *dag_constant(Dag *dag, evt_type type, double value) {
+    return dag_number(dag, type, number_convert(type, EVT_F32, (Number){value}));
 }
 
 static void require_i32(Dag *dag, Size size) {
@@ -105,7 +108,7 @@ const Node *dag_random(Dag *dag, const Shape *shape, const Node *seed) {
     if (!size_is(shape_count(dag->sizes, &seed->shape), 1))
         fail(dag->scope, EVT_ERROR_SOURCE, "the seed of 'random' must have one element, not the shape %s",
              shape_text(dag->scope, &seed->shape));
-    seed = dag_cast(dag, dag_reshape(dag, seed, &(Shape){0}), EVT_I32);
+    seed = dag_cast(dag, dag_reshape(dag, seed, &(Shape){0}), type_widened(seed->type));
     return dag_intern(
         dag, &(Node){.kind = NODE_RANDOM, .type = EVT_F32, .shape = *shape, .operand_count = 1, .operands = &seed});
 }
@@ -128,13 +131,14 @@ const Node *dag_float(Dag *dag, const Node *operand) {
 
 const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
     const OpInfo *info = &op_table[op];
-    const Node *converted[MAX_ARITY];
+    const Node *converted[MAX_MAP_OPERANDS];
     Node node = {.kind = NODE_MAP, .op = op, .operand_count = info->arity, .operands = converted};
     int first_value = info->rule == RULE_SELECT;
-    bool on_floats = info->rule == RULE_FLOAT, on_bools = true;
+    bool on_floats = info->rule == RULE_FLOAT, on_bools = true, on_i64 = false;
     for (int i = first_value; i < info->arity; i++) {
         on_floats |= type_is_float(operands[i]->type);
         on_bools &= operands[i]->type == EVT_BOOL;
+        on_i64 |= operands[i]->type == EVT_I64;
     }
     if (on_floats && (info->rule == RULE_BITWISE || info->rule == RULE_INTEGER))
         fail(dag->scope, EVT_ERROR_SOURCE,
@@ -145,13 +149,15 @@ const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
         node.shape = dag_broadcast_shapes(dag, &node.shape, &operands[i]->shape);
         if (i < first_value)
             converted[i] = dag_cast(dag, operands[i], EVT_BOOL);
+        else if (on_floats)
+            converted[i] = dag_float(dag, operands[i]);
         else
-            converted[i] = on_floats ? dag_float(dag, operands[i]) : operands[i];
+            converted[i] = on_i64 ? dag_cast(dag, operands[i], EVT_I64) : operands[i];
     }
     if (info->rule == RULE_TEST || (info->rule == RULE_BITWISE && on_bools))
         node.type = EVT_BOOL;
     else
-        node.type = on_floats ? EVT_F32 : EVT_I32;
+        node.type = on_floats ? EVT_F32 : on_i64 ? EVT_I64 : EVT_I32;
     return dag_intern(dag, &node);
 }
 
@@ -163,8 +169,12 @@ static const Node *reduce_nothing(Dag *dag, const Node *node) {
 }
 
 const Node *dag_reduce(Dag *dag, Reducer reducer, const Node *operand, unsigned axes) {
-    if (reducer == REDUCE_LOGSUMEXP)
+    if (reducer_sums_exponentials(reducer))
         operand = dag_float(dag, operand);
+    if (reducer == REDUCE_SUMEXP && (dag->is_for_gradients || !axes)) {
+        const Node *shifted = dag_binary(dag, OP_SUBTRACT, operand, dag_reduce(dag, REDUCE_MAX, operand, axes));
+        return dag_reduce(dag, REDUCE_SUM, dag_map(dag, OP_EXP, &shifted), axes);
+    }
     bool finds_position = reducer_finds_position(reducer);
     Node node = {.kind = NODE_REDUCE,
                  .type = finds_position ? EVT_I32 : type_widened(operand->type),
@@ -184,5 +194,6 @@ const Node *dag_reduce(Dag *dag, Reducer reducer, const Node *operand, unsigned 
         }
     if (finds_position)
         require_i32(dag, count);
-    return size_is(count, 0) ? reduce_nothing(dag, &node) : dag_intern(dag, &node);
+    const Node *constant = size_is(count, 0) ? reduce_nothing(dag, &node) : NULL;
+    return constant && !dag->is_for_gradients ? constant : dag_intern(dag, &node);
 }

@@ -17,6 +17,7 @@ Shape dag_product_shape(Dag *dag, const Shape *a, const Shape *b);
 const Node *dag_accum(Dag *dag, const Node *a, const Node *b);
 
 const Node *dag_constant(Dag *dag, evt_type type, double value); // rounded to `type`
+const Node *dag_number(Dag *dag, evt_type type, Number value);   // which is one of that type
 const Node *dag_size(Dag *dag, Size size);
 const Node *dag_index(Dag *dag, const Shape *shape, int64_t axis);
 const Node *dag_random(Dag *dag, const Shape *shape, const Node *seed);
@@ -54,6 +55,10 @@ int dag_axis(Dag *dag, int64_t axis, int rank);
 
 /* Adds a last axis. */
 void dag_append_extent(Dag *dag, Shape *shape, Size extent);
+
+/* For a vector, or a value of lower rank, that broadcasting would lay along other axes of `partner` than those whose
+ * sizes it has: the first of those axes. Else -1. It goes by recipes, so a square problem hides nothing from it. */
+int node_misplaced_axis(const Node *node, const Shape *partner);
 
 /* By NumPy's rules. */
 Shape dag_broadcast_shapes(Dag *dag, const Shape *left, const Shape *right);

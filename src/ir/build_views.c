@@ -40,6 +40,22 @@ Shape dag_broadcast_shapes(Dag *dag, const Shape *left, const Shape *right) {
     return shape;
 }
 
+int node_misplaced_axis(const Node *node, const Shape *partner) {
+    const Shape *shape = &node->shape;
+    int shift = partner->rank - shape->rank, long_axes = 0;
+    for (int axis = 0; axis < shape->rank; axis++)
+        long_axes += !size_is_literally(shape->extents[axis], 1);
+    if (shift < 0 || (shift == 0 && (node->kind != NODE_ARGUMENT || long_axes > 1)))
+        return -1;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        Size own = shape->extents[axis], met = partner->extents[axis + shift];
+        for (int meant = 0; own != met && meant < partner->rank; meant++)
+            if (own == partner->extents[meant] && !size_is_literal(own) && !size_is_literal(met) && !size_is(own, 1))
+                return meant;
+    }
+    return -1;
+}
+
 static const Node *view_of(Dag *dag, const Node *operand, Node *view) {
     view->type = operand->type;
     view->operand_count = 1;

@@ -7,7 +7,7 @@
 /* What tells a node from others with the same operands, which follow it in the key. */
 typedef struct NodeKey {
     int64_t step;
-    double constant;
+    Number constant;
     int kind, type, rank, argument, size, op, axis, start, reducer, axes;
     int extents[EVT_MAX_RANK], order[EVT_MAX_RANK];
 } NodeKey;

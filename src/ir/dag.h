@@ -18,7 +18,7 @@ typedef enum NodeKind {
     NODE_CONSTANT,  // rank 0
     NODE_SIZE,      // rank 0, i32
     NODE_INDEX,     // each element's coordinate along `axis`, i32
-    NODE_RANDOM,    // Philox, keyed by its one-element i32 operand
+    NODE_RANDOM,    // Philox, keyed by its one-element i32 or i64 operand
     NODE_MAP,       // a primitive; its operands broadcast to its shape by NumPy's rules
     NODE_RESHAPE,   // in C order
     NODE_PERMUTE,   // axis i is the operand's axis order[i]
@@ -37,7 +37,7 @@ typedef struct Node {
     const struct Node **operands;
     const char *name;        // the first that the user gave it, or NULL. Any identifier, so not safe to emit as it is
     int argument;            // NODE_ARGUMENT; also tells apart the marks of gradient.h
-    double constant;         // NODE_CONSTANT
+    Number constant;         // NODE_CONSTANT
     Size size;               // NODE_SIZE
     Op op;                   // NODE_MAP
     int axis;                // NODE_INDEX, NODE_SLICE, NODE_CONCAT
@@ -98,6 +98,7 @@ typedef struct Dag {
     const Node *accum;
     const Convolution *convolution; // NULL for a GEMM
     LIST(OwnRule) own_rules;
+    bool is_for_gradients; // a sum of nothing then keeps its operand, whose gradient is zero
     Map known_nodes;
 } Dag;
 
@@ -112,7 +113,13 @@ bool shape_identical(const Shape *left, const Shape *right);
 /* A predicate in the sense of size.h. */
 bool shape_equal(const Shape *left, const Shape *right);
 
+static inline bool node_is_view(const Node *node) { return node->kind >= NODE_RESHAPE && node->kind <= NODE_BROADCAST; }
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
+
+/* One element of a NODE_MAP. */
+static inline Number node_evaluate(const Node *map, const Number *operands) {
+    return op_evaluate_numbers(map->op, map->type, map->operands[map->operand_count - 1]->type, operands);
+}
 
 Dag *dag_create(Scope *scope, Sizes *sizes);
 

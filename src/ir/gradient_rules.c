@@ -20,7 +20,7 @@ static const Node *of_power(const Local *at, int operand) {
         const Node *is_flat = APPLY(AND, APPLY(EQUAL, base, zero), APPLY(GREATER_EQUAL, exponent, zero));
         return TIMES(at->dy, APPLY(WHERE, is_flat, zero, TIMES(ROUGH(at->y), APPLY(LOG, base))));
     }
-    bool is_plain = exponent->kind == NODE_CONSTANT && exponent->constant != 0;
+    bool is_plain = exponent->kind == NODE_CONSTANT && exponent->constant.real != 0;
     const Node *lowered = APPLY(POWER, is_plain ? ROUGH(base) : base, APPLY(SUBTRACT, exponent, NUMBER(1)));
     const Node *gradient = TIMES(at->dy, TIMES(exponent, lowered));
     return is_plain ? gradient : APPLY(WHERE, APPLY(EQUAL, exponent, zero), zero, gradient);

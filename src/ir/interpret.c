@@ -14,48 +14,50 @@ typedef struct Numbers {
     const double *sums;
 } Numbers;
 
-static void lift_numbers(const double *values, const void *seed, int count, void *elements) {
+static void lift_numbers(evt_type type, const Number *values, const void *seed, int count, void *elements) {
+    (void)type;
     (void)seed;
-    memcpy(elements, values, sizeof(double) * (size_t)count);
+    memcpy(elements, values, sizeof(Number) * (size_t)count);
 }
 
 static void read_sums(const Domain *domain, const int64_t *positions, int count, void *elements) {
     const Numbers *numbers = (const Numbers *)domain;
     for (int i = 0; i < count; i++)
-        ((double *)elements)[i] = product_accum_value(numbers->accum_type, numbers->sums[positions[i]]);
+        ((Number *)elements)[i].real = product_accum_value(numbers->accum_type, numbers->sums[positions[i]]);
 }
 
 static void map_numbers(const Domain *domain, const Node *node, const void *const *operands, int count,
                         void *elements) {
     (void)domain;
     for (int i = 0; i < count; i++) {
-        double values[MAX_MAP_OPERANDS];
+        Number values[MAX_MAP_OPERANDS];
         for (int operand = 0; operand < node->operand_count; operand++)
-            values[operand] = ((const double *)operands[operand])[i];
-        ((double *)elements)[i] = op_evaluate(node->op, node->type, values);
+            values[operand] = ((const Number *)operands[operand])[i];
+        ((Number *)elements)[i] = node_evaluate(node, values);
     }
 }
 
 static void fold_numbers(const Node *node, void *state, const void *elements, int64_t first, int64_t count) {
     for (int64_t i = 0; i < count; i++)
-        reduction_add(state, node->reducer, node->type, ((const double *)elements)[i], first + i);
+        reduction_add_number(state, node, ((const Number *)elements)[i], first + i);
 }
 
-static void finish_number(const Node *node, const void *state, int64_t length, void *element) {
+static void finish_number(const Domain *domain, const Node *node, const void *state, int64_t length, void *element) {
+    (void)domain;
     (void)length;
-    *(double *)element = number_round(node->type, reduction_result(state, node->reducer));
+    *(Number *)element = reduction_number(state, node);
 }
 
 static void store_operand(void *product, const WalkChunk *chunk) {
     float *matrix = chunk->root == ARGUMENT_A ? ((Product *)product)->a : ((Product *)product)->b;
     for (int i = 0; i < chunk->count; i++)
-        matrix[chunk->first + i] = (float)((const double *)chunk->elements)[i];
+        matrix[chunk->first + i] = (float)((const Number *)chunk->elements)[i].real;
 }
 
 static void store_output(void *outputs, const WalkChunk *chunk) {
     const evt_tensor *output = (const evt_tensor *)outputs + chunk->root;
     for (int i = 0; i < chunk->count; i++)
-        number_store(output->type, output->data, chunk->first + i, ((const double *)chunk->elements)[i]);
+        number_write(output->type, output->data, chunk->first + i, ((const Number *)chunk->elements)[i]);
 }
 
 static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor *arguments, const Domain *domain) {

@@ -10,19 +10,20 @@
 typedef const Node *Rule(Dag *dag, const Node *node);
 
 static bool is_constant(const Node *node, double value) {
-    return node->kind == NODE_CONSTANT && node->constant == value && !signbit(node->constant) == !signbit(value);
+    double own = number_real(node->type, node->constant);
+    return node->kind == NODE_CONSTANT && own == value && !signbit(own) == !signbit(value);
 }
 
 static const Node *fold_constants(Dag *dag, const Node *node) {
     if (node->kind != NODE_MAP)
         return NULL;
-    double operands[3] = {0};
+    Number operands[MAX_MAP_OPERANDS] = {0};
     for (int i = 0; i < node->operand_count; i++) {
         if (node->operands[i]->kind != NODE_CONSTANT)
             return NULL;
         operands[i] = node->operands[i]->constant;
     }
-    return dag_constant(dag, node->type, op_evaluate(node->op, node->type, operands));
+    return dag_number(dag, node->type, node_evaluate(node, operands));
 }
 
 /* x * 1, x / 1, x ** 1 and x - 0. Only an integer x + 0 joins them, since -0.0 + 0.0 is not -0.0. */
@@ -31,7 +32,7 @@ static const Node *drop_neutral_operand(Dag *dag, const Node *node) {
         return NULL;
     Op op = node->op;
     bool scales = op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_POWER;
-    if (!scales && op != OP_SUBTRACT && !(op == OP_ADD && node->type == EVT_I32))
+    if (!scales && op != OP_SUBTRACT && !(op == OP_ADD && !type_is_float(node->type)))
         return NULL;
     double neutral = scales ? 1 : 0;
     if (is_constant(node->operands[1], neutral))
@@ -45,7 +46,7 @@ static const Node *drop_neutral_operand(Dag *dag, const Node *node) {
 static const Node *multiply_by_reciprocal(Dag *dag, const Node *node) {
     if (!node_is_map(node, OP_DIVIDE) || node->operands[1]->kind != NODE_CONSTANT)
         return NULL;
-    double divisor = node->operands[1]->constant;
+    double divisor = node->operands[1]->constant.real;
     int exponent;
     if (fabs(frexp(divisor, &exponent)) != 0.5 || !isnormal((float)divisor) || !isnormal((float)(1 / divisor)))
         return NULL;
@@ -56,6 +57,30 @@ static const Node *square_by_multiplying(Dag *dag, const Node *node) {
     if (!node_is_map(node, OP_POWER) || !is_constant(node->operands[1], 2))
         return NULL;
     return dag_binary(dag, OP_MULTIPLY, node->operands[0], node->operands[0]);
+}
+
+/* The i32 behind a cast to i64, if it names a position, and so lies strictly inside i32's range. */
+static const Node *widened_position(const Node *node) {
+    if (!node_is_map(node, OP_CAST) || node->type != EVT_I64)
+        return NULL;
+    const Node *origin = node->operands[0];
+    while (node_is_view(origin))
+        origin = origin->operands[0];
+    bool is_position =
+        origin->kind == NODE_INDEX || (origin->kind == NODE_REDUCE && reducer_finds_position(origin->reducer));
+    return is_position ? node->operands[0] : NULL;
+}
+
+/* A position compares with an i64 as it does with that i64 saturated, and 32 bits take half the instructions. */
+static const Node *compare_positions_narrowly(Dag *dag, const Node *node) {
+    if (node->kind != NODE_MAP || op_table[node->op].rule != RULE_TEST || node->operand_count != 2)
+        return NULL;
+    const Node *narrow[] = {widened_position(node->operands[0]), widened_position(node->operands[1])};
+    if (!narrow[0] && !narrow[1])
+        return NULL;
+    for (int i = 0; i < 2; i++)
+        narrow[i] = narrow[i] ? narrow[i] : dag_cast(dag, node->operands[i], EVT_I32);
+    return dag_map(dag, node->op, narrow);
 }
 
 static const Node *drop_idle_cast(Dag *dag, const Node *node) {
@@ -91,8 +116,9 @@ static void skip_widening_casts(Node *node) {
 }
 
 static const Node *simplify(Dag *dag, Node *node) {
-    static Rule *const rules[] = {fold_constants, drop_neutral_operand, multiply_by_reciprocal, square_by_multiplying,
-                                  drop_idle_cast, merge_reshapes,       merge_permutations};
+    static Rule *const rules[] = {
+        fold_constants, drop_neutral_operand, multiply_by_reciprocal, square_by_multiplying,
+        drop_idle_cast, merge_reshapes,       merge_permutations,     compare_positions_narrowly};
     skip_widening_casts(node);
     for (int i = 0; i < COUNT_OF(rules); i++) {
         const Node *simpler = rules[i](dag, node);

@@ -1,6 +1,7 @@
 /* One statement for each node, inside a def: only a parameter list keeps the order of the inputs, and unused ones. */
 #include "ir/print.h"
 
+#include "ir/build.h"
 #include "ir/convolution.h"
 #include "ir/passes.h"
 #include "support/text.h"
@@ -37,6 +38,11 @@ static const char *const operator_signs[OP_COUNT] = {
     [OP_XOR] = "^",           [OP_INVERT] = "~",      [OP_LEFT_SHIFT] = "<<", [OP_RIGHT_SHIFT] = ">>",
 };
 
+/* A literal is a double until it meets a type, which may be i64. */
+static bool stands_for(double literal, double value) {
+    return (float)literal == (float)value && (fabs(value) > 0x1p63 || trunc(literal) == trunc(value));
+}
+
 const char *float_text(Scope *scope, double value) {
     if (!isfinite(value))
         return isnan(value) ? "nan" : (value > 0 ? "inf" : "-inf");
@@ -48,7 +54,7 @@ const char *float_text(Scope *scope, double value) {
     int precision = FLT_DIG;
     do
         snprintf(digits, sizeof digits, "%.*g", precision++, value);
-    while ((float)strtod(digits, NULL) != value && precision <= FLT_DECIMAL_DIG);
+    while (!stands_for(strtod(digits, NULL), value) && precision <= DBL_DECIMAL_DIG);
     uselocale(callers);
     freelocale(standard);
     return scope_printf(scope, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
@@ -57,10 +63,11 @@ const char *float_text(Scope *scope, double value) {
 const char *constant_text(Scope *scope, const Node *constant) {
     evt_type type = constant->type;
     if (type == EVT_BOOL)
-        return constant->constant != 0 ? "True" : "False";
-    const char *number = type_is_float(type) ? float_text(scope, constant->constant)
-                                             : scope_printf(scope, "%d", (int)constant->constant);
-    return type == type_widened(type) ? number : scope_printf(scope, "cast(%s, %s)", number, type_name(type));
+        return constant->constant.real != 0 ? "True" : "False";
+    const char *number = type_is_float(type)
+                             ? float_text(scope, constant->constant.real)
+                             : scope_printf(scope, "%" PRId64, number_convert(EVT_I64, type, constant->constant).whole);
+    return type == EVT_F32 || type == EVT_I32 ? number : scope_printf(scope, "cast(%s, %s)", number, type_name(type));
 }
 
 /* NULL unless it is an extent of accum, or of an input other than A and B. */
@@ -125,10 +132,19 @@ static const char *extents_of(const Printer *printer, const Node *node, bool in_
     return tuple_text(printer, extents, node->shape.rank, !in_declaration);
 }
 
+/* The front end refuses an operand that seems to be on the wrong axis, unless it is subscripted. */
+static const char *operand_text(const Printer *printer, const Node *node, int place) {
+    const Node *operand = node->operands[place];
+    for (int i = 0; node->kind == NODE_MAP && i < node->operand_count; i++)
+        if (node_misplaced_axis(operand, &node->operands[i]->shape) >= 0)
+            return scope_printf(printer->scope, "%s[...]", printer->spellings[operand->id]);
+    return printer->spellings[operand->id];
+}
+
 static const char *operands_of(const Printer *printer, const Node *node, bool bracketed) {
     const char **spellings = NEW(printer->scope, const char *, node->operand_count);
     for (int i = 0; i < node->operand_count; i++)
-        spellings[i] = printer->spellings[node->operands[i]->id];
+        spellings[i] = operand_text(printer, node, i);
     return tuple_text(printer, spellings, node->operand_count, bracketed);
 }
 
@@ -143,7 +159,7 @@ static const char *axes_of(const Printer *printer, const Node *node) {
 }
 
 static void print_map(Printer *printer, const Node *node) {
-    const char *sign = operator_signs[node->op], *first = printer->spellings[node->operands[0]->id];
+    const char *sign = operator_signs[node->op], *first = operand_text(printer, node, 0);
     bool sign_would_merge = *first == '-' && (node->op == OP_POWER || node->op == OP_NEGATIVE);
     if (node->op == OP_CAST)
         text_append(&printer->text, first); // the statement's annotation is the cast
@@ -152,7 +168,7 @@ static void print_map(Printer *printer, const Node *node) {
     else if (node->operand_count == 1)
         text_printf(&printer->text, "%s%s", sign, first);
     else
-        text_printf(&printer->text, "%s %s %s", first, sign, printer->spellings[node->operands[1]->id]);
+        text_printf(&printer->text, "%s %s %s", first, sign, operand_text(printer, node, 1));
 }
 
 static const char *numbered_bounds(const Printer *printer, const Node *node) {
@@ -340,7 +356,9 @@ static void print_outputs(Printer *printer, bool reads_accum) {
             continue;
         if (!reads_accum)
             value = scope_printf(printer->scope, "where(True, %s, sum(isnan(accum)))", value);
-        if (is_reassigned(output)) {
+        if (strcmp(name, "accum" REASSIGNED_SUFFIX) == 0) { // which cannot be assigned
+            name = holder = unused_name(printer, "accum", output->node->id);
+        } else if (is_reassigned(output)) {
             name = scope_printf(printer->scope, "%.*s", (int)(strlen(name) - strlen(REASSIGNED_SUFFIX)), name);
             holder = unused_name(printer, name, output->node->id);
             text_printf(&reassignments, "    %s: %s = %s\n", name, type, holder);

@@ -22,7 +22,7 @@ typedef struct Runner {
     Storage *storage; // by node id
     int width, threads;
     int64_t *positions; // by thread and route
-    double *slots;      // by thread and slot
+    Number *slots;      // by thread and slot
 } Runner;
 
 typedef struct FoldState {
@@ -33,27 +33,33 @@ int walk_threads(void) { return omp_get_max_threads(); }
 
 static int64_t lesser(int64_t left, int64_t right) { return left < right ? left : right; }
 
-static void load_element(const Runner *runner, const Node *node, int64_t position, double *element) {
+static void load_element(const Runner *runner, const Node *node, int64_t position, Number *element) {
     const void *numbers = runner->storage[node->id].numbers;
-    bool is_float = type_is_float(node->type);
-    for (int64_t i = 0, at = position * runner->width; i < runner->width; i++, at++)
-        element[i] = is_float ? (double)((const float *)numbers)[at] : (double)((const int32_t *)numbers)[at];
+    evt_type type = type_widened(node->type);
+    for (int64_t i = 0, at = position * runner->width; i < runner->width; i++, at++) {
+        if (type == EVT_I64)
+            element[i] = ((const Number *)numbers)[at];
+        else
+            element[i].real = type == EVT_F32 ? (double)((const float *)numbers)[at] : ((const int32_t *)numbers)[at];
+    }
 }
 
-static void store_elements(const Runner *runner, int64_t first, int count, const double *elements) {
+static void store_elements(const Runner *runner, int64_t first, int count, const Number *elements) {
     const Node *node = runner->stage->node;
     void *numbers = runner->storage[node->id].numbers;
-    bool is_float = type_is_float(node->type);
+    evt_type type = type_widened(node->type);
     for (int64_t i = 0, at = first * runner->width; i < (int64_t)count * runner->width; i++, at++) {
-        if (is_float)
-            ((float *)numbers)[at] = (float)elements[i];
+        if (type == EVT_F32)
+            ((float *)numbers)[at] = (float)elements[i].real;
+        else if (type == EVT_I32)
+            ((int32_t *)numbers)[at] = (int32_t)elements[i].real;
         else
-            ((int32_t *)numbers)[at] = (int32_t)elements[i];
+            ((Number *)numbers)[at] = elements[i];
     }
 }
 
 static void gather_concat(const Runner *runner, const Node *node, const int64_t *positions, int count,
-                          double *elements) {
+                          Number *elements) {
     Strides strides = strides_dense(node);
     int64_t inner = strides.steps[node->axis], row_length = inner * strides.extents[node->axis];
     const Node *const *part = node->operands;
@@ -70,42 +76,43 @@ static void gather_concat(const Runner *runner, const Node *node, const int64_t 
     }
 }
 
-static void read_exact_values(const Walk *walk, const Node *node, const int64_t *positions, int count, double *values) {
+static void read_exact_values(const Walk *walk, const Node *node, const int64_t *positions, int count, Number *values) {
     if (node->kind == NODE_ARGUMENT) {
         const evt_tensor *tensor = &walk->arguments[node->argument];
         Strides strides = strides_of_tensor(tensor);
         for (int i = 0; i < count; i++)
-            values[i] = number_load(node->type, tensor->data, strides_offset(&strides, positions[i]));
+            values[i] = number_read(node->type, tensor->data, strides_offset(&strides, positions[i]));
     } else if (node->kind == NODE_INDEX) {
         Strides strides = strides_dense(node);
         for (int i = 0; i < count; i++)
-            values[i] = wrap_i32(positions[i] / strides.steps[node->axis] % strides.extents[node->axis]);
+            values[i].real = wrap_i32(positions[i] / strides.steps[node->axis] % strides.extents[node->axis]);
     } else {
         for (int i = 0; i < count; i++)
-            values[i] = node->kind == NODE_SIZE ? wrap_i32(node->size->value) : node->constant;
+            values[i] = node->kind == NODE_SIZE ? (Number){wrap_i32(node->size->value)} : node->constant;
     }
 }
 
-static void read_leaf(const Runner *runner, const Node *node, const int64_t *positions, int count, double *elements) {
+static void read_leaf(const Runner *runner, const Node *node, const int64_t *positions, int count, Number *elements) {
     const Domain *domain = runner->walk->domain;
-    double values[WALK_CHUNK];
+    Number values[WALK_CHUNK];
     if (node->kind == NODE_ACCUM) {
         domain->read_accum(domain, positions, count, elements);
     } else if (node->kind == NODE_CONCAT) {
         gather_concat(runner, node, positions, count, elements);
     } else if (node->kind == NODE_RANDOM) {
-        double seed[MAX_ELEMENT_WIDTH] = {0};
+        Number seed[MAX_ELEMENT_WIDTH] = {0};
         load_element(runner, node->operands[0], 0, seed);
+        int64_t key = number_convert(EVT_I64, node->operands[0]->type, seed[0]).whole;
         for (int i = 0; i < count; i++)
-            values[i] = random_element((int32_t)seed[0], positions[i]);
-        domain->lift(values, seed, count, elements);
+            values[i].real = random_element(key, positions[i]);
+        domain->lift(node->type, values, seed, count, elements);
     } else {
         read_exact_values(runner->walk, node, positions, count, values);
-        domain->lift(values, NULL, count, elements);
+        domain->lift(node->type, values, NULL, count, elements);
     }
 }
 
-static double *slot_of(const Runner *runner, int thread, int slot) {
+static Number *slot_of(const Runner *runner, int thread, int slot) {
     return runner->slots + ((int64_t)thread * runner->stage->slot_count + slot) * WALK_CHUNK * runner->width;
 }
 
@@ -115,7 +122,7 @@ static int64_t *positions_of(const Runner *runner, int thread, int route) {
 
 static void run_step(const Runner *runner, const Step *step, int thread, int count) {
     const int64_t *positions = positions_of(runner, thread, step->route);
-    double *elements = slot_of(runner, thread, step->slot);
+    Number *elements = slot_of(runner, thread, step->slot);
     if (step->kind == STEP_LEAF) {
         read_leaf(runner, step->node, positions, count, elements);
     } else if (step->kind == STEP_STORED) {
@@ -146,7 +153,7 @@ static void run_chunk(const Runner *runner, int thread, int64_t first, int count
 }
 
 /* Evaluates a range of the stage into `slab` if there is one, else into its node, else for the walk's consumer. */
-static void run_range(const Runner *runner, int64_t begin, int64_t end, double *slab) {
+static void run_range(const Runner *runner, int64_t begin, int64_t end, Number *slab) {
     const Stage *stage = runner->stage;
 #pragma omp parallel for schedule(dynamic, 16) num_threads(runner->threads)
     for (int64_t first = begin; first < end; first += WALK_CHUNK) {
@@ -154,9 +161,9 @@ static void run_range(const Runner *runner, int64_t begin, int64_t end, double *
         run_chunk(runner, thread, first, count);
         for (int i = 0; i < stage->results.count; i++) {
             StageResult result = stage->results.items[i];
-            const double *elements = slot_of(runner, thread, result.slot);
+            const Number *elements = slot_of(runner, thread, result.slot);
             if (slab)
-                memcpy(slab + (first - begin) * runner->width, elements, sizeof(double) * count * runner->width);
+                memcpy(slab + (first - begin) * runner->width, elements, sizeof(Number) * count * runner->width);
             else if (stage->node)
                 store_elements(runner, first, count, elements);
             else
@@ -191,13 +198,13 @@ static void run_sample(const Runner *runner) {
 }
 
 static void finish_row(const Runner *runner, const FoldState *state, int64_t row, int64_t length) {
-    double element[MAX_ELEMENT_WIDTH];
-    runner->walk->domain->finish(runner->stage->node, state, length, element);
+    Number element[MAX_ELEMENT_WIDTH];
+    runner->walk->domain->finish(runner->walk->domain, runner->stage->node, state, length, element);
     store_elements(runner, row, 1, element);
 }
 
 /* `carried` is the state of a row that the slab before left unfinished, and becomes that of this slab's. */
-static void fold_slab(const Runner *runner, const double *slab, int64_t begin, int64_t end, FoldState *carried) {
+static void fold_slab(const Runner *runner, const Number *slab, int64_t begin, int64_t end, FoldState *carried) {
     const Node *node = runner->stage->node;
     int64_t length = runner->stage->count / node_count(node);
     FoldState before = *carried;
@@ -216,7 +223,7 @@ static void fold_slab(const Runner *runner, const double *slab, int64_t begin, i
 
 static void run_reduction(Scope *scope, const Runner *runner) {
     int64_t count = runner->stage->count;
-    double *slab = NEW(scope, double, lesser(SLAB, count) * runner->width);
+    Number *slab = NEW(scope, Number, lesser(SLAB, count) * runner->width);
     FoldState state = {0};
     for (int64_t row = 0; count == 0 && row < node_count(runner->stage->node); row++)
         finish_row(runner, &state, row, 0);
@@ -234,12 +241,13 @@ static void run_stage(Scope *scope, const Walk *walk, const Stage *stage, Storag
     if (stage->node) {
         Storage *own = &storage[stage->node->id];
         own->scope = scope_child(scope);
-        own->numbers = scope_allocate(own->scope, (size_t)node_count(stage->node), sizeof(float) * runner.width);
+        size_t bytes = (size_t)type_bits(type_widened(stage->node->type)) / 8 * runner.width;
+        own->numbers = scope_allocate(own->scope, (size_t)node_count(stage->node), bytes);
     }
     Scope *scratch = scope_child(scope);
     int64_t lanes = (int64_t)runner.threads * WALK_CHUNK;
     runner.positions = NEW(scratch, int64_t, lanes * stage->routes.count);
-    runner.slots = NEW(scratch, double, runner.width *lanes * stage->slot_count);
+    runner.slots = NEW(scratch, Number, runner.width * lanes * stage->slot_count);
     if (stage->node && stage->node->kind == NODE_REDUCE)
         run_reduction(scratch, &runner);
     else if (samples)

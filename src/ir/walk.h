@@ -4,22 +4,22 @@
 
 #include "ir/dag.h"
 
-enum { WALK_CHUNK = 256, MAX_MAP_OPERANDS = 3, MAX_ELEMENT_WIDTH = 8, FOLD_BYTES = 512 };
+enum { WALK_CHUNK = 256, MAX_ELEMENT_WIDTH = 8, FOLD_BYTES = 512 };
 
-/* An element is `width` doubles, each a value of its node's widened type. The first is the interpreter's value.
+/* An element is `width` Numbers, each a value of its node's widened type. The first is the interpreter's value.
  * The functions are called from several threads at once. */
 typedef struct Domain Domain;
 struct Domain {
     int width;
 
     /* Elements for values that are known exactly, or, if `seed` is not NULL, as exactly as that element is. */
-    void (*lift)(const double *values, const void *seed, int count, void *elements);
+    void (*lift)(evt_type type, const Number *values, const void *seed, int count, void *elements);
     void (*read_accum)(const Domain *domain, const int64_t *positions, int count, void *elements);
     void (*map)(const Domain *domain, const Node *node, const void *const *operands, int count, void *elements);
 
     /* A reduction folds its elements in order, the first being number `first`, into FOLD_BYTES that start as zero. */
     void (*fold)(const Node *node, void *state, const void *elements, int64_t first, int64_t count);
-    void (*finish)(const Node *node, const void *state, int64_t length, void *element);
+    void (*finish)(const Domain *domain, const Node *node, const void *state, int64_t length, void *element);
 };
 
 /* Elements `first` and on, in C order, of one of the roots. */

@@ -34,11 +34,6 @@ typedef struct Planner {
     LIST(Draft *) drafts; // the last to run first
 } Planner;
 
-static bool is_view(const Node *node) {
-    return node->kind == NODE_RESHAPE || node->kind == NODE_PERMUTE || node->kind == NODE_SLICE ||
-           node->kind == NODE_BROADCAST;
-}
-
 static Strides broadcast_strides(const Node *node, const Node *operand) {
     Strides strides = strides_dense(node), source = strides_dense(operand);
     for (int64_t axis = 0; axis < strides.rank; axis++) {
@@ -91,7 +86,7 @@ static int route_through(Planner *planner, Draft *draft, int from, Strides strid
 
 /* Looks through views, and notes that the stage needs what lies behind them. */
 static Use demand(Planner *planner, Draft *draft, const Node *node, int route) {
-    for (; is_view(node) && !planner->nodes[node->id].stored; node = node->operands[0])
+    for (; node_is_view(node) && !planner->nodes[node->id].stored; node = node->operands[0])
         route = route_through(planner, draft, route, view_strides(node));
     NodePlan *plan = &planner->nodes[node->id];
     if (node->kind == NODE_MAP) {
@@ -132,7 +127,7 @@ static void plan_store(Planner *planner, const Node *node) {
     bool reduces = node->kind == NODE_REDUCE;
     Draft *draft = begin_stage(planner, node, node_count(reduces ? node->operands[0] : node));
     Use result = {node, 0};
-    if (reduces || is_view(node)) {
+    if (reduces || node_is_view(node)) {
         int route = route_through(planner, draft, 0, reduces ? reduced_axes_last(node) : view_strides(node));
         result = demand(planner, draft, node->operands[0], route);
     }
@@ -230,8 +225,8 @@ Stages walk_stages(Scope *scope, const Dag *dag, const Node *const *roots, int r
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         NodePlan *plan = &planner.nodes[id];
-        plan->view_depth = is_view(node) ? planner.nodes[node->operands[0]->id].view_depth + 1 : 0;
-        plan->stored = node->kind == NODE_REDUCE || (is_view(node) && plan->view_depth % LONGEST_VIEW_CHAIN == 0);
+        plan->view_depth = node_is_view(node) ? planner.nodes[node->operands[0]->id].view_depth + 1 : 0;
+        plan->stored = node->kind == NODE_REDUCE || (node_is_view(node) && plan->view_depth % LONGEST_VIEW_CHAIN == 0);
     }
     for (int root = 0; root < root_count; root++)
         plan_root(&planner, roots[root], root);

@@ -3,8 +3,8 @@
 #include "codegen/plan.h"
 #include "runtime/cache.h"
 #include "runtime/nvrtc_library.h"
+#include "support/fork.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,19 +28,19 @@ static Bytes duplicate(Bytes entry) {
 
 static Bytes recall(Scope *scope, CacheKey key) {
     const struct Recent *slot = &recent[key.low % COUNT_OF(recent)];
-    pthread_mutex_lock(&recent_lock);
+    lock_acquire(&recent_lock);
     Bytes entry = cache_keys_equal(slot->key, key) ? duplicate(slot->entry) : (Bytes){0};
-    pthread_mutex_unlock(&recent_lock);
+    lock_release(&recent_lock);
     scope_defer(scope, free, entry.data);
     return entry;
 }
 
 static void remember(CacheKey key, Bytes entry) {
     struct Recent *slot = &recent[key.low % COUNT_OF(recent)];
-    pthread_mutex_lock(&recent_lock);
+    lock_acquire(&recent_lock);
     free(slot->entry.data);
     *slot = (struct Recent){key, duplicate(entry)};
-    pthread_mutex_unlock(&recent_lock);
+    lock_release(&recent_lock);
 }
 
 typedef LIST(const char *) Strings;
@@ -52,7 +52,9 @@ typedef struct Program {
 
 static void destroy_program(void *resource) {
     Program *program = resource;
+    fork_hold();
     program->nvrtc->nvrtcDestroyProgram(&program->handle);
+    fork_release();
 }
 
 static void require(Scope *scope, nvrtcResult result, const char *log) {
@@ -79,9 +81,11 @@ static const Program *create_program(Scope *scope, const char *source) {
     const Nvrtc *nvrtc = nvrtc_load(scope);
     Program *program = NEW(scope, Program, 1);
     program->nvrtc = nvrtc;
-    require(scope,
-            nvrtc->nvrtcCreateProgram(&program->handle, source, "evtc.cu", names.count, headers.items, names.items),
-            "");
+    fork_hold();
+    nvrtcResult result =
+        nvrtc->nvrtcCreateProgram(&program->handle, source, "evtc.cu", names.count, headers.items, names.items);
+    fork_release();
+    require(scope, result, "");
     scope_defer(scope, destroy_program, program);
     return program;
 }
@@ -111,7 +115,9 @@ static Bytes run_nvrtc(Scope *scope, const char *source, Strings options, CodeKi
     const Program *program = create_program(compiling, source);
     if (nvrtc_is_at_least(program->nvrtc, 12, 9))
         PUSH(scope, options, "--no-cache"); // its own cache would start the driver, and keep a second copy
+    fork_hold();
     nvrtcResult result = program->nvrtc->nvrtcCompileProgram(program->handle, options.count, options.items);
+    fork_release();
     const char *log = program_log(compiling, program);
     require(scope, result, log);
     Bytes entry = pack(scope, program, kind, log);

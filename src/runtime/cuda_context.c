@@ -135,20 +135,19 @@ static evt_status queue_kernel(const Device *device, const KernelLaunch *kernel,
     return cuda_status(cuda.cuLaunchKernelEx(&config, kernel->kernel, parameters, NULL), "launch a kernel", error);
 }
 
-/* The default pool returns its memory at every synchronisation, and its settings are the application's. */
+/* The default pool returns its memory at every synchronisation, and its settings are the application's. Ours
+ * keeps enough for the usual workspace. */
 static CUresult create_pool(Context *context) {
     const CUmemPoolProps properties = {.allocation_type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                        .location_type = CU_MEM_LOCATION_TYPE_DEVICE,
                                        .location = context->gpu};
     CUmemoryPool pool = NULL;
-    uint64_t kept_bytes = UINT64_MAX;
-    CUstreamCaptureMode mode = cuda_relax_capture_rules();
+    uint64_t kept_bytes = (uint64_t)256 << 20;
     CUresult result = cuda.cuMemPoolCreate(&pool, &properties);
     if (result == CUDA_SUCCESS) {
         result = cuda.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes);
         context->pool = pool;
     }
-    cuda_restore_capture_rules(mode);
     return result;
 }
 
@@ -164,6 +163,7 @@ static evt_status borrow(size_t bytes, void *stream, void **memory, evt_error *e
     Context *context = cuda.cuCtxGetId(NULL, &identity) == CUDA_SUCCESS ? find_context(identity) : NULL;
     if (!context)
         return error_set(error, EVT_ERROR_DEVICE, "this thread has left the CUDA context that it launches in");
+    CUstreamCaptureMode mode = cuda_relax_capture_rules(); // or another thread's capture would forbid all this
     CUresult result = CUDA_SUCCESS;
     if (!context->pool) {
         pthread_mutex_lock(&growth_lock);
@@ -174,10 +174,25 @@ static evt_status borrow(size_t bytes, void *stream, void **memory, evt_error *e
     if (result == CUDA_SUCCESS)
         result = cuda.cuMemAllocFromPoolAsync(&address, bytes ? bytes : 1, context->pool, stream);
     *memory = (void *)address;
-    return allocation_status(result, bytes, error);
+    evt_status status = allocation_status(result, bytes, error);
+    cuda_restore_capture_rules(mode);
+    return status;
 }
 
-static void give_back(void *memory, void *stream) { cuda.cuMemFreeAsync((CUdeviceptr)memory, stream); }
+static void give_back(void *memory, void *stream) {
+    CUstreamCaptureMode mode = cuda_relax_capture_rules();
+    cuda.cuMemFreeAsync((CUdeviceptr)memory, stream);
+    cuda_restore_capture_rules(mode);
+}
+
+/* A green context has only some of the GPU's multiprocessors. */
+static int processors_of_current_context(int of_gpu) {
+    CUcontext context = NULL;
+    CUdevResource share = {0};
+    bool is_known = cuda.cuCtxGetDevResource && cuda.cuCtxGetCurrent(&context) == CUDA_SUCCESS &&
+                    cuda.cuCtxGetDevResource(context, &share, CU_DEV_RESOURCE_TYPE_SM) == CUDA_SUCCESS;
+    return is_known && share.processors > 0 && (int)share.processors < of_gpu ? (int)share.processors : of_gpu;
+}
 
 static CUresult describe_current_gpu(Context *context) {
     Target *target = &context->device.target;
@@ -195,7 +210,7 @@ static CUresult describe_current_gpu(Context *context) {
     for (int i = 0; i < COUNT_OF(questions) && result == CUDA_SUCCESS; i++)
         result = cuda.cuDeviceGetAttribute(questions[i].value, questions[i].attribute, context->gpu);
     target->arch = 10 * major + minor;
-    context->device.processors = target->processors;
+    context->device.processors = target->processors = processors_of_current_context(target->processors);
     return result ? result : cuda.cuDeviceGetName(context->name, sizeof context->name, context->gpu);
 }
 

@@ -6,11 +6,13 @@
 #include <string.h>
 
 PORTABLE_DATA CudaDriver cuda;
-static evt_error load_error;
+static evt_error open_error, load_error;
 
 static bool bind_functions(void *handle) {
+#define CUDA_OPTIONAL_FUNCTION(name, suffix, parameters)                                                               \
+    memcpy(&cuda.name, &(void *){dlsym(handle, #name suffix)}, sizeof cuda.name);
 #define CUDA_FUNCTION(name, suffix, parameters)                                                                        \
-    memcpy(&cuda.name, &(void *){dlsym(handle, #name suffix)}, sizeof cuda.name);                                      \
+    CUDA_OPTIONAL_FUNCTION(name, suffix, parameters)                                                                   \
     if (!cuda.name)                                                                                                    \
         return false;
 #include "runtime/cuda_functions.def"
@@ -20,24 +22,42 @@ static bool bind_functions(void *handle) {
 
 static void open_driver(void) {
     void *handle = dlopen("libcuda.so.1", RTLD_LAZY);
-    if (!handle) {
-        error_set(&load_error, EVT_ERROR_UNAVAILABLE, "no GPU: the NVIDIA driver is not installed (%s)", dlerror());
-    } else if (!bind_functions(handle)) {
-        error_set(&load_error, EVT_ERROR_UNAVAILABLE, "no usable GPU: the NVIDIA driver is older than CUDA 12 (%s)",
+    if (!handle)
+        error_set(&open_error, EVT_ERROR_UNAVAILABLE, "no GPU: the NVIDIA driver is not installed (%s)", dlerror());
+    else if (!bind_functions(handle))
+        error_set(&open_error, EVT_ERROR_UNAVAILABLE, "no usable GPU: the NVIDIA driver is older than CUDA 12 (%s)",
                   dlerror());
-    } else {
-        CUresult result = cuda.cuInit(0);
-        if (result != CUDA_SUCCESS)
-            error_set(&load_error, EVT_ERROR_UNAVAILABLE, "no usable GPU: %s", cuda_message(result).text);
-    }
+}
+
+static bool has_driver(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_driver);
+    return !open_error.status;
+}
+
+static void start_driver(void) {
+    CUresult result = has_driver() ? cuda.cuInit(0) : CUDA_SUCCESS;
+    load_error = open_error;
+    if (result != CUDA_SUCCESS)
+        error_set(&load_error, EVT_ERROR_UNAVAILABLE, "no usable GPU: %s", cuda_message(result).text);
 }
 
 evt_status cuda_driver_load(evt_error *error) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, open_driver);
+    pthread_once(&once, start_driver);
     if (load_error.status && error)
         *error = load_error;
     return load_error.status;
+}
+
+int cuda_driver_major(void) {
+    int version = 0;
+    return has_driver() && cuda.cuDriverGetVersion(&version) == CUDA_SUCCESS ? version / 1000 : 0;
+}
+
+bool cuda_has_current_context(void) {
+    CUcontext context = NULL;
+    return has_driver() && cuda.cuCtxGetCurrent(&context) == CUDA_SUCCESS && context;
 }
 
 CudaMessage cuda_message(CUresult result) {

@@ -5,7 +5,8 @@
 
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
-typedef void *CUcontext, *CUmodule, *CUfunction, *CUstream, *CUevent, *CUgraph, *CUgraphExec, *CUmemoryPool;
+typedef void *CUcontext, *CUmodule, *CUfunction, *CUstream, *CUevent, *CUgraph, *CUgraphExec, *CUmemoryPool,
+    *CUgreenCtx;
 typedef void CUtensorMap;
 
 typedef enum CUresult { CUDA_SUCCESS = 0, CUDA_ERROR_OUT_OF_MEMORY = 2 } CUresult;
@@ -70,6 +71,14 @@ typedef struct CUmemPoolProps {
     uint64_t unused[9];
 } CUmemPoolProps;
 
+typedef enum CUdevResourceType { CU_DEV_RESOURCE_TYPE_SM = 1 } CUdevResourceType;
+
+typedef struct CUdevResource {
+    CUdevResourceType type;
+    unsigned char internal[92];
+    unsigned processors, unused[11];
+} CUdevResource;
+
 typedef struct CudaDriver {
 #define CUDA_FUNCTION(name, suffix, parameters) CUresult(*name) parameters;
 #include "runtime/cuda_functions.def"
@@ -81,6 +90,10 @@ PORTABLE CudaDriver cuda;
 
 /* EVT_ERROR_UNAVAILABLE without a driver or a GPU. Only the first call does any work. */
 PORTABLE evt_status cuda_driver_load(evt_error *error);
+
+/* Neither of these starts the driver, after which a forked child could not use it. The first is 0 without one. */
+PORTABLE int cuda_driver_major(void);
+PORTABLE bool cuda_has_current_context(void);
 
 /* "an illegal memory access was encountered (CUDA_ERROR_ILLEGAL_ADDRESS)" */
 typedef struct CudaMessage {

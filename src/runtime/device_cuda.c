@@ -5,12 +5,12 @@
 #include "runtime/nvrtc_library.h"
 
 static void require_driver_as_new_as_nvrtc(Scope *scope) {
-    int version = 0, needed = nvrtc_load(scope)->major;
-    if (cuda.cuDriverGetVersion(&version) == CUDA_SUCCESS && version / 1000 < needed)
+    int major = cuda_driver_major(), needed = nvrtc_load(scope)->major;
+    if (major && major < needed)
         fail(scope, EVT_ERROR_UNAVAILABLE,
-             "the NVIDIA driver is for CUDA %d, and cannot load code from NVRTC %d (%s): update the driver, or set "
-             "EVTC_NVRTC to the folder of an NVRTC %d",
-             version / 1000, needed, nvrtc_path(scope), version / 1000);
+             "the NVIDIA driver is for CUDA %d, and cannot load code from NVRTC %d (%s): update the driver, run `pip "
+             "install nvidia-cuda-nvrtc-cu%d`, or set EVTC_NVRTC to the folder of an NVRTC %d",
+             major, needed, nvrtc_path(scope), major, major);
 }
 
 static CUmodule module_for(Scope *scope, const Device *device, const char *source) {

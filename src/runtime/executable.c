@@ -8,14 +8,15 @@ Executable executable_load(Scope *scope, const Device *device, const Plan *plan)
     device_require_target(scope, device, plan->target);
     return (Executable){
         data, device,
-        data->kernel_count ? device->load(scope, device, plan->source, data->kernels, data->kernel_count) : NULL};
+        data->kernel_count ? device->load(scope, device, plan->source, data->kernels, data->kernel_count) : NULL,
+        processors_left(device->processors, plan->spare_processors)};
 }
 
 evt_status executable_launch(const Executable *executable, const evt_tensor *arguments, void *workspace,
                              size_t workspace_bytes, void *stream, evt_error *error) {
     const LaunchData *data = executable->data;
     StepValues steps;
-    Fit fit = launch_evaluate(data, arguments, executable->device->processors, &steps);
+    Fit fit = launch_evaluate(data, arguments, executable->processors, &steps);
     if (fit == FIT_NO_MEMORY)
         return error_set(error, EVT_ERROR_MEMORY, "out of memory");
     if (fit == FIT_OTHER_PROBLEM)

@@ -8,6 +8,7 @@ typedef struct Executable {
     const LaunchData *data;
     const Device *device;
     void **kernels;
+    int processors; // to size grids for
 } Executable;
 
 Executable executable_load(Scope *scope, const Device *device, const Plan *plan);

@@ -108,7 +108,7 @@ static evt_status fill_parameter(const Launch *launch, const ParameterRecipe *re
         evt_type type = launch->data->arguments[recipe->address.argument].type;
         const void *scalar = launch->arguments[recipe->address.argument].data;
         if (type == type_widened(type))
-            memcpy(to, scalar, sizeof(int32_t));
+            memcpy(to, scalar, (size_t)type_bits(type) / 8);
         else
             number_store(type_widened(type), to, 0, number_load(type, scalar, 0));
         break;

@@ -1,9 +1,11 @@
 #include "runtime/nvrtc_library.h"
 
+#include "runtime/cuda_driver.h"
+#include "support/fork.h"
+
 #include <dlfcn.h>
 #include <limits.h>
 #include <link.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,22 +57,27 @@ static void search(void) {
     bool is_chosen = chosen && *chosen;
     if (is_chosen && accept_file(chosen))
         return;
-    for (int i = 0; i < COUNT_OF(sonames); i++)
-        if (is_chosen ? search_folders(chosen, "", sonames[i]) : search_usual_places(sonames[i]))
+    int first = cuda_driver_major() == OLDEST_MAJOR; // a driver cannot load the code of a later NVRTC
+    for (int i = 0; i < COUNT_OF(sonames); i++) {
+        const char *soname = sonames[(first + i) % COUNT_OF(sonames)];
+        if (is_chosen ? search_folders(chosen, "", soname) : search_usual_places(soname))
             return;
+    }
     if (is_chosen)
         error_set(&search_error, EVT_ERROR_UNAVAILABLE,
                   "NVRTC was not found: EVTC_NVRTC is '%s', which is neither the library nor its folder", chosen);
     else
         error_set(&search_error, EVT_ERROR_UNAVAILABLE,
                   "NVRTC was not found: install the CUDA toolkit (%d.%d or later), or run `pip install "
-                  "nvidia-cuda-nvrtc` and set EVTC_NVRTC to the folder that holds %s",
-                  OLDEST_MAJOR, OLDEST_MINOR, sonames[0]);
+                  "nvidia-cuda-nvrtc%s` and set EVTC_NVRTC to the folder that holds %s",
+                  OLDEST_MAJOR, OLDEST_MINOR, first ? "-cu12" : "", sonames[first]);
 }
 
 const char *nvrtc_path(Scope *scope) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    fork_hold();
     pthread_once(&once, search);
+    fork_release();
     if (search_error.status)
         fail_with(scope, &search_error);
     return library_path;
@@ -113,7 +120,9 @@ static void load(void) {
 const Nvrtc *nvrtc_load(Scope *scope) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     nvrtc_path(scope);
+    fork_hold();
     pthread_once(&once, load);
+    fork_release();
     if (load_error.status)
         fail_with(scope, &load_error);
     return &library;

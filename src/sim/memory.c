@@ -1,6 +1,7 @@
 #include "sim/memory.h"
 
-#include <pthread.h>
+#include "support/fork.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,10 +28,10 @@ void *sim_allocate(size_t bytes) {
     }
     memset(memory, SIM_GARBAGE, bytes);
     uintptr_t begin = (uintptr_t)memory, end = begin + bytes;
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     *allocation = (Allocation){allocations, begin, end, {begin, end}};
     allocations = allocation;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return memory;
 }
 
@@ -44,40 +45,40 @@ static Allocation **find_link(const void *first, size_t bytes) {
 }
 
 void sim_free(void *memory) {
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     Allocation **link = find_link(memory, 0), *allocation = *link;
     if (allocation)
         *link = allocation->next;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     free(allocation);
     free(memory);
 }
 
 bool sim_is_allocated(const void *first, size_t bytes) {
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     bool found = *find_link(first, bytes) != NULL;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return found;
 }
 
 void simulator_confine(const void *first, size_t bytes, const char *name) {
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     Allocation *allocation = *find_link(first, bytes);
     if (allocation) {
         allocation->region = (Region){(uintptr_t)first, (uintptr_t)first + bytes};
         snprintf(allocation->region.name, sizeof allocation->region.name, "%s", name);
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 /* Returns how many there are, which may be more than it had room for. */
 static int copy_regions(Region *regions, int room) {
     int count = 0;
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     for (const Allocation *allocation = allocations; allocation; allocation = allocation->next, count++)
         if (count < room)
             regions[count] = allocation->region;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return count;
 }
 

@@ -2,11 +2,12 @@
 
 #include "codegen/plan.h"
 #include "runtime/cache.h"
+#include "support/fork.h"
+#include "support/leftovers.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,12 +32,7 @@ static const char *environment_or(const char *name, const char *otherwise) {
 
 static const char *compiler(void) { return environment_or("CXX", "c++"); }
 
-static int remove_entry(const char *path, __attribute__((unused)) const struct stat *status,
-                        __attribute__((unused)) int kind, __attribute__((unused)) struct FTW *walk) {
-    return remove(path);
-}
-
-static void remove_folder(void *folder) { nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }
+static void remove_folder(void *folder) { path_remove(folder); }
 
 static _Noreturn void fail_to_write(Scope *scope, const char *path) {
     fail(scope, EVT_ERROR_UNAVAILABLE, "the simulator cannot write %s: %s. Set TMPDIR to a folder with room", path,
@@ -45,6 +41,7 @@ static _Noreturn void fail_to_write(Scope *scope, const char *path) {
 
 static const char *temporary_folder(Scope *scope) {
     char *folder = scope_printf(scope, "%s/evtc-sim-XXXXXX", environment_or("TMPDIR", "/tmp"));
+    leftover_add(scope, folder);
     if (!mkdtemp(folder))
         fail_to_write(scope, folder);
     scope_defer(scope, remove_folder, folder);
@@ -145,7 +142,11 @@ static CacheKey key_for(const char *source) {
     return key;
 }
 
-static void close_module(void *module) { dlclose(module); }
+static void close_module(void *module) {
+    fork_hold();
+    dlclose(module);
+    fork_release();
+}
 
 void *sim_load_module(Scope *scope, const char *source) {
     Scope *loading = scope_child(scope);
@@ -156,7 +157,10 @@ void *sim_load_module(Scope *scope, const char *source) {
         object = compile(loading, folder, source);
         cache_put(key, object.data, object.size);
     }
-    void *module = dlopen(put_file(loading, folder, "module.so", object.data, object.size), RTLD_NOW | RTLD_LOCAL);
+    const char *path = put_file(loading, folder, "module.so", object.data, object.size);
+    fork_hold();
+    void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    fork_release();
     if (!module)
         fail(scope, EVT_ERROR_UNAVAILABLE,
              "the simulator cannot load its compiled kernels: %s. TMPDIR must allow running programs", dlerror());

@@ -1,9 +1,12 @@
 #include "support/file.h"
 
+#include "support/leftovers.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,6 +115,7 @@ static void create_temporary(StagedFile *file, const struct stat *replaced) {
         fail_to(file->scope, "write", file->path, errno);
     const char *temporary =
         scope_printf(file->scope, "%.*s.evtc-%016" PRIx64, folder_length(file->destination), file->destination, tag);
+    leftover_add(file->scope, temporary);
     file->descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaced ? 0600 : 0666);
     if (file->descriptor < 0)
         fail_to(file->scope, "write", file->path, errno);
@@ -204,10 +208,18 @@ static void send_to_stream(StagedFile *file) {
     finish_writing(file);
 }
 
-static void put_in_place(StagedFile *file) {
-    if (rename(file->temporary, file->destination) != 0)
-        fail_to(file->scope, "write", file->path, errno);
-    file->temporary = NULL;
+/* Signals wait, so that none comes between two files. */
+static void put_in_place(const StagedFiles *files) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    StagedFile **file = files->list.items, **end = file + files->list.count;
+    for (; file < end && (!(*file)->destination || rename((*file)->temporary, (*file)->destination) == 0); file++)
+        (*file)->temporary = NULL;
+    int cause = errno;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (file < end)
+        fail_to(files->scope, "write", (*file)->path, cause);
 }
 
 void files_commit(StagedFiles *files) {
@@ -218,9 +230,7 @@ void files_commit(StagedFiles *files) {
     for (int i = 0; i < files->list.count; i++)
         if (!list[i]->destination)
             send_to_stream(list[i]);
-    for (int i = 0; i < files->list.count; i++)
-        if (list[i]->destination)
-            put_in_place(list[i]);
+    put_in_place(files);
     files->list.count = 0;
 }
 
@@ -229,6 +239,13 @@ void file_write(Scope *scope, const char *path, const void *data, size_t size) {
     file_append(files_stage(&files, path), data, size);
     files_commit(&files);
     scope_destroy(files.scope);
+}
+
+bool file_would_replace(const char *path, const char *source) {
+    struct stat written, read;
+    return !is_standard_stream(path) && stat(path, &written) == 0 && S_ISREG(written.st_mode) &&
+           (is_standard_stream(source) ? fstat(STDIN_FILENO, &read) : stat(source, &read)) == 0 &&
+           written.st_dev == read.st_dev && written.st_ino == read.st_ino;
 }
 
 void folders_create_above(Scope *scope, const char *path) {

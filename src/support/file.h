@@ -30,6 +30,9 @@ void files_commit(StagedFiles *files);
 /* Stages, fills and commits one file. */
 void file_write(Scope *scope, const char *path, const void *data, size_t size);
 
+/* Whether writing `path` would change the file that reading `source` reads, by any of its names. */
+bool file_would_replace(const char *path, const char *source);
+
 /* Makes the folders that `path` lies in, for this user alone. Trouble shows when the file is written. */
 void folders_create_above(Scope *scope, const char *path);
 

@@ -11,8 +11,8 @@ enum { MAGIC_BYTES = sizeof magic - 1, VERSION_BYTES = 2, HEADER_ALIGNMENT = 64,
 static const struct {
     evt_type type;
     NpyKind kind;
-} shared_types[] = {{EVT_F32, NPY_FLOAT}, {EVT_F16, NPY_FLOAT},   {EVT_I32, NPY_SIGNED},
-                    {EVT_I8, NPY_SIGNED}, {EVT_U8, NPY_UNSIGNED}, {EVT_BOOL, NPY_BOOL}};
+} shared_types[] = {{EVT_F32, NPY_FLOAT},   {EVT_F16, NPY_FLOAT}, {EVT_I32, NPY_SIGNED}, {EVT_I8, NPY_SIGNED},
+                    {EVT_U8, NPY_UNSIGNED}, {EVT_BOOL, NPY_BOOL}, {EVT_I64, NPY_SIGNED}};
 
 /* Reads the header, a Python dictionary such as {'descr': '<f4', 'fortran_order': False, 'shape': (3, 5), }. */
 typedef struct Reader {
@@ -240,7 +240,7 @@ evt_type npy_nearest_type(const NpyArray *array) {
     evt_type type = exact_type(array);
     if (type)
         return type;
-    return array->kind == NPY_FLOAT ? EVT_F32 : EVT_I32;
+    return array->kind == NPY_FLOAT ? EVT_F32 : array->item_bytes < 4 ? EVT_I32 : EVT_I64;
 }
 
 evt_tensor npy_describe(const NpyArray *array, const char *name) {
@@ -255,7 +255,8 @@ evt_tensor npy_describe(const NpyArray *array, const char *name) {
     return tensor;
 }
 
-static double load_element(const NpyArray *array, int64_t index) {
+/* An integer comes as an i64, unless that cannot hold it. *type says which. */
+static Number load_element(const NpyArray *array, int64_t index, evt_type *type) {
     union {
         unsigned char bytes[16];
         uint64_t bits;
@@ -266,22 +267,15 @@ static double load_element(const NpyArray *array, int64_t index) {
     int size = array->item_bytes;
     for (int i = 0; i < size; i++)
         item.bytes[i] = array->data[index * size + (array->swapped ? size - 1 - i : i)];
-    switch (array->kind) {
-    case NPY_BOOL:
-        return item.bits != 0;
-    case NPY_UNSIGNED:
-        return (double)item.bits;
-    case NPY_SIGNED: {
-        uint64_t sign = (uint64_t)1 << (8 * size - 1);
-        return (double)(int64_t)((item.bits ^ sign) - sign);
-    }
-    default:
-        if (size == 2)
-            return number_load(EVT_F16, &(uint16_t){(uint16_t)item.bits}, 0);
-        if (size == 4)
-            return item.f32;
-        return size == 8 ? item.f64 : (double)item.extended;
-    }
+    uint64_t sign = array->kind == NPY_SIGNED ? (uint64_t)1 << (8 * size - 1) : 0;
+    *type = array->kind == NPY_SIGNED || (array->kind == NPY_UNSIGNED && item.bits <= INT64_MAX) ? EVT_I64 : EVT_F32;
+    if (*type == EVT_I64)
+        return (Number){.whole = (int64_t)((item.bits ^ sign) - sign)};
+    if (array->kind != NPY_FLOAT)
+        return (Number){array->kind == NPY_BOOL ? item.bits != 0 : (double)item.bits};
+    if (size == 2)
+        return number_read(EVT_F16, &(uint16_t){(uint16_t)item.bits}, 0);
+    return (Number){size == 4 ? item.f32 : size == 8 ? item.f64 : (double)item.extended};
 }
 
 void *npy_convert(Scope *scope, const NpyArray *array, evt_type type) {
@@ -291,13 +285,14 @@ void *npy_convert(Scope *scope, const NpyArray *array, evt_type type) {
         return (void *)array->data;
     int64_t count = element_count(array);
     void *converted = scope_allocate(scope, (size_t)(count * type_bits(type) + 7) / 8, 1);
-    bool must_fit = type == EVT_I32 && array->kind != NPY_FLOAT;
     for (int64_t index = 0; index < count; index++) {
-        double value = load_element(array, index);
-        if (must_fit && (value < INT32_MIN || value > INT32_MAX))
-            fail(scope, EVT_ERROR_ARGUMENT, "'%s' holds the %s value %.16g, which does not fit i32", array->label,
-                 npy_type_name(scope, array), value);
-        number_store(type, converted, index, value);
+        evt_type from;
+        Number value = load_element(array, index, &from);
+        if (type != EVT_BOOL && !number_converts(type, from, value))
+            fail(scope, EVT_ERROR_ARGUMENT, "'%s' holds the %s value %.*Lg, which does not fit %s", array->label,
+                 npy_type_name(scope, array), array->kind == NPY_FLOAT ? 9 : 20,
+                 from == EVT_I64 ? (long double)value.whole : value.real, type_name(type));
+        number_write(type, converted, index, number_convert(type, from, value));
     }
     return converted;
 }
@@ -343,7 +338,7 @@ static void encode_elements(const evt_tensor *tensor, evt_type type, char *dense
             continue;
         }
         for (int64_t column = 0; column < width; column++)
-            number_store(type, dense, row + column, number_load(tensor->type, tensor->data, offset + column * stride));
+            number_write(type, dense, row + column, number_read(tensor->type, tensor->data, offset + column * stride));
     }
 }
 

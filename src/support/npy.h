@@ -24,14 +24,14 @@ NpyArray npy_parse(Scope *scope, const char *label, const void *bytes, size_t si
 /* NumPy's type, in our manner of spelling: "f64", "u16", "bool". */
 const char *npy_type_name(Scope *scope, const NpyArray *array);
 
-/* The array's type if we have it, else f32 or i32. */
+/* The array's type if we have it, else f32, or the narrower of i32 and i64 that has room. */
 evt_type npy_nearest_type(const NpyArray *array);
 
 /* A host tensor with the array's shape and the strides of its order, of its nearest type, without data. */
 evt_tensor npy_describe(const NpyArray *array, const char *name);
 
-/* The elements in the file's order, cast to `type` and 16-byte aligned; they may share the parsed bytes. Casts round
- * and saturate as in the language, except that a wider integer that does not fit i32 is refused. */
+/* The elements in the file's order, cast to `type` and 16-byte aligned; they may share the parsed bytes. A float type
+ * rounds, and bool takes what is not zero for true. A value that would be changed in any other way is refused. */
 void *npy_convert(Scope *scope, const NpyArray *array, evt_type type);
 
 /* The type that a file holds `type` in: itself, or f32 or i8 if NumPy lacks it. */

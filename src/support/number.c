@@ -18,6 +18,7 @@ PORTABLE_DATA const TypeInfo type_table[TYPE_COUNT] = {
     [EVT_U8] = {"u8", 8, 0, 0, true, 0, 255},
     [EVT_I4] = {"i4", 4, 0, 0, true, -8, 7},
     [EVT_BOOL] = {"bool", 8, 0, 0, true, 0, 1},
+    [EVT_I64] = {"i64", 64, 0, 0, true, -0x1p63, 0x1p63},
 };
 
 evt_type type_from_name(const char *name) {
@@ -29,7 +30,7 @@ evt_type type_from_name(const char *name) {
         {"tfloat32", EVT_TF32},    {"float16", EVT_F16}, {"half", EVT_F16},   {"fp16", EVT_F16},
         {"bfloat16", EVT_BF16},    {"int32", EVT_I32},   {"int", EVT_I32},    {"float8_e4m3fn", EVT_E4M3},
         {"float8_e5m2", EVT_E5M2}, {"int8", EVT_I8},     {"uint8", EVT_U8},   {"int4", EVT_I4},
-        {"bool_", EVT_BOOL},
+        {"bool_", EVT_BOOL},       {"int64", EVT_I64},   {"long", EVT_I64},
     };
     static const char *const modules[] = {"torch.", "numpy.", "np."};
     for (int i = 0; i < COUNT_OF(modules); i++)
@@ -64,8 +65,17 @@ static int exponent_in(const TypeInfo *info, double magnitude) {
 static double at_most(double value, double limit) { return value < limit ? value : limit; }
 
 static double round_to_integer(const TypeInfo *info, double value) {
-    const double pivot = 0x1.8p52; // in a sum with this, double's own rounding falls on the units
-    return (at_most(value > info->lowest ? value : info->lowest, info->highest) + pivot) - pivot;
+    double clamped = at_most(value > info->lowest ? value : info->lowest, info->highest);
+    double pivot = copysign(0x1p52, clamped); // in a sum with this, double's own rounding falls on the units
+    return fabs(clamped) < 0x1p52 ? (clamped + pivot) - pivot : clamped;
+}
+
+static int64_t nearest_i64(double value) { return value >= 0x1p63 ? INT64_MAX : (int64_t)number_round(EVT_I64, value); }
+
+/* Rounds to odd, so that a second rounding, to a narrower type, is the only one that counts. */
+static double narrowable(int64_t whole) {
+    bool is_exact = whole >= -((int64_t)1 << 53) && whole <= (int64_t)1 << 53;
+    return (double)(is_exact || !(whole & 0x7ff) ? whole : (whole & ~(int64_t)0x7ff) | 0x800);
 }
 
 double number_round(evt_type type, double value) {
@@ -87,6 +97,26 @@ double number_round(evt_type type, double value) {
     if (magnitude > info->highest)
         magnitude = info->saturates ? info->highest : INFINITY;
     return copysign(magnitude, value);
+}
+
+bool number_fits(evt_type type, double value) {
+    const TypeInfo *info = &type_table[type];
+    if (!type_is_float(type))
+        return number_round(type, value) == value && value < 0x1p63;
+    if (!isfinite(value))
+        return isnan(value) || !info->saturates;
+    double half_step = power_of_two(exponent_in(info, info->highest) - info->fraction_bits - 1);
+    return fabs(value) < info->highest + half_step;
+}
+
+Number number_convert(evt_type to, evt_type from, Number number) {
+    if (to == EVT_I64)
+        return from == EVT_I64 ? number : (Number){.whole = nearest_i64(number.real)};
+    return (Number){number_round(to, from == EVT_I64 ? narrowable(number.whole) : number.real)};
+}
+
+bool number_converts(evt_type to, evt_type from, Number number) {
+    return from != EVT_I64 ? number_fits(to, number.real) : to == EVT_I64 || number_fits(to, narrowable(number.whole));
 }
 
 static double decode_narrow_float(evt_type type, unsigned bits) {
@@ -126,6 +156,8 @@ double number_load(evt_type type, const void *data, int64_t index) {
         return decode_narrow_float(type, ((const uint8_t *)data)[index]);
     case EVT_I32:
         return ((const int32_t *)data)[index];
+    case EVT_I64:
+        return (double)((const int64_t *)data)[index];
     case EVT_I8:
         return ((const int8_t *)data)[index];
     case EVT_I4:
@@ -155,6 +187,9 @@ void number_store(evt_type type, void *data, int64_t index, double value) {
         break;
     case EVT_I32:
         ((int32_t *)data)[index] = (int32_t)rounded;
+        break;
+    case EVT_I64:
+        ((int64_t *)data)[index] = nearest_i64(rounded);
         break;
     case EVT_I4: {
         int shift = 4 * (int)(index & 1);

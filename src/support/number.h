@@ -1,9 +1,10 @@
-/* The element types, and conversions between them and double, which holds every value of each exactly. */
+/* The element types, and conversions between them and double, which holds every value of each exactly but
+ * for i64's. What may meet an i64 works on Numbers. */
 #pragma once
 
 #include "support/scope.h"
 
-enum { TYPE_COUNT = EVT_BOOL + 1 };
+enum { TYPE_COUNT = EVT_I64 + 1 };
 
 typedef struct TypeInfo {
     const char *name;
@@ -11,7 +12,7 @@ typedef struct TypeInfo {
     int exponent_bits; // 0 for integers and bool
     int fraction_bits;
     bool saturates;         // or else overflows to infinity
-    double lowest, highest; // finite
+    double lowest, highest; // finite. i64's highest is rounded up to 2^63
 } TypeInfo;
 
 PORTABLE const TypeInfo type_table[TYPE_COUNT];
@@ -21,8 +22,10 @@ static inline int type_bits(evt_type type) { return type_table[type].bits; }
 static inline bool type_is_float(evt_type type) { return type_table[type].exponent_bits > 0; }
 static inline bool type_is_fp8(evt_type type) { return type == EVT_E4M3 || type == EVT_E5M2; }
 
-/* The type that arithmetic sees: f32 or i32. */
-static inline evt_type type_widened(evt_type type) { return type_is_float(type) ? EVT_F32 : EVT_I32; }
+/* The type that arithmetic sees: f32, i32 or i64. */
+static inline evt_type type_widened(evt_type type) {
+    return type_is_float(type) ? EVT_F32 : type == EVT_I64 ? EVT_I64 : EVT_I32;
+}
 
 /* The type in memory, where tf32 is f32. */
 static inline evt_type type_stored(evt_type type) { return type == EVT_TF32 ? EVT_F32 : type; }
@@ -33,6 +36,37 @@ PORTABLE evt_type type_from_name(const char *name);
 /* The language's cast: to nearest even, then saturating or overflowing as the type does. */
 PORTABLE double number_round(evt_type type, double value);
 
+/* Whether a float type would only round the value, and not clip it; or whether any other type has that very value. */
+PORTABLE bool number_fits(evt_type type, double value);
+
 /* Element `index` counts from `data` and may be negative. A store rounds. Two i4 stores to one byte must not race. */
 PORTABLE double number_load(evt_type type, const void *data, int64_t index);
 PORTABLE void number_store(evt_type type, void *data, int64_t index, double value);
+
+/* A value of any type, exactly. */
+typedef union Number {
+    double real;
+    int64_t whole; // of an i64, and of no other type
+} Number;
+
+static inline double number_real(evt_type type, Number number) {
+    return type == EVT_I64 ? (double)number.whole : number.real;
+}
+
+/* The language's cast, which rounds once. */
+PORTABLE Number number_convert(evt_type to, evt_type from, Number number);
+
+/* As number_fits. */
+PORTABLE bool number_converts(evt_type to, evt_type from, Number number);
+
+static inline Number number_read(evt_type type, const void *data, int64_t index) {
+    return type == EVT_I64 ? (Number){.whole = ((const int64_t *)data)[index]}
+                           : (Number){number_load(type, data, index)};
+}
+
+static inline void number_write(evt_type type, void *data, int64_t index, Number number) {
+    if (type == EVT_I64)
+        ((int64_t *)data)[index] = number.whole;
+    else
+        number_store(type, data, index, number.real);
+}

@@ -32,18 +32,20 @@ uint64_t hash_of_program(Scope *scope, const Program *program) {
     return hash;
 }
 
-uint64_t hash_of_layout(const evt_tensor *arguments, int count) {
+uint64_t hash_of_layout(const evt_tensor *arguments, int count, I64Filing filing) {
     uint64_t hash = 1;
     for (const evt_tensor *tensor = arguments; tensor < arguments + count; tensor++) {
+        int64_t scale = tensor->type == EVT_I64 ? filing : 1;
         hash = mix(hash, tensor->rank);
         for (int axis = 0; axis < tensor->rank; axis++)
-            hash = mix(mix(hash, tensor->shape[axis]), tensor->shape[axis] > 1 ? tensor->strides[axis] : 0);
+            hash = mix(mix(hash, tensor->shape[axis]), tensor->shape[axis] > 1 ? tensor->strides[axis] * scale : 0);
     }
     return hash | 1;
 }
 
-static const char *gpu_text(Scope *scope, const Device *device) {
-    char *text = scope_printf(scope, "%s, %d processors", device->name, device->target.processors);
+static const char *gpu_text(Scope *scope, const Device *device, int spare_processors) {
+    char *text = scope_printf(scope, "%s, %d processors", device->name,
+                              processors_left(device->target.processors, spare_processors));
     for (char *letter = text; *letter; letter++)
         if (*letter == '|' || *letter < ' ' || *letter > '~')
             *letter = '?';
@@ -62,6 +64,15 @@ static void append_options(Text *text, const evt_options *options) {
             text_append(text, " --type accum=f16");
 }
 
+/* A number that nothing declares is filed as an f32, even where it is passed as an i64. */
+static evt_type filed_type(const TuningSubject *subject, int argument) {
+    const evt_tensor *tensor = &subject->arguments[argument];
+    bool is_number = subject->dag->arguments.items[argument].by_value;
+    if (tensor->type != EVT_I64)
+        return tensor->type;
+    return is_number && !frontend_declared_type(subject->program, tensor->name) ? EVT_F32 : EVT_I32;
+}
+
 /* Names stay out, since they may hold any bytes and the program's hash covers them. */
 static const char *problem_text(Scope *scope, const TuningSubject *subject) {
     const Dag *dag = subject->dag;
@@ -69,7 +80,7 @@ static const char *problem_text(Scope *scope, const TuningSubject *subject) {
     text_append(&text, target_arch_name(scope, device_target(scope, subject->device, subject->options->arch).arch));
     for (int i = 0; i < dag->arguments.count; i++) {
         const evt_tensor *tensor = &subject->arguments[i];
-        text_printf(&text, " %s", type_name(tensor->type));
+        text_printf(&text, " %s", type_name(filed_type(subject, i)));
         if (dag->arguments.items[i].by_value)
             continue;
         text_append(&text, "[");
@@ -85,8 +96,9 @@ static const char *problem_text(Scope *scope, const TuningSubject *subject) {
 
 TuningKey tuning_key(Scope *scope, const TuningSubject *subject) {
     return (TuningKey){hash_of_program(scope, subject->program),
-                       hash_of_layout(subject->arguments, subject->dag->arguments.count),
-                       gpu_text(scope, subject->device), problem_text(scope, subject)};
+                       hash_of_layout(subject->arguments, subject->dag->arguments.count, FILED_AS_HALVES),
+                       gpu_text(scope, subject->device, subject->options->spare_processors),
+                       problem_text(scope, subject)};
 }
 
 bool tuning_keys_equal(const TuningKey *left, const TuningKey *right) {

@@ -61,9 +61,11 @@ static bool is_gpu(const Device *device) { return device && strcmp(device->kind,
 
 /* The file's last for the subject, or NULL. */
 static const TuningEntry *find_entry(Scope *scope, const Tunings *tunings, const TuningSubject *subject) {
-    if (!tunings_match_layout(tunings, subject->arguments, subject->dag->arguments.count))
+    uint64_t layout = tunings_match_layout(tunings, subject->arguments, subject->dag->arguments.count);
+    if (!layout)
         return NULL;
     TuningKey key = tuning_key(scope, subject);
+    key.layout = layout;
     const Link *link = map_find(&tunings->by_layout, &key.layout, sizeof key.layout);
     while (link && !tuning_keys_equal(&link->entry.key, &key))
         link = link->earlier;

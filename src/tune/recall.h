@@ -16,10 +16,12 @@ Tunings tunings_read(Scope *scope, const Program *program, const evt_options *op
 
 /* The hash of the tensors' layout if some entry has it, else 0. For the launch path. */
 static inline uint64_t tunings_match_layout(const Tunings *tunings, const evt_tensor *arguments, int count) {
-    if (!tunings->by_layout.count)
-        return 0;
-    uint64_t layout = hash_of_layout(arguments, count);
-    return map_find(&tunings->by_layout, &layout, sizeof layout) ? layout : 0;
+    for (I64Filing filing = FILED_AS_HALVES; tunings->by_layout.count && filing >= FILED_AS_COPY; filing--) {
+        uint64_t layout = hash_of_layout(arguments, count, filing);
+        if (map_find(&tunings->by_layout, &layout, sizeof layout))
+            return layout;
+    }
+    return 0;
 }
 
 typedef struct Recalled {

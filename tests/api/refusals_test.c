@@ -186,6 +186,16 @@ ScopedTest(refusals, workspaces) {
     cr_expect_eq(launch_with(&call, (uintptr_t)call.d->data - needed, needed), EVT_OK);
 }
 
+ScopedTest(refusals, descriptions_of_work) {
+    Call call = good_call(scope);
+    evt_plan_work work = {0};
+    EXPECT_REFUSED(evt_plan_describe_work(call.plan, &work, &error), "size field");
+    work.size = sizeof work;
+    EXPECT_REFUSED(evt_plan_describe_work(NULL, &work, &error), "needs a plan");
+    cr_assert_eq(evt_plan_describe_work(call.plan, &work, &error), EVT_OK);
+    cr_expect(work.kernels > 1 && work.bytes_outside > 0 && work.bytes_moved > work.bytes_outside);
+}
+
 ScopedTest(refusals, tensors_of_the_interpreter) {
     Call call = good_call(scope);
     EXPECT_REFUSED(evt_interpret(call.plan, call.tensors.items, 6, &error), "'A' must be in host memory");

@@ -63,7 +63,7 @@ static evt_type pick_types(Op op, evt_type *result) {
         *result = EVT_BOOL;
         return operands;
     case RULE_CAST:
-        *result = (evt_type)(EVT_F32 + pick(TYPE_COUNT - 1));
+        *result = (evt_type)(EVT_F32 + pick(EVT_BOOL)); // wide_intervals_test.c has i64
         return operands;
     default:
         return *result = operands;
@@ -126,13 +126,14 @@ static Interval reduce(const Node *node, const Interval *elements, int count) {
     Interval result;
     interval_fold(node, state, elements, 0, count / 2);
     interval_fold(node, state, elements + count / 2, count / 2, count - count / 2);
-    interval_finish(node, state, count, &result);
+    interval_finish(node, false, state, count, &result);
     return result;
 }
 
 static void sample_reduction(Reducer reducer) {
-    evt_type type = reducer == REDUCE_LOGSUMEXP || pick(3) ? EVT_F32 : EVT_I32;
-    Node node = {.type = reducer_finds_position(reducer) ? EVT_I32 : type, .reducer = reducer};
+    evt_type type = reducer_sums_exponentials(reducer) || pick(3) ? EVT_F32 : EVT_I32;
+    const Node *operand = &(Node){.type = type};
+    Node node = {.type = reducer_finds_position(reducer) ? EVT_I32 : type, .operands = &operand, .reducer = reducer};
     int count = 1 + pick(pick(2) ? 4 : LONGEST), style = pick(3);
     Interval elements[LONGEST];
     for (int i = 0; i < count; i++) {
@@ -208,7 +209,9 @@ Test(intervals, of_reductions_are_no_wider_than_they_must_be) {
         {REDUCE_LOGSUMEXP, {EXACTLY(0), EXACTLY(0), EXACTLY(-INFINITY)}, {M_LN2, M_LN2 + 1e-6}, M_LN2 + 1e-5},
     };
     for (int row = 0; row < COUNT_OF(cases); row++) {
+        const Node *operand = &(Node){.type = EVT_F32};
         Node node = {.type = reducer_finds_position(cases[row].reducer) ? EVT_I32 : EVT_F32,
+                     .operands = &operand,
                      .reducer = cases[row].reducer};
         Interval result = reduce(&node, cases[row].elements, 3);
         cr_expect(interval_allows(&result, cases[row].allowed[0]), "row %d", row);

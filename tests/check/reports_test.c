@@ -59,7 +59,7 @@ ScopedTest(reports, a_check_that_proved_little_says_so) {
         {{"D: i8 = abs(accum) + 1000"}, "zero, saturated"},
         {{"D = sigmoid(abs(accum) + 100)"}, "all its elements are the same"},
         {{"D = C / (exp(accum) - exp(accum))"}, "too wide"},
-        {{"D = accum", .size = {3, 0, 4}}, "no elements"},
+        {{"D = accum", .size = {3, 0, 4}}},
         {{"D = relu(accum + alpha) + C"}},
         {{"D = accum > 0"}},
         {{"S = sum(accum)"}},

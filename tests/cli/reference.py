@@ -94,6 +94,11 @@ def over_flattened(find):
     return position
 
 
+def sumexp(x, axis, keepdims):
+    x = x.astype(np.float64)
+    return np.exp(x - x.max(axis=axis, keepdims=True)).sum(axis=axis, keepdims=keepdims)
+
+
 def softmax(x, dim=-1):
     powers = np.exp(x - x.max(axis=dim, keepdims=True))
     return powers / powers.sum(axis=dim, keepdims=True)
@@ -129,6 +134,7 @@ FUNCTIONS = {
     "max": reduction(np.max),
     "min": reduction(np.min),
     "logsumexp": reduction(lambda x, **axes: np.logaddexp.reduce(x.astype(np.float64), **axes)),
+    "sumexp": reduction(sumexp),
     "argmax": reduction(over_flattened(np.argmax)),
     "argmin": reduction(over_flattened(np.argmin)),
     "softmax": softmax,

@@ -141,4 +141,23 @@ def test_against_refuses_what_cannot_be_judged(evtc, theirs):
 @kernels
 @rarely_sim
 def test_a_check_that_proved_little_says_so(on_device):
-    assert on_device.json("check", "-e", "D = relu(accum - 1e30)")["weakness"]
+    assert on_device.json("check", "-e", "D = relu(accum - 1e30)", status=5)["weakness"]
+    assert "INCONCLUSIVE" in on_device("check", "-e", "D = accum * 0", "--gemm", "8x8x8", "--configs", status=5).out
+
+
+def test_bounds_that_allow_all_zeros_give_no_success(evtc):
+    a, b = np.random.default_rng(0).normal(size=(2, 8, 4096)).astype("f4")
+    words = [*evtc.bind({"A": a, "B": b.T}), *evtc.bind({"D": np.zeros((8, 8), "f4")}, "--against")]
+    assert "proved little" in evtc("check", "-e", "D = accum", "--dtype", "e4m3", *words, status=5).out
+
+
+@pytest.mark.parametrize("columns", [64, 96])
+def test_a_norm_by_running_means_raises_no_false_alarm(evtc, columns):
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+    a, b = (np.random.default_rng(1).integers(-3, 4, shape).astype("f4") for shape in [(64, 32), (32, columns)])
+    program = "c = accum - mean(accum, dim=-1, keepdim=True); D = c * rsqrt(mean(c * c, dim=-1, keepdim=True) + 1e-5)"
+    normed = torch.nn.functional.layer_norm(torch.tensor(a @ b), [columns]).numpy()
+    for result, status in [(normed, 0), (normed * np.float32(1.0001), 1)]:
+        evtc(
+            "check", "-e", program, *evtc.bind({"A": a, "B": b}), *evtc.bind({"D": result}, "--against"), status=status
+        )

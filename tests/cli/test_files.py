@@ -57,7 +57,7 @@ def test_forms_of_the_format(evtc, contents):
     assert_agrees(evtc.load("d.npy"), C)
 
 
-@pytest.mark.parametrize(("dtype", "note"), [("f8", "f64, so C is read as f32"), ("i8", "i64, so C is read as i32")])
+@pytest.mark.parametrize(("dtype", "note"), [("f8", "f64, so C is read as f32"), ("u8", "u64, so C is read as i64")])
 def test_narrowing_is_noted_unless_a_type_is_asked_for(evtc, dtype, note):
     assert note in add_file(evtc, saved(C.astype(dtype))).err
     assert "read as" not in add_file(evtc, saved(C.astype(dtype)), "--type", "C=f16").err
@@ -90,8 +90,8 @@ BAD_FILES = {
     "huge extent": (with_shape((10**30,)), "too large"),
     "huge count": (with_shape((2**32, 2**32)), "too large"),
     "a shape far beyond its data": (with_shape((2**20, 2**20)), "truncated"),
-    "wide i64": (saved(np.full((2, 3), 2**31)), "2147483648, which does not fit i32"),
-    "wide u32": (saved(np.full((2, 3), 2**32 - 1, np.uint32)), "does not fit i32"),
+    "wide u64": (saved(np.full((2, 3), 2**63, np.uint64)), "9223372036854775808, which does not fit i64"),
+    "wide f64": (saved(np.full((2, 3), 1e300)), "does not fit f32"),
 }
 
 

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from harness import assert_agrees, few_on_sim, integers, only, operands, product, rarely_sim
+from harness import assert_agrees, few_on_sim, integers, only, operands, product, rarely_sim, zero_operands
 
 NAN = np.nan
 
@@ -206,3 +206,58 @@ def test_a_changed_file_with_the_same_time_stamp_gets_a_new_kernel(on_device):
         os.utime(path, (10**9, 10**9))
         on_device("run", path, *on_device.bind({"A": 0 * ones(8, 8), "B": ones(8, 8)}), "--out", "D=d.npy")
         assert_agrees(on_device.load("d.npy"), np.full((8, 8), np.float32(constant)))
+
+
+@pytest.mark.parametrize(
+    ("transform", "dtype", "is_exact"),
+    [
+        ("B * s", "e4m3", False),
+        ("exp(B)", "e5m2", False),
+        ("B * 2", "e4m3", False),
+        ("cast(B * s, bf16)", "e4m3", False),
+        ("where(B > 0, B, 0.3)", "e4m3", False),
+        ("B * s", "i8", False),
+        ("B - 128", "u8", False),
+        ("B + 1", "i4", False),
+        ("B * s", "bf16", True),
+        ("-abs(relu(B)) * (s > 0)", "e4m3", True),
+        ("cast(B * s, e4m3)", "e4m3", True),
+        ("where(B > 0, B, 0.5)", "e5m2", True),
+        ("(B & 15) - 8", "i8", True),
+        ("clamp(B + 1, -128, 127) // 2 + (B >> 2)", "i8", True),
+        ("sign(B)", "i4", True),
+    ],
+)
+def test_a_transform_rounds_to_8_bits_only_if_asked(evtc, transform, dtype, is_exact):
+    options = ["--dtype", dtype, "--format", "ir"]
+    done = evtc("emit", "-e", f"B = {transform}; D = accum", *options, status=0 if is_exact else 2)
+    assert is_exact or f"'B: {dtype} = ...'" in done.err
+    evtc("emit", "-e", f"B: {dtype} = {transform}; D = accum", *options)
+
+
+@pytest.mark.parametrize(
+    ("program", "is_right"),
+    [
+        ("s: f32[m]; D = accum * s", False),
+        ("s: f32[m]; D = accum + C * exp(s)", False),
+        ("s: f32[n, 1]; D = (accum + bias) * s", False),
+        ("s: f32[k]; B = B * s; D = accum", False),
+        ("D = accum - max(accum + bias, dim=-1)", False),
+        ("s: f32[m]; D = accum * s[:, None] * s[None, :] * s[...]", True),
+        ("D = transpose(accum) + accum + bias", True),
+        ("X: f16[m, k]; D = accum + X", True),
+        ("D = accum - max(accum, dim=0)", True),
+    ],
+)
+def test_a_square_problem_does_not_hide_a_vector_on_the_wrong_axis(evtc, program, is_right):
+    done = evtc("emit", "-e", program, "--gemm", "8x8x8", "--format", "ir", status=0 if is_right else 2)
+    if is_right:
+        evtc("emit", "-e", done.out, "--gemm", "8x8x8", "--format", "ir")
+    else:
+        assert "[:, None]" in done.err
+
+
+def test_a_cancellation_does_not_magnify_a_coarse_function(on_device):
+    x = np.linspace(-9, 9, 256, dtype="f4").reshape(16, 16)
+    result = on_device.run("D: f16 = 1 - tanh(accum + X) ** 2", {**zero_operands(16, 16), "X": x}, "D")
+    np.testing.assert_allclose(result, 1 - np.tanh(x.astype("f8")) ** 2, rtol=2**-10, atol=1e-6)

@@ -5,7 +5,7 @@ import pytest
 from harness import Case, assert_agrees, few_on_sim, integers, only, operands, product, zero_operands
 
 TOLERANCES = {"sum": {}, "max": {}, "min": {}, "argmax": {}, "argmin": {}}
-TOLERANCES |= {"mean": {"ulps": 3}, "logsumexp": {"ulps": 16, "atol": 2e-6}}
+TOLERANCES |= {"mean": {"ulps": 3}, "logsumexp": {"ulps": 16, "atol": 2e-6}, "sumexp": {"ulps": 16}}
 
 
 def every_reduction(arguments):
@@ -72,6 +72,17 @@ def test_the_first_of_equal_zeros_or_of_unlike_nans_wins(on_device, options):
     on_device.compare("x = X - accum", cases, {**zero_operands(5, 128), "X": x}, {"x": x}, options)
 
 
+@pytest.mark.parametrize("n", [64, 1000])
+def test_sumexp_does_not_depend_on_how_large_the_elements_are(on_device, n):
+    x = np.repeat(np.float32([-1e9, 3e38, -3e38, -np.inf, -np.inf, 1, 1, -np.inf])[:, None], n, axis=1)
+    x[4, -1], x[5, 3], x[6, n - 2], x[7, 1] = 5, np.nan, np.inf, np.nan
+    expected = [n, n, n, np.nan, 1, np.nan, np.nan, np.nan]
+    for dim, given in enumerate([x.T.copy(), x]):
+        inputs = {**zero_operands(*given.shape), "X": given}
+        total = on_device.run(f"S = sumexp(accum + X, dim={dim})", inputs, "S")
+        assert_agrees(total, expected)
+
+
 USES = [
     Case("softmax(x, dim=-1)", ulps=256, atol=1e-30),
     Case("softmax(x, dim=0)", ulps=256, atol=1e-30),
@@ -103,7 +114,7 @@ def test_reductions_of_nothing(on_device):
         assert_agrees(result, expected)
 
 
-@pytest.mark.parametrize("name", ["max", "min", "argmax", "argmin"])
+@pytest.mark.parametrize("name", ["max", "min", "sumexp", "argmax", "argmin"])
 def test_extremes_of_nothing_are_refused(evtc, name):
     evtc.refuses("emit", "-e", f"D = {name}(accum, dim=1)", "--gemm", "3x0x8", saying=name)
 

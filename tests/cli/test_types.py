@@ -36,10 +36,32 @@ def test_files_are_converted_to_inputs_of_every_type(on_device, way):
     lines = [f"X_{name}: {name}" for name in TYPES if way == "declared"]
     lines += [f"Y_{name}: f32 = X_{name} - accum" for name in TYPES]
     options = " ".join(f"--type X_{name}={name}" for name in TYPES if way == "--type")
-    inputs = {**zero_operands(*x.shape), **{f"X_{name}": x for name in TYPES}}
+    given = {name: np.float32(cast(x, name)) if name != "i32" else cast(x, name) for name in TYPES}
+    given |= {name: np.clip(x, -400, 400) for name in ("tf32", "f16", "bf16", "e4m3", "e5m2")} | {"bool": x}
+    inputs = {**zero_operands(*x.shape), **{f"X_{name}": given[name] for name in TYPES}}
     results = on_device.run("\n".join(lines), inputs, " ".join(f"Y_{name}" for name in TYPES), options)
     for name, result in zip(TYPES, results, strict=True):
-        assert_agrees(result, np.float32(cast(x, name)))
+        assert_agrees(result, np.float32(cast(given[name], name)))
+
+
+@pytest.mark.parametrize(
+    ("value", "name"),
+    [
+        (300, "i8"),
+        (300.0, "i8"),
+        (2.5, "i8"),
+        (-1, "u8"),
+        (8, "i4"),
+        (2**31, "i32"),
+        (np.nan, "i32"),
+        (1e3, "e4m3"),
+        (7e4, "f16"),
+    ],
+)
+def test_a_file_is_never_clipped(evtc, value, name):
+    words = ["run", "-e", "D = accum + C", "--type", f"C={name}", "--out", "D=d.npy", *evtc.bind(zero_operands(1, 1))]
+    for given, cause in [(np.full((1, 1), value), f"does not fit {name}"), (value, f"'C' is {name}")]:
+        evtc.refuses(*words, *evtc.bind({"C": given}), saying=cause)
 
 
 def test_numbers_take_their_declared_types(on_device):

@@ -81,7 +81,7 @@ def test_options_may_be_spelled_in_several_ways(evtc):
         ("check - --in A=A.npy --in B=A.npy", "(2, 4)"),
         ("check - --in A=1 --in B=2", "A"),
         ("check -e 'count: i32; D = accum + count' --in count=1.5", "whole numbers"),
-        ("check -e 'D = accum * random(seed)' --in seed=4294967296", "whole numbers"),
+        ("check -e 'D = accum * random(seed)' --in seed=0.5", "whole numbers"),
         ("bench -", "--gemm"),
         ("bench - --gemm 8x8x8 --device sim", "GPU"),
         ("bench - --gemm 8x8x8 --fill integer,sparse", "one --fill"),

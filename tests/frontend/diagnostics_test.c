@@ -175,7 +175,7 @@ Test(diagnostics, bad_shapes_and_types) {
         {"S: f32[n]\nS = sum(accum, dim=1)", "its value has the shape (4,)", 2, 1},
         {"s: f32[l]\nD = accum * s", "neither A nor B has a batch", 1, 8},
         {"s: f32[m - n]\nD = accum * s", "negative extent", 1, 10},
-        {"D = accum * random(seed)", "must be i32, not f32", 1, 20, "seed=f32[]"},
+        {"D = accum * random(seed)", "must be i32 or i64, not f32", 1, 20, "seed=f32[]"},
         {"D = accum * random(0.5)", "must be an integer", 1, 13},
         {"D = accum * random(index(0))", "one element", 1, 13},
         {"D = accum", "A is f16 and B is bf16", 1, 5, "B=bf16[3,8]"},

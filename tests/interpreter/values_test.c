@@ -58,6 +58,7 @@ static const Case cases[] = {
     {"I = argmax(accum + C); J = argmin(accum + C)", EVT_F32, {1, 4, 1}, {"C inf nan -inf nan"}, {"I 1", "J 1"}},
     {"L = logsumexp(accum + C, dim=1)", EVT_F32, {4, 2, 4}, {"C 1000 1000 -inf -inf inf inf -inf 3"},
      {"L 1000.693147 -inf inf 3"}, 1e-4},
+    {"S = sumexp(accum + C, dim=1)", EVT_F32, {4, 2, 4}, {"C -1e30 -1e30 -inf -inf inf 0 -inf 3"}, {"S 2 nan nan 1"}},
     {"S = sum(accum, dim=1); M = mean(accum, dim=1); L = logsumexp(accum, dim=1)", EVT_F32, {2, 0, 2}, {0},
      {"S 0", "M nan", "L -inf"}},
     {"C: i32[m, n]; S = sum(accum + C)", EVT_I8, {1, 2, 1}, {"C 2147483647 3"}, {"S -2147483646"}},

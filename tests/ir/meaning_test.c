@@ -55,6 +55,7 @@ static const char *const templates[] = {
     "argmin(#, dim=-1)",
     "mean(#)",
     "logsumexp(#, dim=0)",
+    "sumexp(#, dim=0)",
     "softmax(#)",
     "transpose(#)",
     "permute(#, (1, 2, 0))",
@@ -72,12 +73,14 @@ static const char *const templates[] = {
     "interleave(#, #)",
     "index(-1, #)",
     "random(seed)",
+    "index(-1) >= cast(#, i64)",
 };
 static const char *const leaves[] = {
-    "C",   "bias", "alpha", "Mask",  "E5",           "0",   "1",   "2",    "-3",       "-0.0",
-    "0.0", "0.1",  "0.25",  "1e-40", "1.7014118e38", "inf", "nan", "True", "size(-1)", "-2147483648"};
-static const char *const types[] = {"f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i32", "i8", "u8", "i4", "bool"};
-static const char *const openings[] = {"", "", "A = A * 1; ", "B = where(B > 0, B, B * alpha); ",
+    "C",   "bias", "alpha", "Mask",         "E5",  "0",   "1",    "2",        "-3",          "-0.0",         "0.0",
+    "0.1", "0.25", "1e-40", "1.7014118e38", "inf", "nan", "True", "size(-1)", "-2147483648", "(1 << 53 | 1)"};
+static const char *const types[] = {"f32", "tf32", "f16", "bf16", "e4m3", "e5m2",
+                                    "i32", "i8",   "u8",  "i4",   "bool", "i64"};
+static const char *const openings[] = {"", "", "A = A * 1; ", "A: f16 = A; B: f16 = where(B > 0, B, B * alpha); ",
                                        "A: bf16 = 2; B: bf16 = B; "};
 static const char *const problems[] = {"",
                                        "A=f32[2,4,3] B=f32[3,4]",

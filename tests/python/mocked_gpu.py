@@ -81,10 +81,10 @@ def test_the_shortcut_binds_each_name_and_checks_what_may_change(full_calls):
     for _ in range(2):
         version = d._version
         assert f(a, b, C=c, seed=1, out={"D": d}) is d and d._version == version + 1
-    for message, seed, out in [("'D' overlaps 'A'", 1, a), ("'D' overlaps 'B'", 1, b), ("'seed' is i32", 0.5, d)]:
+    for message, seed, out in [("'D' overlaps 'A'", 1, a), ("'D' overlaps 'B'", 1, b), ("'seed' is i64", 0.5, d)]:
         with pytest.raises(evtc.Error, match=message):
             f(a, b, C=c, seed=seed, out={"D": out})
-    assert len(full_calls) == 1
+    assert len(full_calls) == 2  # the first, and the one with a float for an integer
     with pytest.raises(evtc.Error, match="'C' requires a gradient"):
         f(a, b, C=c.requires_grad_(), seed=1, out={"D": d})
 

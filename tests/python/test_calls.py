@@ -43,8 +43,52 @@ def test_any_storage(stored):
     same(residual(stored(A), stored(B), alpha=1.5, C=stored(C)), EXPECTED)
 
 
-def test_i64_is_read_as_i32():
-    same(evtc.gemm("C: i32; D = cast(accum, i32) + C")(A, B, C=C.astype("i8")), (A @ B + C).astype("i4"))
+@pytest.mark.parametrize("declaration", ["", "C: i32;"])
+def test_i64_is_read_whole(declaration):
+    wide = C.astype("i8") + 2**60 + 1
+    same(evtc.gemm(f"{declaration} D = cast(accum, i32) + C")(A, B, C=wide), (A @ B).astype("i8") + wide)
+
+
+@pytest.mark.parametrize("number", [2**24 + 1, np.int32(2**24 + 1), np.uint32(2**32 - 1), -(2**63), 2**53 + 1])
+def test_an_integer_is_kept_whole(number):
+    same(evtc.gemm("D = cast(accum * 0, i32) + n")(A, B, n=number), np.full(C.shape, number, "i8"))
+
+
+def test_an_integer_beside_an_i64_is_one():
+    ids = np.full(C.shape, 2**40)
+    assert evtc.gemm("D = (ids + n > ids) | (accum > 1e9)")(A, B, ids=ids, n=1).all()
+
+
+def test_every_bit_of_a_seed_counts():
+    f = evtc.gemm("D: f32 = accum * 0 + random(seed)")
+    assert len({f(A, B, seed=seed).tobytes() for seed in (0, 2**32, 2**33, -1, 2**32 - 1, -(2**63))}) == 6
+    same(f(A, B, seed=np.array(-5, "i4")), f(A, B, seed=np.array(-5, "i8")))
+
+
+def test_an_f32_input_of_accums_shape_keeps_its_precision():
+    a, b, total = np.ones((2, 1), ml_dtypes.bfloat16), np.ones((1, 3), ml_dtypes.bfloat16), np.full((2, 3), 1000, "f4")
+    for text, name in [
+        ("G = G + accum", "G"),
+        ("D = residual + accum", "residual"),
+        ("R: f32[m, n]; D = accum + R", "R"),
+    ]:
+        same(evtc.gemm(text)(a, b, **{name: total}), total + 1)
+    same(evtc.gemm("row = row + max(accum, dim=0)")(a, b, row=total[0].astype("f2")), total[0].astype("f2") + 1)
+    assert evtc.gemm("s: f32[1, n]; D = accum * s")(a[:1], b, s=total[:1]).dtype == a.dtype
+
+
+def test_the_habits_of_cutlass():
+    column = np.zeros((len(A), 1), "f4")
+    d, accum = evtc.gemm("D = relu(accum); return D, accum")(A, B)
+    same(accum, A @ B)
+    same(evtc.gemm("D = relu(accum); return accum, D")(A, B, out={"accum": np.empty_like(accum)})[1], d)
+    assert evtc.gemm("D = sum(accum, dim=1)")(A, B, out=column) is column
+    same(column, (A @ B).astype("f4").sum(1, keepdims=True))
+
+
+def test_a_check_that_proved_little_is_false():
+    verdict = evtc.gemm("D = relu(accum - 1e30)").check(A, B, options={"device": "sim"})
+    assert not verdict and verdict.proved_little and verdict.wrong == 0 and "INCONCLUSIVE" in str(verdict)
 
 
 def test_several_outputs_and_their_types():
@@ -137,7 +181,7 @@ REFUSALS = {
     "'C' is complex64": lambda: residual(A, B, alpha=1, C=C.astype("c8")),
     "'C' must be an array with DLPack, not list": lambda: residual(A, B, alpha=1, C=[1.0]),
     "'C' is declared f16, but its tensor is f32": lambda: evtc.gemm("C: f16; D = accum + C")(A, B, C=C),
-    "'seed' is i32, which cannot hold 0.5": lambda: evtc.gemm("D = accum * random(seed)")(A, B, seed=0.5),
+    "'seed' is i64, which cannot hold 0.5": lambda: evtc.gemm("D = accum * random(seed)")(A, B, seed=0.5),
     "'alpha' must be an array with DLPack, not complex64": lambda: residual(A, B, alpha=np.complex64(1j), C=C),
     "'alpha' is too large": lambda: residual(A, B, alpha=10**400, C=C),
     "'D' is i4": lambda: evtc.gemm("D: i4 = accum")(A, B),
@@ -150,6 +194,10 @@ REFUSALS = {
     "'options' must be a dict": lambda: residual(A, B, alpha=1, C=C, options="fast"),
     "not int": lambda: evtc.gemm(3),
     "<program>:1:5: error": lambda: evtc.gemm("D = rleu(accum)"),
+    "'C' is a masked array": lambda: residual(A, B, alpha=1, C=np.ma.masked_less(C, 0)),
+    "too large for f32": lambda: residual(A, B, alpha=1, C=np.full(C.shape, 1e300)),
+    "'alpha' is f32, which cannot hold 1": lambda: residual(A, B, alpha=1e300, C=C),
+    "'alpha' is i64, which cannot hold 1": lambda: residual(A, B, alpha=2**64 + 1, C=C),
     "is the interpreter": lambda: residual.check(A, B, alpha=1, C=C, options={"device": "cpu"}),
 }
 

@@ -33,6 +33,7 @@ MAPS = """
 """
 SHAPES = """
     sum(X, dim=DIM); mean(X, dim=DIM, keepdim=True); max(X, dim=DIM); min(X, dim=(0, -1)); logsumexp(X, dim=DIM)
+    sumexp(X, dim=DIM)
     X - max(X, dim=DIM, keepdim=True); X * rsqrt(mean(X * X, dim=DIM, keepdim=True) + 0.1); softmax(X, dim=DIM)
     log_softmax(X, dim=DIM); where(index(DIM, X) == argmax(X, dim=DIM, keepdim=True), X, 0.5 * X); mean(X)
     transpose(X); permute(X, (1, 2, 0)); reshape(X, (2, -1)); reshape(X, (-1, 2, 3)); reshape(X, (-1,)); X[None]

@@ -185,7 +185,7 @@ def test_a_convolution_with_channels_first(place, groups):
         ("D = tanh(accum * scale)", {"dtype": "tf32"}, "float32 float32 float32"),
         ("D = tanh(accum * scale)", {"types": {"accum": "f16", "D": "f32"}}, "float16 float16 bfloat16"),
         ("D = tanh(accum * scale)", {}, "float8_e4m3fn float8_e5m2 float32"),
-        ("D = tanh(accum * scale)", {}, "float64 float64 float64"),
+        ("D = tanh(accum * scale)", {"dtype": "f32", "types": {"scale": "f32"}}, "float64 float64 float64"),
         ("B: bf16 = B * scale; D = tanh(accum)", {}, "bfloat16 int8 float32"),
         ("A: bf16 = A; B: bf16 = B; D = tanh(accum * scale)", {}, "float32 float32 float16"),
     ],

@@ -24,7 +24,7 @@ def test_repeated_calls_follow_addresses_numbers_and_layouts(torch, integers, pl
 
 
 def test_wide_types_several_outputs_and_workspace(torch, integers, place):
-    f = evtc.gemm("D: f32 = accum + wide + whole; total = sum(D, dim=0)")
+    f = evtc.gemm("wide: f32; D: f32 = accum + wide + whole; total = sum(D, dim=0)")
     for _ in range(2):
         a, b = integers(300, 64, on=place), integers(64, 40, on=place)
         whole = integers(300, 1, on=place).long()

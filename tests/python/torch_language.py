@@ -29,7 +29,7 @@ def reduction(function):
 
 def slope_of(activation):
     def gradient(dy, x):
-        x = x if x.requires_grad else x.detach().requires_grad_()
+        x = x if x.requires_grad and torch.is_grad_enabled() else x.detach().requires_grad_()
         with torch.enable_grad():
             return dy * torch.autograd.grad(activation(x).sum(), x, create_graph=True)[0]
 
@@ -54,6 +54,7 @@ NAMES = {
     **{name: reduction(getattr(torch, name)) for name in ("sum", "mean", "logsumexp")},
     **{name: getattr(torch, name) for name in ("permute", "reshape", "broadcast_to", "concat", "stack", "argmax")},
     **{f"d{name}": slope_of(getattr(F, name)) for name in ("relu", "gelu", "silu")},
+    "sumexp": reduction(lambda x, dim, keepdim: (x - x.amax(dim, keepdim=True)).exp().sum(dim, keepdim)),
     "dgelu_tanh": slope_of(gelu_tanh),
     "gelu_tanh": gelu_tanh,
     "identity": tensor,

@@ -1,5 +1,6 @@
 /* The CUDA device and the timer, on a driver that only records what it is asked. */
 #include "harness/failure.h"
+#include "harness/folder.h"
 #include "harness/mock.h"
 #include "harness/scoped.h"
 #include "runtime/cuda_driver.h"
@@ -7,6 +8,7 @@
 #include "runtime/mock_driver/mock.h"
 #include "runtime/nvrtc_library.h"
 #include "runtime/timing.h"
+#include "support/file.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -209,7 +211,7 @@ ScopedTest(mock_driver, memory_goes_with_its_scope) {
     expect_failure(try_synchronising, device, EVT_ERROR_DEVICE, "CUDA failed to run a kernel");
 }
 
-ScopedTest(mock_driver, each_context_borrows_from_one_pool_that_keeps_its_memory) {
+ScopedTest(mock_driver, each_context_borrows_from_one_pool_that_keeps_some_memory) {
     load_mock(scope);
     void *memory = NULL, *stream = &memory;
     static const int contexts[] = {0, 0, 2, 0};
@@ -218,8 +220,57 @@ ScopedTest(mock_driver, each_context_borrows_from_one_pool_that_keeps_its_memory
         cr_assert_eq(current_device(scope)->borrow(100, stream, &memory, NULL), EVT_OK);
         current_device(scope)->give_back(memory, stream);
     }
-    cr_expect(mock->pools_created == 2 && mock->release_threshold == UINT64_MAX && mock->live_objects == 0);
+    cr_expect(mock->pools_created == 2 && mock->release_threshold == 256 << 20 && mock->live_objects == 0);
     cr_expect_eq(current_device(scope)->borrow(2 * MOCK_MEMORY_BYTES, stream, &memory, NULL), EVT_ERROR_MEMORY);
+}
+
+ScopedTest(mock_driver, borrowing_disturbs_no_capture) {
+    load_mock(scope);
+    void *memory = NULL, *stream = &memory;
+    const Device *device = current_device(scope);
+    mock->capturing = true;
+    cr_assert_eq(device->borrow(100, stream, &memory, NULL), EVT_OK);
+    device->give_back(memory, stream);
+    cr_expect_eq(mock->live_objects, 0);
+}
+
+ScopedTest(mock_driver, a_green_context_has_its_share_of_the_processors) {
+    load_mock(scope);
+    mock->contexts[1].share = 24;
+    void *previous;
+    cr_assert_eq(evt_gpu_enter(0, &previous, NULL), EVT_OK);
+    evt_gpu_follow_stream(&previous);
+    cr_expect_eq(current_device(scope)->processors, 114);
+    evt_gpu_follow_stream(&mock->contexts[1]);
+    cr_expect(current_device(scope)->processors == 24 && current_device(scope)->target.processors == 24);
+    evt_gpu_leave(previous);
+    cr_expect_null(mock->current);
+}
+
+ScopedTest(mock_driver, a_preview_does_not_start_the_driver) {
+    load_mock(scope);
+    const evt_tensor tensors[] = {{"A", NULL, EVT_DEVICE, EVT_F16, 2, {8, 8}, {8, 1}},
+                                  {"B", NULL, EVT_DEVICE, EVT_F16, 2, {8, 8}, {1, 8}}};
+    evt_program *program;
+    evt_plan *plan;
+    const char *text;
+    cr_assert_eq(evt_program_parse(NULL, "D = accum", 9, &program, NULL), EVT_OK);
+    cr_assert_eq(evt_plan_preview(program, tensors, 2, NULL, &plan, NULL), EVT_OK);
+    cr_expect_eq(evt_plan_explain(plan, &text, NULL), EVT_OK);
+    cr_expect(!mock->is_started && !mock->current);
+    evt_plan_free(plan);
+    evt_program_free(program);
+}
+
+ScopedTest(mock_driver, the_nvrtc_that_suits_the_driver_goes_first) {
+    load_mock(scope);
+    mock->version = 12080;
+    const char *folder = temporary_folder(scope);
+    for (int major = 12; major <= 13; major++)
+        file_write(scope, scope_printf(scope, "%s/libnvrtc.so.%d", folder, major), "", 0);
+    unsetenv("EVTC_NVRTC");
+    setenv("LD_LIBRARY_PATH", folder, 1);
+    cr_expect_not_null(strstr(nvrtc_path(scope), "libnvrtc.so.12"));
 }
 
 typedef struct Work {

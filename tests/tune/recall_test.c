@@ -150,3 +150,21 @@ ScopedTest(recall, every_listed_configuration_comes_back_as_it_was_stored) {
     }
     cr_expect_eq(tuning_file_read(scope, path).entries.count, 1);
 }
+
+/* Before there was an i64, Python passed the low halves of one, the command line a copy, and both an f32 for a number.
+ */
+ScopedTest(recall, what_was_tuned_for_labels_as_i32_serves_them_as_i64) {
+    const char *text = "D = where(t == skip, 0, accum) * random(seed)", *operands = "A=f16[256,512] B=f16[512,256]^";
+    const Device *gpu = mock_gpu(scope);
+    TuningSubject wide =
+        subject_for(scope, text, scope_printf(scope, "%s t=i64[256] skip=i64[] seed=i64[]", operands), gpu);
+    for (int stride = 1; stride <= 2; stride++) {
+        TuningSubject old =
+            subject_for(scope, text, scope_printf(scope, "%s t=i32[256] skip=f32[] seed=i32[]", operands), gpu);
+        ((evt_tensor *)old.arguments)[2].strides[0] = stride;
+        TuningKey key = tuning_key(scope, &old);
+        use_tuning_file(scope, scope_printf(scope, "evtc tunings 1\n%016lx | %016lx | %s | %s | default | 1 ns\n",
+                                            key.program, key.layout, key.gpu, key.problem));
+        cr_expect(tuning_recall(scope, &wide).is_tuned, "stride %d", stride);
+    }
+}

@@ -43,7 +43,11 @@ static CUresult destroy(void *object) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuInit(unsigned flags) { return flags ? CUDA_ERROR_INVALID_VALUE : (CUresult)mock_driver.init_result; }
+CUresult cuInit(unsigned flags) {
+    mock_driver.is_started = true;
+    return flags ? CUDA_ERROR_INVALID_VALUE : (CUresult)mock_driver.init_result;
+}
+
 CUresult cuDriverGetVersion(int *version) { ANSWER(version, mock_driver.version); }
 CUresult cuGetErrorName(CUresult result, const char **name) { ANSWER(name, result ? "MOCK_ERROR" : "CUDA_SUCCESS"); }
 CUresult cuGetErrorString(CUresult result, const char **text) { ANSWER(text, result ? "mock failure" : "no error"); }
@@ -84,6 +88,23 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
     REQUIRE(context || mock_driver.current, CUDA_ERROR_INVALID_CONTEXT);
     ANSWER(id, (context ? (struct MockContext *)context : mock_driver.current)->id);
 }
+
+CUresult cuCtxGetDevResource(CUcontext context, CUdevResource *resource, CUdevResourceType type) {
+    REQUIRE(type == CU_DEV_RESOURCE_TYPE_SM, CUDA_ERROR_INVALID_VALUE);
+    ANSWER(&resource->sm.smCount, ((const struct MockContext *)context)->share);
+}
+
+/* A green context's stream is that context. */
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green) {
+    *green = NULL;
+    for (const struct MockContext *each = mock_driver.contexts; each < mock_driver.contexts + MOCK_CONTEXT_COUNT;
+         each++)
+        if (each->share && (void *)stream == each)
+            *green = (CUgreenCtx)stream;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) { ANSWER(context, (CUcontext)green); }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     REQUIRE_SAFE_TO_CAPTURE();
@@ -215,11 +236,13 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t bytes, CUmemoryPool pool, CUstream stream) {
+    REQUIRE_SAFE_TO_CAPTURE();
     REQUIRE(stream && pool == (CUmemoryPool)mock_driver.current, CUDA_ERROR_INVALID_VALUE);
     return allocate(address, bytes);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    REQUIRE_SAFE_TO_CAPTURE();
     return stream ? destroy((void *)address) : CUDA_ERROR_INVALID_VALUE;
 }
 

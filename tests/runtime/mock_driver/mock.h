@@ -28,6 +28,7 @@ typedef struct MockDriver {
     struct MockContext {
         unsigned long long id;
         int gpu;                              // 0 is an H100, 1 an A10, 2 a V100
+        unsigned share;                       // of its multiprocessors, for a green context
     } contexts[MOCK_CONTEXT_COUNT], *current; // the first is GPU 0's primary context
     int init_result, load_result, fault, version;
     int processors;                              // if not 0, every GPU has so many
@@ -35,7 +36,7 @@ typedef struct MockDriver {
 
     int modules_loaded, pools_created, live_objects, ids_refused;
     uint64_t release_threshold;
-    bool capturing;
+    bool capturing, is_started;
     MockLaunch last_launch;
     double clock_us; // a kernel takes a microsecond for each block
 } MockDriver;
