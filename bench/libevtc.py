@@ -9,7 +9,7 @@ from typing import Any
 
 # The enumerations, each in the header's order.
 STATUSES = ("ok", "source", "argument", "memory", "unavailable", "device", "internal")
-TYPES = ("unset", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i32", "i8", "u8", "i4", "bool")
+TYPES = ("unset", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "i32", "i8", "u8", "i4", "bool", "i64")
 FORMATS = ("cuda", "ptx", "cubin", "ir", "dot")
 CONV_KINDS = ("none", "fprop", "dgrad", "wgrad")
 CONV_MODES = ("correlation", "convolution")

@@ -15,6 +15,7 @@ TORCH_TYPES = {
     "bf16": torch.bfloat16,
     "e4m3": torch.float8_e4m3fn,
     "e5m2": torch.float8_e5m2,
+    "i64": torch.int64,
     "i32": torch.int32,
     "i8": torch.int8,
     "u8": torch.uint8,
@@ -34,11 +35,11 @@ def empty(described: libevtc.Tensor, device: str) -> Tensor:
 
 
 def random_input(described: libevtc.Tensor, n: int, k: int, device: str) -> Tensor:
-    """Normal, with B scaled so that the product stays where activations bend. An i32 is a column's number."""
+    """Normal, with B scaled so that the product stays where activations bend. An i32 or i64 is a column's number."""
     if described.rank == 0:
         return empty(described, "cpu").fill_(SCALARS.get(described.label, OTHER_SCALARS))
     tensor = empty(described, device)
-    if tensor.dtype in (torch.int32, torch.bool):
+    if tensor.dtype in (torch.int32, torch.int64, torch.bool):
         return tensor.random_(2 if tensor.dtype == torch.bool else n)
     values = torch.randn(described.extents, device=device)
     if not tensor.is_floating_point():

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 
 import pytest
 
@@ -13,16 +14,44 @@ GRAPHS = []  # as the pass left them
 torch._inductor.config.cpp.vec_isa_ok = False  # scalar C++ compiles much sooner
 
 
+def _is_from_evtc(node):
+    while isinstance(node, torch.fx.Node) and (node.target is operator.getitem or getattr(node.target, "is_view", 0)):
+        node = node.args[0]
+    return getattr(node, "target", None) is torch.ops.evtc.fused.default
+
+
+def _laid_out(result, expected, is_from_evtc, sizes):
+    """Inductor gives what it computes itself the strides of eager mode."""
+    if is_from_evtc or not isinstance(result, torch.Tensor):
+        return result
+    strides = [stride if type(stride) is int else stride.node.expr.subs(sizes) for stride in expected.stride()]
+    if tuple(strides) == result.stride() or not all(type(each) is int or each.is_number for each in strides):
+        return result
+    strides = list(map(int, strides))
+    unique = tuple(slice(1) if stride == 0 else slice(None) for stride in strides)
+    copied = result.new_empty_strided(result.shape, strides)
+    copied[unique].copy_(result[unique])
+    return copied
+
+
 def _interpret_the_rest(graph, example_inputs, **_):
     from functorch.compile import make_boxed_func
     from torch._inductor.fx_passes.post_grad import view_to_reshape
 
     view_to_reshape(graph)
+    expected = [getattr(node, "meta", {}).get("val") for node in graph.graph.output_node().args[0]]
     torch._inductor.config.post_grad_custom_pre_pass(graph.graph)
     graph.graph.lint()
     graph.recompile()
     GRAPHS.append(graph)
-    return make_boxed_func(graph.forward)
+    is_ours = [_is_from_evtc(node) for node in graph.graph.output_node().args[0]]
+
+    def run(*inputs):
+        pairs = zip(example_inputs, inputs, strict=True)
+        sizes = {example.node.expr: given for example, given in pairs if isinstance(example, torch.SymInt)}
+        return [_laid_out(*each, sizes) for each in zip(graph.forward(*inputs), expected, is_ours, strict=True)]
+
+    return make_boxed_func(run)
 
 
 def without_code_generation(graph, example_inputs, options):

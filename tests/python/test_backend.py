@@ -121,10 +121,11 @@ def test_every_elementwise_operator_at_special_values():
     ]
 
     def function(a, b, y):
-        return [each(a @ b, y) for each in functions]
+        return [each(a @ b[place], y) for place, each in enumerate(functions)]
 
     values = torch.tensor([0, 0.5, -0.5, 1, -1, 2.5, -3, 30, torch.inf, -torch.inf, torch.nan])
-    arguments = (F.pad(values[:, None], (0, 1)), torch.ones(2, len(values)), values)  # k = 1 would become a mul
+    ones = torch.ones(len(functions), 2, len(values))
+    arguments = (F.pad(values[:, None], (0, 1)), ones, values)  # k = 1 would become a mul
     fused, report = compiled(function)
     for place, (result, truth) in enumerate(zip(fused(*arguments), function(*arguments), strict=True)):
         torch.testing.assert_close(result, truth, equal_nan=True, msg=f"function {place}: {result} is not {truth}")
@@ -188,10 +189,13 @@ def test_calls_run_the_kernels_that_were_compiled_ahead(monkeypatch):
     def function(x, w, mean, variance, gain, bias, head):
         return F.gelu(batch_norm_block(x, w, mean, variance, gain, bias).flatten(2).mT @ head)
 
-    sources, run = [], evtc.Operation.__call__
-    monkeypatch.setattr(
-        evtc.Operation, "__call__", lambda self, **given: sources.append(self.source(**given)) or run(self, **given)
-    )
+    sources, run = [], evtc.Operation._run
+
+    def recording(self, a, b, inputs, out):
+        sources.append(self.source(a, b, out=out, **inputs))
+        run(self, a, b, inputs, out)
+
+    monkeypatch.setattr(evtc.Operation, "_run", recording)
     fused, report = compiled(function)
     fused(*tensors(*CASES["batch norm"][1], (8, 24), dtype=torch.half))
     assert sources == [evtc._core.source(decision._plan) for decision in report.decisions] and len(sources) == 2
@@ -205,10 +209,8 @@ def test_all_batch_norms_are_folded_together():
         for tensor in model.state_dict().values():
             tensor.copy_(torch.rand(tensor.shape) + 0.1)
         assert_like_eager(model, fused, tensors((2, 2, 3, 3)))
-    assert all("multiply_add(accum, x0, x1)" in decision.program for decision in report.decisions)
-    assert (
-        len(GRAPHS[0].graph.find_nodes(op="call_function", target=aten.cat.default)) == 5
-    )  # a bias, and four of a norm
+    assert all("x3" in decision.program and "x4" not in decision.program for decision in report.decisions)
+    assert len(GRAPHS[0].graph.find_nodes(op="call_function", target=aten.cat.default)) == 2  # variances and gains
     assert [decision.module for decision in report.decisions] == ["0", "3", "6", "9"]
 
 
@@ -222,7 +224,7 @@ def test_the_loss_of_a_wide_odd_head():
         torch.arange(160) * 7,
     ]
     assert_like_eager(loss, fused, arguments, 2**-7)
-    assert "logsumexp" in report.decisions[0].program
+    assert "sumexp(" in report.decisions[0].program
     assert "stored by TMA" in report.decisions[0].explain()
     assert len(GRAPHS[1].graph.find_nodes(op="call_function", target=aten.constant_pad_nd.default)) == 1
 

@@ -73,8 +73,8 @@ def test_pretrained_distilgpt2_gives_eagers_greedy_tokens(by_name):
 
 
 def test_inductors_caches_keep_back_ends_and_options_apart(by_name, monkeypatch):
-    calls, run = [], evtc.Operation.__call__
-    monkeypatch.setattr(evtc.Operation, "__call__", lambda self, **given: calls.append(self) or run(self, **given))
+    calls, run = [], evtc.Operation._run
+    monkeypatch.setattr(evtc.Operation, "_run", lambda *arguments: calls.append(None) or run(*arguments))
     a, b = tensors((5, 4), (4, 6))
     forced = {"backend": by_name, "options": {"force": True}}
     for settings, total in (({}, 0), (forced, 1), ({"backend": by_name}, 1), (forced, 2), ({}, 2)):
@@ -85,11 +85,11 @@ def test_inductors_caches_keep_back_ends_and_options_apart(by_name, monkeypatch)
         assert total < 2 or torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
 
 
-def decisions_for_an_h100(function, *shapes):
+def decisions_for_an_h100(function, *shapes, dtype=torch.half):
     """With tensors that have no memory."""
     fused, report = compiled(function, force=False, arch="sm_90a")
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
-        fused(*(torch.empty(shape, dtype=torch.half) for shape in shapes))
+        fused(*(torch.empty(shape, dtype=dtype) for shape in shapes))
     return report.decisions
 
 
@@ -107,6 +107,18 @@ def decisions_for_an_h100(function, *shapes):
 def test_only_what_is_expected_to_win_is_taken(function, shapes, taken):
     (decision,) = decisions_for_an_h100(function, *shapes)
     assert decision.taken == taken, str(decision)
+
+
+@pytest.mark.parametrize(("m", "taken"), [(1, False), (32, False), (4096, True)])
+def test_the_bytes_that_splitting_f32_moves_are_counted(m, taken):
+    (decision,) = decisions_for_an_h100(lambda x, w: (x @ w).relu(), (m, 4096), (4096, 4096), dtype=torch.float32)
+    assert decision.taken == taken, str(decision)
+
+
+def test_no_rates_are_assumed_for_another_gpu():
+    fused, report = compiled(lambda a, b: (a @ b).relu(), force=False, arch="sm_80")
+    fused(*tensors((5, 4), (4, 6)))
+    assert "the choice is made by timing" in str(report)
 
 
 def test_an_epilogue_stops_where_going_on_would_store_more():

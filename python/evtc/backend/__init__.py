@@ -10,13 +10,14 @@ from torch._dynamo import lookup_backend
 
 from .._error import Error
 from .._options import merged
+from ._consistency import Partition
 from ._fuse import Fuse
 from ._report import Decision, Report
 
 __all__ = ["Decision", "Report", "compile_graph"]
 
 _OWN_OPTIONS = ("force", "report", "arch", "mode")
-_HOOK = "post_grad_custom_pre_pass"
+_HOOK, _PARTITIONER = "post_grad_custom_pre_pass", "custom_partitioner_fn"
 
 
 def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,8 +30,14 @@ def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str
             nearest = difflib.get_close_matches(name, [*_OWN_OPTIONS, *known], n=1)
             hint = f"did you mean '{nearest[0]}'?" if nearest else f"evtc's are {', '.join(_OWN_OPTIONS)}"
             raise Error(f"neither evtc nor Inductor has an option {name!r}; {hint}")
-    # Inductor's padding would hide a product's epilogue behind a slice. evtc aligns the products that need it.
-    return {"shape_padding": False, **modes[mode or "default"], **given}
+    return {**modes[mode or "default"], **given}
+
+
+def _takes_unaligned_products(graph: torch.fx.GraphModule, example_inputs: list[Any]) -> bool:
+    """On Hopper evtc's beat the libraries', but it must leave some of those that checkpointing repeats."""
+    gpus = {each.device for each in example_inputs if isinstance(each, torch.Tensor) and each.is_cuda}
+    is_hopper = not torch.cuda.is_available() or all(torch.cuda.get_device_capability(gpu) == (9, 0) for gpu in gpus)
+    return is_hopper and not any("checkpoint" in str(node.target) for node in graph.graph.nodes)
 
 
 def compile_graph(
@@ -47,10 +54,14 @@ def compile_graph(
         raise Error(f"the option force={force!r} is wrong: expected True or False")
     if not isinstance(report, Report | None):
         raise Error(f"the option report={report!r} is wrong: expected an evtc.backend.Report")
-    settings = _inductor_settings(options.get("mode", mode), options)
-    earlier = settings.get(_HOOK, getattr(torch._inductor.config, _HOOK)) or []
     arch = merged({}, {"arch": options.get("arch")}).get("arch")
-    settings[_HOOK] = Fuse(force, arch, report, list(earlier) if isinstance(earlier, list | tuple) else [earlier])
+    settings = _inductor_settings(options.get("mode", mode), options)
+    if force or _takes_unaligned_products(graph, example_inputs):
+        settings.setdefault("shape_padding", False)  # Inductor's padding would hide an epilogue behind a slice
+    partition = Partition(settings.get(_PARTITIONER, getattr(torch._inductor.config, _PARTITIONER)))
+    earlier = settings.get(_HOOK, getattr(torch._inductor.config, _HOOK)) or []
+    earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier]
+    settings |= {_HOOK: Fuse(force, arch, report, earlier, partition), _PARTITIONER: partition}
     compiled: Callable[..., Any] = lookup_backend("inductor")(graph, example_inputs, config_patches=settings)
     return compiled
 

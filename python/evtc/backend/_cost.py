@@ -1,6 +1,7 @@
 """Estimates of time, which choose an epilogue and decide whether it beats Inductor with cuBLAS and cuDNN.
 
 The rates are an H100's, and the ratios follow docs/benchmarking.md. Only differences between estimates matter.
+On any other GPU they only pick the candidates that _timing.py then times.
 """
 
 from dataclasses import dataclass
@@ -8,10 +9,12 @@ from dataclasses import dataclass
 import torch
 from torch.fx import Node
 
+from .. import _core
 from ._graph import base_of, bytes_of, is_generated, name_of, readers_of, shape_of, tensor_of
 from ._layout import ALIGNMENT, Layouts, has_unaligned_lines
 from ._products import Product
 from ._region import Epilogue, Region
+from ._rewrite import Call
 from ._shapes import count, long_axes
 
 # All in one microsecond.
@@ -21,6 +24,7 @@ _INSTRUCTIONS = 1.2e7  # of an epilogue, which runs beside the next tile's mainl
 _INSTRUCTIONS_THAT_DELAY = 7e7  # so many hold that mainloop up for a microsecond
 
 _LAUNCH_US = 2.0
+_HOST_US = {"evtc": 22.0, "library": 14.0, "kernel": 8.0}  # to issue each, where no CUDA graph does
 _LEAST_GAIN_US = 0.5
 _INSTRUCTIONS_OF_A_STORE = 3
 _BYTES_LOADED_BY_TMA = 8  # for each element; more are loaded one by one
@@ -31,7 +35,7 @@ _TILE_COLUMNS = 64
 _USUAL = (1.0, 1.03)
 _UNALIGNED = (5.0, 1.15)
 _STEM = (3.3, 1.6)
-_FULL_PRECISION = (1.0, 0.45)
+_FULL_PRECISION_ARITHMETIC = 0.45  # on tensor cores, where the library uses none
 # Not measured beside the libraries, so only a large saving counts.
 _TF32 = (1.0, 1.2)
 _ELEMENTWISE_LOADS = (1.0, 5.0)
@@ -50,8 +54,34 @@ class Estimate:
         return self.fused + _LEAST_GAIN_US < self.unfused
 
 
+@dataclass(frozen=True)
+class Work:
+    """Of kernels that only move memory."""
+
+    bytes: float = 0
+    kernels: int = 0
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(self.bytes + other.bytes, self.kernels + other.kernels)
+
+    @property
+    def microseconds(self) -> float:
+        return self.bytes / _BYTES + _LAUNCH_US * self.kernels
+
+
+def has_known_rates(device: torch.device) -> bool:
+    properties = torch.cuda.get_device_properties(device)
+    return "H100" in properties.name and properties.multi_processor_count == 132
+
+
+def padding_for(call: Call) -> Work:
+    """What Inductor computes, it pads as it stores it."""
+    copied = [node for node in call.padded if not is_generated(base_of(node))]
+    return Work(2 * sum(map(bytes_of, copied)), len(copied))
+
+
 def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
-    usual = {"half": _USUAL, "tf32": _TF32, "f32": _FULL_PRECISION}[precision]
+    usual = {"half": _USUAL, "tf32": _TF32, "f32": _USUAL}[precision]
     if product.kind == "gemm":
         is_unaligned = any(map(has_unaligned_lines, (product.a, product.b, product.node)))
         return _UNALIGNED if is_unaligned and precision == "half" else usual
@@ -70,7 +100,7 @@ def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
 
 
 class Model:
-    def __init__(self, region: Region, layouts: Layouts, has_wgmma: bool) -> None:
+    def __init__(self, region: Region, layouts: Layouts) -> None:
         product = region.product
         self._region, self._whole = region, region.epilogue(region.results())
         self._layouts = layouts
@@ -79,18 +109,35 @@ class Model:
         is_half = tensor_of(product.a).dtype != torch.float32
         precision = "half" if is_half else product.options.get("dtype", "f32")
         self._library, self._ours = _slowdowns(product, precision)
-        self._ours *= 1 if has_wgmma else _MMA_SYNC_HANDICAP
         self._arithmetic = product.multiplications / _MULTIPLICATIONS[precision]
+        self._our_arithmetic = self._arithmetic * (_FULL_PRECISION_ARITHMETIC if precision == "f32" else 1)
         self._product_bytes = sum(map(bytes_of, (product.a, product.b, product.node)))
+        self.without_evtc = self.rest(region.epilogue(()))
 
-    def estimate(self, epilogue: Epilogue) -> Estimate:
-        bare = max(self._arithmetic, self._product_bytes / _BYTES)
-        unfused = bare * self._library + self._rest(self._region.epilogue(()))
-        traffic = (self._product_bytes - bytes_of(self._region.product.node) + self._traffic(epilogue)) / _BYTES
+    def estimate(self, epilogue: Epilogue, call: Call | None = None) -> Estimate:
+        """Before there is a call, with the least that its plan could do."""
+        traffic = self._product_bytes - bytes_of(self._region.product.node) + self._traffic(epilogue)
+        others = Work(0, sum(bool(step.reduces) for step in epilogue.steps.values()))
+        if call:
+            kernels, moved, outside = _core.work(call.plan)
+            traffic, others = max(traffic, moved - outside), Work(outside, kernels - 1) + padding_for(call)
         instructions = self._elements * (epilogue.instructions + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
-        fused = max(self._arithmetic, traffic, instructions / _INSTRUCTIONS) + instructions / _INSTRUCTIONS_THAT_DELAY
-        fused += bare * (self._ours - 1) + self._rest(epilogue)
-        return Estimate(fused + _LAUNCH_US * sum(bool(step.reduces) for step in epilogue.steps.values()), unfused)
+        fused = max(self._our_arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
+        fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic) * (self._ours - 1)
+        fused += (others + self.rest(epilogue)).microseconds
+        return Estimate(fused, self._bare(self._arithmetic) * self._library + self.without_evtc.microseconds)
+
+    def with_the_host(self, on_the_gpu: Estimate, epilogue: Epilogue, call: Call) -> Estimate:
+        """Short kernels wait for the Python that issues them."""
+        if torch._inductor.config.triton.cudagraphs:
+            return on_the_gpu
+        kernels = _core.work(call.plan)[0] - 1 + (self.rest(epilogue) + padding_for(call)).kernels
+        ours = _HOST_US["evtc"] + _HOST_US["kernel"] * kernels
+        theirs = _HOST_US["library"] + _HOST_US["kernel"] * self.without_evtc.kernels
+        return Estimate(max(on_the_gpu.fused, ours), max(on_the_gpu.unfused, theirs))
+
+    def _bare(self, arithmetic: float) -> float:
+        return max(arithmetic, self._product_bytes / _BYTES)
 
     def best(self) -> Epilogue:
         """Grows an epilogue for as long as some step, with all that it needs, saves time."""
@@ -125,8 +172,8 @@ class Model:
             self._scattered[node] = [axis for axis in order if axis in long_axes(value.shape)][-1:] != [value.columns]
         return self._scattered[node]
 
-    def _rest(self, epilogue: Epilogue) -> float:
-        """What Inductor's kernels take for the part of the region that the epilogue leaves."""
+    def rest(self, epilogue: Epilogue) -> Work:
+        """What Inductor's kernels do for the part of the region that the epilogue leaves."""
         region, whole = self._region, self._whole
         rest = {node for node in (*region.results(), *whole.inlined) if node not in epilogue.steps} - epilogue.inlined
 
@@ -142,7 +189,7 @@ class Model:
         is_wide = count(region.product.shape[-1:]) > _WIDEST_ROW_READ_ONCE
         passes = ("rows" in spans) + ("columns" in spans and is_wide)
         traffic += passes * bytes_of(region.product.node)
-        return traffic / _BYTES + _LAUNCH_US * (bool(written) + passes)
+        return Work(traffic, bool(written) + passes)
 
     def _is_taken(self, reader: Node, epilogue: Epilogue) -> bool:
         if name_of(reader) == "convert_element_type" and reader in epilogue.steps and reader not in epilogue.stored:

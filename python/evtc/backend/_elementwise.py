@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from ._consistency import REPEATED, is_repeated
 from ._graph import TYPE_NAMES, Refusal, arguments_of, is_plain_tensor, name_of, tensor_of
 from ._terms import ADD, COPY, CUBE, MULTIPLY, MULTIPLY_ADD, SQUARE, SUBTRACT
 
@@ -13,6 +14,7 @@ class Formula(NamedTuple):
     template: str
     operands: tuple[Any, ...]  # nodes and numbers
     instructions: int  # about how many for an element
+    operand_type: torch.dtype | None = None  # to which eager mode converts all but a condition
 
 
 _FUNCTIONS = {"abs": 0, "floor": 1, "ceil": 1, "round": 1, "relu": 1, "isnan": 1, "exp": 9, "exp2": 4, "expm1": 20}
@@ -43,11 +45,13 @@ _TEMPLATES = {
 }
 _GIVING_BOOL = {*_COMPARISONS, "isnan", *(name for name in _TEMPLATES if name.startswith(("logical", "bitwise")))}
 _POWERS = {1: (COPY, 0), 2: (SQUARE, 1), 3: (CUBE, 2), 0.5: ("sqrt({0})", 4), -0.5: ("rsqrt({0})", 4)}
-_READABLE_TYPES = {*TYPE_NAMES, torch.int8, torch.uint8, torch.int32}
+_READABLE_TYPES = {*TYPE_NAMES, torch.int8, torch.uint8, torch.int32, torch.int64}
+_EXACT = {*_GIVING_BOOL, "abs", "neg", "sign", "floor", "ceil", "round", "relu", "where", "convert_element_type"}
+_EXACT |= {"clone", "maximum", "minimum", "clamp_min", "clamp_max", "amax", "amin"}
 
 
 def constant_of(operand: Any) -> float | None:
-    """The number that an operand is, or is filled with."""
+    """The number that an operand is, or that was rounded to fill it."""
     if isinstance(operand, Node) and name_of(operand) in ("full", "scalar_tensor"):
         dtype, number = tensor_of(operand).dtype, operand.args[name_of(operand) == "full"]
         if not isinstance(number, int | float) or dtype not in TYPE_NAMES:
@@ -68,13 +72,32 @@ def check_readable(operand: Any, reader: Node) -> None:
 
 
 def _cast(node: Node) -> Formula:
-    """Like Inductor, it keeps floats in f32 until they are stored."""
-    source = tensor_of(node.args[0])
     if tensor_of(node).dtype == torch.bool:
         return Formula("{0} != 0", node.args[:1], 1)
-    return (
-        Formula(COPY, node.args[:1], 0) if source.is_floating_point() else Formula("cast({0}, f32)", node.args[:1], 1)
-    )
+    return Formula(COPY, node.args[:1], int(not tensor_of(node.args[0]).is_floating_point()), torch.float32)
+
+
+def _holds(dtype: torch.dtype, operand: Any) -> bool:
+    """Whether an integer type holds the operand, which eager mode would otherwise wrap."""
+    if isinstance(operand, Node):
+        return bool(torch.promote_types(dtype, tensor_of(operand).dtype) == dtype)
+    return bool(dtype == torch.bool or torch.iinfo(dtype).min <= operand <= torch.iinfo(dtype).max)
+
+
+def _operand_type(node: Node, operands: tuple[Any, ...]) -> torch.dtype:
+    if name_of(node) not in _GIVING_BOOL:
+        return tensor_of(node).dtype
+    values = [tensor_of(operand) if isinstance(operand, Node) else operand for operand in operands]
+    dtype = torch.result_type(values[0], values[-1])
+    if not (dtype.is_floating_point or all(_holds(dtype, operand) for operand in operands)):
+        raise Refusal("an operand does not fit in the integer type of the other")
+    return dtype
+
+
+def _divides_by_a_reciprocal(node: Node) -> bool:
+    """As eager mode does on a GPU."""
+    divisor = node.args[1]
+    return tensor_of(node).is_cuda and isinstance(divisor, int | float) and 2**-100 < abs(divisor) < 2**100
 
 
 def _formula(node: Node) -> Formula:
@@ -92,8 +115,8 @@ def _formula(node: Node) -> Formula:
         return Formula(_TEMPLATES[name][0] + " * {2}", (*node.args[:2], arguments["alpha"]), 2)
     if name == "pow" and node.args[1] in _POWERS:
         return Formula(_POWERS[node.args[1]][0], node.args[:1], _POWERS[node.args[1]][1])
-    if name == "div" and 2**-100 < abs(constant_of(node.args[1]) or 0) < 2**100:  # as PyTorch does on a GPU
-        return Formula(MULTIPLY, (node.args[0], 1 / (constant_of(node.args[1]) or 1)), 1)
+    if name == "div" and _divides_by_a_reciprocal(node):
+        return Formula(MULTIPLY, (node.args[0], 1 / node.args[1]), 1)
     template, instructions = _TEMPLATES[name]
     return Formula(template, node.args, instructions)
 
@@ -106,7 +129,18 @@ def formula_of(node: Node) -> Formula:
         raise Refusal(f"its result is {str(tensor_of(node).dtype).removeprefix('torch.')}")
     for operand in formula.operands:
         check_readable(operand, node)
-    return formula
+    if is_repeated(node) and not is_exact(node):
+        raise Refusal(REPEATED)
+    return formula._replace(operand_type=formula.operand_type or _operand_type(node, formula.operands))
+
+
+def is_exact(node: Node) -> bool:
+    """Whether any kernel would give the same bits."""
+    return name_of(node) in _EXACT
+
+
+def is_comparison(node: Node) -> bool:
+    return name_of(node) in _GIVING_BOOL
 
 
 def is_elementwise(node: Node) -> bool:

@@ -1,6 +1,7 @@
-"""Folds a batch norm, or any such run of operations with vectors, into one scale and one shift.
+"""Folds a batch norm's gain and the reciprocal of its deviation into one scale, which Inductor computes.
 
-An epilogue keeps its vectors in registers, so two are much cheaper than four or five. Inductor computes the two.
+An epilogue keeps its vectors in registers, so each one counts. The mean stays apart: folded into the shift, it would
+cancel against the scaled product only after both were rounded.
 """
 
 from collections import Counter, defaultdict
@@ -11,55 +12,35 @@ import torch
 from torch.fx import Node, map_arg
 
 from ._elementwise import is_elementwise
-from ._graph import RESHAPES, Builder, aten, erase_unused, name_of, prims, shape_of, tensor_of
+from ._graph import RESHAPES, Builder, aten, erase_unused, name_of, origin_of, shape_of, tensor_of
 from ._shapes import count, long_axes, permuted
-from ._terms import ADD, COPY, MULTIPLY, MULTIPLY_ADD, SUBTRACT, Load, Term, in_order
+from ._terms import MULTIPLY, Load, Term, in_order
 
-_FEWEST_VECTORS_FOLDED = 3
 _FEWEST_VECTORS_BATCHED = 4
 _DEEPEST_FORMULA = 24
 
 
-def _is_vector(term: Term) -> bool:
-    return isinstance(term, Load) and long_axes(permuted(term.shape, term.order)) == [len(term.shape) - 1]
-
-
-def _affine_run(outputs: Collection[Term]) -> list[Term]:
-    """The terms that follow accum one by one, and copy it, or add, subtract or multiply by a vector."""
-    terms = in_order(outputs)
-    uses = Counter(operand for term in terms for operand in term.operands)
-    run = [term for term in terms if term.template == "accum"]
-    for term in terms:
-        if term.operands[:1] == (run[-1],) and uses[run[-1]] == 1 and run[-1] not in outputs:
-            if term.template != COPY and not (
-                term.template in (ADD, SUBTRACT, MULTIPLY) and _is_vector(term.operands[1])
-            ):
-                break
-            run.append(term)
-    return run
+def _scale_of(term: Term) -> Load | None:
+    """The vector by which a batch norm multiplies in this term."""
+    load = term.operands[1] if term.template == MULTIPLY else None
+    if not isinstance(load, Load) or "batch_norm" not in origin_of(load.node):
+        return None
+    return load if long_axes(permuted(load.shape, load.order)) == [len(load.shape) - 1] else None
 
 
 def fold(outputs: Collection[Term], builder: Builder) -> list[Node]:
     """Changes the terms, and returns the new vectors."""
-    run = _affine_run(outputs)
-    steps = [(term.template, term.operands[1]) for term in run if len(term.operands) == 2]
-    if len(steps) < _FEWEST_VECTORS_FOLDED or len({template == MULTIPLY for template, _ in steps}) < 2:
-        return []
-    scale = shift = None
-    for template, load in steps:
-        assert isinstance(load, Load)
-        vector = builder.reshape(load.node, permuted(load.shape, load.order)[-1:])
-        if tensor_of(vector).dtype != torch.float32:
-            vector = builder.call(prims.convert_element_type.default, vector, torch.float32)
-        if template == MULTIPLY:
-            scale = builder.call(aten.mul.Tensor, scale, vector) if scale else vector
-            shift = shift and builder.call(aten.mul.Tensor, shift, vector)
-        else:
-            vector = builder.call(aten.neg.default, vector) if template == SUBTRACT else vector
-            shift = builder.call(aten.add.Tensor, shift, vector) if shift else vector
-    run[-1].template = MULTIPLY_ADD
-    run[-1].operands = (run[0], *(Load(vector, shape_of(vector)) for vector in (scale, shift)))
-    return [scale, shift]
+    terms, vectors = in_order(outputs), []
+    uses = Counter([*outputs, *(operand for term in terms for operand in term.operands)])
+    for term in terms:
+        gain = _scale_of(term)
+        reciprocal = gain and uses[term.operands[0]] == 1 and _scale_of(term.operands[0])
+        if gain and reciprocal and tensor_of(reciprocal.node).dtype == torch.float32:
+            length = permuted(gain.shape, gain.order)[-1:]
+            scale = builder.call(aten.mul.Tensor, *(builder.reshape(load.node, length) for load in (reciprocal, gain)))
+            term.operands = (term.operands[0].operands[0], Load(scale, shape_of(scale)))
+            vectors.append(scale)
+    return vectors
 
 
 def _recipe(node: Node, length: int, inputs: list[Node], depth: int = 0) -> Any:

@@ -1,8 +1,10 @@
 """The pass that Inductor runs on each forward and backward graph."""
 
+import contextlib
 import hashlib
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +13,16 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx import Graph, Node
 
 from .. import _core
-from ._cost import Model
-from ._graph import Refusal, has_effects, is_generated, is_view, name_of, readers_of, shape_of, tensor_of
-from ._kernel import compile_ahead
-from ._products import is_product, operator_of, read_product, uses_tf32
+from .._error import Error
+from ._consistency import Partition, mark_lone_graph
+from ._cost import Estimate, Model, has_known_rates, padding_for
+from ._graph import Refusal, has_effects, is_backward, is_generated, is_view, name_of, readers_of, shape_of, tensor_of
+from ._kernel import allows_tf32, compile_ahead
+from ._products import drop_if_unread, is_product, operator_of, read_product
 from ._region import Epilogue, Region
 from ._report import Decision, Report
 from ._rewrite import Call, Rewriter
+from ._timing import timed
 
 _SILENT = {"convert_element_type", "clone"}
 
@@ -67,12 +72,28 @@ def _left(region: Region, epilogue: Epilogue, reason: str) -> tuple[tuple[str, s
     return tuple(found.items())
 
 
+def _reason(failure: Exception) -> str:
+    return str(failure) if isinstance(failure, Refusal | Error) else f"evtc's pass failed: {failure!r}"
+
+
+def _require_a_win(estimate: Estimate, how: str, has_epilogue: bool) -> str:
+    reason = f"{how} at {estimate.fused:.0f} µs with evtc and {estimate.unfused:.0f} µs without"
+    if not estimate.wins:
+        raise Refusal(reason if has_epilogue else f"it has no epilogue worth fusing: {reason}")
+    return reason
+
+
 class Fuse(CustomGraphPass):  # type: ignore[misc]
     def __init__(
-        self, force: bool, arch: str | None, report: Report | None, earlier: list[Callable[[Graph], None]]
+        self,
+        force: bool,
+        arch: str | None,
+        report: Report | None,
+        earlier: list[Callable[[Graph], None]],
+        partition: Partition,
     ) -> None:
         """`earlier` are the user's own passes, whose place this one takes."""
-        self._force, self._arch, self._report, self._earlier = force, arch, report, earlier
+        self._force, self._arch, self._report, self._earlier, self._partition = force, arch, report, earlier, partition
 
     def __deepcopy__(self, memo: object) -> "Fuse":
         """Inductor copies its settings, and the report must stay the user's."""
@@ -84,53 +105,72 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
         if self._report is not None or None in keys:
             return None
         sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-        return _core.version(), hashlib.sha256(sources).digest(), self._force, self._arch, uses_tf32(), keys
+        settings = self._force, self._arch, allows_tf32(False), allows_tf32(True)
+        return _core.version(), hashlib.sha256(sources + repr(self._partition.marks).encode()).digest(), settings, keys
 
     def __call__(self, graph: Graph) -> None:
         for each in self._earlier:
             each(graph)
-        rewriter, title = Rewriter(graph, self._arch), self._title_of(graph)
-        barriers = [node for node in graph.nodes if has_effects(node)]
-        plans = []
-        for node in [node for node in graph.nodes if is_product(node) and node.users]:
+        title, products = self._title_of(graph), [node for node in graph.nodes if is_product(node) and node.users]
+        decisions = [Decision(title, _module(node), _title(node), False, "") for node in products]
+        try:
+            mark_lone_graph(graph)
+            rewriter = Rewriter(graph, self._arch)
+        except Exception as failure:
+            decisions = [replace(decision, reason=_reason(failure)) for decision in decisions]
+        else:
+            decisions = self._decide(dict(zip(products, decisions, strict=True)), rewriter, graph)
+        if self._report is not None:
+            self._report.decisions += decisions
+
+    def _decide(self, undecided: dict[Node, Decision], rewriter: Rewriter, graph: Graph) -> list[Decision]:
+        barriers, decisions = [node for node in graph.nodes if has_effects(node)], []
+        for node, decision in undecided.items():
+            if not node.users:  # only a product that was dropped had read it
+                continue
             barriers = [barrier for barrier in barriers if barrier > node]
-            product, module, is_on_gpu = _title(node), _module(node), tensor_of(node).is_cuda
             try:
-                call, details = self._take(node, barriers[0], rewriter)
-                decision = Decision(title, module, product, True, *details, call.kernel.program, call.plan)
-                plans += [(call.kernel.text(), call.plan)] if is_on_gpu else []
-            except Refusal as refusal:
-                decision = Decision(title, module, product, False, str(refusal))
-            if self._report is not None:
-                self._report.decisions.append(decision)
-        compile_ahead(plans)
-        rewriter.finish()
+                decisions.append(self._take(node, barriers[0], rewriter, decision))
+            except Exception as failure:
+                decisions.append(replace(decision, reason=_reason(failure)))
+        on_a_gpu = [call for call in rewriter.calls if call.node.meta["val"][0].is_cuda]
+        compile_ahead([(call.kernel.text(), call.plan) for call in on_a_gpu])
+        with contextlib.suppress(Exception):  # the graph is right after each of its steps, which only save launches
+            rewriter.finish()
+        return decisions
 
     def _title_of(self, graph: Graph) -> str:
-        is_backward = any(node.name.startswith("tangents") for node in graph.find_nodes(op="placeholder"))
         earlier = {decision.graph for decision in self._report.decisions} if self._report else ()
-        return f"{len(earlier)}, {'backward' if is_backward else 'forward'}"
+        return f"{len(earlier)}, {'backward' if is_backward(graph) else 'forward'}"
 
-    def _has_wgmma(self, node: Node) -> bool:
-        if self._arch:
-            return self._arch.strip("sm_a") == "90"
-        if tensor_of(node).is_cpu:
+    def _must_time(self, device: torch.device) -> bool:
+        if self._arch and self._arch.strip("sm_a") != "90" and device.type == "cpu":
+            raise Refusal(f"on {self._arch} the choice is made by timing, which needs the GPU")
+        if not self._arch and device.type == "cpu":
             raise Refusal("it is on the CPU, where evtc only interprets")
-        return bool(torch.cuda.get_device_capability(tensor_of(node).device) == (9, 0))
+        return device.type == "cuda" and torch.cuda.is_available() and not has_known_rates(device)
 
-    def _take(self, node: Node, barrier: Node, rewriter: Rewriter) -> tuple[Call, tuple[Any, Any, Any]]:
-        """Returns the call, and a decision's reason, fused and left."""
+    def _take(self, node: Node, barrier: Node, rewriter: Rewriter, decision: Decision) -> Decision:
+        if drop_if_unread(node):
+            raise Refusal("alpha is 0, so nothing is left of the product")
         product = read_product(node)
-        has_wgmma = self._force or self._has_wgmma(node)
+        must_time = not self._force and self._must_time(tensor_of(node).device)
         region = Region(product, barrier)
-        if self._force:
-            epilogue, reason, ending = region.largest(), "forced", "the kernel has no room for it"
-        else:
-            model = Model(region, rewriter.layouts, has_wgmma)
-            epilogue, ending = model.best(), "fusing it is not expected to save time"
-            estimate = model.estimate(epilogue)
-            reason = f"estimated at {estimate.fused:.0f} µs with evtc and {estimate.unfused:.0f} µs without"
-            if not estimate.wins:
-                raise Refusal(reason if _fused(region, epilogue) else f"it has no epilogue worth fusing: {reason}")
-        details = (reason, _fused(region, epilogue), _left(region, epilogue, ending))
-        return rewriter.replace(product, epilogue), details
+        model = None if self._force else Model(region, rewriter.layouts)
+        epilogue = model.best() if model else region.largest()
+        ending = "fusing it is not expected to save time" if model else "the kernel has no room for it"
+        fused, left = _fused(region, epilogue), _left(region, epilogue, ending)
+        reason = _require_a_win(model.estimate(epilogue), "estimated", bool(fused)) if model else "forced"
+
+        def approve(call: Call) -> None:
+            nonlocal reason
+            if model and must_time:
+                times = timed(product, call, model.rest(epilogue) + padding_for(call), model.without_evtc)
+                reason = _require_a_win(model.with_the_host(times, epilogue, call), "timed", bool(fused))
+            elif model:
+                times = model.estimate(epilogue, call)
+                reason = _require_a_win(model.with_the_host(times, epilogue, call), "estimated", bool(fused))
+
+        call = rewriter.replace(product, epilogue, approve)
+        program = call.kernel.program
+        return replace(decision, taken=True, reason=reason, fused=fused, left=left, program=program, _plan=call.plan)

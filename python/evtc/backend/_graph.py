@@ -71,8 +71,14 @@ def is_view(node: Node) -> bool:
     return name_of(node) in _VIEWS or (node.target is operator.getitem and name_of(node.args[0]) in SPLITS)
 
 
+def may_alias(node: Node) -> bool:
+    """Whether it is any of PyTorch's views, and not just one of those that an epilogue can follow."""
+    source = node.args[0] if node.target is operator.getitem else node
+    return is_view(node) or (isinstance(source.target, torch._ops.OpOverload) and bool(source.target.is_view))
+
+
 def base_of(node: Node) -> Node:
-    while is_view(node):
+    while may_alias(node):
         node = node.args[0]
     return node
 
@@ -82,7 +88,7 @@ def readers_of(node: Node) -> Iterator[Node]:
     pending = list(node.users)
     while pending:
         user = pending.pop()
-        if is_view(user):
+        if may_alias(user):
             pending += user.users
         else:
             yield user
@@ -91,6 +97,16 @@ def readers_of(node: Node) -> Iterator[Node]:
 def is_generated(node: Node) -> bool:
     """Whether Inductor writes the node's kernel itself, and can compute element-wise operands within it."""
     return name_of(node) in _INLINING or (bool(name_of(node)) and torch.Tag.pointwise in node.target.tags)
+
+
+def is_backward(graph: Graph) -> bool:
+    return any(node.name.startswith("tangents") for node in graph.find_nodes(op="placeholder"))
+
+
+def origin_of(node: Node) -> str:
+    """The name of the operator that eager mode would run, of whose decomposition the node is a part."""
+    origin = node.meta.get("original_aten")
+    return _name_of_operator(origin) if isinstance(origin, torch._ops.OpOverload) else ""
 
 
 def has_effects(node: Node) -> bool:
@@ -119,6 +135,8 @@ class Builder:
         self._graph: Graph = before.graph
         self._before, self._fake_mode = before, fake_mode
         self.added: list[Node] = []
+        self._replaced: list[tuple[Node, Node]] = []
+        self._earlier_values: dict[Node, Any] = {}
 
     def call(self, target: Any, *arguments: Any, **keywords: Any) -> Node:
         with self._graph.inserting_before(self._before):
@@ -129,12 +147,21 @@ class Builder:
 
     def replace(self, node: Node, new: Node) -> None:
         """The new one may have other strides, which its views then inherit."""
+        self._replaced.append((node, new))
         pending = node.replace_all_uses_with(new)
         while pending:
             user = pending.pop()
-            if is_view(user) and is_plain_tensor(user):
+            if may_alias(user) and "val" in user.meta and (tensor_of(user) is None or is_plain_tensor(user)):
+                self._earlier_values.setdefault(user, user.meta["val"])
                 self._evaluate(user)
                 pending += user.users
+
+    def undo(self) -> None:
+        for node, new in self._replaced:
+            new.replace_all_uses_with(node)
+        for node, value in self._earlier_values.items():
+            node.meta["val"] = value
+        erase_unused(self.added)
 
     def extents(self, shape: Iterable[Extent]) -> list[Node | int]:
         return [extent if isinstance(extent, int) else self._formula(extent.node.expr) for extent in shape]

@@ -18,7 +18,7 @@ from .._call import element_type_of
 from .._operation import Operation, conv, gemm
 from .._options import fields
 from .._torch import dtype_name
-from ._shapes import Axes, Shape, example, strides_in_order
+from ._shapes import Axes, Shape, example, examples, strides_in_order
 
 _OPEN_SHAPES = {"dgrad": "input_shape", "wgrad": "filter_shape"}
 _ADDRESS_STEP = 1 << 44  # between made-up tensors, which must not seem to overlap
@@ -64,10 +64,19 @@ def _prepared(text: str, sizes: Shape) -> tuple[Operation, list[str], dict[str, 
     return operation, ["A", "B", *kernel.inputs], dict(zip(names, _layouts(kernel, sizes), strict=True))
 
 
+def allows_tf32(is_convolution: bool) -> bool:
+    """What PyTorch's settings and NVIDIA's variable allow on a GPU just now."""
+    backends = torch.backends
+    setting = backends.cudnn.conv if is_convolution and backends.cudnn.enabled else backends.cuda.matmul
+    return setting.fp32_precision == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+
+
 def _run(text: str, inputs: list[torch.Tensor], sizes: list[int]) -> list[torch.Tensor]:
     if _compiling and text in _compiling:
         concurrent.futures.wait(_compiling.pop(text, ()))  # a failure will come again, from the call
     operation, names, layouts = _prepared(text, tuple(sizes))
+    if operation._options.get("dtype") == "tf32" and not allows_tf32("kind" in operation._options):
+        operation = operation._with({"dtype": "f32"})  # no guard of Dynamo's covers cuDNN's setting
     device = inputs[0].device
     if inputs[0].is_cpu:  # weights that are mapped from a file can start at any byte
         inputs = [each.clone() if each.data_ptr() % each.element_size() else each for each in inputs]
@@ -75,7 +84,7 @@ def _run(text: str, inputs: list[torch.Tensor], sizes: list[int]) -> list[torch.
         name: torch.empty_strided(shape, strides, dtype=dtype, device=device)
         for name, (shape, strides, dtype) in layouts.items()
     }
-    operation(out=out, **dict(zip(names, inputs, strict=True)))
+    operation._run(inputs[0], inputs[1], dict(zip(names[2:], inputs[2:], strict=True)), out)
     return list(out.values())
 
 
@@ -91,19 +100,15 @@ torch.library.impl("evtc::fused", ("cpu", "cuda"), _run)
 torch.library.register_fake("evtc::fused", _infer)
 
 
-def _examples(extents: Sequence[Any]) -> tuple[int, ...]:
-    return tuple(example(extent) or 0 for extent in extents)
-
-
 def _view(name: str, tensor: torch.Tensor, place: int, gpu: int) -> View:
     address = (place + 1) * _ADDRESS_STEP + (example(tensor.storage_offset()) or 0) * tensor.element_size()
-    dtype = "int32" if tensor.dtype == torch.int64 else dtype_name(tensor)  # a seed
-    return View(name, address, gpu, element_type_of(name, dtype), _examples(tensor.shape), _examples(tensor.stride()))
+    element_type = element_type_of(name, dtype_name(tensor))
+    return View(name, address, gpu, element_type, examples(tensor.shape), examples(tensor.stride()))
 
 
 def plan(text: str, tensors: list[torch.Tensor], sizes: Shape, arch: str | None) -> "_core.Plan":
     """What a call would run on a GPU, from fake inputs and outputs. Raises evtc.Error if evtc would refuse them."""
-    operation, names, layouts = _prepared(text, _examples(sizes))
+    operation, names, layouts = _prepared(text, examples(sizes))
     gpu = tensors[0].device.index if tensors[0].is_cuda and torch.cuda.is_available() else HOST
     named = zip([*names, *layouts], tensors, strict=True)
     views = tuple(_view(name, tensor, place, max(gpu, 0)) for place, (name, tensor) in enumerate(named))

@@ -1,10 +1,22 @@
 """Has Inductor lay a call's inputs out as evtc's kernels like them, and chooses the layouts of its outputs."""
 
 import torch
-from torch._inductor import inductor_prims
+from torch._inductor.ir import ExternKernel
+from torch._inductor.lowering import register_lowering
 from torch.fx import Graph, Node
 
-from ._graph import Builder, aten, base_of, bytes_of, memory_order, name_of, readers_of, shape_of, tensor_of
+from ._graph import (
+    Builder,
+    aten,
+    base_of,
+    bytes_of,
+    is_generated,
+    memory_order,
+    name_of,
+    readers_of,
+    shape_of,
+    tensor_of,
+)
 from ._products import Product
 from ._region import Epilogue
 from ._shapes import Axes, count, example, inverse, long_axes, permuted, same, same_shape, strides_in_order
@@ -30,6 +42,19 @@ def _relies_on_strides(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OperatorBase) and getattr(node.target, "namespace", "") != "evtc"
 
 
+def _returned(graph: Graph) -> list[Node]:
+    (output,) = graph.find_nodes(op="output")
+    results = torch.utils._pytree.tree_leaves(output.args)
+    places = output.meta.get("user_visible_output_idxs", range(len(results)))
+    return [results[place] for place in places if tensor_of(results[place]) is not None]
+
+
+def _is_part_of_an_image(node: Node) -> bool:
+    """Inductor would return a dense copy of it, had the image become channels last."""
+    base = base_of(node)
+    return is_generated(base) and len(shape_of(base)) > 2 and count(shape_of(node)) != count(shape_of(base))
+
+
 def _spare_columns(node: Node) -> int:
     """What to add to the rows of a large tensor to align them."""
     length = shape_of(node)[-1]
@@ -38,10 +63,24 @@ def _spare_columns(node: Node) -> int:
     return -length % _PADDED_MULTIPLE if length * tensor_of(node).element_size() % ALIGNMENT else 0
 
 
+def _copied_in_order(tensor: torch.Tensor, order: Axes) -> torch.Tensor:
+    return tensor.new_empty_strided(tensor.shape, strides_in_order(tensor.shape, order)).copy_(tensor)
+
+
+torch.library.define("evtc::in_order", "(Tensor tensor, int[] order) -> Tensor")
+torch.library.impl("evtc::in_order", ("cpu", "cuda"), _copied_in_order)
+torch.library.register_fake("evtc::in_order", _copied_in_order)
+
+
+@register_lowering(torch.ops.evtc.in_order.default, type_promotion_kind=None)  # type: ignore[untyped-decorator]
+def _lower_in_order(tensor: object, order: Axes) -> object:
+    """Inductor's own operator for this takes strides, and cannot sort those that are symbolic."""
+    return ExternKernel.require_stride_order(tensor, inverse(tuple(reversed(order))))
+
+
 def _in_order(builder: Builder, node: Node, order: Axes) -> Node:
     """Inductor then stores the node in that order, and copies it only if it is in memory in another already."""
-    strides = builder.extents(strides_in_order(shape_of(node), order))
-    return builder.call(inductor_prims.force_stride_order, node, strides)
+    return builder.call(torch.ops.evtc.in_order.default, node, list(order))
 
 
 def _widened(builder: Builder, node: Node, columns: int) -> Node:
@@ -57,7 +96,9 @@ class Layouts:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._aligned: dict[Node, Node] = {}
-        self._keeps_strides = any(map(_relies_on_strides, graph.nodes))
+        self._keeps_strides = any(map(_relies_on_strides, graph.nodes)) or any(
+            map(_is_part_of_an_image, _returned(graph))
+        )
 
     def forget(self, nodes: list[Node]) -> None:
         self._aligned = {node: aligned for node, aligned in self._aligned.items() if aligned not in nodes}
@@ -106,12 +147,7 @@ class Layouts:
 
     def _is_returned(self, node: Node) -> bool:
         """Whether the caller gets the node or a view of it, and so expects eager mode's strides."""
-        (output,) = self._graph.find_nodes(op="output")
-        if output not in readers_of(node):
-            return False
-        results = torch.utils._pytree.tree_leaves(output.args)
-        places = output.meta.get("user_visible_output_idxs", range(len(results)))
-        return any(isinstance(results[place], Node) and base_of(results[place]) is node for place in places)
+        return any(base_of(result) is node for result in _returned(self._graph))
 
     def _with_aligned_lines(self, builder: Builder, node: Node) -> Node:
         """evtc would copy unaligned rows in each call. Inductor pads them as it computes them, and once for all."""

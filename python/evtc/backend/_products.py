@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ._graph import Refusal, arguments_of, is_plain_tensor, name_of, shape_of, tensor_of
+from ._consistency import REPEATED, is_repeated
+from ._graph import Builder, Refusal, arguments_of, aten, erase_unused, is_plain_tensor, name_of, shape_of, tensor_of
+from ._kernel import allows_tf32
 from ._shapes import Axes, Shape, channels_last, count, permuted
 
 _MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
@@ -60,12 +62,6 @@ def is_product(node: Node) -> bool:
     return name_of(node) in _MATRIX_PRODUCTS or name_of(node) == "convolution"
 
 
-def uses_tf32() -> dict[str, bool]:
-    """What PyTorch's settings allow on a GPU."""
-    settings = {"gemm": torch.backends.cuda.matmul, "conv": torch.backends.cudnn.conv}
-    return {family: setting.fp32_precision == "tf32" for family, setting in settings.items()}
-
-
 def _matrix_product(node: Node) -> Product:
     if name_of(node) in ("mm", "bmm"):
         return Product(node, *node.args[:2])
@@ -81,6 +77,8 @@ def _convolution(node: Node) -> Product:
     options = {name: arguments[name] for name in ("stride", "padding", "dilation", "groups")}
     if any(isinstance(value, Node) for value in torch.utils._pytree.tree_leaves(options)):
         raise Refusal("its stride, padding, dilation or groups are not constants")
+    if not all(isinstance(extent, int) for extent in shape_of(arguments["weight"])[2:]):
+        raise Refusal("its window has a dynamic size")  # Inductor fails to compare the strides that would follow
     # A transposed convolution is a plain one's gradient, so its input and its result change places.
     forward, backward = ("dgrad", "fprop") if arguments["transposed"] else ("fprop", "dgrad")
     if name_of(node) == "convolution":
@@ -100,9 +98,22 @@ def read_product(node: Node) -> Product:
         raise Refusal(f"its operands are {str(a.dtype).removeprefix('torch.')}")
     if not (a.is_cpu or (a.is_cuda and not torch.version.hip)):
         raise Refusal(f"it is on {a.device}")
-    if a.dtype == torch.float32 and a.is_cuda and uses_tf32()["gemm" if product.kind == "gemm" else "conv"]:
+    if is_repeated(node):
+        raise Refusal(REPEATED)
+    if a.dtype == torch.float32 and a.is_cuda and allows_tf32(product.kind != "gemm"):
         product.options["dtype"] = "tf32"
     return product
+
+
+def drop_if_unread(node: Node) -> bool:
+    """With an alpha of 0, BLAS reads neither operand, so NaNs in them do not count."""
+    if name_of(node) not in ("addmm", "baddbmm") or arguments_of(node)["alpha"] != 0:
+        return False
+    builder, beta, result = Builder(node, tensor_of(node).fake_mode), arguments_of(node)["beta"], tensor_of(node)
+    rest = builder.call(aten.full.default, builder.extents(shape_of(node)), 0, dtype=result.dtype, device=result.device)
+    builder.replace(node, builder.call(aten.add.Tensor, rest, node.args[0], alpha=beta) if beta else rest)
+    erase_unused([node])
+    return True
 
 
 def retire_gradient(node: Node) -> None:

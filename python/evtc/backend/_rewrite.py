@@ -1,16 +1,16 @@
 """Replaces a product and its epilogue by a call."""
 
 import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
 
 from .. import _core
-from .._error import Error
 from .._torch import dtype_name
 from . import _folding, _kernel
-from ._graph import TYPE_NAMES, Builder, Refusal, erase_unused, shape_of, tensor_of
+from ._graph import TYPE_NAMES, Builder, erase_unused, name_of, shape_of, tensor_of
 from ._layout import Layouts
 from ._products import Product, operator_of, retire_gradient
 from ._region import Epilogue, sources_after
@@ -26,6 +26,7 @@ class Call(NamedTuple):
     plan: "_core.Plan"
     node: Node
     vectors: list[Node]  # that folding made
+    padded: list[Node]  # the tensors that Inductor pads for it
 
 
 def _translate(product: Product, epilogue: Epilogue, is_widened: bool) -> dict[Node, Value]:
@@ -51,8 +52,8 @@ class Rewriter:
         self.layouts, self._arch = Layouts(graph), arch
         self.calls: list[Call] = []
 
-    def replace(self, product: Product, epilogue: Epilogue) -> Call:
-        """Raises Refusal, and leaves the graph's meaning as it was, if evtc does not accept the result."""
+    def replace(self, product: Product, epilogue: Epilogue, approve: Callable[[Call], None]) -> Call:
+        """If anything raises, as `approve` may, the graph keeps its meaning."""
         spare_columns = self.layouts.spare_columns(product, epilogue)
         values = _translate(product, epilogue, bool(spare_columns))
         loads = (term for term in in_order(value.term for value in values.values()) if isinstance(term, Load))
@@ -61,13 +62,14 @@ class Rewriter:
         builder = Builder(product.node, tensor_of(product.node).fake_mode)
         try:
             call = self._call(builder, product, values, spare_columns)
+            approve(call)
             results = [_result(builder, call, place, *pair) for place, pair in enumerate(values.items())]
-        except (Refusal, Error) as refusal:
+            for node, result in zip(values, results, strict=True):
+                builder.replace(node, result)
+        except Exception:
             self.layouts.forget(builder.added)
-            erase_unused(builder.added)
-            raise Refusal(str(refusal)) from None
-        for node, result in zip(values, results, strict=True):
-            builder.replace(node, result)
+            builder.undo()
+            raise
         if operator_of(product.node) is not product.node:
             retire_gradient(product.node)
         erase_unused(values)
@@ -93,4 +95,5 @@ class Rewriter:
         sizes = tuple(extent for shape in shapes for extent in _widened(shape, spare_columns))
         node = builder.call(torch.ops.evtc.fused.default, kernel.text(), inputs, builder.extents(sizes))
         plan = _kernel.plan(kernel.text(), [*map(tensor_of, inputs), *node.meta["val"]], sizes, self._arch)
-        return Call(kernel, plan, node, vectors)
+        padded = [each.args[0] for each in builder.added if name_of(each) == "constant_pad_nd"]
+        return Call(kernel, plan, node, vectors, padded)

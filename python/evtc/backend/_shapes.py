@@ -19,9 +19,13 @@ def example(extent: Extent) -> int | None:
     return None if hint is None else int(hint)
 
 
+def examples(extents: Sequence[Extent]) -> tuple[int, ...]:
+    return tuple(example(extent) or 0 for extent in extents)
+
+
 def count(shape: Sequence[Extent]) -> int:
     """The elements in the call that is being compiled."""
-    return math.prod(example(extent) or 0 for extent in shape)
+    return math.prod(examples(shape))
 
 
 def same(left: Extent, right: Extent) -> bool:

@@ -19,8 +19,8 @@ class Term:
 
 
 class Number(Term):
-    def __init__(self, value: float) -> None:
-        text = repr(value if isinstance(value, bool) else float(value))
+    def __init__(self, value: float, is_integer: bool = False) -> None:
+        text = repr(value if is_integer or isinstance(value, bool) else float(value))
         super().__init__(f"({text})" if math.copysign(1, value) < 0 else text)
         self.value = value
 
@@ -31,6 +31,10 @@ class Load(Term):
     def __init__(self, node: Node, shape: Shape = (), order: Axes | None = None) -> None:
         super().__init__("")
         self.node, self.shape, self.order = node, shape, order or tuple(range(len(shape)))
+
+
+def cast(term: Term, type_name: str) -> Term:
+    return Term(f"cast({{0}}, {type_name})", (term,))
 
 
 def in_order(results: Iterable[Term]) -> list[Term]:

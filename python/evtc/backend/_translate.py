@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from ._elementwise import check_readable, constant_of, formula_of
+from ._consistency import REPEATED, is_repeated, is_rounded
+from ._elementwise import Formula, check_readable, constant_of, formula_of, is_comparison, is_exact
 from ._graph import (
     RESHAPES,
     SPLITS,
@@ -17,20 +18,23 @@ from ._graph import (
     Refusal,
     arguments_of,
     is_plain_tensor,
+    is_view,
     name_of,
+    origin_of,
     shape_of,
     tensor_of,
 )
 from ._products import Product
 from ._shapes import Extent, Shape, inverse, long_axes, matching_runs, permuted, same, same_shape, with_rank
-from ._terms import ADD, COPY, MULTIPLY, SQUARE, SUBTRACT, Load, Number, Term
+from ._terms import ADD, COPY, MULTIPLY, SQUARE, SUBTRACT, Load, Number, Term, cast
 from ._values import Value
 
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
 _WIDEST_ROW_IN_A_TILE = 256
 _GROUPS_IN_A_TILE = (8, 16, 32, 64, 128)
 _RANDOM_INSTRUCTIONS = 35
-_LOGSUMEXP_INSTRUCTIONS = 8
+_SUMEXP_INSTRUCTIONS = 8
+_NARROW_FLOATS = (torch.float16, torch.bfloat16)
 
 
 @dataclass
@@ -106,6 +110,8 @@ class Translator:
             step = Step(self.steps[node.args[0]].value, node.args[:1], is_view=True)
         elif tensor_of(node) is not None and not is_plain_tensor(node):
             raise Refusal("it is empty, or its size depends on data")
+        elif is_repeated(node) and not (is_view(node) or is_exact(node)):
+            raise Refusal(REPEATED)
         elif node in self._peaks:
             step = self._softmax_total(node, self._peaks[node])
         elif name in _REDUCTIONS:
@@ -120,9 +126,7 @@ class Translator:
 
     def follower(self, node: Node) -> Node | None:
         """A later node that can now be added, although the nodes in between cannot."""
-        # Its detour through logsumexp rounds to the size of the logits, which only 16-bit logits make harmless.
-        is_narrow = tensor_of(self._product.node).element_size() == 2
-        total = softmax_total(node) if is_narrow and self.steps[node].reduces else None
+        total = softmax_total(node) if self.steps[node].reduces else None
         if total:
             self._peaks[total] = node
         return total
@@ -138,12 +142,7 @@ class Translator:
             else:
                 addend = Load(product.addend, shape_of(product.addend))
             term = Term(ADD, (term, _scaled(addend, product.beta)))
-        return replace(value, term=self._result(product.node, COPY, (term,)))
-
-    def _result(self, node: Node, template: str, operands: tuple[Term, ...]) -> Term:
-        term, dtype = Term(template, operands), tensor_of(node).dtype
-        is_rounded = torch._inductor.config.emulate_precision_casts and dtype in (torch.float16, torch.bfloat16)
-        return Term(f"cast({{0}}, {TYPE_NAMES[dtype]})", (term,)) if is_rounded else term
+        return replace(value, term=_result(product.node, COPY, (term,)))
 
     def _view(self, node: Node) -> Value:
         source = node.args[0].args[0] if node.target is operator.getitem else node.args[0]
@@ -169,14 +168,14 @@ class Translator:
         reduces = _span_of(value, axes, self._product.shape[-1])
         over = f"dim={tuple(sorted(axes))}, keepdim=True"
         operand = self._reducible(value, axes)
-        operand = operand if tensor_of(source).is_floating_point() else Term("cast({0}, f32)", (operand,))
+        operand = operand if tensor_of(source).is_floating_point() else cast(operand, "f32")
         template = f"{_REDUCTIONS.get(name_of(node), 'mean')}({{0}}, {over})"
         if node is not operator_node and (reduces or arguments_of(operator_node).get("correction") != 0):
             raise Refusal("a variance is fused only without correction, and within a tile")
         if node is not operator_node and node.args[1] == 0:
             operand = Term(SQUARE, (Term(SUBTRACT, (operand, Term(template, (operand,)))),))
         shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(value.shape))
-        result = replace(value, term=self._result(node, template, (operand,)), shape=shape, is_late=bool(reduces))
+        result = replace(value, term=_result(node, template, (operand,)), shape=shape, is_late=bool(reduces))
         return Step(result, node.args[:1], 2, reduces=reduces)
 
     def _reducible(self, value: Value, axes: set[int]) -> Term:
@@ -186,11 +185,11 @@ class Translator:
     def _softmax_total(self, node: Node, peak: Node) -> Step:
         source, exponential = peak.args[0], node.args[0]
         value, axes = _with_axes(self.steps[source].value, shape_of(source), _reduced_axes(peak))
-        template = f"exp(logsumexp({{0}}, dim={tuple(sorted(axes))}, keepdim=True) - {{1}})"
+        template = f"sumexp({{0}}, dim={tuple(sorted(axes))}, keepdim=True)"
         step = self.steps[peak]
-        result = replace(step.value, term=self._result(node, template, (self._reducible(value, axes), step.value.term)))
+        result = replace(step.value, term=_result(node, template, (self._reducible(value, axes),)))
         bypassed = (exponential, exponential.args[0])
-        return Step(result, (source, peak), _LOGSUMEXP_INSTRUCTIONS, reduces=step.reduces, bypassed=bypassed)
+        return Step(result, (source, peak), _SUMEXP_INSTRUCTIONS, reduces=step.reduces, bypassed=bypassed)
 
     def _elementwise(self, node: Node) -> Step:
         formula, shape = formula_of(node), shape_of(node)
@@ -208,7 +207,7 @@ class Translator:
                 source: value.settled(with_rank(shape_of(source), len(shape))) for source, value in values.items()
             }
             operands = self._operands(formula.operands, shape, values[leads[0]], values)
-        value = replace(values[leads[0]], term=self._result(node, formula.template, operands))
+        value = replace(values[leads[0]], term=_applied(node, formula, operands))
         return Step(
             value, tuple(source for source in node.all_input_nodes if source in self.steps), formula.instructions
         )
@@ -239,7 +238,7 @@ class Translator:
     def _independent(self, operand: Any, shape: Shape, lead: Value) -> Term:
         number = constant_of(operand)
         if number is not None:
-            return Number(number)
+            return _narrowed(Number(number), tensor_of(operand).dtype) if isinstance(operand, Node) else Number(number)
         key = (operand, str(shape), str(lead.shape), lead.order)
         if key not in self._shared:
             self._shared[key] = self._computed(operand, shape, lead) or self._load(operand, shape, lead)
@@ -253,7 +252,7 @@ class Translator:
             operands = tuple(self._independent(operand, shape, lead) for operand in formula.operands)
         except _Misfit:
             return None
-        return self._result(node, formula.template, operands)
+        return _applied(node, formula, operands)
 
     def _load(self, node: Node, shape: Shape, lead: Value) -> Term:
         while name_of(node) == "expand":
@@ -262,6 +261,35 @@ class Translator:
         if needed is None or not _can_view(node, permuted(needed, lead.order)):
             raise _Misfit
         return Load(node, permuted(needed, lead.order), inverse(lead.order))
+
+
+def _narrowed(term: Term, dtype: torch.dtype) -> Term:
+    return cast(term, TYPE_NAMES[dtype]) if dtype in _NARROW_FLOATS else term
+
+
+def _result(node: Node, template: str, operands: tuple[Term, ...]) -> Term:
+    """Like Inductor, it keeps 16-bit floats in f32 until they are stored, unless they decide something or are cast."""
+    term = Term(template, operands)
+    rounds = is_rounded(node) or origin_of(node) == "_to_copy" or torch._inductor.config.emulate_precision_casts
+    return _narrowed(term, tensor_of(node).dtype) if rounds else term
+
+
+def _converted(term: Term, operand: Any, node: Node, dtype: Any) -> Term:
+    """An operand of the node, in the type in which eager mode computes it."""
+    if not isinstance(operand, Node):
+        if not dtype.is_floating_point:
+            return Number(operand, is_integer=True)
+        return _narrowed(term, dtype) if is_comparison(node) else term
+    given = tensor_of(operand).dtype
+    term = cast(term, "f32") if dtype.is_floating_point and not given.is_floating_point else term
+    return _narrowed(term, dtype) if given != dtype and (is_comparison(node) or is_rounded(node)) else term
+
+
+def _applied(node: Node, formula: Formula, terms: tuple[Term, ...]) -> Term:
+    conditions = int(name_of(node) == "where")
+    pairs = list(zip(terms, formula.operands, strict=True))[conditions:]
+    operands = (_converted(term, operand, node, formula.operand_type) for term, operand in pairs)
+    return _result(node, formula.template, (*terms[:conditions], *operands))
 
 
 def _scaled(term: Term, factor: float) -> Term:

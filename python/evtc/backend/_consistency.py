@@ -1,0 +1,172 @@
+"""Keeps a value's bits the same wherever a discrete result, such as an index or a comparison, depends on them.
+
+Two things can make them differ. Fused kernels keep 16-bit values in f32 until they store them, so a value that decides
+something is *rounded* at each step, as in eager mode, by evtc and by Inductor. And two kernels never agree on sums or
+functions to the last bit, so such a value that is computed twice is *repeated*, and left to Inductor both times.
+"""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor.custom_graph_pass import CustomPartitionerFn
+from torch.fx import Graph, GraphModule, Node, map_arg
+
+from ._graph import base_of, is_backward, is_generated, is_view, name_of, readers_of, tensor_of
+
+REPEATED = "it is computed twice, and a discrete result depends on both having the same bits"
+
+_NUMBER, _REPEATED = "evtc_value_number", "evtc_is_repeated"
+_ROUNDED = "low_precision_pointwise_barrier"  # which Inductor obeys
+_STEPPED = {"floor", "ceil", "round", "trunc", "frac", "sign", "sgn", "copysign", "heaviside"}
+_STEPPED |= {"remainder", "fmod", "floor_divide"}
+_SELECTING = {"amax", "amin", "max", "min"}
+
+
+def is_rounded(node: Node) -> bool:
+    return bool(node.meta.get(_ROUNDED))
+
+
+def is_repeated(node: Node) -> bool:
+    return bool(node.meta.get(_REPEATED))
+
+
+def _is_random(node: Node) -> bool:
+    """Under checkpointing, such an operator is an argument of the one that saves the generator's state."""
+    operators = (each for each in (node.target, *node.args) if isinstance(each, torch._ops.OpOverload))
+    return any(torch.Tag.nondeterministic_seeded in each.tags for each in operators)
+
+
+def _is_noise(node: Node) -> bool:
+    return _is_noise(node.args[0]) if name_of(node) == "convert_element_type" else name_of(node) == "inductor_random"
+
+
+def _is_float(node: Node) -> bool:
+    return tensor_of(node) is not None and bool(tensor_of(node).is_floating_point())
+
+
+def _is_discrete(node: Node) -> bool:
+    """Whether the least change to a float among its operands can change its result by much."""
+    if node.target is operator.getitem:  # such as the indices of topk, but not the state of attention's generator
+        if tensor_of(node) is None or _is_float(node) or _is_random(node.args[0]):
+            return False
+        return any(map(_is_float, node.args[0].all_input_nodes))
+    if tensor_of(node) is None or not any(_is_float(each) and not _is_noise(each) for each in node.all_input_nodes):
+        return False
+    return not _is_float(node) or name_of(node) in _STEPPED or bool(node.kwargs.get("rounding_mode"))
+
+
+def _is_foreign(node: Node) -> bool:
+    """Anything may happen inside it."""
+    is_operator = isinstance(node.target, torch._ops.OperatorBase) and not name_of(node) and not _is_random(node)
+    return is_operator and not getattr(node.target, "namespace", "").startswith("_c10d")
+
+
+def _reaches_exp(node: Node) -> bool:
+    readers = readers_of(node)
+    return any(
+        name_of(each) == "exp" or (name_of(each) in ("sub", "convert_element_type") and _reaches_exp(each))
+        for each in readers
+    )
+
+
+def _takes_off_a_saved_peak(node: Node) -> bool:
+    """As a softmax's gradient does. Beside a mask of -1e9, one last place is enough to overflow the exponential."""
+    subtrahend = node.args[1] if name_of(node) == "sub" else None
+    return isinstance(subtrahend, Node) and base_of(subtrahend).op == "placeholder" and _reaches_exp(node)
+
+
+def _closure(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found, pending = set(), list(starts)
+    while pending:
+        node = pending.pop()
+        if node not in found:
+            found.add(node)
+            pending += neighbours(node)
+    return found
+
+
+def _number(graph: Graph) -> None:
+    """Nodes that compute the same value get the same number, which their copies in other graphs inherit."""
+    numbers: dict[object, int] = {}
+    for node in graph.nodes:
+        operands = map_arg((node.args, node.kwargs), lambda operand: f"%{operand.meta[_NUMBER]}")
+        key = node if node.op != "call_function" or _is_random(node) else (node.target, repr(operands))
+        node.meta[_NUMBER] = numbers.setdefault(key, len(numbers))
+
+
+def _number_of(node: Node) -> object:
+    return node.meta.get(_NUMBER, node)
+
+
+def _repeated(graphs: list[Graph]) -> Iterator[object]:
+    """A decision that the forward graph makes and saves is safe from what the backward graph computes again."""
+    computed: Counter[object] = Counter()
+    for graph in graphs:
+        computed.update(_number_of(node) for node in graph.nodes if node.op == "call_function")
+        tangents = (node for node in graph.find_nodes(op="placeholder") if node.name.startswith("tangents"))
+        gradients, has_saved_values = _closure(tangents, lambda node: node.users), is_backward(graph)
+        decisions = (
+            node
+            for node in graph.nodes
+            if node not in gradients
+            and (_is_discrete(node) or _is_foreign(node) or (has_saved_values and _takes_off_a_saved_peak(node)))
+        )
+        sources = _closure(decisions, lambda node: node.all_input_nodes)
+        yield from (_number_of(node) for node in sources if computed[_number_of(node)] > 1)
+
+
+def _mark(graphs: list[Graph]) -> None:
+    nodes = [node for graph in graphs for node in graph.nodes]
+    copies: dict[object, list[Node]] = {}
+    for node in nodes:
+        copies.setdefault(_number_of(node), []).append(node)
+    repeated = [node for number in set(_repeated(graphs)) for node in copies[number]]
+    decisions = {node for node in nodes if _is_discrete(node) or name_of(node) in _SELECTING}
+
+    def in_the_same_kernel(node: Node) -> list[Node]:
+        operator_node = node.args[0] if node.target is operator.getitem else node
+        is_fusible = node in decisions or is_view(node) or is_generated(operator_node)
+        operands = [*node.all_input_nodes, *operator_node.all_input_nodes] if is_fusible else []
+        return operands + copies[_number_of(node)]
+
+    for node in nodes:
+        node.meta[_REPEATED] = False
+    for node in repeated:
+        node.meta[_REPEATED] = True
+    for node in _closure([*decisions, *repeated], in_the_same_kernel):
+        node.meta[_ROUNDED] = True
+
+
+def mark_lone_graph(graph: Graph) -> None:
+    """Unless it is one of a forward and a backward graph, which were marked together."""
+    if not any(_REPEATED in node.meta for node in graph.nodes):
+        _number(graph)
+        _mark([graph])
+
+
+class Partition(CustomPartitionerFn):  # type: ignore[misc]
+    """Stands in for Inductor's partitioner, to see what both graphs compute."""
+
+    def __init__(self, users_own: CustomPartitionerFn | None) -> None:
+        self._users_own = users_own
+        self.marks: list[tuple[bool, bool]] = []  # for the keys of Inductor's caches, which do not cover them
+
+    def __deepcopy__(self, memo: object) -> "Partition":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Partition, (self._users_own,)
+
+    def uuid(self) -> Any:
+        return "evtc" if self._users_own is None else self._users_own.uuid()
+
+    def __call__(self, joint: GraphModule, *arguments: Any, **keywords: Any) -> tuple[GraphModule, GraphModule]:
+        _number(joint.graph)
+        forward, backward = (self._users_own or min_cut_rematerialization_partition)(joint, *arguments, **keywords)
+        _mark([forward.graph, backward.graph])
+        self.marks += [(is_rounded(node), is_repeated(node)) for node in (*forward.graph.nodes, *backward.graph.nodes)]
+        return forward, backward

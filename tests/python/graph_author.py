@@ -1,0 +1,296 @@
+"""Writes random PyTorch functions: a product of any kind, and whatever may follow one."""
+
+import random
+from dataclasses import replace
+
+import torch
+from graph_case import BATCH, TYPES, Case, scope, written
+
+NAMES = {dtype: name for name, dtype in TYPES.items()}
+INTEGERS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int32, torch.int64, torch.int64]
+# Few of these fit in 16 bits, and some not in f32.
+NUMBERS = [0.5, 2, -3, 0.1, 1 / 3, -0.7, 1e-3, 257, 2049.0, -10000.0, 1234.567, 50001, 16777217]
+LARGE_INTEGERS = [127, -128, 255, 257, 32767, 50000, 2**24, 2**24 + 1, 2**31 - 1, -(2**31), 2**32 + 1, 2**53 + 1]
+COMPARISONS = ["==", "==", "!=", "<", "<=", ">", ">="]
+SMOOTH = """X.tanh(); X.sigmoid(); -X; X.abs(); X.relu(); X.relu(); X.sin(); X.cos(); X.erf(); X.erfc()
+    F.gelu(X); F.silu(X)
+    F.gelu(X, approximate='tanh'); 0.5 * X * (1 + torch.tanh(0.7978845608028654 * (X + 0.044715 * X ** 3))); X ** 2
+    X.relu().log1p(); (X.abs() + 1).log(); (X.abs() + 1).log2(); (X * X + 1).rsqrt(); (X.abs() + 1).sqrt(); F.mish(X)
+    X.clamp(max=4).exp(); X.clamp(-8, 3).expm1(); (-X.abs()).exp2(); (X.abs() + 2).reciprocal(); (X.abs() + 1) ** 0.7
+    F.leaky_relu(X, 0.1); F.hardswish(X); F.softplus(X); F.elu(X); F.hardtanh(X); 1 - X.tanh() ** 2; X.atan()"""
+STEPPED = "X.floor(); X.ceil(); (X * 4).round(); X.sign(); X.trunc(); X.bool().to(f32); X.isnan().to(f32); X % 2"
+VIEWS = """X.unbind(D)[0]; X.select(D, -1); X.narrow(D, 0, 1); X.chunk(2, D)[-1]; X.split(3, D)[0]; X.transpose(D, -1)
+    X.unsqueeze(D); X.flatten(); X.unfold(D, 1, 2); X.diagonal(0, 0, -1); X[..., 1::2]; X.movedim(D, 0); X.detach()
+    X[None].expand(2, *X.shape); X.tensor_split(2, D)[0]"""
+CONVOLUTIONS = {"conv1d": 1, "conv2d": 2, "conv3d": 3, "conv_transpose1d": 1, "conv_transpose2d": 2}
+
+
+class Author:
+    def __init__(self, seed, device):
+        self.rng, self.generator = random.Random(seed), torch.Generator().manual_seed(seed)
+        rng = self.rng
+        autocast = rng.choice(["bf16", "f16"]) if rng.random() < 0.15 else None
+        self.dtype = torch.float32 if autocast else rng.choice([*TYPES.values(), torch.bfloat16])
+        # With small integers the products are exact and ties are common.
+        self.data = rng.choice(["gaussian", "gaussian", "integers", "large integers"])
+        self.case = Case(device, has_backward=rng.random() < 0.55, autocast=autocast, is_dynamic=rng.random() < 0.15)
+        self.values, self.returned, self.has_unread_input = {}, [], False
+
+    def write(self):
+        rng = self.rng
+        x = self.product()
+        steps = [step for step, weight in STEPS.items() for _ in range(weight)]
+        for _ in range(rng.choice([0, 1, 2, 2, 3, 3, 4, 5, 7])):
+            x = x if rng.random() < 0.85 else rng.choice(self.floats())
+            x = rng.choice(steps)(self, x) or x
+        ending = self.returned_view(x) if rng.random() < 0.25 else None
+        others = rng.sample(list(self.case.lines), min(rng.choice([0, 0, 1, 2]), len(self.case.lines)))
+        case = replace(self.case, outputs=tuple(dict.fromkeys([ending or x, *self.returned, *others])))
+        checkpoint_from = rng.choice([0, 0, rng.randrange(len(case.lines))]) if rng.random() < 0.35 else None
+        return replace(case, checkpoint_from=checkpoint_from, forbids_tf32_late=rng.random() < 0.3).pruned()
+
+    def floats(self):
+        return [name for name in self.case.lines if self.values[name].is_floating_point()]
+
+    def assign(self, text):
+        """The new value's name, or None if PyTorch refuses it."""
+        try:
+            with self.case.casting():
+                value = eval(written(text), scope() | self.values)
+        except (RuntimeError, IndexError, ValueError, TypeError, OverflowError):
+            return None
+        if not 0 < value.numel() < 2**21:
+            return None
+        name = f"v{len(self.case.lines)}"
+        self.case.lines[name], self.values[name] = text, value
+        return name
+
+    def given(self, tensor, prefix="x"):
+        order = self.rng.sample(range(tensor.dim()), tensor.dim())
+        if self.rng.random() < 0.3:
+            tensor = tensor.permute(order).contiguous().permute([order.index(axis) for axis in range(tensor.dim())])
+        name = f"{prefix}{len(self.case.inputs)}"
+        self.case.inputs[name] = self.values[name] = tensor.to(self.case.device, copy=True)
+        return name
+
+    def floats_of(self, shape, dtype=None, scale=1.0, prefix="x"):
+        if self.data == "gaussian":
+            return self.given((torch.randn(shape, generator=self.generator) * scale).to(dtype or self.dtype), prefix)
+        limit = 40 if self.data == "large integers" else 2
+        return self.given(
+            torch.randint(-limit, limit + 1, shape, generator=self.generator).to(dtype or self.dtype), prefix
+        )
+
+    def picked(self, shape, choices, dtype):
+        places = torch.randint(len(choices), shape, generator=self.generator)
+        return self.given(
+            torch.tensor(choices, dtype=torch.float64 if dtype in NAMES else torch.int64)[places].to(dtype)
+        )
+
+    def shape_beside(self, x):
+        shape = self.values[x].shape
+        kept = self.rng.choice([*[shape] * 4, shape[-1:], [self.rng.choice([1, extent]) for extent in shape], ()])
+        return tuple(kept)
+
+    def axis(self, x):
+        rank = max(self.values[x].dim(), 1)
+        return -1 if self.rng.random() < 0.6 else self.rng.randrange(rank)
+
+    def held(self, number, x):
+        return f"<{number!r} as {NAMES[self.values[x].dtype]}>"
+
+    def one_of(self, table, x):
+        text = self.rng.choice(table.replace("\n", ";").split(";")).strip()
+        return self.assign(text.replace("X", x).replace("D", str(self.axis(x))))
+
+    def product(self):
+        rng = self.rng
+        m, k = rng.choice([BATCH, BATCH, BATCH, 1, 8, 70]), rng.choice([2, 5, 16, 24])
+        n = rng.choice([7, 8, 16, 32, 128, 264, 512])
+        kind = rng.choice(["mm", "mm", "linear", "linear", "bmm", "addmm", "baddbmm", "einsum", "conv", "conv", "wide"])
+        if kind == "conv":
+            return self.convolution()
+        if kind == "wide":  # large and unaligned, so that it is padded
+            m, k, n = 1100, 8, 515
+        batch = (rng.choice([1, 3]),) if kind in ("bmm", "baddbmm") else ()
+        rows = (2,) * (kind == "einsum" or (kind == "linear" and rng.random() < 0.5))
+        a = self.floats_of((*batch, *rows, m, k))
+        if kind == "linear":
+            return self.assign(f"F.linear({a}, {self.floats_of((n, k), scale=k**-0.5)}, {self.floats_of((n,))})")
+        b = self.floats_of((*batch, k, n), scale=k**-0.5)
+        if kind in ("addmm", "baddbmm"):
+            return self.with_addend(kind, a, b, rng.choice([(n,), (m, 1), (*batch, m, n)]))
+        product = self.assign(f"torch.einsum('bmk,kn->mbn', {a}, {b})" if kind == "einsum" else f"{a} @ {b}")
+        return (self.returned_view(product) or product) if kind == "wide" and rng.random() < 0.4 else product
+
+    def with_addend(self, kind, a, b, shape):
+        addend = self.floats_of(shape)
+        alpha, beta = (self.rng.choice([1, 1, 0, 0.5, -2, 0.1]) for _ in range(2))
+        for factor, unread in ((alpha, a), (beta, addend)):
+            if factor == 0 and not self.case.has_backward:
+                self.has_unread_input = True
+                self.values[unread].zero_()
+                self.case.inputs[unread] = self.values[unread] * torch.nan
+        return self.assign(f"torch.{kind}({addend}, {a}, {b}, alpha={alpha}, beta={beta})")
+
+    def convolution(self):
+        rng = self.rng
+        kind = rng.choice([*CONVOLUTIONS, "conv2d", "conv2d"])
+        rank, groups = CONVOLUTIONS[kind], rng.choice([1, 1, 1, 2])
+        ins, outs = rng.choice([3, 4, 8]), rng.choice([4, 8, 16])
+        window = [rng.choice([1, 2, 3]) for _ in range(rank)]
+        channels = (ins * groups, outs) if "transpose" in kind else (outs * groups, ins)
+        x = self.floats_of((rng.choice([1, 2, BATCH]), ins * groups, *(rng.choice([5, 6, 7]) for _ in range(rank))))
+        w = self.floats_of((*channels, *window), scale=0.3, prefix=rng.choice("wwx"))
+        bias = rng.choice([None, self.floats_of((outs * groups,))])
+        geometry = f"{rng.choice([1, 2])}, {rng.choice([0, 1])}, dilation={rng.choice([1, 1, 2])}, groups={groups}"
+        return self.assign(f"F.{kind}({x}, {w}, {bias}, {geometry})")
+
+    def next_product(self, x):
+        shape, dtype = self.values[x].shape, self.values[x].dtype
+        if not 0 < len(shape) < 4 or shape[-1] > 600:
+            return None
+        return self.assign(f"{x} @ {self.floats_of((shape[-1], self.rng.choice([8, 32])), dtype, shape[-1] ** -0.5)}")
+
+    def smooth(self, x):
+        return self.one_of(SMOOTH, x)
+
+    def stepped(self, x):
+        return self.one_of(STEPPED, x)
+
+    def with_number(self, x):
+        number = self.rng.choice(NUMBERS)
+        forms = [f"{x} {sign} {number!r}" for sign in "+-*/"] + [f"{number!r} - {x}"]
+        return self.assign(self.rng.choice([*forms, f"{x}.clamp(min={self.held(number, x)})"]))
+
+    def with_input(self, x):
+        other = self.floats_of(self.shape_beside(x), self.rng.choice([None, None, None, *NAMES]))
+        other = (self.rng.random() < 0.3 and self.smooth(other)) or other
+        return self.combined(x, other)
+
+    def combined(self, x, y):
+        forms = [f"{x} + {y}", f"{y} - {x}", f"{x} * {y}", f"{x} / ({y}.abs() + 1)", f"torch.maximum({x}, {y})"]
+        return self.assign(self.rng.choice([*forms, f"torch.add({x}, {y}, alpha=0.3)", f"{x}.addcmul({y}, {y})"]))
+
+    def with_earlier(self, x):
+        y = self.rng.choice(self.floats())
+        is_alike = self.values[y].numel() == self.values[x].numel() and self.values[y].shape != self.values[x].shape
+        return self.combined(x, self.assign(f"{y}.reshape({x}.shape)") if is_alike else y)
+
+    def integers_beside(self, x):
+        """And a large number among them."""
+        dtype = self.rng.choice(INTEGERS)
+        largest = 1 if dtype == torch.bool else torch.iinfo(dtype).max
+        fitting = [number for number in LARGE_INTEGERS if abs(number) <= largest]
+        number = self.rng.choice(fitting[-4:] if fitting and self.rng.random() < 0.8 else LARGE_INTEGERS)
+        return self.picked(self.shape_beside(x), [0, 1, -2, number - 1, number, number], dtype), number
+
+    def with_integers(self, x):
+        t, _ = self.integers_beside(x)
+        forms = "X + T; X * T; X + T ** 2.0; X - T ** 3.0; X + T / 3; X + T * 0.5; X + T * T; X + T.to(f32)"
+        return self.one_of(f"{forms}; X + torch.sigmoid(T); torch.where(T > 0, X, T)".replace("T", t), x)
+
+    def where_an_integer_is(self, x):
+        t, number = self.integers_beside(x)
+        other = self.rng.choice([number, number, number + 1, f"<{float(number)} as f32>"])
+        return self.assign(f"torch.where({t} {self.rng.choice(COMPARISONS)} {other}, 1.0, {x})")
+
+    def where_a_number_is(self, x):
+        number, dtype = self.rng.choice(NUMBERS), self.rng.choice(list(NAMES))
+        t = self.picked(self.shape_beside(x), [0, number, number, -number], dtype)
+        return self.assign(f"torch.where({t} {self.rng.choice(COMPARISONS)} {self.held(number, t)}, 1.0, {x})")
+
+    def centred(self, x):
+        """By some of its own elements, which then cancel exactly."""
+        value, is_batch_norm = self.values[x], self.rng.random() < 0.4
+        if value.dim() < 2:
+            return None
+        axis = 1 if is_batch_norm or value.dim() > 3 else value.dim() - 1
+        mean = value.movedim(axis, -1).flatten(0, -2)[0].nan_to_num(0, 0, 0).cpu()
+        shape = mean.shape if is_batch_norm else (len(mean), *[1] * (value.dim() - 1 - axis))
+        mean, gain = self.given(mean.view(shape)), self.picked(shape, [1234.567, 0.3, -77.7], value.dtype)
+        shift = self.floats_of(shape, value.dtype)
+        if not is_batch_norm:
+            return self.assign(f"({x} - {mean}) * {gain} + {shift}")
+        variance = self.picked(shape, [1, 0.01, 3], value.dtype)
+        return self.assign(f"F.batch_norm({x}, {mean}.detach(), {variance}.detach(), {gain}, {shift})")
+
+    def cast(self, x):
+        return self.assign(f"{x}.to({self.rng.choice(list(TYPES))})")
+
+    def masked_softmax(self, x):
+        value = self.values[x]
+        mask = torch.rand(value.shape[-2:] or (1,), generator=self.generator) < 0.3
+        mask[..., :1] = False
+        if self.rng.random() < 0.7:
+            mask[:1] = mask[..., -1:] = True  # a whole row and a whole column
+        lowest = torch.finfo(value.dtype).min
+        fill = self.rng.choice([-1e4 if value.dtype == torch.float16 else -1e9] * 2 + [lowest, -torch.inf])
+        scaled = self.rng.choice([x, x, f"({x} * 0.3)", f"({x} / 8)"])
+        if self.rng.random() < 0.7:
+            x = self.assign(f"{scaled}.masked_fill({self.given(mask)}, {self.held(fill, x)})")
+        else:
+            x = self.assign(f"{scaled} + {self.given(torch.where(mask, fill, 0).to(value.dtype))}")
+        return x and self.normalised(x)
+
+    def normalised(self, x):
+        forms = "X.softmax(D); X.softmax(D); X.log_softmax(D); X.logsumexp(D); X.to(f32).softmax(D)"
+        return self.one_of(f"{forms}; (X - X.amax(D, True)).exp().sum(D)", x)
+
+    def norm(self, x):
+        return self.one_of("F.layer_norm(X, X.shape[-1:]); X * (X.pow(2).mean(D, True) + 1e-3).rsqrt()", x)
+
+    def reduced(self, x):
+        forms = "X.sum(D); X.mean(D); X.amax(D); X.amax(D); X.amin(D); X.max(D).values; X.amax(); X.mean()"
+        return self.one_of(f"{forms}; X - X.amax(D, True); X - X.mean(D, True); X.var(D, correction=0)", x)
+
+    def pooled(self, x):
+        """Its gradient goes to whatever equals the extreme."""
+        self.case = replace(self.case, has_backward=self.case.has_backward or not self.has_unread_input)
+        return self.one_of("X.amax(D); X.amin(D)", self.smooth(x) or x)
+
+    def loss(self, x):
+        shape = self.values[x].shape
+        labels = len(shape) > 1 and self.picked((shape[0], *shape[2:]), list(range(shape[1])), torch.int64)
+        return self.assign(f"F.cross_entropy({x}, {labels}, reduction='none')") if labels else None
+
+    def decision(self, x):
+        """Returns bools of its shape."""
+        rng, value, axis = self.rng, self.values[x], self.axis(x)
+        if rng.random() < 0.45 and value.dim():
+            chosen = self.assign(f"{x}.topk({min(rng.choice([1, 2, 8]), value.shape[axis])}, {axis}).indices")
+            return chosen and self.assign(f"torch.zeros_like({x}, dtype=torch.bool).scatter({axis}, {chosen}, True)")
+        own = value.flatten()[rng.randrange(value.numel())].nan_to_num(0, 0, 0).item()
+        others = [f"{x}.amax({axis}, True)", f"{x}.amin({axis}, True)", self.held(own, x), self.held(0.1, x)]
+        others += [f"{x}.mean({axis}, True)", f"({self.case.lines[x]})", self.given(value.nan_to_num().cpu())]
+        return self.assign(f"{x} {rng.choice(COMPARISONS)} {rng.choice(others)}")
+
+    def decided(self, x):
+        """The gradient of `p` shows what the backward pass decided, and the result what the forward pass did."""
+        x = (self.rng.random() < 0.4 and self.assign(f"{x}.softmax(-1)")) or x
+        mask = self.decision(x)
+        if mask is None:
+            return None
+        probe = self.given(torch.ones(self.values[x].shape), "p")
+        self.returned += filter(None, [self.assign(f"torch.where({mask}, {probe}, 0.0)")])
+        return self.assign(self.rng.choice([f"torch.where({mask}, {x}, 0.0)", f"{x} * {mask}"]))
+
+    def position(self, x):
+        self.returned += filter(None, [self.one_of("X.argmax(D); X.argmin(D); X.clamp(-99, 99).nan_to_num().int()", x)])
+
+    def rearranged(self, x):
+        rank = self.values[x].dim()
+        order = self.rng.sample(range(rank), rank)
+        forms = f"X.permute({order}); X.permute({order}).contiguous(); X.flatten(0, 1); X.flatten(-2); X.mT"
+        groups = f"X.unflatten(-1, (-1, {self.rng.choice([2, 8, 16])}))"
+        return self.one_of(f"{forms}; {groups}; {groups}; X.reshape(X.shape[::-1]); torch.mul(*X.chunk(2, D))", x)
+
+    def returned_view(self, x):
+        return self.one_of(VIEWS, x)
+
+
+STEPS = {Author.smooth: 6, Author.stepped: 1, Author.with_number: 2, Author.with_input: 4, Author.with_earlier: 2}
+STEPS |= {Author.with_integers: 3, Author.where_an_integer_is: 3, Author.where_a_number_is: 3, Author.centred: 3}
+STEPS |= {Author.cast: 1, Author.norm: 1, Author.pooled: 3}
+STEPS |= {Author.masked_softmax: 3, Author.normalised: 1, Author.reduced: 4, Author.loss: 1, Author.decided: 4}
+STEPS |= {Author.position: 1, Author.rearranged: 4, Author.returned_view: 1, Author.next_product: 2}
