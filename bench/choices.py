@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times each layer that the back end takes beside plain Inductor, over sizes from tiny to large. Needs the package."""
+"""Times the layers that the back end changes beside plain Inductor, at sizes from tiny to large. Needs the package."""
 
 import argparse
 import itertools
@@ -32,9 +32,9 @@ WEIGHTS = ((512, 512), (4096, 1024), (1024, 8192), (1001, 1001))  # n and k
 # Images, channels, side, filters, window and groups.
 CONVOLUTIONS = [(1, 64, 56, 64, 3, 1), (1, 512, 7, 512, 3, 1), (8, 256, 14, 1024, 1, 1), (16, 3, 224, 32, 3, 1)]
 CONVOLUTIONS += [(32, 96, 28, 96, 3, 1), (32, 256, 28, 256, 3, 4), (32, 24, 56, 144, 1, 1), (4, 320, 64, 320, 3, 1)]
-LAYERS, ROUNDS, CALLS_IN_A_ROUND = 4, 7, 8
+LAYERS, ROUNDS, CALLS_IN_A_ROUND = 4, 21, 8
 HEAD_START_CYCLES = 3_000_000
-SLOWER = 1.05
+NOISE = {"reduce-overhead": 1.03, "default": 1.1}  # the most by which the same code differs from itself
 
 
 class Case(NamedTuple):
@@ -76,7 +76,7 @@ def compiled(layer: Callable[..., Any], sets: list[list[torch.Tensor]], **settin
         return [layer(*tensors) for tensors in sets]
 
     # Code of its own, so that a call does not try the guards of every other case.
-    function = torch.compile(types.FunctionType(model.__code__.replace(), {}), dynamic=False, **settings)
+    function = torch.compile(types.FunctionType(model.__code__.replace(), globals()), dynamic=False, **settings)
     function(layer, sets)
     return lambda: function(layer, sets)
 
@@ -109,7 +109,8 @@ def work(share: list[Case], all_compiled: Any, gpu: Any, rows: Any) -> None:
             for mode in ("default", "reduce-overhead"):
                 report = Report()
                 calls = [compiled(layer, sets, backend=compile_graph, options={"mode": mode, "report": report})]
-                if any(decision.taken for decision in report.decisions):
+                is_unaligned = len(case.sizes) == 3 and case.sizes[1] % 8  # evtc moves Inductor's padding of those
+                if is_unaligned or any(decision.taken for decision in report.decisions):
                     pending.append((case, mode, report.decisions[0].reason, [*calls, compiled(layer, sets, mode=mode)]))
     finally:
         all_compiled.wait()
@@ -144,9 +145,12 @@ def main() -> int:
         problem = f"{'x'.join(map(str, row['sizes'])):22}{row['type_name']:5}{row['epilogue']:10}{row['mode']:16}"
         times = f"{row['evtc_us']:9.1f}{row['inductor_us']:9.1f}{ratio:6.2f}  {row['reason']}"
         print(json.dumps(row) if options.json else problem + times)
-    summary = f"evtc takes {len(rows)} of {2 * len(everything)}. Its time over Inductor's: geometric mean"
+    summary = (
+        f"{len(rows)} of {2 * len(everything)} are taken or unaligned. evtc's time over Inductor's: geometric mean"
+    )
     print(f"{summary} {statistics.geometric_mean(ratios):.2f}, worst {ratios[-1]:.2f}", file=sys.stderr)
-    return int(ratios[-1] > SLOWER or any(worker.exitcode for worker in workers))
+    is_slower = any(ratio > NOISE[row["mode"]] for row, ratio in zip(rows, ratios, strict=True))
+    return int(is_slower or any(worker.exitcode for worker in workers))
 
 
 if __name__ == "__main__":

@@ -388,6 +388,7 @@ EVT_API evt_status evt_plan_explain(evt_plan *plan, const char **text, evt_error
 /* Start from `evt_plan_work work = {.size = sizeof work};`. Nothing past `size` bytes is written. */
 typedef struct evt_plan_work {
     size_t size;
+    double flops;          /* of the product, as written */
     int64_t kernels;       /* that a launch queues */
     int64_t bytes_moved;   /* each kernel's tensors, the workspace's among them, once each */
     int64_t bytes_outside; /* the part of bytes_moved that other kernels than the product's move */

@@ -34,7 +34,7 @@ def check(
     """The fields of evt_check_result."""
 
 def plan(program: Program, views: _Views, options: _Options, gpu: int, /) -> Plan: ...
-def work(plan: Plan, /) -> tuple[int, int, int]:
+def work(plan: Plan, /) -> tuple[float, int, int, int]:
     """The fields of evt_plan_work."""
 
 def source(plan: Plan, /) -> str: ...

@@ -138,7 +138,7 @@ static PyObject *work(PyObject *Py_UNUSED(module), PyObject *capsule) {
         return NULL;
     if (evt_plan_describe_work(plan, &described, &error))
         return raise_error(&error);
-    return Py_BuildValue("(lll)", described.kernels, described.bytes_moved, described.bytes_outside);
+    return Py_BuildValue("(dlll)", described.flops, described.kernels, described.bytes_moved, described.bytes_outside);
 }
 
 PyMethodDef plan_functions[] = {

@@ -47,7 +47,7 @@ class Author:
         others = rng.sample(list(self.case.lines), min(rng.choice([0, 0, 1, 2]), len(self.case.lines)))
         case = replace(self.case, outputs=tuple(dict.fromkeys([ending or x, *self.returned, *others])))
         checkpoint_from = rng.choice([0, 0, rng.randrange(len(case.lines))]) if rng.random() < 0.35 else None
-        return replace(case, checkpoint_from=checkpoint_from, forbids_tf32_late=rng.random() < 0.3).pruned()
+        return replace(case, checkpoint_from=checkpoint_from, forbids_tf32_late=rng.random() < 0.8).pruned()
 
     def floats(self):
         return [name for name in self.case.lines if self.values[name].is_floating_point()]

@@ -47,16 +47,7 @@ def _without_marks(patch, *keys):
 
 
 def numbers_not_rounded(patch):
-    right = _translate._converted
-    patch.setattr(
-        _translate,
-        "_converted",
-        lambda term, operand, node, dtype: (
-            term
-            if dtype.is_floating_point and not isinstance(operand, torch.fx.Node)
-            else right(term, operand, node, dtype)
-        ),
-    )
+    patch.setattr(_fuse, "round_compared_numbers", lambda graph: None)
 
 
 def integers_not_converted(patch):

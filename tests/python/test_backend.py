@@ -212,6 +212,10 @@ def test_all_batch_norms_are_folded_together():
     assert all("x3" in decision.program and "x4" not in decision.program for decision in report.decisions)
     assert len(GRAPHS[0].graph.find_nodes(op="call_function", target=aten.cat.default)) == 2  # variances and gains
     assert [decision.module for decision in report.decisions] == ["0", "3", "6", "9"]
+    fused, _ = compiled(model.half())
+    fused(*tensors((2, 2, 3, 3), dtype=torch.half))
+    widenings = GRAPHS[0].graph.find_nodes(op="call_function", target=torch.ops.prims.convert_element_type.default)
+    assert len(widenings) <= 2  # of all variances and all gains
 
 
 def test_the_loss_of_a_wide_odd_head():

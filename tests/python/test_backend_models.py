@@ -85,6 +85,15 @@ def test_inductors_caches_keep_back_ends_and_options_apart(by_name, monkeypatch)
         assert total < 2 or torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"]
 
 
+def test_a_training_step_comes_from_inductors_caches(by_name):
+    for _ in range(2):
+        torch.compiler.reset()
+        torch._dynamo.utils.counters.clear()
+        fused = torch.compile(lambda a, b: (a @ b).tanh().amax(0), backend=by_name, options={"force": True})
+        fused(*tensors((5, 4), (4, 6), requires_grad=True)).sum().backward()
+    assert torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"] == 1
+
+
 def decisions_for_an_h100(function, *shapes, dtype=torch.half):
     """With tensors that have no memory."""
     fused, report = compiled(function, force=False, arch="sm_90a")

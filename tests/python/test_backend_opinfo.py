@@ -38,6 +38,15 @@ def is_float(value):
     return isinstance(value, torch.Tensor) and value.is_floating_point()
 
 
+def with_22_bits(tensor):
+    """As many as two tf32 hold, so that a GPU's f32 product with the identity is exact."""
+    return (
+        (tensor.detach().contiguous().view(torch.int32) & ~3).view(tensor.dtype)
+        if tensor.dtype == torch.float32
+        else tensor
+    )
+
+
 def as_function(info, sample):
     """An operator's first operand comes from a product with the identity, so that it is an epilogue."""
     leaves, form = tree_flatten((sample.input, sample.args, sample.kwargs))
@@ -45,6 +54,7 @@ def as_function(info, sample):
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     tensors, operator = [leaves[place] for place in places], info.op
     if shape is not None:
+        tensors = list(map(with_22_bits, tensors))
         rows = torch.nn.functional.pad(tensors[0].reshape(-1, (1, *shape)[-1]), (0, 1))
         tensors = [rows, *tensors[1:], torch.eye(rows.shape[1], rows.shape[1] - 1).to(rows)]
 

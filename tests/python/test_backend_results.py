@@ -3,10 +3,11 @@
 import pytest
 from backend_helpers import assert_like_eager, compiled, tensors, torch, without_code_generation
 from graph_fuzz import tf32
+from torch._inductor.fx_passes import pad_mm
 from torch.utils.checkpoint import checkpoint
 
 import evtc.backend
-from evtc.backend import _fuse, _graph, _timing
+from evtc.backend import _consistency, _fuse, _graph, _timing
 
 F = torch.nn.functional
 
@@ -115,6 +116,23 @@ def test_no_view_shows_padding(run, view):
     assert run(lambda x, w: view(x @ w), x, w).stride() == view(x @ w).stride() and is_taken(run.report) == [True]
 
 
+def test_inductor_still_pads_what_is_left_to_it(monkeypatch, place):
+    def function(x, w, v):
+        return x @ w, (x.double() @ v).relu()
+
+    def should_pad(match, a, *rest, **keywords):
+        return torch._inductor.config.shape_padding and not asked.append(a.dtype)
+
+    asked = []
+    monkeypatch.setattr(pad_mm, "should_pad", should_pad)
+    monkeypatch.setattr(pad_mm, "get_alignment_size", lambda tensor: 8)
+    fused, report = compiled(function, evtc.backend.compile_graph)
+    arguments = [*tensors((20, 13), (13, 21), device=place), *tensors((13, 21), dtype=torch.double, device=place)]
+    results, _ = assert_like_eager(function, fused, arguments)
+    assert is_taken(report) == [True, False] and set(asked) == {torch.double}
+    assert all(result.is_contiguous() for result in results)
+
+
 @pytest.mark.parametrize("is_parameter", [False, True])
 def test_a_convolution_of_dynamic_size_compiles(place, is_parameter):
     def function(x, w, b):
@@ -128,7 +146,7 @@ def test_a_convolution_of_dynamic_size_compiles(place, is_parameter):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(_fuse, "mark_lone_graph"), (_fuse, "Region"), (_graph.Builder, "extents"), (None, "replace")]
+    ("owner", "name"), [(_consistency, "_mark"), (_fuse, "Region"), (_graph.Builder, "extents"), (None, "replace")]
 )
 def test_a_failure_in_the_pass_leaves_the_product_to_inductor(monkeypatch, owner, name):
     def function(a, b):
@@ -142,8 +160,8 @@ def test_a_failure_in_the_pass_leaves_the_product_to_inductor(monkeypatch, owner
     replace = _graph.Builder.replace
     monkeypatch.setattr(owner or _graph.Builder, name, fail)
     fused, report = compiled(function)
-    assert_like_eager(function, fused, tensors((5, 4), (4, 6)), 0)
-    assert is_taken(report) == [False, False] and "ZeroDivisionError('on purpose')" in str(report)
+    assert_like_eager(function, fused, tensors((5, 4), (4, 6), requires_grad=True), 0)
+    assert is_taken(report) == [False] * 6 and "ZeroDivisionError('on purpose')" in str(report)
 
 
 @pytest.mark.parametrize("by_variable", [False, True])
@@ -165,7 +183,7 @@ def test_cuda_tf32_is_forbidden_after_compiling(cuda, monkeypatch, by_variable):
 
 def test_cuda_a_gpu_of_unknown_rates_is_timed_once(cuda, monkeypatch, tmp_path):
     def function(x, w, images, filters):
-        return F.gelu(x @ w).sum() + F.conv2d(images, filters, padding=1).relu().sum()
+        return (x @ w).relu(), F.conv2d(images.tanh(), filters, padding=1).relu()
 
     measured, measure = [], _timing._measure
     monkeypatch.setattr(_fuse, "has_known_rates", lambda device: False)
@@ -176,7 +194,7 @@ def test_cuda_a_gpu_of_unknown_rates_is_timed_once(cuda, monkeypatch, tmp_path):
     state = torch.cuda.get_rng_state()
     for _ in range(2):
         fused, report = compiled(function, force=False)
-        fused(*arguments).backward()
+        sum(result.sum() for result in fused(*arguments)).backward()
         reasons.append([decision.reason for decision in report.decisions if "timed at" in decision.reason])
     assert reasons[0] == reasons[1] and len(measured) == len(reasons[0]) >= 2 and "failed" not in str(report)
     assert state.equal(torch.cuda.get_rng_state())

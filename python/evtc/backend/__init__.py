@@ -10,8 +10,9 @@ from torch._dynamo import lookup_backend
 
 from .._error import Error
 from .._options import merged
+from . import _padding
 from ._consistency import Partition
-from ._fuse import Fuse
+from ._fuse import Choices, Fuse
 from ._report import Decision, Report
 
 __all__ = ["Decision", "Report", "compile_graph"]
@@ -33,13 +34,6 @@ def _inductor_settings(mode: str | None, options: Mapping[str, Any]) -> dict[str
     return {**modes[mode or "default"], **given}
 
 
-def _takes_unaligned_products(graph: torch.fx.GraphModule, example_inputs: list[Any]) -> bool:
-    """On Hopper evtc's beat the libraries', but it must leave some of those that checkpointing repeats."""
-    gpus = {each.device for each in example_inputs if isinstance(each, torch.Tensor) and each.is_cuda}
-    is_hopper = not torch.cuda.is_available() or all(torch.cuda.get_device_capability(gpu) == (9, 0) for gpu in gpus)
-    return is_hopper and not any("checkpoint" in str(node.target) for node in graph.graph.nodes)
-
-
 def compile_graph(
     graph: torch.fx.GraphModule,
     example_inputs: list[Any],
@@ -56,12 +50,13 @@ def compile_graph(
         raise Error(f"the option report={report!r} is wrong: expected an evtc.backend.Report")
     arch = merged({}, {"arch": options.get("arch")}).get("arch")
     settings = _inductor_settings(options.get("mode", mode), options)
-    if force or _takes_unaligned_products(graph, example_inputs):
-        settings.setdefault("shape_padding", False)  # Inductor's padding would hide an epilogue behind a slice
+    pads_late = settings.get("shape_padding", torch._inductor.config.shape_padding)
+    pads_late = pads_late and (force or _padding.can_wait(graph, example_inputs))
+    settings |= {"shape_padding": False} if pads_late else {}
     partition = Partition(settings.get(_PARTITIONER, getattr(torch._inductor.config, _PARTITIONER)))
     earlier = settings.get(_HOOK, getattr(torch._inductor.config, _HOOK)) or []
     earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier]
-    settings |= {_HOOK: Fuse(force, arch, report, earlier, partition), _PARTITIONER: partition}
+    settings |= {_HOOK: Fuse(Choices(force, arch, pads_late), report, earlier, partition), _PARTITIONER: partition}
     compiled: Callable[..., Any] = lookup_backend("inductor")(graph, example_inputs, config_patches=settings)
     return compiled
 

@@ -5,6 +5,7 @@ something is *rounded* at each step, as in eager mode, by evtc and by Inductor. 
 functions to the last bit, so such a value that is computed twice is *repeated*, and left to Inductor both times.
 """
 
+import contextlib
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -141,18 +142,12 @@ def _mark(graphs: list[Graph]) -> None:
         node.meta[_ROUNDED] = True
 
 
-def mark_lone_graph(graph: Graph) -> None:
-    """Unless it is one of a forward and a backward graph, which were marked together."""
-    if not any(_REPEATED in node.meta for node in graph.nodes):
-        _number(graph)
-        _mark([graph])
-
-
 class Partition(CustomPartitionerFn):  # type: ignore[misc]
     """Stands in for Inductor's partitioner, to see what both graphs compute."""
 
     def __init__(self, users_own: CustomPartitionerFn | None) -> None:
         self._users_own = users_own
+        self._failure: Exception | None = None
         self.marks: list[tuple[bool, bool]] = []  # for the keys of Inductor's caches, which do not cover them
 
     def __deepcopy__(self, memo: object) -> "Partition":
@@ -165,8 +160,25 @@ class Partition(CustomPartitionerFn):  # type: ignore[misc]
         return "evtc" if self._users_own is None else self._users_own.uuid()
 
     def __call__(self, joint: GraphModule, *arguments: Any, **keywords: Any) -> tuple[GraphModule, GraphModule]:
-        _number(joint.graph)
+        with self._keeping_failure():
+            _number(joint.graph)
         forward, backward = (self._users_own or min_cut_rematerialization_partition)(joint, *arguments, **keywords)
-        _mark([forward.graph, backward.graph])
+        with self._keeping_failure():
+            _mark([forward.graph, backward.graph])
         self.marks += [(is_rounded(node), is_repeated(node)) for node in (*forward.graph.nodes, *backward.graph.nodes)]
         return forward, backward
+
+    def require_marks(self, graph: Graph) -> None:
+        """Marks a graph that was not partitioned. Raises what went wrong with one that was."""
+        if self._failure:
+            raise self._failure
+        if not any(_REPEATED in node.meta for node in graph.nodes):
+            _number(graph)
+            _mark([graph])
+
+    @contextlib.contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as failure:
+            self._failure = failure

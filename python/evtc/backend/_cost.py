@@ -24,7 +24,8 @@ _INSTRUCTIONS = 1.2e7  # of an epilogue, which runs beside the next tile's mainl
 _INSTRUCTIONS_THAT_DELAY = 7e7  # so many hold that mainloop up for a microsecond
 
 _LAUNCH_US = 2.0
-_HOST_US = {"evtc": 22.0, "library": 14.0, "kernel": 8.0}  # to issue each, where no CUDA graph does
+# The host's time, where there is no CUDA graph, for a call of evtc, of the library, and for each further kernel.
+_HOST_US = {"evtc": 28.0, "library": 20.0, "evtc's kernel": 13.0, "Inductor's kernel": 12.0}
 _LEAST_GAIN_US = 0.5
 _INSTRUCTIONS_OF_A_STORE = 3
 _BYTES_LOADED_BY_TMA = 8  # for each element; more are loaded one by one
@@ -33,7 +34,8 @@ _TILE_COLUMNS = 64
 
 # Times of a bare product, as multiples of what its arithmetic or its traffic takes: the library's, and evtc's.
 _USUAL = (1.0, 1.03)
-_UNALIGNED = (5.0, 1.15)
+_UNALIGNED = (1.0, 1.15)  # the library's once Inductor has padded its operands
+_LIBRARY_UNPADDED = 5.0  # times the arithmetic
 _STEM = (3.3, 1.6)
 _FULL_PRECISION_ARITHMETIC = 0.45  # on tensor cores, where the library uses none
 # Not measured beside the libraries, so only a large saving counts.
@@ -80,6 +82,11 @@ def padding_for(call: Call) -> Work:
     return Work(2 * sum(map(bytes_of, copied)), len(copied))
 
 
+def _in_whole_tiles(extent: int) -> float:
+    """The work that is done, over the work that is wanted."""
+    return (extent + -extent % _TILE_COLUMNS) / extent
+
+
 def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
     usual = {"half": _USUAL, "tf32": _TF32, "f32": _USUAL}[precision]
     if product.kind == "gemm":
@@ -94,7 +101,9 @@ def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
         handicap = _MMA_SYNC_HANDICAP if channels * size % 128 else 1
         return usual[0], usual[1] * handicap * max(1, _TILE_COLUMNS / columns)
     if min(channels, columns) * size >= ALIGNMENT:
-        return usual
+        has_ragged_taps = channels * size % 128 and count(shape_of(product.b)[2:]) > 1 and product.kind != "wgrad"
+        handicap = _MMA_SYNC_HANDICAP * _in_whole_tiles(channels) * _in_whole_tiles(columns) if has_ragged_taps else 1
+        return usual[0], usual[1] * handicap
     is_stem = product.kind == "fprop" and precision == "half" and columns * size >= ALIGNMENT
     return _STEM if is_stem else _ELEMENTWISE_LOADS
 
@@ -105,7 +114,7 @@ class Model:
         self._region, self._whole = region, region.epilogue(region.results())
         self._layouts = layouts
         self._scattered: dict[Node, bool] = {}
-        self._elements = count(product.shape)
+        self._elements, self._waste = count(product.shape), _in_whole_tiles(count(product.shape[-1:]))
         is_half = tensor_of(product.a).dtype != torch.float32
         precision = "half" if is_half else product.options.get("dtype", "f32")
         self._library, self._ours = _slowdowns(product, precision)
@@ -119,22 +128,34 @@ class Model:
         traffic = self._product_bytes - bytes_of(self._region.product.node) + self._traffic(epilogue)
         others = Work(0, sum(bool(step.reduces) for step in epilogue.steps.values()))
         if call:
-            kernels, moved, outside = _core.work(call.plan)
+            _, kernels, moved, outside = _core.work(call.plan)
             traffic, others = max(traffic, moved - outside), Work(outside, kernels - 1) + padding_for(call)
-        instructions = self._elements * (epilogue.instructions + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
+        instructions = (
+            self._elements * self._waste * (epilogue.instructions + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
+        )
         fused = max(self._our_arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
         fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic) * (self._ours - 1)
         fused += (others + self.rest(epilogue)).microseconds
-        return Estimate(fused, self._bare(self._arithmetic) * self._library + self.without_evtc.microseconds)
+        return Estimate(fused, self._in_the_library() + self.without_evtc.microseconds)
 
     def with_the_host(self, on_the_gpu: Estimate, epilogue: Epilogue, call: Call) -> Estimate:
         """Short kernels wait for the Python that issues them."""
         if torch._inductor.config.triton.cudagraphs:
             return on_the_gpu
-        kernels = _core.work(call.plan)[0] - 1 + (self.rest(epilogue) + padding_for(call)).kernels
-        ours = _HOST_US["evtc"] + _HOST_US["kernel"] * kernels
-        theirs = _HOST_US["library"] + _HOST_US["kernel"] * self.without_evtc.kernels
+        ours = _HOST_US["evtc"] + _HOST_US["evtc's kernel"] * (_core.work(call.plan)[1] - 1)
+        ours += _HOST_US["Inductor's kernel"] * (self.rest(epilogue) + padding_for(call)).kernels
+        theirs = _HOST_US["library"] + _HOST_US["Inductor's kernel"] * self.without_evtc.kernels
         return Estimate(max(on_the_gpu.fused, ours), max(on_the_gpu.unfused, theirs))
+
+    def _in_the_library(self) -> float:
+        product, bare = self._region.product, self._bare(self._arithmetic) * self._library
+        if product.kind != "gemm" or tensor_of(product.a).dtype == torch.float32:
+            return bare
+        padded = [node for node in (product.a, product.b) if has_unaligned_lines(node)]
+        if has_unaligned_lines(product.node):
+            padded += [product.b] * (product.b not in padded) + [product.node] * (not self.without_evtc.kernels)
+        copies = Work(2 * sum(map(bytes_of, padded)), bool(padded))
+        return min(bare + copies.microseconds, max(bare, _LIBRARY_UNPADDED * self._arithmetic))
 
     def _bare(self, arithmetic: float) -> float:
         return max(arithmetic, self._product_bytes / _BYTES)
@@ -154,11 +175,12 @@ class Model:
     def _traffic(self, epilogue: Epilogue) -> float:
         """In bytes, with those that travel element by element counted twice."""
         loads = sum(min(bytes_of(node), bytes_of(base_of(node))) for node in epilogue.loaded)
+        unaligned = sum(bytes_of(node) for node in epilogue.loaded if has_unaligned_lines(node))
         stores = sum(bytes_of(node) * (2 if self._is_scattered(epilogue, node) else 1) for node in epilogue.stored)
         # What Inductor would have computed on the fly, it must now store for the epilogue to load.
         bases = {base_of(node) for node in epilogue.loaded}
         forced = sum(bytes_of(node) for node in bases if is_generated(node) and not self._is_in_memory(node))
-        return loads + max(0, loads - _BYTES_LOADED_BY_TMA * self._elements) + stores + forced
+        return loads + max(0, loads - _BYTES_LOADED_BY_TMA * self._elements) + unaligned + stores + forced
 
     def _is_in_memory(self, node: Node) -> bool:
         """One that is shared by kernels far apart, as a residual is, is stored in any case."""

@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Node
+from torch.fx import Graph, Node
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ._consistency import REPEATED, is_repeated
 from ._graph import TYPE_NAMES, Refusal, arguments_of, is_plain_tensor, name_of, tensor_of
@@ -141,6 +142,17 @@ def is_exact(node: Node) -> bool:
 
 def is_comparison(node: Node) -> bool:
     return name_of(node) in _GIVING_BOOL
+
+
+def round_compared_numbers(graph: Graph) -> None:
+    """Eager mode rounds a number to the type of a tensor before it compares them. Not every Inductor does."""
+    for node in (node for node in graph.nodes if name_of(node) in _COMPARISONS):
+        tensor, number = tensor_of(node.args[0]), node.args[1]
+        if isinstance(number, int | float) and tensor.dtype in (torch.float16, torch.bfloat16):
+            with _disable_current_modes():
+                node.update_arg(
+                    1, torch.tensor(float(number), dtype=torch.float32, device="cpu").to(tensor.dtype).item()
+                )
 
 
 def is_elementwise(node: Node) -> bool:

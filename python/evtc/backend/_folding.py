@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from ._elementwise import is_elementwise
+from ._elementwise import is_elementwise, is_widening
 from ._graph import RESHAPES, Builder, aten, erase_unused, name_of, origin_of, shape_of, tensor_of
 from ._shapes import count, long_axes, permuted
 from ._terms import MULTIPLY, Load, Term, in_order
@@ -40,7 +40,18 @@ def fold(outputs: Collection[Term], builder: Builder) -> list[Node]:
             scale = builder.call(aten.mul.Tensor, *(builder.reshape(load.node, length) for load in (reciprocal, gain)))
             term.operands = (term.operands[0].operands[0], Load(scale, shape_of(scale)))
             vectors.append(scale)
+    for load in (term for term in in_order(outputs) if isinstance(term, Load) and len(long_axes(term.shape)) == 1):
+        load.node = _unwidened(load.node)
     return vectors
+
+
+def _unwidened(vector: Node) -> Node:
+    """The kernel widens it for nothing, where Inductor would launch one to do so."""
+    source = vector
+    while name_of(source) in RESHAPES:
+        source = source.args[0]
+    is_narrow = is_widening(source) and tensor_of(source.args[0]).dtype in (torch.float16, torch.bfloat16)
+    return source.args[0] if is_narrow else vector
 
 
 def _recipe(node: Node, length: int, inputs: list[Node], depth: int = 0) -> Any:

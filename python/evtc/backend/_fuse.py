@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -14,10 +14,12 @@ from torch.fx import Graph, Node
 
 from .. import _core
 from .._error import Error
-from ._consistency import Partition, mark_lone_graph
+from ._consistency import Partition
 from ._cost import Estimate, Model, has_known_rates, padding_for
+from ._elementwise import round_compared_numbers
 from ._graph import Refusal, has_effects, is_backward, is_generated, is_view, name_of, readers_of, shape_of, tensor_of
 from ._kernel import allows_tf32, compile_ahead
+from ._padding import pad_the_rest
 from ._products import drop_if_unread, is_product, operator_of, read_product
 from ._region import Epilogue, Region
 from ._report import Decision, Report
@@ -83,17 +85,19 @@ def _require_a_win(estimate: Estimate, how: str, has_epilogue: bool) -> str:
     return reason
 
 
+class Choices(NamedTuple):
+    force: bool
+    arch: str | None
+    pads_late: bool
+
+
 class Fuse(CustomGraphPass):  # type: ignore[misc]
     def __init__(
-        self,
-        force: bool,
-        arch: str | None,
-        report: Report | None,
-        earlier: list[Callable[[Graph], None]],
-        partition: Partition,
+        self, choices: Choices, report: Report | None, earlier: list[Callable[[Graph], None]], partition: Partition
     ) -> None:
         """`earlier` are the user's own passes, whose place this one takes."""
-        self._force, self._arch, self._report, self._earlier, self._partition = force, arch, report, earlier, partition
+        self._force, self._arch, self._pads_late = choices
+        self._report, self._earlier, self._partition = report, earlier, partition
 
     def __deepcopy__(self, memo: object) -> "Fuse":
         """Inductor copies its settings, and the report must stay the user's."""
@@ -105,7 +109,7 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
         if self._report is not None or None in keys:
             return None
         sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-        settings = self._force, self._arch, allows_tf32(False), allows_tf32(True)
+        settings = self._force, self._arch, self._pads_late, allows_tf32(False), allows_tf32(True)
         return _core.version(), hashlib.sha256(sources + repr(self._partition.marks).encode()).digest(), settings, keys
 
     def __call__(self, graph: Graph) -> None:
@@ -114,12 +118,15 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
         title, products = self._title_of(graph), [node for node in graph.nodes if is_product(node) and node.users]
         decisions = [Decision(title, _module(node), _title(node), False, "") for node in products]
         try:
-            mark_lone_graph(graph)
+            self._partition.require_marks(graph)
+            round_compared_numbers(graph)
             rewriter = Rewriter(graph, self._arch)
         except Exception as failure:
             decisions = [replace(decision, reason=_reason(failure)) for decision in decisions]
         else:
             decisions = self._decide(dict(zip(products, decisions, strict=True)), rewriter, graph)
+        if self._pads_late:
+            pad_the_rest(graph)
         if self._report is not None:
             self._report.decisions += decisions
 
@@ -164,12 +171,15 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
 
         def approve(call: Call) -> None:
             nonlocal reason
-            if model and must_time:
+            if model is None:
+                return
+            if must_time:
                 times = timed(product, call, model.rest(epilogue) + padding_for(call), model.without_evtc)
-                reason = _require_a_win(model.with_the_host(times, epilogue, call), "timed", bool(fused))
-            elif model:
+            else:
                 times = model.estimate(epilogue, call)
-                reason = _require_a_win(model.with_the_host(times, epilogue, call), "estimated", bool(fused))
+            reason = _require_a_win(times, "timed" if must_time else "estimated", bool(fused))
+            if not model.with_the_host(times, epilogue, call).wins:
+                raise Refusal("its kernels are short, and the host would take longer to issue them")
 
         call = rewriter.replace(product, epilogue, approve)
         program = call.kernel.program

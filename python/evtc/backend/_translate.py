@@ -47,8 +47,11 @@ class Step:
     bypassed: tuple[Node, ...] = ()  # nodes before it whose work it does in another way
 
 
-class _Misfit(Exception):
-    """An operand cannot be viewed so as to line up with a value whose own views were put off."""
+class _Misfit(Refusal):
+    """An operand cannot be viewed so as to line up with a value, perhaps because that one's views were put off."""
+
+    def __init__(self) -> None:
+        super().__init__("its operands' axes do not line up")
 
 
 def _only_user(node: Node | None, name: str) -> Node | None:
@@ -277,9 +280,7 @@ def _result(node: Node, template: str, operands: tuple[Term, ...]) -> Term:
 def _converted(term: Term, operand: Any, node: Node, dtype: Any) -> Term:
     """An operand of the node, in the type in which eager mode computes it."""
     if not isinstance(operand, Node):
-        if not dtype.is_floating_point:
-            return Number(operand, is_integer=True)
-        return _narrowed(term, dtype) if is_comparison(node) else term
+        return term if dtype.is_floating_point else Number(operand, is_integer=True)
     given = tensor_of(operand).dtype
     term = cast(term, "f32") if dtype.is_floating_point and not given.is_floating_point else term
     return _narrowed(term, dtype) if given != dtype and (is_comparison(node) or is_rounded(node)) else term
