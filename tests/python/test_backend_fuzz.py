@@ -7,17 +7,17 @@ pytest.importorskip("torch", reason="PyTorch is not installed")
 from graph_faults import FAULTS
 from graph_fuzz import fuzz
 
-# The first seed that shows each. After a change to the author: graph_fuzz.py --put-in NAME --count 1000 --no-shrink
+# A seed that shows each. After a change to the author: graph_fuzz.py --put-in NAME --count 1000 --no-shrink
 REVEALING_SEEDS = {
     "total_by_logsumexp": 159,
     "mean_folded_into_shift": 9,
     "operands_read_under_alpha_0": 72,
-    "numbers_not_rounded": 78,
+    "numbers_not_rounded": 249,
     "integers_not_converted": 67,
     "integers_compared_as_floats": 175,
     "padding_seen_through_views": 22,
     "repeated_values_fused": 464,
-    "decisions_not_rounded": 127,
+    "decisions_not_rounded": 347,
 }
 
 

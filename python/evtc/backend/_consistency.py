@@ -16,7 +16,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from ._graph import base_of, is_backward, is_generated, is_view, name_of, readers_of, tensor_of
+from ._graph import base_of, is_backward, is_generated, is_product, is_view, name_of, operator_of, readers_of, tensor_of
 
 REPEATED = "it is computed twice, and a discrete result depends on both having the same bits"
 
@@ -129,7 +129,7 @@ def _mark(graphs: list[Graph]) -> None:
     decisions = {node for node in nodes if _is_discrete(node) or name_of(node) in _SELECTING}
 
     def in_the_same_kernel(node: Node) -> list[Node]:
-        operator_node = node.args[0] if node.target is operator.getitem else node
+        operator_node = operator_of(node)
         is_fusible = node in decisions or is_view(node) or is_generated(operator_node)
         operands = [*node.all_input_nodes, *operator_node.all_input_nodes] if is_fusible else []
         return operands + copies[_number_of(node)]
@@ -145,8 +145,8 @@ def _mark(graphs: list[Graph]) -> None:
 class Partition(CustomPartitionerFn):  # type: ignore[misc]
     """Stands in for Inductor's partitioner, to see what both graphs compute."""
 
-    def __init__(self, users_own: CustomPartitionerFn | None) -> None:
-        self._users_own = users_own
+    def __init__(self, users_own: CustomPartitionerFn | None, covers_the_cpu: bool) -> None:
+        self._users_own, self._covers_the_cpu = users_own, covers_the_cpu
         self._failure: Exception | None = None
         self.marks: list[tuple[bool, bool]] = []  # for the keys of Inductor's caches, which do not cover them
 
@@ -154,7 +154,7 @@ class Partition(CustomPartitionerFn):  # type: ignore[misc]
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Partition, (self._users_own,)
+        return Partition, (self._users_own, self._covers_the_cpu)
 
     def uuid(self) -> Any:
         return "evtc" if self._users_own is None else self._users_own.uuid()
@@ -164,7 +164,7 @@ class Partition(CustomPartitionerFn):  # type: ignore[misc]
             _number(joint.graph)
         forward, backward = (self._users_own or min_cut_rematerialization_partition)(joint, *arguments, **keywords)
         with self._keeping_failure():
-            _mark([forward.graph, backward.graph])
+            self._mark_if_needed([forward.graph, backward.graph])
         self.marks += [(is_rounded(node), is_repeated(node)) for node in (*forward.graph.nodes, *backward.graph.nodes)]
         return forward, backward
 
@@ -174,7 +174,15 @@ class Partition(CustomPartitionerFn):  # type: ignore[misc]
             raise self._failure
         if not any(_REPEATED in node.meta for node in graph.nodes):
             _number(graph)
-            _mark([graph])
+            self._mark_if_needed([graph])
+
+    def _mark_if_needed(self, graphs: list[Graph]) -> None:
+        """Where evtc has nothing to take, the results stay plain Inductor's."""
+        products = (
+            node for graph in graphs for node in graph.nodes if is_product(node) and tensor_of(node) is not None
+        )
+        if any(self._covers_the_cpu or tensor_of(node).is_cuda for node in products):
+            _mark(graphs)
 
     @contextlib.contextmanager
     def _keeping_failure(self) -> Iterator[None]:

@@ -17,10 +17,22 @@ from .._error import Error
 from ._consistency import Partition
 from ._cost import Estimate, Model, has_known_rates, padding_for
 from ._elementwise import round_compared_numbers
-from ._graph import Refusal, has_effects, is_backward, is_generated, is_view, name_of, readers_of, shape_of, tensor_of
+from ._graph import (
+    Refusal,
+    has_effects,
+    is_backward,
+    is_generated,
+    is_product,
+    is_view,
+    name_of,
+    operator_of,
+    readers_of,
+    shape_of,
+    tensor_of,
+)
 from ._kernel import allows_tf32, compile_ahead
 from ._padding import pad_the_rest
-from ._products import drop_if_unread, is_product, operator_of, read_product
+from ._products import drop_if_unread, read_product
 from ._region import Epilogue, Region
 from ._report import Decision, Report
 from ._rewrite import Call, Rewriter

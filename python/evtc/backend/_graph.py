@@ -15,6 +15,7 @@ aten, prims = torch.ops.aten, torch.ops.prims
 TYPE_NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.bool: "bool"}
 RESHAPES = {"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "alias"}
 SPLITS = {"split", "split_with_sizes"}
+MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
 _VIEWS = RESHAPES | SPLITS | {"permute", "expand", "slice", "select"}
 _INLINING = {"convert_element_type", "sum", "mean", "amax", "amin", "var_mean", "gather", "cat", "constant_pad_nd"}
 _SYMBOLIC_OPERATORS = {"Add": operator.add, "Mul": operator.mul, "FloorDiv": operator.floordiv, "Pow": operator.pow}
@@ -73,7 +74,7 @@ def is_view(node: Node) -> bool:
 
 def may_alias(node: Node) -> bool:
     """Whether it is any of PyTorch's views, and not just one of those that an epilogue can follow."""
-    source = node.args[0] if node.target is operator.getitem else node
+    source = operator_of(node)
     return is_view(node) or (isinstance(source.target, torch._ops.OpOverload) and bool(source.target.is_view))
 
 
@@ -97,6 +98,17 @@ def readers_of(node: Node) -> Iterator[Node]:
 def is_generated(node: Node) -> bool:
     """Whether Inductor writes the node's kernel itself, and can compute element-wise operands within it."""
     return name_of(node) in _INLINING or (bool(name_of(node)) and torch.Tag.pointwise in node.target.tags)
+
+
+def operator_of(node: Node) -> Node:
+    """Some nodes, such as a convolution's gradients, are items of their operator's result."""
+    return node.args[0] if node.target is operator.getitem else node
+
+
+def is_product(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return name_of(operator_of(node)) == "convolution_backward" and node.args[1] < 2
+    return name_of(node) in MATRIX_PRODUCTS or name_of(node) == "convolution"
 
 
 def is_backward(graph: Graph) -> bool:

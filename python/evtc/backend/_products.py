@@ -1,6 +1,5 @@
 """The matrix products and convolutions of a graph, in evtc's terms."""
 
-import operator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +7,22 @@ import torch
 from torch.fx import Node
 
 from ._consistency import REPEATED, is_repeated
-from ._graph import Builder, Refusal, arguments_of, aten, erase_unused, is_plain_tensor, name_of, shape_of, tensor_of
+from ._graph import (
+    MATRIX_PRODUCTS,
+    Builder,
+    Refusal,
+    arguments_of,
+    aten,
+    erase_unused,
+    is_plain_tensor,
+    name_of,
+    operator_of,
+    shape_of,
+    tensor_of,
+)
 from ._kernel import allows_tf32
 from ._shapes import Axes, Shape, channels_last, count, permuted
 
-_MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
 _OPERAND_TYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -51,17 +61,6 @@ class Product:
         return count(result if self.kind == "fprop" else a) * count((result if self.kind == "wgrad" else b)[1:])
 
 
-def operator_of(node: Node) -> Node:
-    """A gradient of a convolution is an item of its operator's result."""
-    return node.args[0] if node.target is operator.getitem else node
-
-
-def is_product(node: Node) -> bool:
-    if node.target is operator.getitem:
-        return name_of(operator_of(node)) == "convolution_backward" and node.args[1] < 2
-    return name_of(node) in _MATRIX_PRODUCTS or name_of(node) == "convolution"
-
-
 def _matrix_product(node: Node) -> Product:
     if name_of(node) in ("mm", "bmm"):
         return Product(node, *node.args[:2])
@@ -90,7 +89,7 @@ def _convolution(node: Node) -> Product:
 
 
 def read_product(node: Node) -> Product:
-    product = _matrix_product(node) if name_of(node) in _MATRIX_PRODUCTS else _convolution(node)
+    product = _matrix_product(node) if name_of(node) in MATRIX_PRODUCTS else _convolution(node)
     if not all(map(is_plain_tensor, (node, product.a, product.b))):
         raise Refusal("it is empty or sparse, or its size depends on data")
     a, b, result = map(tensor_of, (product.a, product.b, node))

@@ -8,8 +8,8 @@ import torch
 from torch.fx import Node
 
 from ._elementwise import constant_of, formula_of, is_elementwise, is_widening
-from ._graph import Refusal, has_effects, is_generated, name_of, readers_of, shape_of, tensor_of
-from ._products import Product, is_product
+from ._graph import Refusal, has_effects, is_generated, is_product, name_of, readers_of, shape_of, tensor_of
+from ._products import Product
 from ._shapes import count, same_shape
 from ._translate import Step, Translator
 

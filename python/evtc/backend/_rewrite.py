@@ -10,9 +10,9 @@ from torch.fx import Graph, Node
 from .. import _core
 from .._torch import dtype_name
 from . import _folding, _kernel
-from ._graph import TYPE_NAMES, Builder, erase_unused, name_of, shape_of, tensor_of
+from ._graph import TYPE_NAMES, Builder, erase_unused, name_of, operator_of, shape_of, tensor_of
 from ._layout import Layouts
-from ._products import Product, operator_of, retire_gradient
+from ._products import Product, retire_gradient
 from ._region import Epilogue, sources_after
 from ._shapes import Shape, same
 from ._simplify import simplify

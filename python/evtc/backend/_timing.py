@@ -17,8 +17,8 @@ from torch.utils._pytree import tree_map
 
 from .. import _core
 from ._cost import Estimate, Work
-from ._graph import name_of, tensor_of
-from ._products import Product, operator_of
+from ._graph import name_of, operator_of, tensor_of
+from ._products import Product
 from ._rewrite import Call
 from ._shapes import example, examples
 
