@@ -131,11 +131,12 @@ const Node *dag_float(Dag *dag, const Node *operand) {
 
 const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
     const OpInfo *info = &op_table[op];
+    int arity = info->arity;
     const Node *converted[MAX_MAP_OPERANDS];
-    Node node = {.kind = NODE_MAP, .op = op, .operand_count = info->arity, .operands = converted};
+    Node node = {.kind = NODE_MAP, .op = op, .operand_count = arity, .operands = converted};
     int first_value = info->rule == RULE_SELECT;
     bool on_floats = info->rule == RULE_FLOAT, on_bools = true, on_i64 = false;
-    for (int i = first_value; i < info->arity; i++) {
+    for (int i = first_value; i < arity; i++) {
         on_floats |= type_is_float(operands[i]->type);
         on_bools &= operands[i]->type == EVT_BOOL;
         on_i64 |= operands[i]->type == EVT_I64;
@@ -145,7 +146,7 @@ const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
              "'%s' takes integers and bools, not floats; put comparisons in brackets, as in (x > 0) & (y > 0), "
              "and declare integer inputs, as in 'bits: i32'",
              info->name);
-    for (int i = 0; i < info->arity; i++) {
+    for (int i = 0; i < arity; i++) {
         node.shape = dag_broadcast_shapes(dag, &node.shape, &operands[i]->shape);
         if (i < first_value)
             converted[i] = dag_cast(dag, operands[i], EVT_BOOL);
@@ -161,6 +162,18 @@ const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
     return dag_intern(dag, &node);
 }
 
+static const Node *map_of(Dag *dag, Op op, int count, const Node *const *operands) {
+    if (op_table[op].arity != count)
+        fail(dag->scope, EVT_ERROR_INTERNAL, "'%s' does not take %d operands", op_table[op].name, count);
+    return dag_map(dag, op, operands);
+}
+
+const Node *dag_unary(Dag *dag, Op op, const Node *operand) { return map_of(dag, op, 1, &operand); }
+
+const Node *dag_binary(Dag *dag, Op op, const Node *left, const Node *right) {
+    return map_of(dag, op, 2, (const Node *[]){left, right});
+}
+
 static const Node *reduce_nothing(Dag *dag, const Node *node) {
     if (node->reducer != REDUCE_SUM && node->reducer != REDUCE_LOGSUMEXP)
         fail(dag->scope, EVT_ERROR_SOURCE, "'%s' of nothing has no value: it reduces an empty dimension of shape %s",
@@ -173,7 +186,7 @@ const Node *dag_reduce(Dag *dag, Reducer reducer, const Node *operand, unsigned 
         operand = dag_float(dag, operand);
     if (reducer == REDUCE_SUMEXP && (dag->is_for_gradients || !axes)) {
         const Node *shifted = dag_binary(dag, OP_SUBTRACT, operand, dag_reduce(dag, REDUCE_MAX, operand, axes));
-        return dag_reduce(dag, REDUCE_SUM, dag_map(dag, OP_EXP, &shifted), axes);
+        return dag_reduce(dag, REDUCE_SUM, dag_unary(dag, OP_EXP, shifted), axes);
     }
     bool finds_position = reducer_finds_position(reducer);
     Node node = {.kind = NODE_REDUCE,

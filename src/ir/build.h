@@ -24,9 +24,8 @@ const Node *dag_random(Dag *dag, const Shape *shape, const Node *seed);
 
 /* Any primitive but OP_CAST, with as many operands as it takes. */
 const Node *dag_map(Dag *dag, Op op, const Node *const *operands);
-static inline const Node *dag_binary(Dag *dag, Op op, const Node *left, const Node *right) {
-    return dag_map(dag, op, (const Node *[]){left, right});
-}
+const Node *dag_unary(Dag *dag, Op op, const Node *operand);
+const Node *dag_binary(Dag *dag, Op op, const Node *left, const Node *right);
 
 const Node *dag_cast(Dag *dag, const Node *operand, evt_type type);
 

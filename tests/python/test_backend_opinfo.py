@@ -11,8 +11,10 @@ from graph_judge import fault_of_values
 
 pytest.importorskip("expecttest", reason="PyTorch's samples need expecttest")
 
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+with torch.backends.__allow_nonbracketed_mutation():  # the import would freeze PyTorch's flags for every other test
+    from torch.testing._internal.common_methods_invocations import op_db
 
 PRODUCTS = """mm bmm addmm baddbmm addbmm matmul einsum tensordot linear conv1d conv2d conv3d conv_transpose1d
     conv_transpose2d conv_transpose3d"""
