@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from backend_helpers import GRAPHS, assert_like_eager, compiled, tensors, torch
+from graph_fuzz import tf32
 
 import evtc
 
@@ -122,6 +123,14 @@ def test_only_what_is_expected_to_win_is_taken(function, shapes, taken):
 def test_the_bytes_that_splitting_f32_moves_are_counted(m, taken):
     (decision,) = decisions_for_an_h100(lambda x, w: (x @ w).relu(), (m, 4096), (4096, 4096), dtype=torch.float32)
     assert decision.taken == taken, str(decision)
+
+
+@pytest.mark.parametrize(("m", "taken"), [(1, False), (1500, True)])
+def test_the_quick_call_of_one_f32_row_is_counted_on_cuda(m, taken, cuda):
+    fused, report = compiled(lambda x, w: F.linear(x, w).relu(), force=False, arch="sm_90a")
+    with tf32((True, True)):
+        fused(torch.ones(m, 512, device=cuda), torch.ones(512, 512, device=cuda))
+    assert report.decisions[0].taken == taken, str(report)
 
 
 def test_no_rates_are_assumed_for_another_gpu():

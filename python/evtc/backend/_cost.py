@@ -25,7 +25,7 @@ _INSTRUCTIONS_THAT_DELAY = 7e7  # so many hold that mainloop up for a microsecon
 
 _LAUNCH_US = 2.0
 # The host's time, where there is no CUDA graph, for a call of evtc, of the library, and for each further kernel.
-_HOST_US = {"evtc": 28.0, "library": 20.0, "evtc's kernel": 13.0, "Inductor's kernel": 12.0}
+_HOST_US = {"evtc": 28.0, "library": 20.0, "library's gemv": 13.0, "evtc's kernel": 13.0, "Inductor's kernel": 12.0}
 _LEAST_GAIN_US = 0.5
 _INSTRUCTIONS_OF_A_STORE = 3
 _BYTES_LOADED_BY_TMA = 8  # for each element; more are loaded one by one
@@ -144,7 +144,11 @@ class Model:
             return on_the_gpu
         ours = _HOST_US["evtc"] + _HOST_US["evtc's kernel"] * (_core.work(call.plan)[1] - 1)
         ours += _HOST_US["Inductor's kernel"] * (self.rest(epilogue) + padding_for(call)).kernels
-        theirs = _HOST_US["library"] + _HOST_US["Inductor's kernel"] * self.without_evtc.kernels
+        product = self._region.product
+        is_gemv = product.kind == "gemm" and tensor_of(product.a).dtype == torch.float32
+        is_gemv &= count(product.shape[-2:-1]) == 1 or count(product.shape[-1:]) == 1
+        theirs = _HOST_US["library's gemv" if is_gemv else "library"]
+        theirs += _HOST_US["Inductor's kernel"] * self.without_evtc.kernels
         return Estimate(max(on_the_gpu.fused, ours), max(on_the_gpu.unfused, theirs))
 
     def _in_the_library(self) -> float:
