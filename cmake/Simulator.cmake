@@ -1,3 +1,2 @@
-# The simulator compiles kernels at run time against simulator/, whose machine_calls.h it also includes itself.
-evtc_embed(evtc_objects simulator_files simulator *.cuh *.h)
-target_include_directories(evtc_objects PRIVATE simulator)
+# The simulator compiles kernels at run time against its twins, whose machine_calls.h it also includes itself.
+evtc_embed(evtc_objects simulator_files src/sim/twins *.cuh *.h)

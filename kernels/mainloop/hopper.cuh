@@ -22,7 +22,7 @@ template <class Config, class Parameters> DEVICE void produce(const Parameters &
     RingCursor ring{u32(p.geometry.ring)};
     for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
         const Tile tile = walk.tile(item);
-        Feeder<Config, Parameters> feeder(p, tile);
+        TmaFeeder<Config, Parameters> feeder(p, tile);
         Stage<Config> stage;
         stage.start_tile(walk, tile);
         wait_for_previous_kernel(); // only now, so that the work above overlaps with it
@@ -73,7 +73,7 @@ template <class Config, class Visitor, class Parameters>
 DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) {
     constexpr bool PINGPONG = Config::PINGPONG, SERIAL = Config::SPLIT_K == SplitK::serial;
     constexpr bool BORROWS = Config::BORROWED_SLOTS > 0;
-    using Feed = Feeder<Config, Parameters>;
+    using Feed = TmaFeeder<Config, Parameters>;
     const int group = warp / 4;
     const TileWalk<Config> walk(p.geometry);
     Consumer<Config, Feed::HAS_EMPTY_TILES> consumer{

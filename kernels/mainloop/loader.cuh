@@ -1,8 +1,8 @@
 // Copies one operand's part of a stage to shared memory for the mma.sync mainloop, in the layout that TMA would give:
 // swizzled lines of 128 bytes, each a row's k, or, if MN-major, one k of 64 rows. "Rows" are m for A and n for B.
 //
-// A Source says where elements are. row(r) and depth(k) each give a point, with its `offset` in elements from `data`
-// and how many rows or k are `left` from there on, and meet(row, depth) says whether their element exists.
+// A CopySource says where elements are. row(r) and depth(k) each give a point, with its `offset` in elements from
+// `data` and how many rows or k are `left` from there on, and meet(row, depth) says whether their element exists.
 #pragma once
 
 #include "mainloop/tiles.cuh"
@@ -13,13 +13,13 @@ enum class Access {
     elements, // any strides, one element at a time
 };
 
-template <Type T, Access ACCESS, int ROWS, int THREADS, class Source> struct Loader {
+template <Type T, Access ACCESS, int ROWS, int THREADS, class CopySource> struct Loader {
     static constexpr int SIZE = BYTES<T>, STEP = STEP_BYTES / SIZE, LINES_AT_ONCE = THREADS / 8;
     static constexpr int COPIES = ROWS / LINES_AT_ONCE, BOXES = ROWS / 64;
     static constexpr bool K_MAJOR = ACCESS == Access::k_major, THROUGH_REGISTERS = EVT_ARCH < 80;
-    Source source;
+    CopySource source;
     int box_rows[BOXES]; // where each 64 rows of the tile start in the operand
-    typename Source::Point rows[COPIES];
+    typename CopySource::Point rows[COPIES];
     const char *row_data[COPIES];
     Words<4> held[THROUGH_REGISTERS ? COPIES : 1];
 

@@ -8,14 +8,14 @@
 #include "mainloop/split_k.cuh"
 #include "mainloop/warp_multiply.cuh"
 
-template <class Config, bool IS_A> struct Source;
+template <class Config, bool IS_A> struct CopySource;
 
 template <class Config> struct Pipeline {
     static constexpr int THREADS = 2 * Config::TILE_M / Config::BLOCKS, STAGES = Config::STAGES;
     static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, STAGE_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
-    Loader<Config::A, Config::A_ACCESS, Config::TILE_M, THREADS, Source<Config, true>> a;
-    Loader<Config::B, Config::B_ACCESS, Config::TILE_N, THREADS, Source<Config, false>> b;
+    Loader<Config::A, Config::A_ACCESS, Config::TILE_M, THREADS, CopySource<Config, true>> a;
+    Loader<Config::B, Config::B_ACCESS, Config::TILE_N, THREADS, CopySource<Config, false>> b;
     int k, end;     // the next step to copy starts at k
     Shared filling; // and goes here
 
@@ -74,7 +74,7 @@ template <class Config> struct Pipeline {
         WarpMultiply<Config> warp{first_row};
         warp.begin(wait());
         // Copies that meet no edge need no tests, which is worth a second copy of the loop.
-        if constexpr (Config::MULTIPLY == Multiply::direct && Source<Config, true>::HAS_WHOLE_STAGES)
+        if constexpr (Config::MULTIPLY == Multiply::direct && CopySource<Config, true>::HAS_WHOLE_STAGES)
             run_until<true>(a.has_whole_rows() && b.has_whole_rows() ? least(end, a.source.total_depth() / STEP * STEP)
                                                                      : 0,
                             warp, sums);

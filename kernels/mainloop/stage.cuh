@@ -1,6 +1,6 @@
 // One stage of the Hopper mainloop's ring, as the producer fills it.
 //
-// A Feeder, made for each tile, says where the operands are: load_step(stage) asks for all of a stage's bytes, and
+// A TmaFeeder, made for each tile, says where the operands are: load_step(stage) asks for all of a stage's bytes, and
 // steps(p, tile) says how many steps the tile takes, which is geometry.steps for all tiles if EVEN_STEPS, and
 // is 0 only if HAS_EMPTY_TILES.
 //
@@ -12,7 +12,7 @@
 #include "mainloop/tiles.cuh"
 #include "ptx/tma.cuh"
 
-template <class Config, class Parameters> struct Feeder;
+template <class Config, class Parameters> struct TmaFeeder;
 
 struct Corner {
     int x, y, z;

@@ -4,7 +4,7 @@
 #include "mainloop/stage.cuh"
 #include "operands/taps.cuh"
 
-template <class Config, class Parameters> struct Feeder {
+template <class Config, class Parameters> struct TmaFeeder {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>, RANK = Config::RANK;
     static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad;
     static constexpr bool EVEN_STEPS = !Config::STRIDED && Config::SPLIT_K == SplitK::none,
@@ -18,7 +18,7 @@ template <class Config, class Parameters> struct Feeder {
     Pixel<RANK> pixel;
     const Pixel<RANK> step_in_pixels;
 
-    DEVICE Feeder(const Parameters &parameters, const Tile &next)
+    DEVICE TmaFeeder(const Parameters &parameters, const Tile &next)
         : p(parameters), convolution(p.convolution), tile(next), taps(convolution, next.batch),
           k(next.slice * p.geometry.steps * STEP), pixel(convolution, IS_WGRAD ? k : next.top),
           step_in_pixels(convolution, STEP) {

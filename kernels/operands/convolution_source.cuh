@@ -11,7 +11,7 @@ struct View {
     int outer, channels, extents[3], unused;
 };
 
-template <class Config, bool IS_A> struct Source {
+template <class Config, bool IS_A> struct CopySource {
     static constexpr int RANK = Config::RANK;
     static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad, HAS_WHOLE_STAGES = false;
     static constexpr bool IS_SHIFTED = IS_WGRAD != IS_A; // taps move over it, and may leave it
@@ -25,7 +25,7 @@ template <class Config, bool IS_A> struct Source {
     };
 
     template <class Parameters>
-    DEVICE Source(const Parameters &p, const Tile &tile)
+    DEVICE CopySource(const Parameters &p, const Tile &tile)
         : view(IS_A ? p.a : p.b), taps(p.convolution, tile.batch),
           data(view.data + taps.group * view.group_stride * BYTES<Config::A>) {}
 

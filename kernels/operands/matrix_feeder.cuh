@@ -3,14 +3,14 @@
 
 #include "mainloop/stage.cuh"
 
-template <class Config, class Parameters> struct Feeder {
+template <class Config, class Parameters> struct TmaFeeder {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
     static constexpr bool EVEN_STEPS = Config::SPLIT_K == SplitK::none, HAS_EMPTY_TILES = false;
     const Parameters &p;
     const Tile &tile;
     int k;
 
-    DEVICE Feeder(const Parameters &parameters, const Tile &next)
+    DEVICE TmaFeeder(const Parameters &parameters, const Tile &next)
         : p(parameters), tile(next), k(next.slice * p.geometry.steps * STEP) {}
 
     static DEVICE int steps(const Parameters &p, const Tile &tile) {

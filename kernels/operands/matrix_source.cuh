@@ -10,7 +10,7 @@ struct Operand {
     int rows, depth;
 };
 
-template <class Config, bool IS_A> struct Source {
+template <class Config, bool IS_A> struct CopySource {
     static constexpr Access ACCESS = IS_A ? Config::A_ACCESS : Config::B_ACCESS;
     static constexpr bool HAS_WHOLE_STAGES = ACCESS != Access::elements;
     const Operand &operand;
@@ -22,7 +22,7 @@ template <class Config, bool IS_A> struct Source {
     };
 
     template <class Parameters>
-    DEVICE Source(const Parameters &p, const Tile &tile)
+    DEVICE CopySource(const Parameters &p, const Tile &tile)
         : operand(IS_A ? p.a : p.b), data(operand.data + tile.batch * operand.batch_stride * BYTES<Config::A>) {}
 
     DEVICE int total_depth() const { return operand.depth; }

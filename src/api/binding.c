@@ -1,9 +1,10 @@
 /* Programs settled for some tensors: their shapes, and the runs and checks that wait for their results. */
 #include "api/handle.h"
+#include "api/host_run.h"
+#include "interp/interpret.h"
+#include "interp/strides.h"
 #include "ir/aliasing.h"
-#include "ir/interpret.h"
 #include "ir/splitting.h"
-#include "ir/strides.h"
 #include "runtime/launch.h"
 #include "support/tensor.h"
 #include "support/text.h"

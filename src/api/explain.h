@@ -1,7 +1,7 @@
 /* A plan in words: the sections of evt_plan_explain, which the command line also prints. Each ends with a newline. */
 #pragma once
 
-#include "codegen/plan.h"
+#include "plan/plan.h"
 #include "runtime/compile.h"
 
 extern const char *const schedule_names[EVT_SCHEDULE_PINGPONG + 1], *const split_mode_names[EVT_SPLIT_PARALLEL + 1];

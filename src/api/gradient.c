@@ -1,5 +1,5 @@
 /* The programs that compute a call's gradients, described in JSON. */
-#include "ir/gradient.h"
+#include "gradient/gradient.h"
 #include "api/handle.h"
 #include "frontend/program.h"
 #include "support/text.h"

@@ -1,6 +1,6 @@
 /* Copies between channels-last and interleaved layouts, on the host. */
 #include "ir/interleave.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "support/overlap.h"
 #include "support/tensor.h"
 

@@ -1,5 +1,6 @@
 /* The launch path: finds kernels that serve the tensors, planning more if none do, and queues them. */
 #include "api/handle.h"
+#include "codegen/pipeline.h"
 
 #include <string.h>
 

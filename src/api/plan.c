@@ -1,7 +1,7 @@
 /* Making plans, and what needs no GPU: their code, and the interpreter. */
 #include "api/handle.h"
+#include "interp/interpret.h"
 #include "ir/aliasing.h"
-#include "ir/interpret.h"
 #include "ir/print.h"
 #include "runtime/compile.h"
 #include "runtime/cuda_driver.h"

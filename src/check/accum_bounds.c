@@ -19,7 +19,7 @@ struct AccumBounds {
 
     // If all are computed beforehand.
     const DeviceProduct *on_device;
-    Operand operands[2]; // their values turn into magnitudes
+    Factor operands[2]; // their values turn into magnitudes
     Line *lines[2];
     double *sums, *magnitudes;
     double *outer_magnitudes; // NULL until an operand is uncertain
@@ -32,7 +32,7 @@ static int64_t line_count(const Dag *dag, int which) {
 }
 
 static void describe_lines(const AccumBounds *bounds, int which) {
-    const Operand *operand = &bounds->operands[which];
+    const Factor *operand = &bounds->operands[which];
     LineLayout layout = line_layout(&bounds->product, which);
     int64_t columns = layout.columns, matrices = line_count(bounds->dag, which) / columns;
     int64_t groups = (columns + COLUMNS_AT_ONCE - 1) / COLUMNS_AT_ONCE;
@@ -47,7 +47,7 @@ static void describe_lines(const AccumBounds *bounds, int which) {
     }
 }
 
-static void take_magnitudes(const AccumBounds *bounds, const Operand *operand) {
+static void take_magnitudes(const AccumBounds *bounds, const Factor *operand) {
     double limit = denormal_limit(bounds->budget, operand->node->type);
     int64_t count = node_count(operand->node);
 #pragma omp parallel for if (count >= PARALLEL_ELEMENTS)
@@ -55,7 +55,7 @@ static void take_magnitudes(const AccumBounds *bounds, const Operand *operand) {
         operand->values[i] = (float)nominal_magnitude(operand->values[i], limit);
 }
 
-static void add_radii(const AccumBounds *bounds, const Operand *operand) {
+static void add_radii(const AccumBounds *bounds, const Factor *operand) {
     double limit = denormal_limit(bounds->budget, operand->node->type);
     int64_t count = operand->uncertain ? node_count(operand->node) : 0;
 #pragma omp parallel for if (count >= PARALLEL_ELEMENTS)
@@ -92,7 +92,7 @@ AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *bud
     }
     for (int i = 0; i < 2; i++) {
         const Node *node = dag->accum->operands[i];
-        bounds->operands[i] = (Operand){node, NEW(scope, float, node_count(node))};
+        bounds->operands[i] = (Factor){node, NEW(scope, float, node_count(node))};
         bounds->lines[i] = NEW(scope, Line, line_count(dag, i));
     }
     bounds->product.a = bounds->operands[0].values;
@@ -106,7 +106,7 @@ AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *bud
 
 static void compute_whole(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
     const Node *accum = bounds->dag->accum;
-    Operand *a = &bounds->operands[0], *b = &bounds->operands[1];
+    Factor *a = &bounds->operands[0], *b = &bounds->operands[1];
     Scope *scratch = scope_child(bounds->scope);
     for (int i = 0; i < 2; i++) {
         operand_evaluate(scratch, &bounds->operands[i], bounds->dag, intervals, arguments);

@@ -4,6 +4,7 @@
 #include "check/effort.h"
 #include "check/exact_cache.h"
 #include "check/verdict.h"
+#include "codegen/pipeline.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #include "check/check.h"
 #include "check/expect.h"
 #include "check/tile_map.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 
 /* One output of one run. */
 typedef struct Comparison {

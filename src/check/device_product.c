@@ -1,6 +1,6 @@
 #include "check/device_product.h"
 
-#include "ir/strides.h"
+#include "interp/strides.h"
 
 enum { PATCH = 4, SIDE = 16, TILE = PATCH * SIDE, MAX_BLOCKS = 1 << 20 };
 

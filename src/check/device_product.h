@@ -1,7 +1,7 @@
 /* product_compute on a device, with the same bits. */
 #pragma once
 
-#include "ir/product.h"
+#include "interp/product.h"
 #include "runtime/device.h"
 
 typedef struct DeviceProduct DeviceProduct;

@@ -1,5 +1,6 @@
 #include "check/dump.h"
 
+#include "interp/strides.h"
 #include "ir/interleave.h"
 #include "ir/print.h"
 #include "support/file.h"

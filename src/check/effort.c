@@ -3,7 +3,7 @@
 #include "check/accum_bounds.h"
 #include "check/guarded.h"
 #include "check/lines.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "support/tensor.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "check/check.h"
-#include "ir/walk.h"
+#include "interp/walk.h"
 
 typedef struct Effort {
     Sample sample;        // a count of 0 has every element compared

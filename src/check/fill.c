@@ -1,7 +1,7 @@
 #include "check/fill.h"
 
 #include "check/fill_values.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "support/tensor.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "check/guarded.h"
 
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "sim/memory.h"
 #include "support/tensor.h"
 

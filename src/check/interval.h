@@ -2,7 +2,7 @@
 #pragma once
 
 #include "check/budget.h"
-#include "ir/walk.h"
+#include "interp/walk.h"
 
 /* An element of a walk, so every field is a double that the node's widened type can hold. */
 typedef struct Interval {

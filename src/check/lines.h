@@ -3,7 +3,7 @@
  * channels. The A of fprop and dgrad has one for each pixel and group, and a sum takes a window of them. */
 #pragma once
 
-#include "ir/product.h"
+#include "interp/product.h"
 
 /* The operand as matrices of `depth` rows, whose columns are the lines. Lines are numbered across the matrices. */
 typedef struct LineLayout {

@@ -13,7 +13,7 @@ Factors factors_of(Scope *scope, const Dag *dag, int operand, const Budget *budg
         const evt_tensor *tensor = &arguments[node->argument];
         return (Factors){{node}, node->type, tensor->data, strides_of_tensor(tensor), limit};
     }
-    Operand evaluated = {node, NEW(scope, float, node_count(node))};
+    Factor evaluated = {node, NEW(scope, float, node_count(node))};
     operand_evaluate(scope, &evaluated, dag, intervals, arguments);
     return (Factors){evaluated, EVT_F32, evaluated.values, {1, 0, {node_count(node)}, {1}}, limit};
 }

@@ -3,11 +3,11 @@
 
 #include "check/dot_bounds.h"
 #include "check/operand.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 
 /* Where one operand's values are read: in the argument itself, unless it is transformed. */
 typedef struct Factors {
-    Operand operand;
+    Factor operand;
     evt_type type;
     const void *data;
     Strides strides;

@@ -1,9 +1,9 @@
 #include "check/operand.h"
 
-#include "ir/strides.h"
+#include "interp/strides.h"
 
 static void store_operand(void *context, const WalkChunk *chunk) {
-    Operand *operand = context;
+    Factor *operand = context;
     for (int i = 0; i < chunk->count; i++) {
         const Interval *element = (const Interval *)chunk->elements + i;
         operand->values[chunk->first + i] = (float)element->value;
@@ -17,7 +17,7 @@ static void store_operand(void *context, const WalkChunk *chunk) {
     }
 }
 
-static void load_argument(const Operand *operand, const evt_tensor *tensor) {
+static void load_argument(const Factor *operand, const evt_tensor *tensor) {
     Strides strides = strides_of_tensor(tensor);
     int64_t count = node_count(operand->node);
 #pragma omp parallel for if (count >= PARALLEL_ELEMENTS)
@@ -25,7 +25,7 @@ static void load_argument(const Operand *operand, const evt_tensor *tensor) {
         operand->values[i] = (float)number_load(operand->node->type, tensor->data, strides_offset(&strides, i));
 }
 
-void operand_evaluate(Scope *scope, Operand *operand, const Dag *dag, const Domain *intervals,
+void operand_evaluate(Scope *scope, Factor *operand, const Dag *dag, const Domain *intervals,
                       const evt_tensor *arguments) {
     operand->uncertain = 0;
     if (operand->node->kind == NODE_ARGUMENT) {

@@ -3,18 +3,18 @@
 
 #include "check/interval.h"
 
-typedef struct Operand {
+typedef struct Factor {
     const Node *node;
     float *values; // dense
     float *radii;  // how far the kernel's values may be from these. Untouched memory unless `uncertain`
     int uncertain;
-} Operand;
+} Factor;
 
 /* Writes `values`, which the caller provides. The radii go in `scope`. */
-void operand_evaluate(Scope *scope, Operand *operand, const Dag *dag, const Domain *intervals,
+void operand_evaluate(Scope *scope, Factor *operand, const Dag *dag, const Domain *intervals,
                       const evt_tensor *arguments);
 
-static inline double operand_radius(const Operand *operand, int64_t position) {
+static inline double operand_radius(const Factor *operand, int64_t position) {
     return operand->uncertain ? operand->radii[position] : 0;
 }
 

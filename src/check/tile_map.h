@@ -1,7 +1,7 @@
 /* Where in an output the wrong elements lie. The output is seen as matrices, one over another. */
 #pragma once
 
-#include "ir/convolve.h"
+#include "interp/convolve.h"
 #include "support/tensor.h"
 #include "support/text.h"
 

@@ -1,8 +1,8 @@
 #include "cli/inputs.h"
 
 #include "cli/values.h"
+#include "interp/strides.h"
 #include "ir/interleave.h"
-#include "ir/strides.h"
 #include "support/file.h"
 
 #include <errno.h>

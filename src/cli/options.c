@@ -164,7 +164,7 @@ static int read_option(Scope *scope, const Command *command, Settings *settings,
         fail(scope, EVT_ERROR_ARGUMENT, "%s needs a value: %s", words[0], value_text(scope, option));
     if (takes_next)
         text = words[1];
-    option->parse(&(Value){scope, option, text, (char *)settings + option->offset});
+    option->parse(&(OptionValue){scope, option, text, (char *)settings + option->offset});
     PUSH(scope, settings->given, (GivenOption){option, text});
     return takes_next ? 2 : 1;
 }

@@ -4,14 +4,14 @@
 #include "cli/command.h"
 
 /* An option's value, on its way to its field of the Settings. */
-typedef struct Value {
+typedef struct OptionValue {
     Scope *scope;
     const struct Option *option;
     const char *text;
     void *field;
-} Value;
+} OptionValue;
 
-typedef void ValueParser(const Value *value);
+typedef void ValueParser(const OptionValue *value);
 
 typedef struct Option {
     const char *name;        // "--output"

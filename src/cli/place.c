@@ -1,6 +1,6 @@
 #include "cli/place.h"
 
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "support/tensor.h"
 
 #include <string.h>

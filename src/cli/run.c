@@ -1,8 +1,10 @@
+#include "api/host_run.h"
 #include "cli/command.h"
 #include "cli/describe.h"
 #include "cli/devices.h"
+#include "interp/interpret.h"
+#include "interp/strides.h"
 #include "ir/interleave.h"
-#include "ir/interpret.h"
 #include "support/file.h"
 
 /* Stages all the files and drops them again, so that a long computation does not end in a refusal. */

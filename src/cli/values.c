@@ -86,24 +86,26 @@ bool read_number(const char *text, double *number) {
     return end != text && *end == '\0';
 }
 
-void parse_flag(const Value *value) { *(bool *)value->field = true; }
+void parse_flag(const OptionValue *value) { *(bool *)value->field = true; }
 
-void parse_text(const Value *value) {
+void parse_text(const OptionValue *value) {
     const char **field = value->field;
     if (*field)
         fail(value->scope, EVT_ERROR_ARGUMENT, "%s is given twice", value->option->name);
     *field = value->text;
 }
 
-void parse_path(const Value *value) {
+void parse_path(const OptionValue *value) {
     if (!*value->text)
         refuse(value->scope, value->option, "a path", value->text);
     parse_text(value);
 }
 
-void parse_choice(const Value *value) { *(int *)value->field = read_choice(value->scope, value->option, value->text); }
+void parse_choice(const OptionValue *value) {
+    *(int *)value->field = read_choice(value->scope, value->option, value->text);
+}
 
-void parse_positive(const Value *value) {
+void parse_positive(const OptionValue *value) {
     const char *rest = value->text;
     uint64_t whole;
     if (!read_whole(&rest, INT32_MAX, &whole) || *rest || whole == 0)
@@ -111,27 +113,27 @@ void parse_positive(const Value *value) {
     *(int32_t *)value->field = (int32_t)whole;
 }
 
-void parse_jobs(const Value *value) {
+void parse_jobs(const OptionValue *value) {
     enum { MOST_JOBS = 1024 };
     parse_positive(value);
     if (*(int32_t *)value->field > MOST_JOBS)
         fail(value->scope, EVT_ERROR_ARGUMENT, "--jobs takes at most %d, not %s", MOST_JOBS, value->text);
 }
 
-void parse_seed(const Value *value) {
+void parse_seed(const OptionValue *value) {
     const char *rest = value->text;
     if (!read_whole(&rest, UINT64_MAX, value->field) || *rest)
         refuse(value->scope, value->option, "a whole number from 0 to 2^64 - 1", value->text);
 }
 
-void parse_tolerance(const Value *value) {
+void parse_tolerance(const OptionValue *value) {
     Tolerance *tolerance = value->field;
     tolerance->given = true;
     if (!read_number(value->text, &tolerance->value) || !isfinite(tolerance->value) || tolerance->value < 0)
         refuse(value->scope, value->option, "a finite number of 0 or more", value->text);
 }
 
-void parse_gemm(const Value *value) {
+void parse_gemm(const OptionValue *value) {
     uint64_t extents[4];
     int count = read_extents(value->text, TENSOR_MAX_ELEMENTS, extents, COUNT_OF(extents));
     if (count < 3)
@@ -145,7 +147,7 @@ void parse_gemm(const Value *value) {
                                    .k = (int64_t)extents[count - 1]};
 }
 
-void parse_conv_shape(const Value *value) {
+void parse_conv_shape(const OptionValue *value) {
     uint64_t extents[MAX_SPATIAL_RANK + 2];
     Extents shape = {read_extents(value->text, TENSOR_MAX_ELEMENTS, extents, COUNT_OF(extents))};
     if (shape.rank < 3)
@@ -177,25 +179,25 @@ static bool read_by_axis(const char *text, uint64_t least, bool has_pairs, ByAxi
     return false;
 }
 
-void parse_padding(const Value *value) {
+void parse_padding(const OptionValue *value) {
     if (!read_by_axis(value->text, 0, true, value->field))
         refuse(value->scope, value->option,
                "up to three paddings that are not negative and fit 31 bits, such as 1 or 1,2 or 1:0,2:1", value->text);
 }
 
-void parse_steps(const Value *value) {
+void parse_steps(const OptionValue *value) {
     if (!read_by_axis(value->text, 1, false, value->field))
         refuse(value->scope, value->option, "up to three whole numbers from 1 to 2^31 - 1, such as 2 or 1,2",
                value->text);
 }
 
-void parse_interleave(const Value *value) {
+void parse_interleave(const OptionValue *value) {
     if (strcmp(value->text, "32") != 0 && strcmp(value->text, "64") != 0)
         refuse(value->scope, value->option, "32 or 64", value->text);
     parse_positive(value);
 }
 
-void parse_tile(const Value *value) {
+void parse_tile(const OptionValue *value) {
     uint64_t extents[3];
     if (read_extents(value->text, INT32_MAX, extents, 3) != 3 || !extents[0] || !extents[1] || !extents[2])
         refuse(value->scope, value->option, "MxNxK with positive extents, such as 128x256x64", value->text);
@@ -203,7 +205,7 @@ void parse_tile(const Value *value) {
         ((int32_t *)value->field)[i] = (int32_t)extents[i];
 }
 
-void parse_arch(const Value *value) {
+void parse_arch(const OptionValue *value) {
     const char *rest = value->text;
     if (strncasecmp(rest, "sm", 2) == 0)
         rest += rest[2] == '_' ? 3 : 2;
@@ -213,19 +215,20 @@ void parse_arch(const Value *value) {
     *(int32_t *)value->field = target_for_arch(value->scope, (int)arch).arch;
 }
 
-void parse_archs(const Value *value) {
+void parse_archs(const OptionValue *value) {
     Settings *settings = value->field;
     settings->archs.count = 0;
     for (const char *rest = value->text; rest; rest = *rest ? rest + 1 : NULL) {
         int32_t arch = 0, length = (int32_t)strcspn(rest, ",");
-        parse_arch(&(Value){value->scope, value->option, scope_printf(value->scope, "%.*s", length, rest), &arch});
+        parse_arch(
+            &(OptionValue){value->scope, value->option, scope_printf(value->scope, "%.*s", length, rest), &arch});
         PUSH(value->scope, settings->archs, arch);
         rest += length;
     }
     settings->options.arch = settings->archs.items[0];
 }
 
-static evt_type read_type(const Value *value, const char *word) {
+static evt_type read_type(const OptionValue *value, const char *word) {
     evt_type type = type_from_name(word);
     if (type)
         return type;
@@ -235,20 +238,20 @@ static evt_type read_type(const Value *value, const char *word) {
     refuse_word(value->scope, value->option, &(Choices){names, TYPE_COUNT}, word);
 }
 
-void parse_type(const Value *value) { *(evt_type *)value->field = read_type(value, value->text); }
+void parse_type(const OptionValue *value) { *(evt_type *)value->field = read_type(value, value->text); }
 
-static Binding read_binding(const Value *value) {
+static Binding read_binding(const OptionValue *value) {
     const char *equals = strchr(value->text, '=');
     if (!equals || equals == value->text || !equals[1])
         refuse(value->scope, value->option, value->option->placeholder, value->text);
     return (Binding){scope_printf(value->scope, "%.*s", (int)(equals - value->text), value->text), equals + 1};
 }
 
-static _Noreturn void refuse_repeated(const Value *value, const char *name) {
+static _Noreturn void refuse_repeated(const OptionValue *value, const char *name) {
     fail(value->scope, EVT_ERROR_ARGUMENT, "%s gives '%s' twice", value->option->name, name);
 }
 
-void parse_named_type(const Value *value) {
+void parse_named_type(const OptionValue *value) {
     Settings *settings = value->field;
     Binding binding = read_binding(value);
     for (int i = 0; i < settings->types.count; i++)
@@ -264,7 +267,7 @@ const char *binding_find(const Bindings *bindings, const char *name) {
     return NULL;
 }
 
-void parse_binding(const Value *value) {
+void parse_binding(const OptionValue *value) {
     Bindings *bindings = value->field;
     Binding binding = read_binding(value);
     if (binding_find(bindings, binding.name))
@@ -272,7 +275,7 @@ void parse_binding(const Value *value) {
     PUSH(value->scope, *bindings, binding);
 }
 
-void parse_choices(const Value *value) {
+void parse_choices(const OptionValue *value) {
     char *rest = scope_printf(value->scope, "%s", value->text);
     while (rest)
         *(unsigned *)value->field |= 1U << read_choice(value->scope, value->option, strsep(&rest, ","));

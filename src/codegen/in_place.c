@@ -1,5 +1,5 @@
 /* Outputs that share an input's memory. */
-#include "codegen/schedule.h"
+#include "codegen/sequence.h"
 
 #include "ir/aliasing.h"
 
@@ -40,10 +40,10 @@ static bool writes(const StoreList *stores, const Buffer *buffer) {
     return false;
 }
 
-static bool is_safe_in_place(Lowering *lowering, const Schedule *schedule, const Buffer *output, const Buffer *input) {
+static bool is_safe_in_place(Lowering *lowering, const Sequence *sequence, const Buffer *output, const Buffer *input) {
     bool written = false;
-    for (int position = 0; position < schedule_length(schedule); position++) {
-        const StoreList *stores = schedule_stores(schedule, position);
+    for (int position = 0; position < sequence_length(sequence); position++) {
+        const StoreList *stores = sequence_stores(sequence, position);
         if (written) {
             ExprList all = stores_reachable(lowering, stores);
             if (loads_from(&all, input))
@@ -57,11 +57,11 @@ static bool is_safe_in_place(Lowering *lowering, const Schedule *schedule, const
     return true;
 }
 
-static void write_through_workspace(Lowering *lowering, Schedule *schedule, const Buffer *output) {
+static void write_through_workspace(Lowering *lowering, Sequence *sequence, const Buffer *output) {
     const Shape *shape = &lowering->dag->arguments.items[output->argument].node->shape;
     const Buffer *copy = lowering_temporary(lowering, output->name, output->type, shape_count(lowering->sizes, shape));
-    for (int position = 0; position < schedule_length(schedule); position++) {
-        StoreList *stores = schedule_stores(schedule, position);
+    for (int position = 0; position < sequence_length(sequence); position++) {
+        StoreList *stores = sequence_stores(sequence, position);
         for (Store *store = stores->items; store < stores->items + stores->count; store++)
             if (store->buffer == output) {
                 store->buffer = copy;
@@ -71,10 +71,10 @@ static void write_through_workspace(Lowering *lowering, Schedule *schedule, cons
     const char *purpose =
         scope_printf(lowering->scope, "copies %s into place, once the input there has been read", output->name);
     GeneralKernel kernel = copying_kernel(lowering, purpose, output, copy, shape);
-    PUSH(lowering->scope, schedule->after, kernel);
+    PUSH(lowering->scope, sequence->after, kernel);
 }
 
-void schedule_in_place(Lowering *lowering, Schedule *schedule) {
+void sequence_in_place(Lowering *lowering, Sequence *sequence) {
     const Dag *dag = lowering->dag;
     LIST(InPlacePair) pairs = {0};
     dag_check_in_place(lowering->scope, dag, lowering->tensors);
@@ -82,8 +82,8 @@ void schedule_in_place(Lowering *lowering, Schedule *schedule) {
         for (int input = 0; input < output; input++) {
             if (!is_in_place(dag, lowering->tensors, output, input))
                 continue;
-            if (!is_safe_in_place(lowering, schedule, &lowering->arguments[output], &lowering->arguments[input]))
-                write_through_workspace(lowering, schedule, &lowering->arguments[output]);
+            if (!is_safe_in_place(lowering, sequence, &lowering->arguments[output], &lowering->arguments[input]))
+                write_through_workspace(lowering, sequence, &lowering->arguments[output]);
             PUSH(lowering->scope, pairs, (InPlacePair){output, input});
         }
     lowering->plan->launch.in_place = pairs.items;

@@ -1,5 +1,5 @@
 /* Where temporaries lie in the workspace, and how much memory the kernels move. */
-#include "codegen/schedule.h"
+#include "codegen/sequence.h"
 
 #include "support/tensor.h"
 
@@ -20,13 +20,13 @@ static void touch(Map *lifetimes, const Buffer *buffer, int position) {
     ((Lifetime *)*slot)->last = position;
 }
 
-static BufferList buffers_touched(Lowering *lowering, const Schedule *schedule, int position) {
-    const StoreList *stores = schedule_stores(schedule, position);
+static BufferList buffers_touched(Lowering *lowering, const Sequence *sequence, int position) {
+    const StoreList *stores = sequence_stores(sequence, position);
     BufferList buffers = buffers_read(lowering, stores);
     for (int i = 0; i < stores->count; i++)
         PUSH(lowering->scope, buffers, stores->items[i].buffer);
-    const ProductKernel *product = schedule->product;
-    if (product && position == schedule->before.count) {
+    const ProductKernel *product = sequence->product;
+    if (product && position == sequence->before.count) {
         const Buffer *others[] = {product->operands[0].buffer, product->operands[1].buffer, product->slice_sums,
                                   product->arrivals};
         for (int i = 0; i < COUNT_OF(others) && others[i]; i++)
@@ -35,10 +35,10 @@ static BufferList buffers_touched(Lowering *lowering, const Schedule *schedule, 
     return buffers;
 }
 
-static Map find_lifetimes(Lowering *lowering, const Schedule *schedule) {
+static Map find_lifetimes(Lowering *lowering, const Sequence *sequence) {
     Map lifetimes = {lowering->scope};
-    for (int position = 0; position < schedule_length(schedule); position++) {
-        BufferList buffers = buffers_touched(lowering, schedule, position);
+    for (int position = 0; position < sequence_length(sequence); position++) {
+        BufferList buffers = buffers_touched(lowering, sequence, position);
         for (int i = 0; i < buffers.count; i++)
             touch(&lifetimes, buffers.items[i], position);
     }
@@ -51,11 +51,11 @@ static Size buffer_bytes(const Lowering *lowering, const Buffer *buffer) {
 }
 
 /* A buffer takes over the stretch of an earlier one whose size has the same recipe, which holds for every problem. */
-Size schedule_workspace(Lowering *lowering, const Schedule *schedule) {
-    Map lifetimes = find_lifetimes(lowering, schedule);
+Size sequence_workspace(Lowering *lowering, const Sequence *sequence) {
+    Map lifetimes = find_lifetimes(lowering, sequence);
     LIST(Stretch) stretches = {0};
     Size total = lowering_literal(lowering, 0);
-    for (int position = 0; position < schedule_length(schedule); position++)
+    for (int position = 0; position < sequence_length(sequence); position++)
         for (int i = 0; i < lowering->temporaries.count; i++) {
             Buffer *buffer = lowering->temporaries.items[i];
             const Lifetime *lifetime = map_find(&lifetimes, &buffer, sizeof(const Buffer *));
@@ -76,10 +76,10 @@ Size schedule_workspace(Lowering *lowering, const Schedule *schedule) {
     return total;
 }
 
-void schedule_count_bytes(Lowering *lowering, const Schedule *schedule) {
-    for (int position = 0; position < schedule_length(schedule); position++) {
+void sequence_count_bytes(Lowering *lowering, const Sequence *sequence) {
+    for (int position = 0; position < sequence_length(sequence); position++) {
         int64_t total = 0;
-        BufferList buffers = buffers_touched(lowering, schedule, position);
+        BufferList buffers = buffers_touched(lowering, sequence, position);
         Map counted = {lowering->scope};
         for (int i = 0; i < buffers.count; i++) {
             const Buffer *buffer = buffers.items[i];
@@ -90,6 +90,6 @@ void schedule_count_bytes(Lowering *lowering, const Schedule *schedule) {
             *mark = mark;
         }
         lowering->plan->bytes_moved += total;
-        lowering->plan->bytes_outside += schedule->product && position == schedule->before.count ? 0 : total;
+        lowering->plan->bytes_outside += sequence->product && position == sequence->before.count ? 0 : total;
     }
 }

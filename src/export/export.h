@@ -1,8 +1,8 @@
 /* A program as a .c and a .h file that need only the CUDA driver. */
 #pragma once
 
-#include "codegen/plan.h"
 #include "frontend/frontend.h"
+#include "plan/plan.h"
 
 typedef struct ExportRequest {
     const char *name; // any text; what is an identifier in it begins the names of the functions

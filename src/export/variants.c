@@ -1,6 +1,7 @@
 /* An export cannot plan when it meets a problem, so it is planned ahead for probes: the problem at other sizes. */
 #include "export/variants.h"
 
+#include "codegen/pipeline.h"
 #include "export/exported.h"
 #include "support/tensor.h"
 

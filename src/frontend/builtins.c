@@ -1,6 +1,6 @@
 #include "frontend/builtins.h"
 
-#include "ir/gradient.h"
+#include "gradient/gradient.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Builds the DAG of a program for one problem, term by term. */
 #include "frontend/binding.h"
 #include "frontend/builtins.h"
-#include "ir/gradient.h"
+#include "gradient/gradient.h"
 #include "ir/ranges.h"
 
 typedef struct Evaluator {

@@ -1,6 +1,7 @@
 /* The problem, the placements and the options of a random case. */
 #include "fuzz/generate.h"
 
+#include "codegen/pipeline.h"
 #include "fuzz/author.h"
 
 #include <string.h>

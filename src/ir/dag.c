@@ -113,3 +113,7 @@ bool *dag_find_live(Scope *scope, const Dag *dag) {
             live[dag->nodes.items[id]->operands[i]->id] = true;
     return live;
 }
+
+void node_refuse(Scope *scope, const Node *node) {
+    fail(scope, EVT_ERROR_INTERNAL, "node %d is of kind %d, which has no place here", node->id, (int)node->kind);
+}

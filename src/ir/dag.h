@@ -113,6 +113,9 @@ bool shape_identical(const Shape *left, const Shape *right);
 /* A predicate in the sense of size.h. */
 bool shape_equal(const Shape *left, const Shape *right);
 
+/* For the kinds that cannot reach a switch. It names them and has no default, so that a new kind must be placed. */
+_Noreturn void node_refuse(Scope *scope, const Node *node);
+
 static inline bool node_is_view(const Node *node) { return node->kind >= NODE_RESHAPE && node->kind <= NODE_BROADCAST; }
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
 

@@ -1,7 +1,6 @@
 #include "ir/interleave.h"
 
 #include "ir/build.h"
-#include "ir/strides.h"
 #include "support/tensor.h"
 
 #include <inttypes.h>
@@ -105,18 +104,4 @@ evt_tensor tensor_packed_view(Scope *scope, const evt_tensor *plain, Packing pac
 
 Shape argument_plain_shape(const Dag *dag, int argument) {
     return convolution_shape(dag->convolution, argument <= ARGUMENT_B ? argument : CONV_ACCUM);
-}
-
-evt_tensor argument_unpacked(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor) {
-    Packing packing = dag->arguments.items[argument].packing;
-    if (!packing)
-        return *tensor;
-    Shape shape = argument_plain_shape(dag, argument);
-    evt_tensor plain = {tensor->name, NULL, EVT_HOST, tensor->type, shape.rank};
-    for (int axis = 0; axis < shape.rank; axis++)
-        plain.shape[axis] = shape.extents[axis]->value;
-    plain = dense_tensor_like(scope, &plain);
-    evt_tensor view = tensor_packed_view(scope, &plain, packing, dag->convolution->interleave);
-    copy_elements(&view, tensor);
-    return plain;
 }

@@ -18,8 +18,5 @@ const Node *dag_unpack(Dag *dag, const Node *node, Packing packing, const Shape 
 /* The same memory, described with the interleaved shape. Fails as shape_packed does. */
 evt_tensor tensor_packed_view(Scope *scope, const evt_tensor *plain, Packing packing, int interleave);
 
-/* A dense copy in the plain layout of a host tensor that holds that argument; or the tensor, if it is plain. */
-evt_tensor argument_unpacked(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor);
-
 /* The channels-last shape of an argument that is packed. */
 Shape argument_plain_shape(const Dag *dag, int argument);

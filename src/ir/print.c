@@ -228,9 +228,16 @@ static void print_value(Printer *printer, const Node *node) {
         text_printf(text, "%s(%s, dim=%s, keepdim=True)", reducer_names[node->reducer], operands,
                     axes_of(printer, node));
         break;
-    default:
+    case NODE_RESHAPE:
+    case NODE_BROADCAST:
         text_printf(text, "%s(%s, %s)", node->kind == NODE_RESHAPE ? "reshape" : "broadcast_to", operands,
                     extents_of(printer, node, false));
+        break;
+    case NODE_ARGUMENT:
+    case NODE_ACCUM:
+    case NODE_CONSTANT:
+    case NODE_SIZE:
+        node_refuse(text->scope, node);
     }
 }
 

@@ -1,7 +1,7 @@
 /* The checks that a call's tensors pass whichever kernels serve them. */
 #pragma once
 
-#include "codegen/launch_data.h"
+#include "plan/launch_data.h"
 
 /* A call's tensors in the signature's order. Must not be copied. */
 typedef struct Arguments {

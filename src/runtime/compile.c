@@ -1,6 +1,6 @@
 #include "runtime/compile.h"
 
-#include "codegen/plan.h"
+#include "plan/plan.h"
 #include "runtime/cache.h"
 #include "runtime/nvrtc_library.h"
 #include "support/fork.h"

@@ -1,8 +1,8 @@
 /* Somewhere to run generated source: a CUDA context, or the simulator. */
 #pragma once
 
-#include "codegen/launch_data.h"
-#include "codegen/target.h"
+#include "plan/launch_data.h"
+#include "plan/target.h"
 
 /* A TMA descriptor before encoding. Arrays are innermost first; elements out of bounds read as zero. */
 typedef struct TensorMapFields {

@@ -1,6 +1,6 @@
 #include "sim/dot.h"
 
-#include "codegen/target.h"
+#include "plan/target.h"
 #include "support/number.h"
 
 #include <float.h>

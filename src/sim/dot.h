@@ -3,7 +3,7 @@
  * the sum of its factors', without normalising. (Fasi, Higham, Mikaitis and Pranesh 2021; Microsoft's MMA-Sim.) */
 #pragma once
 
-#include "machine_calls.h"
+#include "sim/twins/machine_calls.h"
 #include "support/scope.h"
 
 enum { DOT_BYTES = 32, DOT_WORDS = DOT_BYTES / 4, DOT_MAX_LINES = 256, DOT_WARP_ROWS = 16 };

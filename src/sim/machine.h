@@ -2,10 +2,10 @@
  * of its threads is a fiber that runs until it must wait. */
 #pragma once
 
-#include "machine_calls.h"
 #include "runtime/device.h"
 #include "sim/fiber.h"
 #include "sim/memory.h"
+#include "sim/twins/machine_calls.h"
 
 enum {
     WARP_LANES = 32,

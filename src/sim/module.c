@@ -1,6 +1,6 @@
 #include "sim/module.h"
 
-#include "codegen/plan.h"
+#include "plan/plan.h"
 #include "runtime/cache.h"
 #include "support/fork.h"
 #include "support/leftovers.h"

@@ -1,6 +1,7 @@
 #include "tune/configuration.h"
 
 #include "api/explain.h"
+#include "codegen/pipeline.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Between a configuration, its text, and the options that ask for it. */
 #pragma once
 
-#include "codegen/plan.h"
+#include "plan/plan.h"
 #include "tune/key.h"
 
 /* Whether the caller has made any of the choices that a Config holds. */

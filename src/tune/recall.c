@@ -1,5 +1,6 @@
 #include "tune/recall.h"
 
+#include "codegen/pipeline.h"
 #include "tune/configuration.h"
 
 #include <string.h>

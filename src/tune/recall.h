@@ -1,7 +1,7 @@
 /* Using what was tuned. Trouble with the file is never an error: the planner chooses, and a note says why. */
 #pragma once
 
-#include "codegen/plan.h"
+#include "plan/plan.h"
 #include "tune/store.h"
 
 /* One program's entries, as they were when this was read. Threads may share it. */

@@ -2,7 +2,7 @@
 #include "tune/search.h"
 
 #include "api/explain.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "support/text.h"
 #include "tune/store.h"
 

@@ -1,7 +1,7 @@
 #include "tune/tune.h"
 
 #include "check/guarded.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "tune/examiner.h"
 #include "tune/store.h"
 

@@ -2,7 +2,7 @@
 #include "harness/example.h"
 #include "harness/plans.h"
 #include "harness/scoped.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "support/tensor.h"
 
 #include <string.h>

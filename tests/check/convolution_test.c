@@ -6,9 +6,9 @@
 #include "harness/conv_sizes.h"
 #include "harness/folder.h"
 #include "harness/scoped.h"
+#include "interp/interpret.h"
+#include "interp/strides.h"
 #include "ir/convolution.h"
-#include "ir/interpret.h"
-#include "ir/strides.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 #include "check/device_product.h"
 #include "harness/conv_sizes.h"
 #include "harness/scoped.h"
+#include "interp/strides.h"
 #include "ir/convolution.h"
-#include "ir/strides.h"
 #include "runtime/compile.h"
 
 static void compare_job(Scope *scope, const Device *device, GemmJob job, const char *name) {

@@ -1,6 +1,6 @@
 #include "harness/gemm_job.h"
 #include "harness/scoped.h"
-#include "ir/interpret.h"
+#include "interp/interpret.h"
 
 #include <math.h>
 

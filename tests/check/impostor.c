@@ -1,8 +1,8 @@
 #include "check/impostor.h"
 
 #include "check/guarded.h"
-#include "ir/interpret.h"
-#include "ir/strides.h"
+#include "interp/interpret.h"
+#include "interp/strides.h"
 
 enum { ROW_PADDING = 6 };
 

@@ -1,5 +1,6 @@
 #include "codegen/planning.h"
 
+#include "codegen/pipeline.h"
 #include "runtime/nvrtc_library.h"
 #include "support/text.h"
 

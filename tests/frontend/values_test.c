@@ -1,7 +1,7 @@
 /* What programs compute, against values worked out by hand and against the functions' definitions in f64. */
 #include "harness/example.h"
 #include "harness/scoped.h"
-#include "ir/interpret.h"
+#include "interp/interpret.h"
 #include "support/tensor.h"
 #include "support/text.h"
 

@@ -1,3 +1,4 @@
+#include "codegen/pipeline.h"
 #include "fuzz/generate.h"
 #include "harness/scoped.h"
 #include "support/text.h"

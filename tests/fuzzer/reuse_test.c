@@ -1,4 +1,5 @@
 /* A plan must be right for every problem that passes its guards, not only for the one that it was made for. */
+#include "codegen/pipeline.h"
 #include "fuzz/dice.h"
 #include "fuzz/generate.h"
 #include "harness/rows.h"

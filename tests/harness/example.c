@@ -1,6 +1,6 @@
 #include "harness/example.h"
 
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "support/text.h"
 
 #include <stdlib.h>

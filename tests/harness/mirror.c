@@ -2,7 +2,7 @@
 
 #include "harness/gemm_job.h"
 #include "harness/rows.h"
-#include "ir/strides.h"
+#include "interp/strides.h"
 #include "sim/memory.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 /* Optimising a program, and printing it and reading that back, must keep its signature and every bit of its results. */
 #include "harness/example.h"
 #include "harness/scoped.h"
-#include "ir/interpret.h"
+#include "interp/interpret.h"
 #include "ir/passes.h"
 #include "ir/print.h"
 #include "support/tensor.h"

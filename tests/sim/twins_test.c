@@ -1,5 +1,5 @@
 /* Holds the twins to independent values, and to a GPU where there is one. */
-#include "codegen/plan.h"
+#include "plan/plan.h"
 #include "runtime/compile.h"
 #include "support/text.h"
 #include "twin_cases.h"

@@ -1,0 +1,149 @@
+/* The visitor's reductions, over kernels/epilogue/reductions.cuh. */
+#include "codegen/emit/visitor_parts.h"
+
+static const Expr *result_of(const Visitor *visitor, const KernelReduction *reduction, bool extreme) {
+    return expr_reduced(&visitor->writer->lowering->exprs, reduction, extreme);
+}
+
+static const char *reduction_name(const Visitor *visitor, const KernelReduction *reduction) {
+    return suffixed(visitor, result_of(visitor, reduction, false), "states");
+}
+
+static void define_results(const Visitor *visitor, const KernelReduction *reduction, const char *state) {
+    for (int extreme = 0; extreme < 2; extreme++) {
+        const Expr *result = result_of(visitor, reduction, extreme);
+        value_define(visitor->writer, result, reduced_text(visitor->writer, result, state));
+    }
+}
+
+static int group_columns(const Visitor *visitor, int group) {
+    return group == WHOLE_TILE ? visitor->tile_columns : group;
+}
+
+static bool is_plain_row(const KernelReduction *reduction) {
+    return reduction->reach == REACH_ROW && reduction->contributions.count == 1;
+}
+
+static bool is_row_of_exponentials(const KernelReduction *reduction) {
+    return is_plain_row(reduction) && reducer_sums_exponentials(reduction->reducer);
+}
+
+/* Whether a thread meets the positions of a row in rising order, from its very first element on. */
+static bool rises_along_row(const Visitor *visitor, const KernelReduction *reduction) {
+    const Expr *position = reduction->contributions.items[0].position, *column = visitor->fusion->column;
+    return position && is_plain_row(reduction) && reduction->over == column &&
+           position->index == index_of(&visitor->writer->lowering->exprs, column);
+}
+
+void declare_reductions(const Visitor *visitor) {
+    for (int i = 0; i < visitor->epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = visitor->epilogue->reductions.items[i];
+        const char *state = reducer_state_type(visitor->writer, reduction), *name = reduction_name(visitor, reduction);
+        if (reduction->reach >= REACH_COLUMN)
+            write_line(visitor->writer, "%sReduction<Config, %s> %s;",
+                       reduction->reach == REACH_TILE ? "Tile" : "Column", state, name);
+        else if (is_row_of_exponentials(reduction))
+            write_line(visitor->writer, "RowExponentials<Config, %s> %s;", state, name);
+        else
+            write_line(visitor->writer, "RowReduction<Config, %s, %d> %s;", state,
+                       group_columns(visitor, reduction->reach == REACH_ROW ? WHOLE_TILE : reduction->group), name);
+        define_results(visitor, reduction, scope_printf(visitor->scope, "%s.at(patch, i)", name));
+    }
+}
+
+/* Testing each column costs a reduction along the rows as much as its own work, and n seldom varies between calls. */
+static bool fills_tiles(const Visitor *visitor, const Expr *window) {
+    const Lowering *lowering = visitor->writer->lowering;
+    return window == visitor->fusion->column && !lowering->sizes->wants_generality &&
+           size_divides(lowering_literal(lowering, visitor->tile_columns), window->extent);
+}
+
+static void write_contribution(const Visitor *visitor, const KernelReduction *reduction, const char *inside) {
+    Writer *writer = visitor->writer;
+    const Contribution *first = reduction->contributions.items;
+    const char *name = reduction_name(visitor, reduction),
+               *state = scope_printf(visitor->scope, "%s.running(patch, i)", name);
+    if (is_row_of_exponentials(reduction)) {
+        write_line(writer, "%s.add(patch, i, %s, %s);", name, inside ? inside : "true",
+                   emit_value(writer, first->value));
+    } else if (rises_along_row(visitor, reduction)) {
+        const char *value = emit_value(writer, first->value), *position = emit_value(writer, first->position);
+        write_line(writer, "if (%s) %s.add_in_order(%s, %s, patch.starts_row(i));", inside ? inside : "true", state,
+                   value, position);
+    } else {
+        emit_contributions(writer, reduction, state, inside);
+    }
+}
+
+void write_contributions(const Visitor *visitor, int sweep) {
+    const Epilogue *epilogue = visitor->epilogue;
+    for (int i = 0; i < epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = epilogue->reductions.items[i];
+        if (epilogue_sweep_of(epilogue, reduction) != sweep)
+            continue;
+        // Only elements that would reach a stored result need keeping out; a group lies wholly inside or outside.
+        const char *inside = NULL;
+        if (reduction->reach >= REACH_COLUMN ||
+            (reduction->reach == REACH_ROW && !fills_tiles(visitor, reduction->over)))
+            inside = emit_inside(visitor->writer, reduction->reach == REACH_ROW ? NULL : visitor->fusion->row,
+                                 reduction->reach == REACH_COLUMN ? NULL : reduction->over);
+        write_contribution(visitor, reduction, inside);
+    }
+}
+
+void finish_patch_reductions(const Visitor *visitor) {
+    for (int i = 0; i < visitor->epilogue->reductions.count; i++)
+        write_line(visitor->writer, "%s.finish_patch(patch);",
+                   reduction_name(visitor, visitor->epilogue->reductions.items[i]));
+}
+
+void finish_sweep_reductions(const Visitor *visitor, int sweep) {
+    for (int i = 0; i < visitor->epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = visitor->epilogue->reductions.items[i];
+        if (reduction->reach < REACH_COLUMN && reduction->sweep == sweep)
+            write_line(visitor->writer, "%s.finish();", reduction_name(visitor, reduction));
+    }
+}
+
+static void write_single_store(const Visitor *visitor, const Store *store) {
+    Writer *writer = visitor->writer;
+    const char *value = emit_value(writer, store_source(store)), *offset = emit_index(writer, store->offset);
+    const char *inside = emit_inside(writer, visitor->fusion->row, store->window);
+    write_line(writer, "if (%s) store<%s>(%s, %s, %s);", inside, cuda_type_name(visitor->scope, store->buffer->type),
+               parameter_address(writer, store->buffer), offset, value);
+}
+
+static bool spans_warps(const Store *store) {
+    return store->value->reduction && store->value->reduction->reach >= REACH_COLUMN;
+}
+
+void write_reduced_stores(const Visitor *visitor) {
+    Writer *writer = visitor->writer;
+    const StoreList *stores = &visitor->fusion->stores;
+    define_position(visitor, "patch.row(i)", "patch.column(i)");
+    for (int i = 0; i < stores->count; i++) {
+        if (stores->items[i].group == 1 || spans_warps(&stores->items[i]))
+            continue;
+        int mark = values_mark(writer);
+        write_line(writer, "for_each_group<%d>(place, [&](const Patch<Config> &patch, int i) {",
+                   group_columns(visitor, stores->items[i].group));
+        write_single_store(visitor, &stores->items[i]);
+        close_block(visitor, mark, ");");
+    }
+    define_position(visitor, "place.group_top", NULL);
+    writer->row_tests.count = 0; // a warpgroup stores its partials even if its first row is no pixel
+    for (int i = 0; i < visitor->epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = visitor->epilogue->reductions.items[i];
+        if (reduction->reach < REACH_COLUMN)
+            continue;
+        define_results(visitor, reduction, "total");
+        const char *head =
+            scope_printf(visitor->scope, "%s.finish(place, staging, ", reduction_name(visitor, reduction));
+        int mark = open_lambda(visitor, head, false, true,
+                               scope_printf(visitor->scope, ", %s total", reducer_state_type(writer, reduction)));
+        for (int j = 0; j < stores->count; j++)
+            if (stores->items[j].value->reduction == reduction)
+                write_single_store(visitor, &stores->items[j]);
+        close_block(visitor, mark, ");");
+    }
+}

@@ -1,0 +1,36 @@
+/* Writes the lines that compute an Expr, each value once in a C++ scope. */
+#pragma once
+
+#include "codegen/emit/writer.h"
+
+/* Writes whatever is not yet in scope, and returns the text that reads the value. */
+const char *emit_value(Writer *writer, const Expr *expr);
+const char *emit_index(Writer *writer, const Index *index);
+
+/* A test that the row and the column exist; either may be NULL. */
+const char *emit_inside(Writer *writer, const Expr *row, const Expr *window);
+
+/* "p.t2_C, offset, inside": the arguments of a load. */
+const char *emit_load_arguments(Writer *writer, const Expr *load);
+
+/* The Expr's identifier in this kernel. */
+const char *value_name(Writer *writer, const Expr *expr);
+
+/* From now on, `text` computes the Expr, whatever its operands are; NULL restores the usual way. */
+void value_define(Writer *writer, const Expr *expr, const char *text);
+
+/* Says that a variable of the Expr's name is in scope, as a lambda's or a loop's is. */
+void value_declare(Writer *writer, const Expr *expr);
+
+/* Values written between these two go out of scope. */
+int values_mark(const Writer *writer);
+void values_forget(Writer *writer, int mark);
+
+/* "Sum<float>" */
+const char *reducer_state_type(Writer *writer, const KernelReduction *reduction);
+
+/* Adds each contribution to `state` if `condition`, which may be NULL, holds. */
+void emit_contributions(Writer *writer, const KernelReduction *reduction, const char *state, const char *condition);
+
+/* What an EXPR_REDUCED reads of its state. */
+const char *reduced_text(Writer *writer, const Expr *reduced, const char *state);

@@ -1,0 +1,29 @@
+/* What the writers of a visitor share. */
+#pragma once
+
+#include "codegen/product/kernel.h"
+
+typedef struct Visitor {
+    Writer *writer;
+    Scope *scope;
+    const Fusion *fusion;
+    const Epilogue *epilogue;
+    int tile_columns;
+    bool is_rolled;
+} Visitor;
+
+/* The name of something that belongs to the expression, as in "v2_bias_source". */
+const char *suffixed(const Visitor *visitor, const Expr *expr, const char *suffix);
+
+void define_position(const Visitor *visitor, const char *row, const char *column);
+
+/* Starts a lambda of the row, the column or both, after `head`. Nothing else that varies may be in scope. */
+int open_lambda(const Visitor *visitor, const char *head, bool of_row, bool of_column, const char *further);
+void close_block(const Visitor *visitor, int mark, const char *after_brace);
+
+/* Reductions, in the order that `visit` needs them. */
+void declare_reductions(const Visitor *visitor);
+void write_contributions(const Visitor *visitor, int sweep); // of element i of a patch
+void finish_patch_reductions(const Visitor *visitor);        // in the last sweep
+void finish_sweep_reductions(const Visitor *visitor, int sweep);
+void write_reduced_stores(const Visitor *visitor); // their results, and what is computed from those alone

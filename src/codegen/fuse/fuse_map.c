@@ -1,0 +1,104 @@
+/* Element-wise primitives and concatenations of fused values. */
+#include "codegen/fuse/pieces.h"
+
+Size window_begin(const Expr *window) {
+    return window->index ? size_times(window->index->constant, -1) : size_literal(window->extent->table, 0);
+}
+
+void fuser_want_parts(Fuser *fuser, Size distance, Size count) {
+    const Lowering *lowering = fuser->lowering;
+    if (fuser->parts.count > 1 || fuser->wanted.count || !size_at_most(count, lowering_literal(lowering, MOST_PARTS)))
+        return;
+    Parts parts = {(int)size_pin(count), distance, 64};
+    Size period = size_times(distance, parts.count);
+    if (parts.count < 2 || !size_divides(period, lowering->n))
+        return;
+    const Convolution *convolution = lowering->dag->convolution;
+    if (convolution && convolution->kind == EVT_CONV_WGRAD && !size_divides(lowering_literal(lowering, 8), distance) &&
+        size_equal(period, lowering->n))
+        return; // its boxes of B could not start on 16 bytes
+    if (!size_equal(period, lowering->n) && !size_divides(lowering_literal(lowering, 64), distance)) {
+        int64_t run = size_pin(distance);
+        if (!(run == 1 && parts.count == 2) && run != 8 && run != 16 && run != 32)
+            return;
+        parts = (Parts){parts.count, lowering_literal(lowering, run), (int)run};
+    }
+    fuser->wanted = parts;
+}
+
+static const Piece *find_piece(const Pieces *pieces, const Tuple *at, int rank, const Expr *window) {
+    for (int i = 0; i < pieces->count; i++) {
+        const Piece *piece = &pieces->items[i];
+        if ((piece->window == window || piece->group == WHOLE_TILE) && tuple_equal(&piece->at, at, rank))
+            return piece;
+    }
+    return NULL;
+}
+
+/* Equal windows that do not meet may be parts, as a gate and its value are. */
+static void want_windows_as_parts(Fuser *fuser, const Expr *first, const Expr *second) {
+    Size width = first->extent;
+    if (first != second && size_equal(width, second->extent) && size_divides(width, window_begin(first)) &&
+        size_divides(width, window_begin(second)))
+        fuser_want_parts(fuser, width, size_divide(fuser->lowering->n, width));
+}
+
+/* A fused operand that is not broadcast, whose pieces become the node's. */
+static const Node *leading_operand(const Fuser *fuser, const Node *node) {
+    Sizes *sizes = fuser->lowering->sizes;
+    for (int i = 0; i < node->operand_count; i++) {
+        const Node *operand = node->operands[i];
+        if (fuser->pieces[operand->id].count &&
+            size_equal(shape_count(sizes, &operand->shape), shape_count(sizes, &node->shape)))
+            return operand;
+    }
+    return NULL;
+}
+
+const char *fuse_map(Fuser *fuser, const Node *node, Pieces *result) {
+    Lowering *lowering = fuser->lowering;
+    Exprs *exprs = &lowering->exprs;
+    const Node *leader = leading_operand(fuser, node);
+    if (!leader)
+        return "it broadcasts a value of the product to a larger shape";
+    for (int p = 0; p < fuser->pieces[leader->id].count; p++) {
+        Piece piece = fuser->pieces[leader->id].items[p];
+        piece.at = tuple_reshape(exprs, &piece.at, &leader->shape, &node->shape);
+        const Expr *operands[3] = {0};
+        for (int i = 0; i < node->operand_count; i++) {
+            const Node *operand = node->operands[i];
+            const Pieces *candidates = &fuser->pieces[operand->id];
+            Tuple at = tuple_unbroadcast(exprs, &piece.at, &node->shape, &operand->shape);
+            const Piece *match =
+                operand == leader ? &piece : find_piece(candidates, &at, operand->shape.rank, piece.window);
+            if (candidates->count && !match) {
+                want_windows_as_parts(fuser, piece.window, candidates->items[0].window);
+                return "it combines elements of the product that different threads hold";
+            }
+            operands[i] = match ? match->value : pull_value(fuser->puller, operand, &at, false);
+        }
+        piece.value = node->kind == NODE_MAP ? expr_map(exprs, node, lowering->forms[node->id], operands) : operands[0];
+        PUSH(lowering->scope, *result, piece);
+    }
+    return NULL;
+}
+
+const char *fuse_concat(Fuser *fuser, const Node *node, Pieces *result) {
+    Lowering *lowering = fuser->lowering;
+    Size begin = lowering_literal(lowering, 0);
+    for (int i = 0; i < node->operand_count; i++) {
+        const Node *operand = node->operands[i];
+        const Pieces *pieces = &fuser->pieces[operand->id];
+        if (!pieces->count)
+            return "it joins the product with values that do not come from it";
+        if (result->count + pieces->count > MOST_PIECES)
+            return scope_printf(lowering->scope, "it joins more than %d pieces", MOST_PIECES);
+        for (int p = 0; p < pieces->count; p++) {
+            Piece piece = pieces->items[p];
+            piece.at.axes[node->axis] = index_plus(&lowering->exprs, piece.at.axes[node->axis], begin);
+            PUSH(lowering->scope, *result, piece);
+        }
+        begin = size_add(begin, operand->shape.extents[node->axis]);
+    }
+    return NULL;
+}

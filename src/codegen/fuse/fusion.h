@@ -1,0 +1,29 @@
+/* Decides what the product's kernel computes and stores. General kernels do the rest. */
+#pragma once
+
+#include "codegen/fuse/pieces.h"
+
+typedef struct Fusion {
+    Parts parts;
+    unsigned widths; // as in Fuser
+    const Expr *batch, *row, *column;
+    ExprList row_tests;
+    StoreList stores; // outputs, and values that general kernels go on from
+    LIST(Partial) partials;
+    bool *stores_output; // by argument
+    LIST(const char *) cuts;
+    const Expr *row_group, *column_tile; // once partials are stored
+    int cost; // about how many instructions it spends on each accumulator, apart from loads and stores
+} Fusion;
+
+/* Fuses all that tiles of these widths can, within the epilogue's budget; or nothing, if the options say so. */
+Fusion fusion_find(Lowering *lowering, unsigned widths);
+
+/* For parallel split-K: each slice only stores its sums. */
+Fusion fusion_of_slices(Lowering *lowering, Size slices);
+
+/* All that the kernel computes. */
+ExprList fusion_exprs(Lowering *lowering, const Fusion *fusion);
+
+/* Adds the stores of partial reductions, whose number depends on the rows of a warpgroup and the columns of a tile. */
+void fusion_store_partials(Lowering *lowering, Fusion *fusion, int group_rows, int tile_columns);

@@ -1,0 +1,59 @@
+/* Follows accum through the DAG, to find what the product's kernel can compute in its registers.
+ *
+ * That kernel visits each (batch, row, column) once. A fused node is a few pieces, each of which says which of the
+ * node's elements is known at that point, and its value; together they cover the node exactly once. A view moves the
+ * pieces' indices, a slice drops or narrows pieces, a concat joins their lists, and a map or a reduction combines
+ * pieces whose indices agree. Nothing here matches a named pattern. */
+#pragma once
+
+#include "codegen/scalar/pull.h"
+
+enum { MOST_PIECES = 8, MOST_PARTS = 4 };
+
+typedef struct Piece {
+    Tuple at;
+    const Expr *window; // the columns at which it exists
+    int group;          // it is the same for this many columns, or WHOLE_TILE
+    const Expr *value;
+} Piece;
+typedef LIST(Piece) Pieces;
+
+/* One digit of accum's column is taken out of the iteration, so that a thread sees all of its values at once. */
+typedef struct Parts {
+    int count;
+    Size distance; // the digit's stride
+    int run;       // PART_RUN in kernels/mainloop/tiles.cuh
+} Parts;
+
+/* A piece of a reduction that each tile can only start. */
+typedef struct Partial {
+    const Node *node;
+    const KernelReduction *reduction;
+    Tuple at;
+    const Index *rest; // numbers the reduced digits that a tile does not sum over
+    Size rest_count;
+} Partial;
+
+typedef struct Fuser {
+    Lowering *lowering;
+    Puller *puller;
+    Parts parts;
+    Parts wanted;    // by a node that was cut for lack of them
+    unsigned widths; // bit w: a tile of 64 w accumulator columns would do
+    const Expr *batch, *row, *column;
+    ExprList row_tests; // which a row must pass to exist, beside being below m
+    Pieces *pieces;     // by node id; none if the node is not fused
+    LIST(Partial) partials;
+} Fuser;
+
+/* Each of these fills the node's pieces, or returns why it cannot. Its operands that need accum are fused. */
+const char *fuse_map(Fuser *fuser, const Node *node, Pieces *result);
+const char *fuse_view(Fuser *fuser, const Node *node, Pieces *result);
+const char *fuse_concat(Fuser *fuser, const Node *node, Pieces *result);
+const char *fuse_reduce(Fuser *fuser, const Node *node, Pieces *result); // or adds partials, and no pieces
+
+/* Asks for the digit (column / distance) % count as parts, if the mainloops can deliver that. */
+void fuser_want_parts(Fuser *fuser, Size distance, Size count);
+
+/* The first column of a window. */
+Size window_begin(const Expr *window);

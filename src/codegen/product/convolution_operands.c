@@ -1,0 +1,303 @@
+/* A convolution's operands. */
+#include "codegen/product/narrow.h"
+#include "codegen/product/operands.h"
+#include "codegen/product/stem.h"
+#include "codegen/product/view.h"
+
+typedef enum Role {
+    ROLE_SHIFTED,    // the tensor that taps move over
+    ROLE_GRADIENT,   // wgrad's A
+    ROLE_FILTER,     // fprop's B: its outer axis is k, and its channels are c
+    ROLE_TRANSPOSED, // dgrad's B: the other way round
+} Role;
+
+static Role role_of(const Convolution *convolution, int which) {
+    if (convolution->kind == EVT_CONV_WGRAD)
+        return which == ARGUMENT_A ? ROLE_GRADIENT : ROLE_SHIFTED;
+    return which == ARGUMENT_A ? ROLE_SHIFTED : convolution->kind == EVT_CONV_FPROP ? ROLE_FILTER : ROLE_TRANSPOSED;
+}
+
+static bool is_filter(Role role) { return role == ROLE_FILTER || role == ROLE_TRANSPOSED; }
+
+static View extents_of(const Convolution *convolution, Role role, const Shape *shape) {
+    Size first = shape->extents[0], last = shape->extents[shape->rank - 1];
+    View view = {first, size_divide(last, convolution->groups)};
+    if (is_filter(role)) {
+        Size filters = size_divide(first, convolution->groups);
+        view = role == ROLE_FILTER ? (View){filters, last} : (View){last, filters};
+    }
+    for (int axis = 0; axis < convolution->rank; axis++)
+        view.extents[axis] = shape->extents[1 + axis];
+    return view;
+}
+
+static void take_strides(const Convolution *convolution, Role role, const Buffer *buffer, View *view) {
+    Size first = buffer->strides[0], last = buffer->strides[1 + convolution->rank];
+    view->outer_stride = role == ROLE_TRANSPOSED ? last : first;
+    view->channel_stride = role == ROLE_TRANSPOSED ? first : last;
+    view->group_stride =
+        role == ROLE_FILTER ? size_multiply(view->outer, first) : size_multiply(view->channels, view->channel_stride);
+    if (size_is(convolution->groups, 1))
+        view->group_stride = size_literal(first->table, 0);
+    for (int axis = 0; axis < convolution->rank; axis++)
+        view->strides[axis] = buffer->strides[1 + axis];
+}
+
+/* The stride of an axis of one means nothing, so one that suits takes its place. */
+static bool fix_pitch(const Lowering *lowering, const Buffer *buffer, Size extent, Size *stride) {
+    if (is_pitch(lowering, buffer, *stride))
+        return true;
+    *stride = lowering_literal(lowering, 16);
+    return size_is(extent, 1);
+}
+
+/* The stride of the spatial axes, and of the outer one too if asked, taken as one axis; NULL if they have none. */
+static Size joint_stride(const Convolution *convolution, const View *view, bool with_outer) {
+    Size stride = view->strides[convolution->rank - 1], count = view->extents[convolution->rank - 1];
+    for (int axis = convolution->rank - 2; axis >= (with_outer ? -1 : 0); axis--) {
+        Size extent = axis < 0 ? view->outer : view->extents[axis],
+             next = axis < 0 ? view->outer_stride : view->strides[axis];
+        if (!size_equal(next, size_multiply(stride, count)) && !size_is(extent, 1)) {
+            if (!size_is(count, 1))
+                return NULL;
+            stride = next;
+        }
+        count = size_multiply(count, extent);
+    }
+    return stride;
+}
+
+/* Whether the tensor is made of 16-byte-aligned lines of what the mainloop wants contiguous. */
+static bool has_lines(const OperandRequest *request, Role role, bool along_outer, Operand *operand) {
+    const Lowering *lowering = request->lowering;
+    const Convolution *convolution = lowering->convolution;
+    const Buffer *buffer = operand->buffer;
+    View *view = &operand->view;
+    Size length = along_outer ? view->outer : view->channels, count = along_outer ? view->channels : view->outer;
+    Size *step = along_outer ? &view->outer_stride : &view->channel_stride,
+         *pitch = along_outer ? &view->channel_stride : &view->outer_stride;
+    if (!lowering_starts_aligned(lowering, buffer) ||
+        (!size_is(*step, 1) && !(size_is(length, 1) && size_is(convolution->groups, 1))))
+        return false;
+    *step = lowering_literal(lowering, 1);
+    if (!fix_pitch(lowering, buffer, is_filter(role) ? size_multiply(count, convolution->groups) : count, pitch) ||
+        !lowering_aligned(lowering, buffer, view->group_stride))
+        return false;
+    for (int axis = 0; axis < convolution->rank; axis++)
+        if (!fix_pitch(lowering, buffer, view->extents[axis], &view->strides[axis]))
+            return false;
+    return !request->mainloop->is_hopper || role == ROLE_SHIFTED ||
+           joint_stride(convolution, view, role == ROLE_GRADIENT);
+}
+
+/* wgrad sums over pixels, which no layout makes contiguous: only 16-bit types can be transposed on their way. */
+static Access access_for(const OperandRequest *request) {
+    if (request->lowering->convolution->kind != EVT_CONV_WGRAD)
+        return ACCESS_K_MAJOR;
+    return may_be_mn_major(request) ? ACCESS_MN_MAJOR : ACCESS_ELEMENTS;
+}
+
+/* Sets the operand's access, or says why the mainloop cannot read it. */
+static const char *find_access(const OperandRequest *request, Role role, Operand *operand) {
+    const Mainloop *mainloop = request->mainloop;
+    const char *conversion = operand_conversion(request);
+    if (conversion)
+        return conversion;
+    take_strides(request->lowering->convolution, role, operand->buffer, &operand->view);
+    operand->access = !mainloop->is_hopper && mainloop->is_small ? ACCESS_ELEMENTS : access_for(request);
+    if (operand->access == ACCESS_ELEMENTS)
+        return NULL;
+    bool along_outer = role == ROLE_TRANSPOSED && mainloop->is_hopper && may_be_mn_major(request);
+    if (along_outer)
+        operand->access = ACCESS_MN_MAJOR;
+    if (has_lines(request, role, along_outer, operand))
+        return NULL;
+    return role == ROLE_TRANSPOSED && !along_outer ? "it must be contiguous along k"
+                                                   : "its channels are not contiguous lines that start on 16 bytes";
+}
+
+/* A copy is (group, outer, spatial axes, channel) for a filter, and else (outer, spatial axes, group, channel). */
+static Operand prepared(const OperandRequest *request, Role role, View view, const char *reason) {
+    Lowering *lowering = request->lowering;
+    Exprs *exprs = &lowering->exprs;
+    const Convolution *convolution = lowering->convolution;
+    evt_type type = request->mainloop->types[request->which];
+    int rank = convolution->rank, outer_axis = is_filter(role), group_axis = is_filter(role) ? 0 : 1 + rank,
+        channel_axis = 2 + rank;
+    Shape shape = {3 + rank};
+    Size *strides[EVT_MAX_RANK];
+    shape.extents[outer_axis] = view.outer, strides[outer_axis] = &view.outer_stride;
+    shape.extents[group_axis] = convolution->groups, strides[group_axis] = &view.group_stride;
+    int run = preparation_run(request);
+    shape.extents[channel_axis] = size_divide_up(view.channels, lowering_literal(lowering, run)),
+    strides[channel_axis] = &view.channel_stride;
+    for (int axis = 0; axis < rank; axis++)
+        shape.extents[outer_axis + 1 + axis] = view.extents[axis], strides[outer_axis + 1 + axis] = &view.strides[axis];
+
+    const Expr *element = expr_coordinate(exprs, COORDINATE_ELEMENT, shape_count(lowering->sizes, &shape));
+    Tuple in_copy = tuple_unflatten(exprs, index_of(exprs, element), &shape, ALL_AXES), at = {0};
+    const Index *offset = index_zero(exprs);
+    Size plane = lowering_literal(lowering, 1);
+    for (int axis = channel_axis; axis >= 0; axis--) {
+        *strides[axis] = plane;
+        offset = index_add(exprs, offset,
+                           index_scale(exprs, in_copy.axes[axis], size_times(plane, axis == channel_axis ? run : 1)));
+        plane =
+            size_multiply(plane, axis == channel_axis ? padded_elements(view.channels, type, 16) : shape.extents[axis]);
+    }
+    const Index *group = index_scale(exprs, in_copy.axes[group_axis], role == ROLE_FILTER ? view.outer : view.channels);
+    int along = role == ROLE_TRANSPOSED ? 0 : 1 + rank;
+    at.axes[1 + rank - along] =
+        index_add(exprs, role == ROLE_FILTER ? group : index_zero(exprs), in_copy.axes[outer_axis]);
+    at.axes[along] = in_copy.axes[channel_axis];
+    for (int axis = 0; axis < rank; axis++)
+        at.axes[1 + axis] = in_copy.axes[outer_axis + 1 + axis];
+
+    Preparation preparation = {reason, element, offset, plane};
+    preparation_add_run(exprs, &preparation, at, along, run, role == ROLE_FILTER ? index_zero(exprs) : group,
+                        view.channels);
+    const Buffer *buffer = add_preparation(request, &preparation, plane);
+    return (Operand){buffer, access_for(request), .view = view};
+}
+
+Operand convolution_operand(const OperandRequest *request) {
+    const Lowering *lowering = request->lowering;
+    const Convolution *convolution = lowering->convolution;
+    if (convolution != lowering->dag->convolution)
+        return stem_operand(request);
+    Role role = role_of(convolution, request->which);
+    View extents = extents_of(convolution, role, &lowering->dag->accum->operands[request->which]->shape);
+    Operand operand = {&lowering->arguments[request->which], .view = extents};
+    const char *obstacle = find_access(request, role, &operand);
+    if (obstacle)
+        operand = prepared(request, role, extents, obstacle);
+    operand.pitch = operand.view.strides[convolution->rank - 1];
+    return operand;
+}
+
+static TensorMapRecipe pixel_map(const Lowering *lowering, const Mainloop *mainloop, const Operand *operand, Role role,
+                                 int box_rows) {
+    const Convolution *convolution = lowering->convolution;
+    const View *view = &operand->view;
+    int rank = convolution->rank, pixels = operand->access == ACCESS_MN_MAJOR ? mainloop->step : box_rows;
+    TensorMapRecipe map = operand_map(lowering, operand, role == ROLE_SHIFTED ? rank + 2 : 3);
+    Size all_channels = size_add(size_multiply(size_plus(convolution->groups, -1), view->group_stride), view->channels);
+    map_set_axis(&map, 0, all_channels, view->channel_stride, mainloop->step);
+    if (role == ROLE_GRADIENT) {
+        map_set_axis(&map, 1, lowering->k, joint_stride(convolution, view, true), pixels);
+        map_set_axis(&map, 2, lowering_literal(lowering, 1), lowering_literal(lowering, 0), 1);
+        return map;
+    }
+    map.is_im2col = true;
+    for (int inner = 0; inner < rank; inner++) {
+        int axis = rank - 1 - inner;
+        ProductAxis along = product_axis(convolution, axis);
+        map_set_axis(&map, 1 + inner, view->extents[axis], view->strides[axis], inner ? 1 : pixels);
+        map.lower_steps[inner] = along.lower->step;
+        map.upper_steps[inner] = along.upper->step;
+        map.pixel_step_steps[inner] = along.pixel_step->step;
+    }
+    map_set_axis(&map, 1 + rank, size_times(view->outer, mainloop->planes), view->outer_stride, 1);
+    return map;
+}
+
+/* The filter's rows in one group: those of the axis that is not contiguous. */
+static Size filter_rows(const Operand *operand) {
+    return operand->access == ACCESS_MN_MAJOR ? operand->view.channels : operand->view.outer;
+}
+
+static TensorMapRecipe filter_map(const Lowering *lowering, const Mainloop *mainloop, const Operand *operand,
+                                  int box_rows) {
+    const Convolution *convolution = lowering->convolution;
+    const View *view = &operand->view;
+    bool mn_major = operand->access == ACCESS_MN_MAJOR;
+    Size taps = view->extents[0];
+    for (int axis = 1; axis < convolution->rank; axis++)
+        taps = size_multiply(taps, view->extents[axis]);
+    TensorMapRecipe map = operand_map(lowering, operand, 3);
+    map_set_axis(&map, 0, mn_major ? view->outer : view->channels, operand->pitch, mainloop->step);
+    map_set_axis(&map, 1, taps, joint_stride(convolution, view, false), 1);
+    map_set_axis(&map, 2, size_times(size_multiply(filter_rows(operand), convolution->groups), mainloop->planes),
+                 mn_major ? view->channel_stride : view->outer_stride, mn_major ? mainloop->step : box_rows);
+    return map;
+}
+
+/* The kernels' arrays have w first, and always three entries. */
+static void declare_per_axis(Writer *writer, const Size *sizes, int bytes) {
+    int rank = writer->lowering->convolution->rank;
+    for (int inner = 0; inner < MAX_SPATIAL_RANK; inner++)
+        parameter_member_size(writer, sizes[inner < rank ? rank - 1 - inner : 0], bytes);
+}
+
+static void declare_view(Writer *writer, const Operand *operand, const char *name) {
+    const View *view = &operand->view;
+    parameter_begin_struct(writer, "View", name, 8);
+    parameter_member_address(writer, operand->buffer);
+    parameter_member_size(writer, view->outer_stride, 8);
+    parameter_member_size(writer, view->channel_stride, 8);
+    parameter_member_size(writer, view->group_stride, 8);
+    declare_per_axis(writer, view->strides, 8);
+    parameter_member_size(writer, view->outer, 4);
+    parameter_member_size(writer, view->channels, 4);
+    declare_per_axis(writer, view->extents, 4);
+    parameter_member_size(writer, lowering_literal(writer->lowering, 0), 4);
+}
+
+static void declare_geometry(Writer *writer, const Mainloop *mainloop, const Operand *operands) {
+    const Lowering *lowering = writer->lowering;
+    const Convolution *convolution = lowering->convolution;
+    bool is_wgrad = convolution->kind == EVT_CONV_WGRAD;
+    parameter_begin_struct(writer, "Convolution", "convolution", 4);
+    for (int inner = 0; inner < MAX_SPATIAL_RANK; inner++) {
+        int axis = inner < convolution->rank ? convolution->rank - 1 - inner : 0;
+        ProductAxis along = product_axis(convolution, axis);
+        const Size members[] = {along.grid,
+                                along.pixel_step,
+                                convolution->filter[axis],
+                                convolution->stride[axis],
+                                convolution->dilation[axis],
+                                convolution->pad_before[axis],
+                                along.residues,
+                                along.tap_step,
+                                along.shift_step,
+                                along.lower};
+        for (int i = 0; i < COUNT_OF(members); i++)
+            parameter_member_size(writer, members[i], 4);
+    }
+    const Size members[] = {
+        convolution->groups,
+        lowering_literal(lowering, convolution->flipped),
+        is_wgrad ? lowering->k : lowering->m,
+        product_channels(convolution),
+        mainloop->channel_pitch,
+        operands[ARGUMENT_A].view.group_stride,
+        is_wgrad ? operands[ARGUMENT_B].view.group_stride : filter_rows(&operands[ARGUMENT_B]),
+        convolution->images,
+        size_multiply(filter_rows(&operands[ARGUMENT_B]), convolution->groups),
+    };
+    for (int i = 0; i < COUNT_OF(members); i++)
+        parameter_member_size(writer, members[i], 4);
+}
+
+void declare_convolution(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows) {
+    for (int which = 0; which < 2; which++) {
+        const char *name = which == ARGUMENT_A ? "a" : "b";
+        Role role = role_of(writer->lowering->convolution, which);
+        if (!mainloop->is_hopper) {
+            declare_view(writer, &operands[which], name);
+            continue;
+        }
+        TensorMapRecipe map = is_filter(role)
+                                  ? filter_map(writer->lowering, mainloop, &operands[which], box_rows[which])
+                                  : pixel_map(writer->lowering, mainloop, &operands[which], role, box_rows[which]);
+        if (mainloop->narrow) {
+            narrow_adapt_map(writer->lowering, mainloop->narrow, &operands[which], &map);
+            parameter_tensor_map(writer, name, operands[which].buffer, &map);
+        } else {
+            declare_operand_map(writer, which, &operands[which], map, is_filter(role) ? 2 : 1);
+        }
+    }
+    declare_geometry(writer, mainloop, operands);
+    if (mainloop->narrow)
+        parameter_variable(writer, "line_gap", mainloop->narrow->line_gap);
+}

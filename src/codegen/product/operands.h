@@ -1,0 +1,92 @@
+/* A and B as a mainloop reads them: the caller's own memory if it can, else a copy that a general kernel prepares. */
+#pragma once
+
+#include "codegen/emit/writer.h"
+#include "codegen/product/mainloop.h"
+
+typedef enum Access { ACCESS_K_MAJOR, ACCESS_MN_MAJOR, ACCESS_ELEMENTS } Access; // as in loader.cuh
+
+/* "Rows" are m or n. Strides count elements. */
+typedef struct Matrix {
+    Size rows, batches;
+    Size batch_stride, row_stride, k_stride;
+} Matrix;
+
+/* A convolution's tensor, as in convolution_source.cuh, but with the spatial axes outermost first. */
+typedef struct View {
+    Size outer, channels, extents[MAX_SPATIAL_RANK];
+    Size outer_stride, channel_stride, group_stride, strides[MAX_SPATIAL_RANK];
+} View;
+
+typedef struct Operand {
+    const Buffer *buffer;
+    Access access;
+    Size pitch; // between the lines that one copy reads, in elements
+    Matrix matrix;
+    View view;
+} Operand;
+
+typedef struct OperandRequest {
+    Lowering *lowering;
+    const Mainloop *mainloop;
+    int which;        // ARGUMENT_A or ARGUMENT_B
+    Size row_granule; // boxes of rows start at multiples of it
+    GeneralKernelList *preparations;
+} OperandRequest;
+
+Operand matrix_operand(const OperandRequest *request);
+Operand convolution_operand(const OperandRequest *request);
+
+/* Declare the parameters `a` and `b`, and any that go with them. `box_rows` are in one TMA copy of each. */
+void declare_matrices(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows);
+void declare_convolution(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows);
+
+/* What both kinds share. */
+
+/* Why the operand's values are not in the caller's memory as the mainloop multiplies them; NULL if they are. */
+const char *operand_conversion(const OperandRequest *request);
+
+/* Whether TMA can step by this stride. */
+bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride);
+
+bool may_be_mn_major(const OperandRequest *request);
+
+/* `elements` of the type, rounded up to a multiple of `bytes`. */
+Size padded_elements(Size elements, evt_type type, int bytes);
+
+/* An element of a copy: the operand's element `at`, or zero. */
+typedef struct CopiedElement {
+    Tuple at;
+    ExprList clamps; // in `at`; where one of them moves its index, zero is stored
+    bool is_zero;
+} CopiedElement;
+
+/* A kernel that stores its sources side by side at `offset`, for each value of `element`. There is one, or they make
+ * whole vectors. */
+typedef struct Preparation {
+    const char *reason;
+    const Expr *element;
+    const Index *offset;
+    Size plane_stride; // between the parts of a split operand
+    LIST(CopiedElement) sources;
+} Preparation;
+
+/* How many elements of a copy make 16 bytes; or 1 if they are not simply the caller's, and so may be long to compute.
+ */
+int preparation_run(const OperandRequest *request);
+
+/* Adds a source for each element of the `run` that is numbered by `at` along that axis. The axis has `extent` elements,
+ * from `first` on. */
+void preparation_add_run(Exprs *exprs, Preparation *preparation, Tuple at, int axis, int run, const Index *first,
+                         Size extent);
+
+/* Adds the kernel, and returns its buffer, which holds `count` elements for each plane. */
+const Buffer *add_preparation(const OperandRequest *request, const Preparation *preparation, Size count);
+
+/* A map of the operand's buffer with the 128-byte swizzle; its axes are still to be set. */
+TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank);
+void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_elements, int box);
+
+/* Declares `a` or `b`. A K-major operand, whose rows lie along `row_axis` of the map, also gets `a_edge` or `b_edge`,
+ * whose box has only the rows of the last one: see stage.cuh. */
+void declare_operand_map(Writer *writer, int which, const Operand *operand, TensorMapRecipe map, int row_axis);

@@ -1,0 +1,30 @@
+/* accum as a batch of matrix products, which is how both mainloops see a GEMM or a convolution.
+ * kernels/operands/taps.cuh has the table for convolutions. */
+#pragma once
+
+#include "codegen/scalar/lowering.h"
+
+/* Sets the lowering's batches, m, n and k. */
+void product_read_sizes(Lowering *lowering);
+
+/* The element of accum at a batch, row and column. A strided dgrad's last rows may fall outside accum: the tests that
+ * they do not are added to `row_tests`. */
+Tuple product_element(Lowering *lowering, const Index *batch, const Index *row, const Index *column,
+                      ExprList *row_tests);
+
+/* For a convolution: how the product walks one spatial axis. The names are ConvolutionAxis's, in taps.cuh. */
+typedef struct ProductAxis {
+    Size grid, pixel_step, residues, tap_step, shift_step, lower;
+    Size most_taps;    // that one tile sums over
+    Size upper, reach; // im2col's upper corner, and its greatest offset
+} ProductAxis;
+ProductAxis product_axis(const Convolution *convolution, int axis);
+
+Size product_taps(const Convolution *convolution);     // the most that one tile sums over
+Size product_channels(const Convolution *convolution); // that fprop or dgrad sums over in each tap
+bool product_has_residues(const Convolution *convolution);
+
+/* About how many times the products read each element of the operands, beyond what their tiles share. */
+double product_reuse(const Lowering *lowering, int which);
+
+double product_flops(const Lowering *lowering);

@@ -1,0 +1,124 @@
+#include "codegen/scalar/lowering.h"
+
+#include "codegen/product/view.h"
+#include "support/text.h"
+
+#include <string.h>
+
+const char *safe_identifier(Scope *scope, const char *prefix, int number, const char *name) {
+    static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    enum { LONGEST = 40 };
+    Text text = {scope};
+    text_printf(&text, "%s%d", prefix, number);
+    while (name && *(name += strcspn(name, allowed)) && text.length < LONGEST) {
+        size_t length = strspn(name, allowed);
+        text_printf(&text, "_%.*s", length < LONGEST ? (int)length : LONGEST, name);
+        name += length;
+    }
+    return text_string(&text);
+}
+
+const char *node_description(Scope *scope, const Node *node) {
+    static const char *const kinds[] = {
+        [NODE_ARGUMENT] = "an input",     [NODE_ACCUM] = "accum",       [NODE_CONSTANT] = "a constant",
+        [NODE_SIZE] = "a size",           [NODE_INDEX] = "an index",    [NODE_RANDOM] = "random",
+        [NODE_RESHAPE] = "a reshape",     [NODE_PERMUTE] = "a permute", [NODE_SLICE] = "a slice",
+        [NODE_BROADCAST] = "a broadcast", [NODE_CONCAT] = "a concat",
+    };
+    if (node->name)
+        return scope_printf(scope, "'%s'", node->name);
+    if (node->kind == NODE_MAP || node->kind == NODE_REDUCE)
+        return scope_printf(scope, "%s(...)",
+                            node->kind == NODE_MAP ? op_table[node->op].name : reducer_names[node->reducer]);
+    return kinds[node->kind];
+}
+
+Size lowering_literal(const Lowering *lowering, int64_t value) { return size_literal(lowering->sizes, value); }
+
+static Buffer argument_buffer(Lowering *lowering, int number) {
+    const Argument *argument = &lowering->dag->arguments.items[number];
+    const evt_tensor *tensor = &lowering->tensors[number];
+    Buffer buffer = {safe_identifier(lowering->scope, "t", number, argument->name), argument->name,
+                     argument->node->type, number};
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        Size extent = size_symbol(lowering->sizes, SIZE_EXTENT, number, axis, tensor->shape[axis]);
+        size_equal(extent, argument->node->shape.extents[axis]);
+        buffer.strides[axis] = size_symbol(lowering->sizes, SIZE_STRIDE, number, axis, tensor->strides[axis]);
+    }
+    return buffer;
+}
+
+Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, const evt_options *options) {
+    const Dag *dag = plan->dag;
+    Lowering *lowering = NEW(scope, Lowering, 1);
+    *lowering = (Lowering){scope, dag->sizes, {scope, dag->sizes, {scope}, {scope}}, plan, dag, tensors, options};
+    lowering->convolution = dag->convolution;
+    product_read_sizes(lowering);
+    lowering->has_product = !size_is(shape_count(dag->sizes, &dag->accum->shape), 0) && !size_is(lowering->k, 0);
+    lowering->arguments = NEW(scope, Buffer, dag->arguments.count);
+    for (int number = 0; number < dag->arguments.count; number++)
+        lowering->arguments[number] = argument_buffer(lowering, number);
+    lowering->forms = dag_math_forms(scope, dag, options->math);
+    lowering->residences = NEW(scope, Residence, dag->nodes.count);
+    lowering->needs_accum = NEW(scope, bool, dag->nodes.count);
+    lowering->heights = NEW(scope, int, dag->nodes.count);
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        lowering->needs_accum[id] = node == dag->accum;
+        for (int i = 0; i < node->operand_count; i++) {
+            int operand = node->operands[i]->id;
+            lowering->needs_accum[id] |= lowering->needs_accum[operand];
+            if (lowering->heights[id] <= lowering->heights[operand])
+                lowering->heights[id] = lowering->heights[operand] + 1;
+        }
+    }
+    return lowering;
+}
+
+const Buffer *lowering_temporary(Lowering *lowering, const char *name, evt_type type, Size count) {
+    Buffer *buffer = NEW(lowering->scope, Buffer, 1);
+    *buffer = (Buffer){safe_identifier(lowering->scope, "w", lowering->temporaries.count, name),
+                       name ? name : "an intermediate", type == EVT_I4 ? EVT_I8 : type_stored(type), WORKSPACE,
+                       .count = count};
+    PUSH(lowering->scope, lowering->temporaries, buffer);
+    return buffer;
+}
+
+Store lowering_store(Lowering *lowering, const Buffer *buffer, const Shape *shape, const Tuple *at, const Expr *value) {
+    return (Store){buffer, buffer_offset(&lowering->exprs, buffer, at, shape), value, shape, *at, .group = 1};
+}
+
+static bool may_assume_alignment(const Lowering *lowering, const Buffer *buffer) {
+    int64_t elements = lowering->options->alignment, bits = type_bits(lowering->arguments[ARGUMENT_A].type);
+    return buffer->argument == WORKSPACE || !elements || elements * bits >= 128;
+}
+
+bool lowering_aligned(const Lowering *lowering, const Buffer *buffer, Size elements) {
+    return size_divides(lowering_literal(lowering, 128 / type_bits(buffer->type)), elements);
+}
+
+bool lowering_starts_aligned(const Lowering *lowering, const Buffer *buffer) {
+    if (buffer->argument == WORKSPACE)
+        return true;
+    int64_t address = (int64_t)(intptr_t)lowering->tensors[buffer->argument].data;
+    return may_assume_alignment(lowering, buffer) &&
+           size_divides(lowering_literal(lowering, 16),
+                        size_symbol(lowering->sizes, SIZE_ADDRESS, buffer->argument, 0, address));
+}
+
+ExprList stores_reachable(Lowering *lowering, const StoreList *stores) {
+    ExprList roots = {0};
+    for (int i = 0; i < stores->count; i++) {
+        PUSH(lowering->scope, roots, stores->items[i].value);
+        PUSH(lowering->scope, roots, expr_of_index(&lowering->exprs, EXPR_INTEGER, stores->items[i].offset, NULL));
+    }
+    return exprs_reachable(lowering->scope, roots, true);
+}
+
+void plan_note(Lowering *lowering, const char *note) {
+    Plan *plan = lowering->plan;
+    for (int i = 0; i < plan->notes.count; i++)
+        if (strcmp(plan->notes.items[i], note) == 0)
+            return;
+    PUSH(lowering->scope, plan->notes, note);
+}

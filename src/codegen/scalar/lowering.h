@@ -1,0 +1,86 @@
+/* What every step of planning shares: the DAG, where its values live, and the kernels so far. */
+#pragma once
+
+#include "codegen/scalar/index.h"
+#include "plan/plan.h"
+
+/* One element, or in the product's kernel one patch or group, on its way to memory. */
+typedef struct Store {
+    const Buffer *buffer;
+    const Index *offset;
+    const Expr *value;
+    const Shape *shape; // with `at`, the element of the tensor; NULL for partial results and prepared operands
+    Tuple at;
+    const Expr *window; // the product's columns that it covers; NULL for all
+    int group;          // it is stored once for this many columns, or WHOLE_TILE
+} Store;
+typedef LIST(Store) StoreList;
+
+enum { WHOLE_TILE = 0 };
+
+/* The same stores for each value of `element`. */
+typedef struct GeneralKernel {
+    const char *purpose;
+    const Expr *element;
+    StoreList stores;
+    bool stores_vectors; // they come in runs of 16 aligned bytes
+} GeneralKernel;
+typedef LIST(GeneralKernel) GeneralKernelList;
+
+/* Where kernels find a node that they do not compute from its operands. */
+typedef struct Residence {
+    const Buffer *buffer; // the whole value
+    bool from_product;    // the product's kernel writes `buffer`
+    const char *reason;   // why it has a buffer, if that is only to keep kernels short
+    int computations;     // so far, over all kernels and indices
+
+    /* Or partial results, [slots, the node's elements], which the node's reducer still has to combine. */
+    const Buffer *partials, *partial_positions;
+    Size slots;
+} Residence;
+
+typedef struct Lowering {
+    Scope *scope;
+    Sizes *sizes;
+    Exprs exprs;
+    Plan *plan;
+    const Dag *dag;
+    const evt_tensor *tensors;
+    const evt_options *options;
+    const Convolution *convolution; // as the mainloop walks it, which for a stem is not the DAG's
+    Size batches, m, n, k;
+    bool has_product; // or else accum is empty or zero
+    Buffer *arguments;
+    LIST(Buffer *) temporaries;
+    int unrolled_exprs; // so far, in the loops of general kernels
+
+    // By node id.
+    const MathForm *forms;
+    bool *needs_accum;
+    int *heights; // the longest chain of operands below it
+    Residence *residences;
+} Lowering;
+
+/* `dag` is optimised. Records guards that the tensors have their nodes' shapes. */
+Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, const evt_options *options);
+
+Size lowering_literal(const Lowering *lowering, int64_t value);
+const Buffer *lowering_temporary(Lowering *lowering, const char *name, evt_type type, Size count);
+Store lowering_store(Lowering *lowering, const Buffer *buffer, const Shape *shape, const Tuple *at, const Expr *value);
+
+/* Whether `elements` of the buffer make a multiple of 16 bytes, and whether it starts on one, as far as the options
+ * let a kernel assume. */
+bool lowering_aligned(const Lowering *lowering, const Buffer *buffer, Size elements);
+bool lowering_starts_aligned(const Lowering *lowering, const Buffer *buffer);
+
+/* "'Z'" or "a reshape", for notes. */
+const char *node_description(Scope *scope, const Node *node);
+
+/* `prefix` and the user's name as an identifier, as in "t2_bias". */
+const char *safe_identifier(Scope *scope, const char *prefix, int number, const char *name);
+
+/* The values and addresses of the stores. */
+ExprList stores_reachable(Lowering *lowering, const StoreList *stores);
+
+/* Adds a line to what `explain` prints, unless it is there. */
+void plan_note(Lowering *lowering, const char *note);

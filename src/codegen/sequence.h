@@ -1,0 +1,34 @@
+/* The order of a plan's kernels, and the workspace between them. */
+#pragma once
+
+#include "codegen/product/kernel.h"
+
+typedef struct Sequence {
+    GeneralKernelList before; // the product's operands and inputs
+    ProductKernel *product;   // NULL if there is none
+    GeneralKernelList after;
+} Sequence;
+
+/* Adds general kernels for the outputs that the product's kernel does not store, and for every buffer that a kernel
+ * reads and none writes. */
+void sequence_general_kernels(Lowering *lowering, Sequence *sequence);
+
+/* A kernel that copies a tensor of that shape, or, if `from` is NULL, zeroes it. */
+GeneralKernel copying_kernel(Lowering *lowering, const char *purpose, const Buffer *to, const Buffer *from,
+                             const Shape *shape);
+
+/* Lists the outputs that share an input's memory, or refuses them. One that would be written before the input's last
+ * read goes through the workspace instead. Call it before the epilogue's routes are final. */
+void sequence_in_place(Lowering *lowering, Sequence *sequence);
+
+/* Gives each temporary its offset, and returns the workspace's size. */
+Size sequence_workspace(Lowering *lowering, const Sequence *sequence);
+
+/* Fills in the plan's bytes. */
+void sequence_count_bytes(Lowering *lowering, const Sequence *sequence);
+
+typedef LIST(const Buffer *) BufferList;
+BufferList buffers_read(Lowering *lowering, const StoreList *stores);
+
+int sequence_length(const Sequence *sequence);
+StoreList *sequence_stores(const Sequence *sequence, int position);

@@ -1,0 +1,233 @@
+/* Divides a program's gradient into steps: that of the epilogue, and then a product for each of A and B. A tensor's
+ * number is the id of its node. */
+#include "gradient/parts.h"
+
+static const StepKind step_order[STEP_KINDS] = {STEP_OF_EPILOGUE, STEP_OF_A, STEP_OF_B};
+
+typedef struct Derivation {
+    Dag *dag;
+    const Problem *problem;
+    int count;             // of the nodes that the program itself has
+    bool *active;          // by id: a wanted gradient passes through it
+    const Node **seeds;    // by argument: a placeholder for an output's gradient, if it is active
+    evt_type operand_type; // of the steps' products
+    Map names;
+} Derivation;
+
+/* The nodes of the gradient for one set of seeds. */
+typedef struct Backward {
+    StepRequest steps[STEP_KINDS];
+    const Node *accum_gradient, *other_operands[2];
+    const Node **gradients; // by argument
+} Backward;
+
+static void require_supported(const Dag *dag) {
+    const Convolution *convolution = dag->convolution;
+    if (convolution && (convolution->kind != EVT_CONV_FPROP || convolution->interleave))
+        fail(dag->scope, EVT_ERROR_ARGUMENT, "of convolutions, only fprop without an interleave has gradients");
+    if (!type_is_float(dag->accum->type))
+        fail(dag->scope, EVT_ERROR_ARGUMENT, "a product of integers has no gradients, and this one multiplies %s",
+             type_name(dag->accum->operands[0]->type));
+}
+
+static bool *find_active(const Dag *dag, const bool *involved) {
+    bool *active = NEW(dag->scope, bool, dag->nodes.count);
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        bool is_wanted = node->kind == NODE_ARGUMENT && !node_is_placeholder(node) && involved[node->argument];
+        if (is_wanted && !type_is_float(node->type))
+            fail(dag->scope, EVT_ERROR_ARGUMENT, "'%s' is %s, and only floats have gradients",
+                 dag->arguments.items[node->argument].name, type_name(node->type));
+        active[id] = is_wanted;
+        for (int i = 0; type_is_float(node->type) && i < node->operand_count; i++)
+            active[id] |= active[node->operands[i]->id];
+    }
+    return active;
+}
+
+static void name_gradient(Derivation *derivation, const Node *gradient, const char *of) {
+    void **slot = map_slot(&derivation->names, &gradient->id, sizeof gradient->id);
+    *slot = *slot ? *slot : (void *)of;
+}
+
+static const Node *converted(Dag *dag, const Node *node, evt_type type) {
+    return node->type == type ? node : dag_cast(dag, node, type);
+}
+
+/* Its gradient is then wanted in the same order, as that of a linear layer's weight is. */
+static bool is_stored_by_columns(const Derivation *derivation, int operand) {
+    const evt_tensor *tensor = problem_tensor(derivation->problem, derivation->dag->arguments.items[operand].name);
+    return !derivation->dag->convolution && tensor->strides[tensor->rank - 2] == 1 &&
+           tensor->strides[tensor->rank - 1] > 1;
+}
+
+static Shape with_last_swapped(Shape shape) {
+    Size last = shape.extents[shape.rank - 1];
+    shape.extents[shape.rank - 1] = shape.extents[shape.rank - 2];
+    shape.extents[shape.rank - 2] = last;
+    return shape;
+}
+
+static const Node *transposed(Dag *dag, const Node *node) {
+    return dag_permute(dag, node, node->shape.rank == 2 ? (int64_t[]){1, 0} : (int64_t[]){0, 2, 1});
+}
+
+/* Where a batch shares B, its rows join the product's sum. Where it shares A, the epilogue sums over it. */
+static Shape product_shape(const Dag *dag, int operand) {
+    const Shape *own = &dag->accum->operands[operand]->shape, *accum = &dag->accum->shape;
+    if (operand == ARGUMENT_B || own->rank == accum->rank)
+        return *own;
+    return (Shape){3, {accum->extents[0], own->extents[0], own->extents[1]}};
+}
+
+static const Node **sweep_product(Derivation *derivation, Backward *backward, int operand) {
+    Dag *dag = derivation->dag;
+    bool by_columns = is_stored_by_columns(derivation, operand);
+    Shape shape = by_columns ? with_last_swapped(product_shape(dag, operand)) : product_shape(dag, operand);
+    const Node *product = backward->steps[operand].product = dag_placeholder(dag, EVT_F32, &shape);
+    const Node *other = converted(dag, dag->accum->operands[1 - operand], derivation->operand_type);
+    backward->other_operands[operand] = other;
+    PUSH(dag->scope, backward->steps[STEP_OF_EPILOGUE].results, other);
+    Flow seed = {dag->accum->operands[operand], by_columns ? transposed(dag, product) : product};
+    return gradient_sweep(dag, derivation->active, derivation->count, &(Flows){&seed, 1});
+}
+
+/* An input that several steps reach has its gradient passed on unrounded, and the last of them finishes it. */
+static void total_gradient(Derivation *derivation, Backward *backward, const Node **const *swept, int number) {
+    Dag *dag = derivation->dag;
+    const Argument *input = &dag->arguments.items[number];
+    const Node *total = NULL;
+    Nodes *results = NULL;
+    for (int i = 0; i < STEP_KINDS; i++) {
+        StepKind kind = step_order[i];
+        if (!swept[kind] || !swept[kind][input->node->id])
+            continue;
+        total = gradient_add(dag, total, swept[kind][input->node->id]);
+        results = &backward->steps[kind].results;
+        name_gradient(derivation, total, input->name);
+        PUSH(dag->scope, *results, total);
+    }
+    if (!total)
+        return;
+    if (number <= ARGUMENT_B && is_stored_by_columns(derivation, number))
+        total = transposed(dag, total);
+    total = converted(dag, total, type_stored(input->node->type));
+    name_gradient(derivation, total, input->name);
+    backward->gradients[number] = results->items[results->count - 1] = total;
+}
+
+/* `given` is by argument, or NULL for all. */
+static Backward differentiate(Derivation *derivation, const bool *given) {
+    Dag *dag = derivation->dag;
+    Backward backward = {.gradients = NEW(dag->scope, const Node *, dag->arguments.count)};
+    Flows seeds = {0};
+    for (int i = 0; i < dag->arguments.count; i++)
+        if (derivation->seeds[i] && (!given || given[i])) {
+            backward.gradients[i] = derivation->seeds[i];
+            PUSH(dag->scope, seeds, (Flow){dag->arguments.items[i].node, derivation->seeds[i]});
+        }
+    const Node **swept[STEP_KINDS] = {0};
+    swept[STEP_OF_EPILOGUE] = gradient_sweep(dag, derivation->active, derivation->count, &seeds);
+    const Node *of_accum = swept[STEP_OF_EPILOGUE][dag->accum->id];
+    if (of_accum) {
+        backward.accum_gradient = converted(dag, of_accum, type_stored(derivation->operand_type));
+        name_gradient(derivation, backward.accum_gradient, "accum");
+        PUSH(dag->scope, backward.steps[STEP_OF_EPILOGUE].results, backward.accum_gradient);
+    }
+    for (int operand = ARGUMENT_A; of_accum && operand <= ARGUMENT_B; operand++)
+        if (derivation->active[dag->accum->operands[operand]->id])
+            swept[operand] = sweep_product(derivation, &backward, operand);
+    for (int i = 0; !dag->arguments.items[i].is_output; i++)
+        total_gradient(derivation, &backward, swept, i);
+    return backward;
+}
+
+static void number_values(const Dag *dag, const Nodes *roots, const Holders *holders, Gradient *gradient) {
+    const bool *needed = gradient_find_needed(dag, roots, holders);
+    bool *is_listed = NEW(dag->scope, bool, dag->nodes.count);
+    for (int i = 0; i < dag->arguments.count; i++) {
+        is_listed[dag->arguments.items[i].node->id] = true;
+        PUSH(dag->scope, gradient->values, dag->arguments.items[i].node->id);
+    }
+    Nodes saved = {0};
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *holder = needed[id] ? holder_of(holders, dag->nodes.items[id]) : NULL;
+        if (!holder || is_listed[holder->id] || node_is_placeholder(holder))
+            continue;
+        is_listed[holder->id] = true;
+        PUSH(dag->scope, saved, holder);
+        PUSH(dag->scope, gradient->values, holder->id);
+    }
+    gradient->forward = saved.count ? gradient_print_forward(dag, &saved) : NULL;
+}
+
+static Holders plan_forward(Derivation *derivation, Gradient *gradient) {
+    Dag *dag = derivation->dag;
+    Backward whole = differentiate(derivation, NULL);
+    Nodes roots = {0};
+    for (int kind = 0; kind < STEP_KINDS; kind++)
+        for (int i = 0; i < whole.steps[kind].results.count; i++)
+            PUSH(dag->scope, roots, whole.steps[kind].results.items[i]);
+    bool may_round = type_bits(derivation->operand_type) == 16 && derivation->problem->options.math != EVT_MATH_PRECISE;
+    Holders holders = {{dag->scope}};
+    gradient_choose_holders(dag, &roots, may_round ? derivation->operand_type : EVT_TYPE_UNSET, &holders);
+    number_values(dag, &roots, &holders, gradient);
+    return holders;
+}
+
+/* Leaves out results that exist already, and the step itself if all do. */
+static void add_step(Derivation *derivation, const Backward *backward, StepKind kind, Holders *holders,
+                     Gradient *gradient) {
+    Dag *dag = derivation->dag;
+    const StepRequest *all = &backward->steps[kind];
+    StepRequest request = {all->product, all->product ? derivation->operand_type : EVT_F16,
+                           .names = &derivation->names};
+    bool *is_listed = NEW(dag->scope, bool, dag->nodes.count);
+    for (int i = 0; i < all->results.count; i++) {
+        const Node *result = all->results.items[i];
+        if (!is_listed[result->id] && (result == all->product || holder_of(holders, result) != result))
+            PUSH(dag->scope, request.results, result);
+        is_listed[result->id] = true;
+    }
+    if (!request.results.count)
+        return;
+    GradientStep step = {kind, .accum_gradient = NO_TENSOR, .other_operand = NO_TENSOR};
+    Shape accum_shape = gradient_print_step(dag, &request, holders, &step);
+    if (kind == STEP_OF_EPILOGUE) {
+        gradient->tiled = accum_shape;
+    } else {
+        step.accum_gradient = backward->accum_gradient->id;
+        step.other_operand = backward->other_operands[kind]->id;
+        step.is_transposed = is_stored_by_columns(derivation, (int)kind);
+    }
+    for (int i = 0; i < request.results.count; i++)
+        holder_set(holders, request.results.items[i], request.results.items[i]);
+    PUSH(dag->scope, gradient->steps, step);
+}
+
+Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved) {
+    require_supported(dag);
+    evt_type type = dag->accum->operands[0]->type;
+    Derivation derivation = {dag,
+                             problem,
+                             dag->nodes.count,
+                             find_active(dag, involved),
+                             NEW(dag->scope, const Node *, dag->arguments.count),
+                             type_is_fp8(type) ? EVT_BF16 : type,
+                             {dag->scope}};
+    for (int i = 0; i < dag->arguments.count; i++) {
+        const Argument *output = &dag->arguments.items[i];
+        if (!output->is_output || !derivation.active[output->node->id])
+            continue;
+        derivation.seeds[i] = dag_placeholder(dag, type_stored(output->node->type), &output->node->shape);
+        name_gradient(&derivation, derivation.seeds[i], output->name);
+    }
+    Gradient gradient = {0};
+    Holders holders = plan_forward(&derivation, &gradient);
+    Backward backward = differentiate(&derivation, involved);
+    for (int i = 0; i < STEP_KINDS; i++)
+        add_step(&derivation, &backward, step_order[i], &holders, &gradient);
+    for (int i = 0; i < dag->arguments.count; i++)
+        PUSH(dag->scope, gradient.gradients, backward.gradients[i] ? backward.gradients[i]->id : NO_TENSOR);
+    return gradient;
+}

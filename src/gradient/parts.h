@@ -1,0 +1,60 @@
+/* What the files of the gradient pass share. It adds the gradients' nodes to the DAG, and then cuts programs from it.
+ */
+#pragma once
+
+#include "gradient/gradient.h"
+#include "ir/build.h"
+
+/* A mark is a broadcast to its operand's own shape, told apart by `argument`: one of these, or its rule's place plus 1.
+ * MARK_ZEROS is on a gradient that reads no seed. It must not be taken for a value of the forward call, which does not
+ * know which outputs will get gradients. */
+enum { MARK_ROUGH = -1, MARK_ZEROS = -2 };
+
+static inline bool node_is_mark(const Node *node) { return node->kind == NODE_BROADCAST && node->argument; }
+static inline bool node_is_placeholder(const Node *node) { return node->kind == NODE_ARGUMENT && node->argument < 0; }
+
+typedef LIST(const Node *) Nodes;
+
+/* A gradient has its value's shape, and any float type. */
+typedef struct Flow {
+    const Node *value, *gradient;
+} Flow;
+typedef LIST(Flow) Flows;
+
+/* gradient_sweep.c: the gradients of the first `count` nodes, by id, or NULL where none arrives. Nothing flows into a
+ * node that is not `active`, or through accum. A seed's gradient may be broadcast from its value. */
+const Node **gradient_sweep(Dag *dag, const bool *active, int count, const Flows *seeds);
+const Node *gradient_zeros(Dag *dag, const Shape *shape);
+const Node *gradient_add(Dag *dag, const Node *left, const Node *right); // either may be NULL
+
+/* gradient_rules.c: what one operand gets of the gradient of a map or a reduction, before it is summed or spread. */
+const Node *gradient_of_map(Dag *dag, const Node *node, int operand, const Node *gradient);
+const Node *gradient_of_reduction(Dag *dag, const Node *node, const Node *gradient);
+
+/* gradient_slices.c: what a node gets from its slices. */
+const Node *gradient_of_slices(Dag *dag, const Node *whole, const Flows *slices);
+
+/* Where a program finds a node, instead of computing it: the node itself, or a cast or reshape of it. */
+typedef struct Holders {
+    Map nodes; // by id
+} Holders;
+const Node *holder_of(const Holders *holders, const Node *node); // NULL if there is none
+void holder_set(Holders *holders, const Node *node, const Node *holder);
+
+/* gradient_saved.c: gives holders to the nodes that cut `roots` off from accum with the fewest new bytes. A rough value
+ * may be held in `rough_type`, unless that is unset. */
+void gradient_choose_holders(Dag *dag, const Nodes *roots, evt_type rough_type, Holders *holders);
+
+/* gradient_text.c. By id, the nodes that `roots` read, as far as those that have holders. */
+bool *gradient_find_needed(const Dag *dag, const Nodes *roots, const Holders *holders);
+const char *gradient_print_forward(const Dag *dag, const Nodes *saved);
+
+typedef struct StepRequest {
+    const Node *product; // the placeholder that is accum in a product's step, else NULL
+    evt_type operand_type;
+    Nodes results;
+    const Map *names; // of the results and placeholders, by id
+} StepRequest;
+
+/* Fills the step's text, inputs and outputs. Returns the shape of its accum. */
+Shape gradient_print_step(Dag *dag, const StepRequest *request, const Holders *holders, GradientStep *step);

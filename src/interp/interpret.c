@@ -1,0 +1,107 @@
+#include "interp/interpret.h"
+
+#include "interp/product.h"
+#include "interp/strides.h"
+#include "interp/walk.h"
+#include "ir/evaluate.h"
+
+#include <string.h>
+
+/* The domain whose elements are plain numbers. */
+typedef struct Numbers {
+    Domain domain;
+    evt_type accum_type;
+    const double *sums;
+} Numbers;
+
+static void lift_numbers(evt_type type, const Number *values, const void *seed, int count, void *elements) {
+    (void)type;
+    (void)seed;
+    memcpy(elements, values, sizeof(Number) * (size_t)count);
+}
+
+static void read_sums(const Domain *domain, const int64_t *positions, int count, void *elements) {
+    const Numbers *numbers = (const Numbers *)domain;
+    for (int i = 0; i < count; i++)
+        ((Number *)elements)[i].real = product_accum_value(numbers->accum_type, numbers->sums[positions[i]]);
+}
+
+static void map_numbers(const Domain *domain, const Node *node, const void *const *operands, int count,
+                        void *elements) {
+    (void)domain;
+    for (int i = 0; i < count; i++) {
+        Number values[MAX_MAP_OPERANDS];
+        for (int operand = 0; operand < node->operand_count; operand++)
+            values[operand] = ((const Number *)operands[operand])[i];
+        ((Number *)elements)[i] = node_evaluate(node, values);
+    }
+}
+
+static void fold_numbers(const Node *node, void *state, const void *elements, int64_t first, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        reduction_add_number(state, node, ((const Number *)elements)[i], first + i);
+}
+
+static void finish_number(const Domain *domain, const Node *node, const void *state, int64_t length, void *element) {
+    (void)domain;
+    (void)length;
+    *(Number *)element = reduction_number(state, node);
+}
+
+static void store_operand(void *product, const WalkChunk *chunk) {
+    float *matrix = chunk->root == ARGUMENT_A ? ((Product *)product)->a : ((Product *)product)->b;
+    for (int i = 0; i < chunk->count; i++)
+        matrix[chunk->first + i] = (float)((const Number *)chunk->elements)[i].real;
+}
+
+static void store_output(void *outputs, const WalkChunk *chunk) {
+    const evt_tensor *output = (const evt_tensor *)outputs + chunk->root;
+    for (int i = 0; i < chunk->count; i++)
+        number_write(output->type, output->data, chunk->first + i, ((const Number *)chunk->elements)[i]);
+}
+
+static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor *arguments, const Domain *domain) {
+    double *sums = NEW(scope, double, node_count(dag->accum));
+    Scope *scratch = scope_child(scope);
+    Product product = product_of(dag);
+    product.a = NEW(scratch, float, node_count(dag->accum->operands[0]));
+    product.b = NEW(scratch, float, node_count(dag->accum->operands[1]));
+    walk_run(scratch, &(Walk){dag, arguments, domain, dag->accum->operands, 2, store_operand, &product});
+    product_compute(scratch, &product, sums);
+    scope_destroy(scratch);
+    return sums;
+}
+
+/* The sums, the operands in f32, and a copy of each output. */
+static double bytes_needed(const Dag *dag) {
+    double bytes = sizeof(double) * (double)node_count(dag->accum);
+    for (int i = 0; i < 2; i++)
+        bytes += sizeof(float) * (double)node_count(dag->accum->operands[i]);
+    for (int i = 0; i < dag->arguments.count; i++) {
+        const Argument *argument = &dag->arguments.items[i];
+        if (argument->is_output)
+            bytes += (double)node_count(argument->node) * type_bits(argument->node->type) / 8;
+    }
+    return bytes;
+}
+
+void dag_interpret(Scope *scope, const Dag *dag, const evt_tensor *arguments) {
+    require_host_memory(scope, bytes_needed(dag), "interpreting this problem");
+    Scope *own = scope_child(scope);
+    Numbers numbers = {{1, lift_numbers, read_sums, map_numbers, fold_numbers, finish_number}, dag->accum->type};
+    numbers.sums = compute_sums(own, dag, arguments, &numbers.domain);
+
+    // Results go to copies first, since an output may share memory with an input that is still to be read.
+    const Node *roots[MAX_ARGUMENTS];
+    evt_tensor *copies = NEW(own, evt_tensor, dag->arguments.count);
+    int output_count = 0;
+    for (int i = 0; i < dag->arguments.count; i++)
+        if (dag->arguments.items[i].is_output) {
+            roots[output_count] = dag->arguments.items[i].node;
+            copies[output_count++] = dense_tensor_like(own, &arguments[i]);
+        }
+    walk_run(own, &(Walk){dag, arguments, &numbers.domain, roots, output_count, store_output, copies});
+    for (int i = 0; i < output_count; i++)
+        copy_elements(&arguments[dag->arguments.count - output_count + i], &copies[i]);
+    scope_destroy(own);
+}

@@ -1,0 +1,123 @@
+#include "interp/product.h"
+
+#include "interp/strides.h"
+#include "ir/evaluate.h"
+
+#include <omp.h>
+#include <string.h>
+
+/* A thread takes a block of the result, whose operands it packs to fit the L2 cache. A patch fits the registers. */
+enum { BLOCK_ROWS = 128, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 128, PATCH_ROWS = 4, PATCH_COLUMNS = 8, LANES = 4 };
+enum { PATCH_VECTORS = PATCH_COLUMNS / LANES };
+
+typedef double Vector __attribute__((vector_size(LANES * sizeof(double)), aligned(sizeof(double)), may_alias));
+
+typedef struct Block {
+    int rows, columns, depth;
+    double a[BLOCK_ROWS][BLOCK_DEPTH];
+    double b[BLOCK_COLUMNS / PATCH_COLUMNS][BLOCK_DEPTH][PATCH_COLUMNS];
+    double sums[BLOCK_ROWS][BLOCK_COLUMNS];
+} Block;
+
+static int clipped(int64_t left, int limit) { return left < limit ? (int)left : limit; }
+
+/* Patches at the edge run past the block's rows and columns, into old values whose sums nobody reads. */
+WITH_WIDE_VECTORS static void multiply_block(Block *block) {
+    for (int column = 0; column < block->columns; column += PATCH_COLUMNS)
+        for (int row = 0; row < block->rows; row += PATCH_ROWS) {
+            Vector sums[PATCH_ROWS][PATCH_VECTORS];
+            for (int i = 0; i < PATCH_ROWS; i++)
+                for (int j = 0; j < PATCH_VECTORS; j++)
+                    sums[i][j] = ((Vector *)&block->sums[row + i][column])[j];
+            for (int k = 0; k < block->depth; k++) {
+                const Vector *b = (const Vector *)block->b[column / PATCH_COLUMNS][k];
+                for (int i = 0; i < PATCH_ROWS; i++)
+                    for (int j = 0; j < PATCH_VECTORS; j++)
+                        sums[i][j] += block->a[row + i][k] * b[j];
+            }
+            for (int i = 0; i < PATCH_ROWS; i++)
+                for (int j = 0; j < PATCH_VECTORS; j++)
+                    ((Vector *)&block->sums[row + i][column])[j] = sums[i][j];
+        }
+}
+
+static void pack_operands(Block *block, const Product *product, const float *a, const float *b) {
+    for (int row = 0; row < block->rows; row++)
+        for (int k = 0; k < block->depth; k++)
+            block->a[row][k] = a[row * product->k + k];
+    for (int k = 0; k < block->depth; k++)
+        for (int column = 0; column < block->columns; column += PATCH_COLUMNS) {
+            double *patch = block->b[column / PATCH_COLUMNS][k];
+            for (int i = 0; i < clipped(block->columns - column, PATCH_COLUMNS); i++)
+                patch[i] = b[k * product->n + column + i];
+        }
+}
+
+static void compute_block(Block *block, const Product *product, int64_t batch, int64_t row, int64_t column,
+                          double *sums) {
+    block->rows = clipped(product->m - row, BLOCK_ROWS);
+    block->columns = clipped(product->n - column, BLOCK_COLUMNS);
+    size_t row_bytes = sizeof(double) * (size_t)block->columns;
+    for (int i = 0; i < block->rows; i++)
+        memset(block->sums[i], 0, row_bytes);
+    for (int64_t k = 0; k < product->k; k += BLOCK_DEPTH) {
+        block->depth = clipped(product->k - k, BLOCK_DEPTH);
+        pack_operands(block, product, product->a + batch * product->a_batch_step + row * product->k + k,
+                      product->b + batch * product->b_batch_step + k * product->n + column);
+        multiply_block(block);
+    }
+    for (int i = 0; i < block->rows; i++)
+        memcpy(sums + (batch * product->m + row + i) * product->n + column, block->sums[i], row_bytes);
+}
+
+static void multiply_matrices(Scope *scope, const Product *product, double *sums) {
+    int64_t down = (product->m + BLOCK_ROWS - 1) / BLOCK_ROWS;
+    int64_t across = (product->n + BLOCK_COLUMNS - 1) / BLOCK_COLUMNS;
+    double work = (double)product->batches * (double)product->m * (double)product->n * (double)product->k;
+    int threads = work < 256.0 * PARALLEL_ELEMENTS ? 1 : omp_get_max_threads();
+    Scope *scratch = scope_child(scope);
+    Block *blocks = NEW(scratch, Block, threads);
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+    for (int64_t task = 0; task < product->batches * down * across; task++)
+        compute_block(&blocks[omp_get_thread_num()], product, task / across / down, task / across % down * BLOCK_ROWS,
+                      task % across * BLOCK_COLUMNS, sums);
+    scope_destroy(scratch);
+}
+
+void product_compute(Scope *scope, const Product *product, double *sums) {
+    if (product->conv.kind == EVT_CONV_NONE)
+        multiply_matrices(scope, product, sums);
+    else
+        conv_compute(scope, &product->conv, product->a, product->b, sums);
+}
+
+static int64_t batch_step(const Node *operand) {
+    Strides strides = strides_dense(operand);
+    return strides.rank == 3 && strides.extents[0] > 1 ? strides.steps[0] : 0;
+}
+
+static Product product_of_convolution(Conv conv) {
+    if (conv.kind == EVT_CONV_WGRAD)
+        return (Product){.k = conv_output_pixels(&conv), .conv = conv};
+    return (Product){.k = conv_taps(&conv) * (conv.kind == EVT_CONV_FPROP ? conv.channels : conv.filters),
+                     .conv = conv};
+}
+
+Product product_of(const Dag *dag) {
+    if (dag->convolution)
+        return product_of_convolution(conv_of(dag->convolution));
+    const Node *accum = dag->accum;
+    const Shape *shape = &accum->shape, *a = &accum->operands[0]->shape;
+    return (Product){
+        .batches = shape->rank == 3 ? shape->extents[0]->value : 1,
+        .m = shape->extents[shape->rank - 2]->value,
+        .n = shape->extents[shape->rank - 1]->value,
+        .k = a->extents[a->rank - 1]->value,
+        .a_batch_step = batch_step(accum->operands[0]),
+        .b_batch_step = batch_step(accum->operands[1]),
+    };
+}
+
+double product_accum_value(evt_type type, double sum) {
+    return type_is_float(type) ? number_round(type, sum) : wrap_i32((int64_t)sum);
+}

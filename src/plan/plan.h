@@ -1,0 +1,50 @@
+/* The kernels that compute a DAG, and all that is needed to launch them. */
+#pragma once
+
+#include "ir/accuracy.h"
+#include "plan/launch_data.h"
+#include "plan/target.h"
+#include "support/embedded.h"
+
+/* The files of kernels/, which generated source includes by these paths. */
+extern const EmbeddedFile kernel_files[];
+
+/* The choices that the options can override. */
+typedef struct Config {
+    int tile[3]; // m, n, k
+    int stages;
+    evt_schedule schedule;
+    int cluster;
+    int split_k;
+    evt_split_mode split_k_mode;
+} Config;
+
+typedef struct KernelReport {
+    const char *name;    // its entry point in the source
+    const char *purpose; // "product and epilogue", "prepares B: its rows are not 16-byte aligned"
+    int threads, shared_bytes;
+    int64_t blocks;
+} KernelReport;
+
+typedef struct Plan {
+    const Dag *dag; // optimised
+    Target target;  // less the spare processors
+    int spare_processors;
+    const char *source; // every kernel; includes kernel_files
+    LaunchData launch;
+    ErrorModel errors;
+    const char *mainloop; // "wgmma", "mma.sync", or NULL if there is no product to compute
+    Config config;
+    LIST(Config) alternatives;  // every possible tile, schedule and cluster for this problem, the chosen one too
+    LIST(KernelReport) kernels; // in launch order
+    LIST(const char *) notes;   // what was not fused and why; how each tensor is loaded or stored
+    int64_t workspace_bytes;
+    int64_t bytes_moved;   // each kernel's tensors, once each
+    int64_t bytes_outside; // of those, what other kernels than the product's move
+    int epilogue_cost;     // about how many instructions for each accumulator
+    double flops;
+    const struct TileMenu *menu; // what the configuration was chosen from
+} Plan;
+
+/* The source with the files that it includes written out in place. */
+const char *plan_standalone_source(Scope *scope, const Plan *plan);
