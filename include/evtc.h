@@ -158,6 +158,7 @@ typedef struct evt_options {
     evt_convolution convolution; /* keeps its size: what later versions add for convolutions comes after it */
     int32_t spare_processors;    /* multiprocessors that launches leave to other work, such as communication */
     int32_t reserved;            /* zero */
+    const char *mainloop;        /* by name, such as "mma.sync" */
 } evt_options;
 
 typedef struct evt_program evt_program;
@@ -291,7 +292,8 @@ typedef struct evt_tune_result {
 
 /* Finds the fastest configuration on the current GPU, which takes seconds, and stores it in $EVTC_TUNING_FILE, else in
  * the cache folder. Plans that are created afterwards use it for this program, these types, shapes and strides, and
- * this kind of GPU, unless their options set a tile, stages, schedule, cluster or split-K, as `options` may not.
+ * this kind of GPU, unless their options set a mainloop, tile, stages, schedule, cluster or split-K, as `options`
+ * may not.
  * Takes what evt_plan_create does, and never touches the tensors' data. `tune_options` and `result` may be NULL. */
 EVT_API evt_status evt_tune(const evt_program *program, const evt_tensor *tensors, size_t count,
                             const evt_options *options, const evt_tune_options *tune_options, evt_tune_result *result,
@@ -369,6 +371,20 @@ EVT_API evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, si
 
 /* Takes the language's names, NumPy's and PyTorch's, in any letter case. EVT_TYPE_UNSET for anything else. */
 EVT_API evt_type evt_type_from_name(const char *name);
+
+/* The fields of evt_options from `math` on, but for the convolution. evtc allocates these, and may add to their ends.
+ */
+typedef struct evt_option {
+    const char *name, *help;    /* the name is the field's */
+    const char *const *choices; /* the words that it takes, and then NULL; or NULL if it takes numbers */
+    int32_t numbers, least;     /* how many, written with an x between each two; and the least that is possible */
+} evt_option;
+
+/* NULL past the last. */
+EVT_API const evt_option *evt_option_at(size_t index);
+
+/* Sets that field from its value as the command line spells it. */
+EVT_API evt_status evt_options_set(evt_options *options, const char *name, const char *value, evt_error *error);
 
 /* Stores `value` in a host scalar. A float type rounds it, and refuses what lies beyond its range. An integer type
  * refuses all that it cannot hold. */

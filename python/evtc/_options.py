@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from . import _core
 from ._arrays import Shape
 from ._error import Error
 from ._names import TYPE_NAMES, type_of
@@ -15,11 +16,6 @@ Options = dict[str, Any]  # holds only what JSON can, and is accepted again as i
 
 # Each in the order of its enumeration in evtc.h.
 _CHOICES = {
-    "math": ("fast", "precise"),
-    "fuse": ("all", "none"),
-    "schedule": ("auto", "cooperative", "pingpong"),
-    "split_k_mode": ("auto", "serial", "parallel"),
-    "tuning": ("on", "off"),
     "kind": (None, "fprop", "dgrad", "wgrad"),
     "mode": ("correlation", "convolution"),
     "channels": ("last", "first"),
@@ -58,9 +54,9 @@ def _matching(pattern: str, expected: str) -> Callable[[object], str]:
     return read
 
 
-def _choice(name: str) -> Callable[[object], str]:
-    words = [word for word in _CHOICES[name] if word]
-    return _matching("|".join(words), " or ".join(map(repr, words)))
+def _choice(choices: Iterable[str | None]) -> Callable[[object], str]:
+    words = [word for word in choices if word]
+    return _matching("|".join(map(re.escape, words)), " or ".join(map(repr, words)))
 
 
 def _tile(value: Any) -> list[int]:
@@ -89,22 +85,23 @@ def _shape(value: Any) -> list[int]:
 
 
 _Readers = dict[str, Callable[[Any], object]]
+_OF_KERNELS: _Readers = {
+    name: _choice(choices) if choices else _tile if numbers > 1 else functools.partial(_integer, least=min(least, 1))
+    for name, choices, numbers, least in _core.list_options()
+}
 _COMMON: _Readers = {
     "dtype": _type,
     "types": _types,
     "device": _matching(r"auto|cpu|sim|cuda(:\d{1,3})?", "'auto', 'cuda', 'cuda:N', 'sim' or 'cpu'"),
     "arch": _matching(r"(sm_)?[1-9]\d{1,2}a?", "an architecture such as 'sm_80' or 'sm_90a'"),
-    "tile": _tile,
-    **dict.fromkeys(("stages", "cluster", "split_k", "alignment"), _integer),
-    "spare_processors": functools.partial(_integer, least=0),
-    **{name: _choice(name) for name in ("math", "fuse", "schedule", "split_k_mode", "tuning")},
+    **_OF_KERNELS,
 }
 _OF_CONVOLUTION: _Readers = {
     "padding": _padding,
     **dict.fromkeys(("stride", "dilation"), _steps),
     **dict.fromkeys(("groups", "interleave"), _integer),
     **dict.fromkeys(("input_shape", "filter_shape"), _shape),
-    **{name: _choice(name) for name in ("kind", "mode", "channels")},
+    **{name: _choice(choices) for name, choices in _CHOICES.items()},
 }
 
 
@@ -185,20 +182,16 @@ def _convolution_fields(options: Options, a: Shape, b: Shape) -> tuple[Any, ...]
     )
 
 
+def _text(value: object) -> str:
+    return "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
 def fields(options: Options, a: Shape, b: Shape) -> tuple[Any, ...]:
-    """evt_options, in its order, for operands of these channels-last shapes."""
+    """evt_options, as the extension reads it, for operands of these channels-last shapes."""
     return (
         tuple((name, type_of(spelling)) for name, spelling in options.get("types", {}).items()),
         type_of(options.get("dtype", "")),
         int(options.get("arch", "0").strip("sm_a")),
-        *(_number(options, name) for name in ("math", "fuse")),
-        tuple(options.get("tile", (0, 0, 0))),
-        options.get("stages", 0),
-        _number(options, "schedule"),
-        *(options.get(name, 0) for name in ("cluster", "split_k")),
-        _number(options, "split_k_mode"),
-        options.get("alignment", 0),
-        _number(options, "tuning"),
+        tuple((name, _text(value)) for name, value in options.items() if name in _OF_KERNELS),
         _convolution_fields(options, a, b) if "kind" in options else None,
-        options.get("spare_processors", 0),
     )

@@ -109,6 +109,18 @@ static bool read_convolution(PyObject *fields, evt_convolution *convolution) {
                             THREE(convolution->extents));
 }
 
+static bool read_settings(PyObject *settings, evt_options *options) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(settings); i++) {
+        const char *name, *value;
+        evt_error error;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(settings, i), "ss", &name, &value))
+            return false;
+        if (evt_options_set(options, name, value, &error))
+            return raise_error(&error);
+    }
+    return true;
+}
+
 int read_options(PyObject *fields, void *result) {
     evt_options *options = result;
     if (!fields) {
@@ -116,11 +128,10 @@ int read_options(PyObject *fields, void *result) {
         return 0;
     }
     *options = (evt_options){.size = sizeof *options};
-    PyObject *pairs, *convolution;
-    if (!PyArg_ParseTuple(fields, "Oiiii(iii)iiiiiiiOi", &pairs, &options->dtype, &options->arch, &options->math,
-                          &options->fuse, THREE(options->tile), &options->stages, &options->schedule, &options->cluster,
-                          &options->split_k, &options->split_k_mode, &options->alignment, &options->tuning,
-                          &convolution, &options->spare_processors) ||
+    PyObject *pairs, *settings, *convolution;
+    if (!PyArg_ParseTuple(fields, "OiiO!O", &pairs, &options->dtype, &options->arch, &PyTuple_Type, &settings,
+                          &convolution) ||
+        !read_settings(settings, options) ||
         (convolution != Py_None && !read_convolution(convolution, &options->convolution)))
         return 0;
     evt_named_type *types = allocate_for(pairs, sizeof *types, &options->type_count);

@@ -43,6 +43,18 @@ static void append(PyObject **list, PyObject *item) {
     Py_XDECREF(item);
 }
 
+static PyObject *list_options(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    PyObject *list = PyList_New(0);
+    const evt_option *option;
+    for (size_t i = 0; list && (option = evt_option_at(i)); i++) {
+        PyObject *choices = PyList_New(0);
+        for (const char *const *word = option->choices; choices && word && *word; word++)
+            append(&choices, PyUnicode_FromString(*word));
+        append(&list, Py_BuildValue("(sNii)", option->name, choices, option->numbers, option->least));
+    }
+    return list;
+}
+
 static PyObject *names(PyObject *Py_UNUSED(module), PyObject *capsule) {
     evt_program *program;
     if (!read_program(capsule, &program))
@@ -174,6 +186,7 @@ static PyObject *differentiate(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 PyMethodDef program_functions[] = {
+    {"list_options", list_options, METH_NOARGS, NULL},
     {"version", version, METH_NOARGS},
     {"type_from_name", type_from_name, METH_VARARGS},
     {"encode", encode, METH_VARARGS},

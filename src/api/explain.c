@@ -9,11 +9,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-const char *const schedule_names[] = {
-    [EVT_SCHEDULE_AUTO] = "auto", [EVT_SCHEDULE_COOPERATIVE] = "cooperative", [EVT_SCHEDULE_PINGPONG] = "pingpong"};
-const char *const split_mode_names[] = {
-    [EVT_SPLIT_AUTO] = "auto", [EVT_SPLIT_SERIAL] = "serial", [EVT_SPLIT_PARALLEL] = "parallel"};
-
 /* "512 B", "1.50 MiB" */
 static const char *bytes_text(Scope *scope, int64_t bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
@@ -86,28 +81,12 @@ const char *explain_dag(Scope *scope, const Dag *dag) {
     return text_string(&text);
 }
 
-const char *config_options(Scope *scope, const Config *config) {
-    Text text = {scope};
-    text_printf(&text, "--tile %dx%dx%d", config->tile[0], config->tile[1], config->tile[2]);
-    if (config->stages)
-        text_printf(&text, " --stages %d", config->stages);
-    if (config->schedule)
-        text_printf(&text, " --schedule %s", schedule_names[config->schedule]);
-    if (config->cluster)
-        text_printf(&text, " --cluster %d", config->cluster);
-    if (config->split_k)
-        text_printf(&text, " --split-k %d", config->split_k);
-    if (config->split_k > 1 && config->split_k_mode)
-        text_printf(&text, " --split-k-mode %s", split_mode_names[config->split_k_mode]);
-    return text_string(&text);
-}
-
 const char *explain_configuration(Scope *scope, const Plan *plan) {
     Text text = {scope};
     text_printf(&text, "configuration\n  %s, %s, %d kernel%s\n", target_arch_name(scope, plan->target.arch),
-                plan->mainloop ? plan->mainloop : "no product", plan->kernels.count,
+                plan->config.mainloop ? plan->config.mainloop : "no product", plan->kernels.count,
                 plan->kernels.count == 1 ? "" : "s");
-    if (plan->mainloop)
+    if (plan->config.mainloop)
         text_printf(&text, "  %s\n", config_options(scope, &plan->config));
     return text_string(&text);
 }

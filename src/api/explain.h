@@ -1,16 +1,11 @@
 /* A plan in words: the sections of evt_plan_explain, which the command line also prints. Each ends with a newline. */
 #pragma once
 
-#include "plan/plan.h"
+#include "plan/options.h"
 #include "runtime/compile.h"
-
-extern const char *const schedule_names[EVT_SCHEDULE_PINGPONG + 1], *const split_mode_names[EVT_SPLIT_PARALLEL + 1];
 
 /* "operand", "input" or "output" */
 const char *argument_role(const Dag *dag, int argument);
-
-/* The options of the command line that ask for this configuration. */
-const char *config_options(Scope *scope, const Config *config);
 
 /* On a machine without NVRTC the result has no code, and *why_not has a status. */
 Compiled compile_if_possible(Scope *scope, const Plan *plan, evt_error *why_not);

@@ -3,6 +3,7 @@
 #include "interp/interpret.h"
 #include "ir/aliasing.h"
 #include "ir/print.h"
+#include "plan/options.h"
 #include "runtime/compile.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/launch.h"
@@ -47,10 +48,9 @@ evt_options options_copy(Scope *scope, const evt_options *given) {
     read_sized_struct(scope, &options, sizeof options, given, "evt_options");
     if (options.type_count && !options.types)
         fail(scope, EVT_ERROR_ARGUMENT, "the options have a type_count without types");
-    if ((unsigned)options.tuning > EVT_TUNING_OFF)
-        fail(scope, EVT_ERROR_ARGUMENT, "tuning %d is impossible: it must be on or off", (int)options.tuning);
-    if (options.spare_processors < 0 || options.reserved)
-        fail(scope, EVT_ERROR_ARGUMENT, "the options have a negative spare_processors, or a reserved field set");
+    if (options.reserved)
+        fail(scope, EVT_ERROR_ARGUMENT, "the options have a reserved field set");
+    options_settle(scope, &options);
     require_type(scope, options.dtype, "A and B");
     evt_named_type *types = scope_copy(scope, options.types, options.type_count, sizeof *types);
     for (size_t i = 0; i < options.type_count; i++) {

@@ -23,18 +23,19 @@ void describe_signature(const Job *job) {
 }
 
 json_t *config_json(Scope *scope, const Config *config) {
-    return json_pack("{s[iii] si ss? si si ss? ss}", "tile", config->tile[0], config->tile[1], config->tile[2],
-                     "stages", config->stages, "schedule", config->schedule ? schedule_names[config->schedule] : NULL,
-                     "cluster", config->cluster, "split_k", config->split_k, "split_k_mode",
-                     config->split_k > 1 ? split_mode_names[config->split_k_mode] : NULL, "options",
+    return json_pack("{ss s[iii] si ss? si si ss? ss}", "mainloop", config->mainloop, "tile", config->tile[0],
+                     config->tile[1], config->tile[2], "stages", config->stages, "schedule",
+                     config->schedule ? OPTION_WORD(schedule, config->schedule) : NULL, "cluster", config->cluster,
+                     "split_k", config->split_k, "split_k_mode",
+                     config->split_k > 1 ? OPTION_WORD(split_k_mode, config->split_k_mode) : NULL, "options",
                      config_options(scope, config));
 }
 
 void describe_plan(Report *report, const Plan *plan) {
     const char *arch = target_arch_name(report->scope, plan->target.arch);
     report_set(report, "arch", json_string(arch));
-    report_set(report, "mainloop", report_string(report, plan->mainloop));
-    report_set(report, "config", plan->mainloop ? config_json(report->scope, &plan->config) : json_null());
+    report_set(report, "mainloop", report_string(report, plan->config.mainloop));
+    report_set(report, "config", plan->config.mainloop ? config_json(report->scope, &plan->config) : json_null());
     report_set(report, "kernels", json_integer(plan->kernels.count));
     report_printf(report, "%s", explain_configuration(report->scope, plan));
 }

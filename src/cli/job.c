@@ -1,8 +1,8 @@
 #include "cli/job.h"
 
 #include "cli/convolution.h"
-#include "frontend/suggest.h"
 #include "support/file.h"
+#include "support/suggest.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "cli/options.h"
 #include "cli/progress.h"
 #include "cli/signals.h"
-#include "frontend/suggest.h"
+#include "support/suggest.h"
 #include "support/text.h"
 
 #include <stdio.h>

@@ -1,7 +1,8 @@
 #include "cli/options.h"
 
 #include "cli/values.h"
-#include "frontend/suggest.h"
+#include "plan/options.h"
+#include "support/suggest.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -91,27 +92,12 @@ static const Option options[] = {
      "generate code for this architecture (default: the GPU's, else sm_90a)"},
 
     {.help = "Kernel (chosen for the problem by default)"},
-    {"--math", NULL, PLANNING, parse_choice, FIELD(options.math),
-     "precise rules out the hardware's coarse approximations", &math_choices},
-    {"--fuse", NULL, PLANNING, parse_choice, FIELD(options.fuse),
-     "none stores accum and runs the epilogue in further kernels", &fuse_choices},
-    {"--tile", "MxNxK", CONFIGURABLE, parse_tile, FIELD(options.tile),
-     "the part of the product that a block takes at once"},
-    {"--stages", "N", CONFIGURABLE, parse_positive, FIELD(options.stages),
-     "the depth of the pipeline that loads A and B"},
-    {"--schedule", NULL, CONFIGURABLE, parse_choice, FIELD(options.schedule),
-     "whether Hopper's warpgroups share a tile or take turns", &schedule_choices},
-    {"--cluster", "N", CONFIGURABLE, parse_positive, FIELD(options.cluster),
-     "blocks that share each tile of B: 1 or 2"},
-    {"--split-k", "N", CONFIGURABLE, parse_positive, FIELD(options.split_k), "sum k in this many slices"},
-    {"--split-k-mode", NULL, CONFIGURABLE, parse_choice, FIELD(options.split_k_mode),
-     "serial adds the slices in the same kernel, parallel in a second", &split_mode_choices},
-    {"--alignment", "N", PLANNING, parse_positive, FIELD(options.alignment),
-     "assume no more than this of any address or stride, in elements of A"},
+#define OPTION(field, spelling, role, form, help) \
+    {spelling, NULL, role == OPTION_OF_CONFIG ? CONFIGURABLE : PLANNING, parse_kernel_option, FIELD(options), help},
+#include "plan/options.def"
+#undef OPTION
 
     {.help = "Tuning"},
-    {"--tuning", NULL, PLANNING, parse_choice, FIELD(options.tuning), "off neither reads nor writes the file of tunings",
-     &tuning_choices},
     {"--jobs", "N", TUNE, parse_jobs, FIELD(jobs), "how many candidates to compile at once (default: one on each core)"},
 
     {.help = "Output"},
@@ -128,7 +114,9 @@ static const Option options[] = {
 static bool takes_value(const Option *option) { return option->parse != parse_flag; }
 
 static const char *value_text(Scope *scope, const Option *option) {
-    return option->choices ? choices_text(scope, option->choices) : option->placeholder;
+    if (option->parse == parse_kernel_option)
+        return option_placeholder(scope, option_find(option->name));
+    return option->choices ? choices_text(scope, *option->choices) : option->placeholder;
 }
 
 static const Option *find_option(Scope *scope, const Command *command, const char *name) {

@@ -37,7 +37,8 @@ static void check(SweepTask *task, const Job *job) {
     task->verdict = result.ok ? VERDICT_PASSED : VERDICT_WRONG;
     int length = snprintf(task->message, sizeof task->message, "%s", message ? message : "");
     task->message_has_command = !result.ok && length < MAX_FAILURE_BYTES;
-    snprintf(task->mainloop, sizeof task->mainloop, "%s", result.plan->mainloop ? result.plan->mainloop : "no product");
+    snprintf(task->mainloop, sizeof task->mainloop, "%s",
+             result.plan->config.mainloop ? result.plan->config.mainloop : "no product");
 }
 
 static void perform(Scope *scope, void *context) {

@@ -1,13 +1,10 @@
 #include "cli/values.h"
 
-#include "api/explain.h"
-#include "frontend/suggest.h"
 #include "ir/convolution.h"
+#include "plan/options.h"
 #include "support/tensor.h"
 #include "support/text.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,64 +18,10 @@ CHOICES(layout_choices, [LAYOUT_ROW] = "row", [LAYOUT_COLUMN] = "col");
 CHOICES(device_choices, [CHOICE_AUTO] = "auto", [CHOICE_CUDA] = "cuda", [CHOICE_SIM] = "sim", [CHOICE_CPU] = "cpu");
 CHOICES(format_choices, [FORMAT_CUDA] = "cuda", [FORMAT_PTX] = "ptx", [FORMAT_CUBIN] = "cubin", [FORMAT_IR] = "ir",
         [FORMAT_DOT] = "dot", [FORMAT_C] = "c");
-CHOICES(math_choices, [EVT_MATH_FAST] = "fast", [EVT_MATH_PRECISE] = "precise");
-CHOICES(fuse_choices, [EVT_FUSE_ALL] = "all", [EVT_FUSE_NONE] = "none");
-CHOICES(tuning_choices, [EVT_TUNING_ON] = "on", [EVT_TUNING_OFF] = "off");
 CHOICES(reference_choices, [REFERENCE_AUTO] = "auto", [REFERENCE_HOST] = "host", [REFERENCE_DEVICE] = "device");
-const Choices schedule_choices = {schedule_names, COUNT_OF(schedule_names)};
-const Choices split_mode_choices = {split_mode_names, COUNT_OF(split_mode_names)};
 const Choices fill_choices = {fill_names, FILL_COUNT};
 const Choices conv_kind_choices = {conv_kind_names, COUNT_OF(conv_kind_names)};
 const Choices conv_mode_choices = {conv_mode_names, COUNT_OF(conv_mode_names)};
-
-const char *choices_text(Scope *scope, const Choices *choices) {
-    Text text = {scope};
-    for (int i = 0; i < choices->count; i++)
-        if (choices->names[i])
-            text_printf(&text, "%s%s", text.length ? "|" : "", choices->names[i]);
-    return text_string(&text);
-}
-
-static _Noreturn void refuse(Scope *scope, const Option *option, const char *expected, const char *text) {
-    fail(scope, EVT_ERROR_ARGUMENT, "%s takes %s, not '%s'", option->name, expected, text);
-}
-
-static _Noreturn void refuse_word(Scope *scope, const Option *option, const Choices *choices, const char *word) {
-    Suggestion suggestion = {word};
-    for (int i = 0; i < choices->count; i++)
-        if (choices->names[i])
-            suggestion_consider(&suggestion, choices->names[i]);
-    fail(scope, EVT_ERROR_ARGUMENT, "%s takes %s, not '%s'%s", option->name, choices_text(scope, choices), word,
-         suggestion_text(scope, &suggestion));
-}
-
-static int read_choice(Scope *scope, const Option *option, const char *word) {
-    for (int i = 0; i < option->choices->count; i++)
-        if (option->choices->names[i] && strcasecmp(word, option->choices->names[i]) == 0)
-            return i;
-    refuse_word(scope, option, option->choices, word);
-}
-
-/* Reads decimal digits and moves past them. False if there are none, or if they are worth more than `limit`. */
-static bool read_whole(const char **text, uint64_t limit, uint64_t *whole) {
-    if (!isdigit((unsigned char)**text))
-        return false;
-    char *end;
-    errno = 0;
-    *whole = strtoull(*text, &end, 10);
-    *text = end;
-    return errno == 0 && *whole <= limit;
-}
-
-/* Reads "128x256x64". Returns the number of extents, or 0 if the text is anything else. */
-static int read_extents(const char *text, uint64_t limit, uint64_t *extents, int capacity) {
-    for (int count = 0; count < capacity && read_whole(&text, limit, &extents[count]); text++) {
-        count++;
-        if (*text != 'x' && *text != 'X')
-            return *text ? 0 : count;
-    }
-    return 0;
-}
 
 bool read_number(const char *text, double *number) {
     char *end;
@@ -97,19 +40,19 @@ void parse_text(const OptionValue *value) {
 
 void parse_path(const OptionValue *value) {
     if (!*value->text)
-        refuse(value->scope, value->option, "a path", value->text);
+        refuse_value(value->scope, value->option->name, "a path", value->text);
     parse_text(value);
 }
 
 void parse_choice(const OptionValue *value) {
-    *(int *)value->field = read_choice(value->scope, value->option, value->text);
+    *(int *)value->field = read_choice(value->scope, value->option->name, *value->option->choices, value->text);
 }
 
 void parse_positive(const OptionValue *value) {
     const char *rest = value->text;
     uint64_t whole;
     if (!read_whole(&rest, INT32_MAX, &whole) || *rest || whole == 0)
-        refuse(value->scope, value->option, "a whole number from 1 to 2^31 - 1", value->text);
+        refuse_value(value->scope, value->option->name, "a whole number from 1 to 2^31 - 1", value->text);
     *(int32_t *)value->field = (int32_t)whole;
 }
 
@@ -123,22 +66,22 @@ void parse_jobs(const OptionValue *value) {
 void parse_seed(const OptionValue *value) {
     const char *rest = value->text;
     if (!read_whole(&rest, UINT64_MAX, value->field) || *rest)
-        refuse(value->scope, value->option, "a whole number from 0 to 2^64 - 1", value->text);
+        refuse_value(value->scope, value->option->name, "a whole number from 0 to 2^64 - 1", value->text);
 }
 
 void parse_tolerance(const OptionValue *value) {
     Tolerance *tolerance = value->field;
     tolerance->given = true;
     if (!read_number(value->text, &tolerance->value) || !isfinite(tolerance->value) || tolerance->value < 0)
-        refuse(value->scope, value->option, "a finite number of 0 or more", value->text);
+        refuse_value(value->scope, value->option->name, "a finite number of 0 or more", value->text);
 }
 
 void parse_gemm(const OptionValue *value) {
     uint64_t extents[4];
     int count = read_extents(value->text, TENSOR_MAX_ELEMENTS, extents, COUNT_OF(extents));
     if (count < 3)
-        refuse(value->scope, value->option, "MxNxK or LxMxNxK, such as 512x512x256, with extents up to 2^48",
-               value->text);
+        refuse_value(value->scope, value->option->name,
+                     "MxNxK or LxMxNxK, such as 512x512x256, with extents up to 2^48", value->text);
     *(Gemm *)value->field = (Gemm){.given = true,
                                    .batched = count == 4,
                                    .l = count == 4 ? (int64_t)extents[0] : 1,
@@ -151,8 +94,8 @@ void parse_conv_shape(const OptionValue *value) {
     uint64_t extents[MAX_SPATIAL_RANK + 2];
     Extents shape = {read_extents(value->text, TENSOR_MAX_ELEMENTS, extents, COUNT_OF(extents))};
     if (shape.rank < 3)
-        refuse(value->scope, value->option, "3, 4 or 5 extents up to 2^48, channels last, such as 8x3x3x64",
-               value->text);
+        refuse_value(value->scope, value->option->name, "3, 4 or 5 extents up to 2^48, channels last, such as 8x3x3x64",
+                     value->text);
     for (int axis = 0; axis < shape.rank; axis++)
         shape.values[axis] = (int64_t)extents[axis];
     *(Extents *)value->field = shape;
@@ -181,28 +124,25 @@ static bool read_by_axis(const char *text, uint64_t least, bool has_pairs, ByAxi
 
 void parse_padding(const OptionValue *value) {
     if (!read_by_axis(value->text, 0, true, value->field))
-        refuse(value->scope, value->option,
-               "up to three paddings that are not negative and fit 31 bits, such as 1 or 1,2 or 1:0,2:1", value->text);
+        refuse_value(value->scope, value->option->name,
+                     "up to three paddings that are not negative and fit 31 bits, such as 1 or 1,2 or 1:0,2:1",
+                     value->text);
 }
 
 void parse_steps(const OptionValue *value) {
     if (!read_by_axis(value->text, 1, false, value->field))
-        refuse(value->scope, value->option, "up to three whole numbers from 1 to 2^31 - 1, such as 2 or 1,2",
-               value->text);
+        refuse_value(value->scope, value->option->name,
+                     "up to three whole numbers from 1 to 2^31 - 1, such as 2 or 1,2", value->text);
 }
 
 void parse_interleave(const OptionValue *value) {
     if (strcmp(value->text, "32") != 0 && strcmp(value->text, "64") != 0)
-        refuse(value->scope, value->option, "32 or 64", value->text);
+        refuse_value(value->scope, value->option->name, "32 or 64", value->text);
     parse_positive(value);
 }
 
-void parse_tile(const OptionValue *value) {
-    uint64_t extents[3];
-    if (read_extents(value->text, INT32_MAX, extents, 3) != 3 || !extents[0] || !extents[1] || !extents[2])
-        refuse(value->scope, value->option, "MxNxK with positive extents, such as 128x256x64", value->text);
-    for (int i = 0; i < 3; i++)
-        ((int32_t *)value->field)[i] = (int32_t)extents[i];
+void parse_kernel_option(const OptionValue *value) {
+    option_parse(value->scope, option_find(value->option->name), value->text, value->field);
 }
 
 void parse_arch(const OptionValue *value) {
@@ -211,7 +151,7 @@ void parse_arch(const OptionValue *value) {
         rest += rest[2] == '_' ? 3 : 2;
     uint64_t arch;
     if (!read_whole(&rest, INT32_MAX, &arch) || (*rest && (arch < ARCH_HOPPER || strcasecmp(rest, "a") != 0)))
-        refuse(value->scope, value->option, "an architecture such as sm_80 or sm_90a", value->text);
+        refuse_value(value->scope, value->option->name, "an architecture such as sm_80 or sm_90a", value->text);
     *(int32_t *)value->field = target_for_arch(value->scope, (int)arch).arch;
 }
 
@@ -235,7 +175,7 @@ static evt_type read_type(const OptionValue *value, const char *word) {
     const char *names[TYPE_COUNT] = {NULL};
     for (int i = EVT_F32; i < TYPE_COUNT; i++)
         names[i] = type_name((evt_type)i);
-    refuse_word(value->scope, value->option, &(Choices){names, TYPE_COUNT}, word);
+    return (evt_type)read_choice(value->scope, value->option->name, (Choices){names, TYPE_COUNT}, word);
 }
 
 void parse_type(const OptionValue *value) { *(evt_type *)value->field = read_type(value, value->text); }
@@ -243,7 +183,7 @@ void parse_type(const OptionValue *value) { *(evt_type *)value->field = read_typ
 static Binding read_binding(const OptionValue *value) {
     const char *equals = strchr(value->text, '=');
     if (!equals || equals == value->text || !equals[1])
-        refuse(value->scope, value->option, value->option->placeholder, value->text);
+        refuse_value(value->scope, value->option->name, value->option->placeholder, value->text);
     return (Binding){scope_printf(value->scope, "%.*s", (int)(equals - value->text), value->text), equals + 1};
 }
 
@@ -278,5 +218,6 @@ void parse_binding(const OptionValue *value) {
 void parse_choices(const OptionValue *value) {
     char *rest = scope_printf(value->scope, "%s", value->text);
     while (rest)
-        *(unsigned *)value->field |= 1U << read_choice(value->scope, value->option, strsep(&rest, ","));
+        *(unsigned *)value->field |=
+            1U << read_choice(value->scope, value->option->name, *value->option->choices, strsep(&rest, ","));
 }

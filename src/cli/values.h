@@ -2,40 +2,32 @@
 #pragma once
 
 #include "cli/options.h"
+#include "support/words.h"
 
-/* The names of an enumeration's values, by value. A value that cannot be asked for has none. */
-typedef struct Choices {
-    const char *const *names;
-    int count;
-} Choices;
-
-extern const Choices layout_choices, device_choices, format_choices, math_choices, fuse_choices, schedule_choices,
-    split_mode_choices, tuning_choices, reference_choices, fill_choices, conv_kind_choices, conv_mode_choices;
-
-/* "one|two|three" */
-const char *choices_text(Scope *scope, const Choices *choices);
+extern const Choices layout_choices, device_choices, format_choices, reference_choices, fill_choices, conv_kind_choices,
+    conv_mode_choices;
 
 /* Beside each is the type of its field. */
-ValueParser parse_flag;       // bool
-ValueParser parse_text;       // const char *
-ValueParser parse_path;       // const char *
-ValueParser parse_choice;     // an enumeration
-ValueParser parse_positive;   // int32_t
-ValueParser parse_jobs;       // int32_t
-ValueParser parse_seed;       // uint64_t
-ValueParser parse_tolerance;  // Tolerance
-ValueParser parse_gemm;       // Gemm
-ValueParser parse_tile;       // int32_t[3]
-ValueParser parse_arch;       // int32_t
-ValueParser parse_archs;      // Settings
-ValueParser parse_type;       // evt_type
-ValueParser parse_named_type; // Settings
-ValueParser parse_binding;    // Bindings
-ValueParser parse_choices;    // unsigned, with a bit for each choice in a list
-ValueParser parse_conv_shape; // Extents
-ValueParser parse_padding;    // ByAxis
-ValueParser parse_steps;      // ByAxis
-ValueParser parse_interleave; // int32_t
+ValueParser parse_flag;          // bool
+ValueParser parse_text;          // const char *
+ValueParser parse_path;          // const char *
+ValueParser parse_choice;        // an enumeration
+ValueParser parse_positive;      // int32_t
+ValueParser parse_jobs;          // int32_t
+ValueParser parse_seed;          // uint64_t
+ValueParser parse_tolerance;     // Tolerance
+ValueParser parse_gemm;          // Gemm
+ValueParser parse_arch;          // int32_t
+ValueParser parse_archs;         // Settings
+ValueParser parse_type;          // evt_type
+ValueParser parse_named_type;    // Settings
+ValueParser parse_binding;       // Bindings
+ValueParser parse_choices;       // unsigned, with a bit for each choice in a list
+ValueParser parse_conv_shape;    // Extents
+ValueParser parse_padding;       // ByAxis
+ValueParser parse_steps;         // ByAxis
+ValueParser parse_interleave;    // int32_t
+ValueParser parse_kernel_option; // evt_options
 
 /* Whether the whole text is a number, as C writes one. */
 bool read_number(const char *text, double *number);

@@ -2,8 +2,6 @@
 
 #include "support/text.h"
 
-#include <stdlib.h>
-
 /* A kernel that exists because its node was overused may compute this many nodes regardless, or else every node
  * behind it would get a kernel of its own. */
 enum { GRACE_NODES = 32, MOST_OUTPUTS_IN_A_KERNEL = 32 };
@@ -17,39 +15,6 @@ StoreList *sequence_stores(const Sequence *sequence, int position) {
     if (position < sequence->before.count)
         return &sequence->before.items[position].stores;
     return after < 0 ? &sequence->product->fusion.stores : &sequence->after.items[after].stores;
-}
-
-/* The tuple of the kernel's element, walking the buffer in the order of its memory. Any order would be right. */
-static Tuple start_kernel(Lowering *lowering, GeneralKernel *kernel, const Buffer *buffer, const Shape *shape) {
-    int order[EVT_MAX_RANK];
-    for (int axis = 0; axis < shape->rank; axis++) {
-        int place = axis;
-        for (; place > 0 && buffer->argument != WORKSPACE &&
-               llabs(buffer->strides[order[place - 1]]->value) < llabs(buffer->strides[axis]->value);
-             place--)
-            order[place] = order[place - 1];
-        order[place] = axis;
-    }
-    Shape walked = {shape->rank};
-    for (int place = 0; place < shape->rank; place++)
-        walked.extents[place] = shape->extents[order[place]];
-    kernel->element = expr_coordinate(&lowering->exprs, COORDINATE_ELEMENT, shape_count(lowering->sizes, shape));
-    Tuple in_order = tuple_unflatten(&lowering->exprs, index_of(&lowering->exprs, kernel->element), &walked, ALL_AXES),
-          at = {0};
-    for (int place = 0; place < shape->rank; place++)
-        at.axes[order[place]] = in_order.axes[place];
-    return at;
-}
-
-GeneralKernel copying_kernel(Lowering *lowering, const char *purpose, const Buffer *to, const Buffer *from,
-                             const Shape *shape) {
-    Exprs *exprs = &lowering->exprs;
-    GeneralKernel kernel = {purpose};
-    Tuple at = start_kernel(lowering, &kernel, to, shape);
-    const Expr *value = from ? expr_load(exprs, from, buffer_offset(exprs, from, &at, shape), from->name)
-                             : expr_constant(exprs, to->type, 0);
-    PUSH(lowering->scope, kernel.stores, lowering_store(lowering, to, shape, &at, value));
-    return kernel;
 }
 
 static bool same_shape(const Shape *left, const Shape *right) {
@@ -72,7 +37,7 @@ static GeneralKernelList output_kernels(Lowering *lowering, bool *stored) {
         GeneralKernel kernel = {0};
         Text purpose = {lowering->scope};
         Puller puller = {lowering, {lowering->scope}};
-        Tuple at = start_kernel(lowering, &kernel, &lowering->arguments[first], shape);
+        Tuple at = general_kernel_start(lowering, &kernel, &lowering->arguments[first], shape);
         for (int number = first; number < dag->arguments.count && kernel.stores.count < MOST_OUTPUTS_IN_A_KERNEL;
              number++) {
             const Argument *output = &dag->arguments.items[number];
@@ -96,7 +61,7 @@ static GeneralKernel filling_kernel(Lowering *lowering, const Node *node) {
         scope_printf(lowering->scope, "computes %s, %s", node_description(lowering->scope, node),
                      residence->reason ? residence->reason : "a reduction that later kernels read")};
     Puller puller = {lowering, {lowering->scope}, node, GRACE_NODES};
-    Tuple at = start_kernel(lowering, &kernel, residence->buffer, &node->shape);
+    Tuple at = general_kernel_start(lowering, &kernel, residence->buffer, &node->shape);
     const Expr *value = pull_value(&puller, node, &at, true);
     PUSH(lowering->scope, kernel.stores, lowering_store(lowering, residence->buffer, &node->shape, &at, value));
     return kernel;

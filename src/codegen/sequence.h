@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/product/kernel.h"
+#include "codegen/scalar/general.h"
 
 typedef struct Sequence {
     GeneralKernelList before; // the product's operands and inputs
@@ -12,10 +13,6 @@ typedef struct Sequence {
 /* Adds general kernels for the outputs that the product's kernel does not store, and for every buffer that a kernel
  * reads and none writes. */
 void sequence_general_kernels(Lowering *lowering, Sequence *sequence);
-
-/* A kernel that copies a tensor of that shape, or, if `from` is NULL, zeroes it. */
-GeneralKernel copying_kernel(Lowering *lowering, const char *purpose, const Buffer *to, const Buffer *from,
-                             const Shape *shape);
 
 /* Lists the outputs that share an input's memory, or refuses them. One that would be written before the input's last
  * read goes through the workspace instead. Call it before the epilogue's routes are final. */

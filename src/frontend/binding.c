@@ -1,7 +1,7 @@
 #include "frontend/binding.h"
 
-#include "frontend/suggest.h"
 #include "ir/interleave.h"
+#include "support/suggest.h"
 #include "support/tensor.h"
 #include "support/text.h"
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "frontend/program.h"
-#include "frontend/suggest.h"
 #include "frontend/syntax.h"
+#include "support/suggest.h"
 
 typedef struct Annotation {
     evt_type type;     // EVT_TYPE_UNSET if there is no annotation

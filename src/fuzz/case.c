@@ -3,6 +3,7 @@
 #include "frontend/frontend.h"
 #include "ir/aliasing.h"
 #include "ir/interleave.h"
+#include "plan/options.h"
 #include "support/text.h"
 
 #include <ctype.h>
@@ -195,27 +196,6 @@ static void append_placement(Text *text, const char *name, const Placement *plac
         text_printf(text, " --place %s=%s", name, words);
 }
 
-static void append_number(Text *text, const char *option, int number) {
-    if (number)
-        text_printf(text, " %s %d", option, number);
-}
-
-static void append_kernel_options(Text *text, const evt_options *options) {
-    text_printf(text, " --arch %s", target_arch_name(text->scope, options->arch));
-    text_append(text, options->math == EVT_MATH_PRECISE ? " --math precise" : "");
-    text_append(text, options->fuse == EVT_FUSE_NONE ? " --fuse none" : "");
-    if (options->tile[0])
-        text_printf(text, " --tile %dx%dx%d", options->tile[0], options->tile[1], options->tile[2]);
-    if (options->schedule)
-        text_printf(text, " --schedule %s", options->schedule == EVT_SCHEDULE_PINGPONG ? "pingpong" : "cooperative");
-    append_number(text, "--cluster", options->cluster);
-    append_number(text, "--stages", options->stages);
-    append_number(text, "--split-k", options->split_k);
-    if (options->split_k_mode)
-        text_printf(text, " --split-k-mode %s", options->split_k_mode == EVT_SPLIT_SERIAL ? "serial" : "parallel");
-    append_number(text, "--alignment", options->alignment);
-}
-
 const char *case_check_options(Scope *scope, const FuzzCase *fuzz_case) {
     fuzz_case = pruned(scope, fuzz_case);
     const evt_options *options = options_with_types(scope, fuzz_case);
@@ -236,7 +216,7 @@ const char *case_check_options(Scope *scope, const FuzzCase *fuzz_case) {
         if (statement->is_output && *statement->in_place)
             text_printf(&text, " --in-place %s=%s", statement->name, statement->in_place);
     }
-    append_kernel_options(&text, options);
+    text_printf(&text, " --arch %s%s", target_arch_name(scope, options->arch), options_text(scope, options, ~0U));
     const char *separator = " --fill ";
     for (int fill = 0; fill < FILL_COUNT; fill++)
         if (fuzz_case->fills >> fill & 1) {

@@ -1,4 +1,4 @@
-/* One program on one problem with one configuration. It holds no pointers, so processes can share it. */
+/* One program on one problem with one configuration. It points only at constants, so forks can share it. */
 #pragma once
 
 #include "check/check.h"

@@ -3,6 +3,7 @@
 
 #include "codegen/pipeline.h"
 #include "fuzz/author.h"
+#include "plan/options.h"
 
 #include <string.h>
 
@@ -170,16 +171,14 @@ static void plan_case(Scope *scope, void *context) {
                                 target_for_arch(scope, request.options->arch));
 }
 
-/* The narrow mainloop takes a small convolution only in its own tile, so that one is favoured. */
-static const Config *pick_alternative(Dice *dice, const Plan *plan) {
-    const Config *configs = plan->alternatives.items;
-    if (plan->dag->convolution && dice_percent(dice, 40)) {
-        int width = ONE_NUMBER(dice, 64, 64, 128);
-        for (const Config *config = configs; config < configs + plan->alternatives.count; config++)
-            if (config->tile[0] == 128 && config->tile[1] == width && config->schedule == EVT_SCHEDULE_PINGPONG)
-                return config;
+/* One of those that can run the case. A specialist seldom can, and is then preferred. */
+static void pick_mainloop(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
+    for (int row = 0; row < MAINLOOP_COUNT; row++) {
+        fuzz_case->options.mainloop = mainloop_names[row];
+        if (dice_percent(dice, 65) && scope_run(scope, NULL, plan_case, &(Planning){fuzz_case}) != EVT_ERROR_ARGUMENT)
+            return;
     }
-    return &configs[dice_below(dice, plan->alternatives.count)];
+    fuzz_case->options.mainloop = NULL;
 }
 
 static void pick_configuration(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
@@ -188,10 +187,11 @@ static void pick_configuration(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     plan_case(scope, &planning);
     if (planning.plan->alternatives.count == 0)
         return;
-    const Config *config = pick_alternative(dice, planning.plan);
+    const Config *config = &planning.plan->alternatives.items[dice_below(dice, planning.plan->alternatives.count)];
     memcpy(options->tile, config->tile, sizeof options->tile);
     options->schedule = config->schedule;
     options->cluster = config->cluster;
+    options->mainloop = config->mainloop;
     options->stages = dice_percent(dice, 35) ? dice_between(dice, 2, 9) : 0;
     while (options->stages && scope_run(scope, NULL, plan_case, &planning) == EVT_ERROR_ARGUMENT)
         options->stages = options->stages > 2 ? options->stages - 1 : 0;
@@ -208,6 +208,8 @@ static void pick_options(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     } else if (dice_percent(dice, 70)) {
         options->split_k = 1; // or small problems would often split by themselves, and fuse nothing
     }
+    if (dice_percent(dice, 70))
+        pick_mainloop(scope, dice, fuzz_case);
     if (dice_percent(dice, 55))
         pick_configuration(scope, dice, fuzz_case);
 }

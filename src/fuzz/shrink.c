@@ -2,6 +2,7 @@
  * shrinking ends. Whether the result is still valid is for the trial to find, which costs no compile. */
 #include "fuzz/shrink.h"
 
+#include "plan/options.h"
 #include "support/tensor.h"
 
 #include <stdio.h>
@@ -154,37 +155,11 @@ static bool reset_one_type(FuzzCase *fuzz_case, int choice) {
 
 static bool reset_one_option(FuzzCase *fuzz_case, int choice) {
     evt_options *options = &fuzz_case->options;
-    switch (choice) {
-    case 0:
-        options->math = EVT_MATH_FAST;
-        break;
-    case 1:
-        options->fuse = EVT_FUSE_ALL;
-        break;
-    case 2:
-        options->alignment = 0;
-        break;
-    case 3:
-        options->stages = 0;
-        break;
-    case 4:
-        options->cluster = 0;
-        break;
-    case 5:
-        memset(options->tile, 0, sizeof options->tile);
-        options->schedule = EVT_SCHEDULE_AUTO;
-        break;
-    case 6:
-        options->split_k = 0;
-        options->split_k_mode = EVT_SPLIT_AUTO;
-        break;
-    case 7:
-        options->split_k = options->split_k > 2 ? 2 : options->split_k;
-        break;
-    default:
-        return false;
-    }
-    return true;
+    if (choice < KERNEL_OPTION_COUNT)
+        option_clear(&kernel_options[choice], options);
+    else if (options->split_k > 2)
+        options->split_k = 2;
+    return choice <= KERNEL_OPTION_COUNT;
 }
 
 /* The choice is a tensor and a part of its placement. */

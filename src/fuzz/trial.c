@@ -12,8 +12,9 @@ const char *const verdict_names[VERDICT_COUNT] = {
 
 const FeatureInfo feature_table[FEATURE_COUNT] = {
     [FEATURE_CONVOLUTION] = {"convolution", "on a convolution"},
-    [FEATURE_WGMMA] = {"wgmma", "on the wgmma mainloop"},
-    [FEATURE_MMA_SYNC] = {"mma_sync", "on the mma.sync mainloop"},
+#define MAINLOOP(file, name) [FEATURE_MAINLOOP + MAINLOOP_##file] = {#file, "on the " name " mainloop"},
+#include "plan/mainloops.def"
+#undef MAINLOOP
     [FEATURE_NO_PRODUCT] = {"no_product", "with no product to compute"},
     [FEATURE_FUSED] = {"fused", "fused"},
     [FEATURE_CUT] = {"cut", "cut, with the rest in general kernels"},
@@ -56,12 +57,13 @@ static unsigned features_of(const Device *device, const FuzzCase *fuzz_case, con
     const Plan *plan = result->plan;
     const Config *config = &plan->config;
     bool has[FEATURE_COUNT] = {[FEATURE_CONVOLUTION] = fuzz_case->conv.kind != EVT_CONV_NONE,
-                               [FEATURE_NO_PRODUCT] = !plan->mainloop,
+                               [FEATURE_NO_PRODUCT] = !plan->config.mainloop,
                                [FEATURE_REDUCES] = reduces(plan->dag),
                                [FEATURE_IN_PLACE] = plan->launch.in_place_count > 0,
                                [FEATURE_PROVED_LITTLE] = result->weakness != NULL};
-    if (plan->mainloop) {
-        has[strcmp(plan->mainloop, "wgmma") == 0 ? FEATURE_WGMMA : FEATURE_MMA_SYNC] = true;
+    if (plan->config.mainloop) {
+        for (int row = 0; row < MAINLOOP_COUNT; row++)
+            has[FEATURE_MAINLOOP + row] = config->mainloop == mainloop_names[row];
         has[is_cut(plan) ? FEATURE_CUT : FEATURE_FUSED] = true;
         has[FEATURE_PINGPONG] = config->schedule == EVT_SCHEDULE_PINGPONG;
         has[FEATURE_CLUSTER] = config->cluster > 1;

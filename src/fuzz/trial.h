@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fuzz/case.h"
+#include "plan/options.h"
 
 typedef enum Verdict {
     VERDICT_PASSED,
@@ -20,9 +21,8 @@ extern const char *const verdict_names[VERDICT_COUNT];
 
 typedef enum Feature {
     FEATURE_CONVOLUTION,
-    FEATURE_WGMMA,
-    FEATURE_MMA_SYNC,
-    FEATURE_NO_PRODUCT,
+    FEATURE_MAINLOOP, // one for each
+    FEATURE_NO_PRODUCT = FEATURE_MAINLOOP + MAINLOOP_COUNT,
     FEATURE_FUSED,
     FEATURE_CUT,
     FEATURE_PINGPONG,

@@ -17,6 +17,7 @@ typedef struct Config {
     int cluster;
     int split_k;
     evt_split_mode split_k_mode;
+    const char *mainloop; // NULL if there is no product to compute
 } Config;
 
 typedef struct KernelReport {
@@ -33,9 +34,8 @@ typedef struct Plan {
     const char *source; // every kernel; includes kernel_files
     LaunchData launch;
     ErrorModel errors;
-    const char *mainloop; // "wgmma", "mma.sync", or NULL if there is no product to compute
     Config config;
-    LIST(Config) alternatives;  // every possible tile, schedule and cluster for this problem, the chosen one too
+    LIST(Config) alternatives;  // every possible tile, schedule and cluster of its mainloop, the chosen one too
     LIST(KernelReport) kernels; // in launch order
     LIST(const char *) notes;   // what was not fused and why; how each tensor is loaded or stored
     int64_t workspace_bytes;

@@ -2,8 +2,8 @@
  * very same bits, and only bits that have not been seen before need it. */
 #include "tune/examiner.h"
 
-#include "api/explain.h"
 #include "check/guarded.h"
+#include "plan/options.h"
 #include "support/tensor.h"
 #include "tune/precompile.h"
 #include "tune/workload.h"
@@ -55,7 +55,7 @@ static void prepare_memory(Bench *bench) {
     evt_tensor *gaussian = scope_copy(bench->scope, bench->memory.on_host, dag->arguments.count, sizeof *gaussian);
     for (int i = 0; i < dag->arguments.count; i++)
         if (dag->arguments.items[i].by_value) // the workload goes on reading it
-            gaussian[i].data = scope_copy(bench->scope, gaussian[i].data, 1, sizeof(int32_t));
+            gaussian[i].data = scope_copy(bench->scope, gaussian[i].data, 1, (type_bits(gaussian[i].type) + 7) / 8);
     bench->workload = workload_create(bench->scope, bench->subject->device, dag, gaussian);
     fill_inputs(bench, FILL_INTEGER);
 }

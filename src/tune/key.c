@@ -2,6 +2,7 @@
 
 #include "frontend/lexer.h"
 #include "frontend/program.h"
+#include "plan/options.h"
 #include "support/number.h"
 #include "support/text.h"
 
@@ -53,12 +54,7 @@ static const char *gpu_text(Scope *scope, const Device *device, int spare_proces
 }
 
 static void append_options(Text *text, const evt_options *options) {
-    if (options->math == EVT_MATH_PRECISE)
-        text_append(text, " --math precise");
-    if (options->fuse == EVT_FUSE_NONE)
-        text_append(text, " --fuse none");
-    if (options->alignment)
-        text_printf(text, " --alignment %d", options->alignment);
+    text_append(text, options_text(text->scope, options, OPTION_OF_PROBLEM));
     for (size_t i = 0; i < options->type_count; i++)
         if (strcmp(options->types[i].name, "accum") == 0 && options->types[i].type == EVT_F16)
             text_append(text, " --type accum=f16");

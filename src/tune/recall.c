@@ -1,7 +1,7 @@
 #include "tune/recall.h"
 
 #include "codegen/pipeline.h"
-#include "tune/configuration.h"
+#include "tune/subject.h"
 
 #include <string.h>
 

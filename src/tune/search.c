@@ -1,7 +1,7 @@
-/* Three heats: every listed tile; the leaders' neighbours; and the closest, timed again beside the default. */
+/* Three heats: every listed tile and each other mainloop; the leaders' neighbours; and the closest, timed again beside
+ * the default. */
 #include "tune/search.h"
 
-#include "api/explain.h"
 #include "interp/strides.h"
 #include "support/text.h"
 #include "tune/store.h"
@@ -108,6 +108,12 @@ static void propose_listed(Searcher *searcher, const Plan *plan) {
             propose(searcher, with_slices(plan->alternatives.items[i], 1, EVT_SPLIT_AUTO));
 }
 
+static void propose_mainloops(Searcher *searcher, const Plan *plan) {
+    for (int row = 0; row < MAINLOOP_COUNT; row++)
+        if (mainloop_names[row] != plan->config.mainloop)
+            propose(searcher, (Config){.mainloop = mainloop_names[row]});
+}
+
 /* Splitting can pay only while the tiles leave processors idle for a good share of the time. */
 static void propose_splits(Searcher *searcher, const Plan *plan) {
     const Config *config = &plan->config;
@@ -131,6 +137,8 @@ static void propose_neighbours(Searcher *searcher, const Plan *plan) {
             propose(searcher, config);
     }
     propose_splits(searcher, plan);
+    if (plan->config.mainloop != searcher->search.by_default->plan->config.mainloop)
+        propose_listed(searcher, plan);
 }
 
 static const Plan *const *plans_of(Scope *scope, Candidate *const *candidates, int count) {
@@ -224,12 +232,13 @@ Search search_run(Scope *scope, const TuningSubject *subject, const Examiner *ex
     Searcher searcher = {scope, subject, examiner, options};
     Search *search = &searcher.search;
     const Plan *plan = subject_plan(scope, subject, &(Config){0});
-    if (!plan->mainloop)
+    if (!plan->config.mainloop)
         fail(scope, EVT_ERROR_ARGUMENT, "there is nothing to tune: the product is empty, or no output needs it");
     Candidate *by_default = add_candidate(&searcher, plan, plan->config);
     by_default->is_default = true;
     search->by_default = by_default;
     propose_listed(&searcher, plan);
+    propose_mainloops(&searcher, plan);
     examine_newcomers(&searcher);
 
     int right_count = search->candidates.count - search->failed;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/timing.h"
-#include "tune/configuration.h"
+#include "tune/subject.h"
 
 typedef struct Candidate {
     const Plan *plan;

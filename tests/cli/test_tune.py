@@ -25,7 +25,7 @@ def mocked(evtc, tmp_path):
 @pytest.mark.parametrize(("command", "status"), [("explain", 0), ("bench", 0), ("check", 1)])
 def test_commands_use_a_stored_tuning_and_say_so(mocked, command, status):
     report = mocked.json(command, *PROBLEM, status=status)
-    assert report["tuned"] and report["config"]["options"] == STORED
+    assert report["tuned"] and report["config"]["options"] == f"--mainloop wgmma {STORED}"
     assert any("tunings.txt" in note for note in report["notes"])
 
 

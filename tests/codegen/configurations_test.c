@@ -27,7 +27,7 @@ Test(configurations, an_impossible_one_is_refused_with_the_reason) {
         {{.alignment = -4}, "alignment -4 is impossible"},
         {{.stages = 1}, "stages 1 is impossible"},
         {{.stages = 99}, "must fit in shared memory"},
-        {{.split_k = -1}, "split-K -1 is impossible"},
+        {{.split_k = -1}, "split_k -1 is impossible"},
         {{.cluster = 4}, "cluster 4 is impossible"},
         {{.cluster = 2, .arch = 80}, "clusters need sm_90a"},
         {{.schedule = EVT_SCHEDULE_PINGPONG, .arch = 80}, "the mma.sync mainloop has the tiles"},

@@ -98,8 +98,9 @@ static const char *const awkward[] = {
 
 static void awkward_row(Row *row) {
     const Plan *plan = plan_row(row, "D = relu(accum + bias) + C", 0, awkward[row->number / 2]);
-    REQUIRE(row->scope, plan->kernels.count == 1 && strcmp(plan->mainloop, row->number % 2 ? "mma.sync" : "wgmma") == 0,
-            "%s:\n%s", plan->mainloop, plan_remarks(row->scope, plan));
+    REQUIRE(row->scope,
+            plan->kernels.count == 1 && strcmp(plan->config.mainloop, row->number % 2 ? "mma.sync" : "wgmma") == 0,
+            "%s:\n%s", plan->config.mainloop, plan_remarks(row->scope, plan));
 }
 
 Test(fusion, awkward_outputs_and_side_inputs_stay_on_the_mainloop) {

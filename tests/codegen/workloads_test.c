@@ -63,8 +63,9 @@ static Workload plan_workload(Row *row) {
 static void kernels_row(Row *row) {
     Workload workload = plan_workload(row);
     const Plan *plan = workload.plan;
-    REQUIRE(row->scope, strcmp(plan->mainloop, "wgmma") == 0 && plan->kernels.count == workloads[row->number].kernels,
-            "%d kernels on %s:\n%s", plan->kernels.count, plan->mainloop, plan_remarks(row->scope, plan));
+    REQUIRE(row->scope,
+            strcmp(plan->config.mainloop, "wgmma") == 0 && plan->kernels.count == workloads[row->number].kernels,
+            "%d kernels on %s:\n%s", plan->kernels.count, plan->config.mainloop, plan_remarks(row->scope, plan));
     double share = (double)plan->workspace_bytes / workload.product_bytes;
     REQUIRE(row->scope, share <= workloads[row->number].workspace, "the workspace is %g of the product", share);
 }

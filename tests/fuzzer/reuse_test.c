@@ -80,7 +80,7 @@ static void require_served(Scope *scope, void *context) {
             "a guard fails");
     neighbour->plan.workspace_bytes = steps.values[launch->workspace_step];
     step_values_release(&steps);
-    if (neighbour->plan.mainloop)
+    if (neighbour->plan.config.mainloop)
         neighbour->plan.errors.product.slices = neighbour->plan.config.split_k;
 }
 

@@ -83,7 +83,7 @@ ScopedTest(recall, trouble_leaves_the_choice_to_the_planner_and_says_why) {
         {" | sm_90a", " sm_90a", "line 3"},
         {"--stages 3", "--stages 12", "shared memory"},
         {"128x128x64", "96x96x96", "96x96x96 is impossible"},
-        {"--stages 3", "--stages 99999999999", "does not know"},
+        {"--stages 3", "--stages 99999999999", "--stages takes a whole number"},
         {"--cluster 2", "--future 2", "--future"},
         {"--tile 128x128x64 --stages 3 --schedule cooperative --cluster 2 --split-k 2 --split-k-mode serial", "default",
          "the default is the fastest"},

@@ -1,4 +1,6 @@
-#include "codegen/product/kernel.h"
+#include "codegen/emit/general.h"
+
+#include "codegen/fuse/epilogue.h"
 
 /* A short body is bound by the latency of its loads, so each thread takes several elements at once. */
 enum { SHORT_BODY = 24, SHORT_BODY_WAYS = 4, VECTOR_WAYS = 2 };
@@ -86,7 +88,7 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
     Size elements = kernel->element->extent;
     PowerOfTwo members =
         loops.longest ? team_size(lowering, &loops, elements) : power_of_two_within(lowering_literal(lowering, 1));
-    Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
+    Size processors = lowering_processors(lowering);
     Size blocks = size_divide_up(size_multiply(elements, members.value),
                                  lowering_literal(lowering, (int64_t)THREADS * loops.ways));
     KernelShape shape = {scope_printf(scope, "evt_general_%d", module->recipes.count),

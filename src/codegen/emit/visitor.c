@@ -16,13 +16,13 @@ static const char *box_text(const Visitor *visitor, const Boxes *boxes, const ch
     return text_string(&text);
 }
 
-static void write_members(const Visitor *visitor, int slots) {
+static void write_members(const Visitor *visitor) {
     Writer *writer = visitor->writer;
     const Epilogue *epilogue = visitor->epilogue;
     write_line(writer, "static constexpr bool PREFETCHES = %s;", epilogue->fetches.count ? "true" : "false");
     write_line(writer, "const Parameters &p;");
     write_line(writer, "Place<Config> place;");
-    write_line(writer, "Staging<Config, %d, %d, %s> staging;", slots, epilogue->input_bytes,
+    write_line(writer, "Staging<Config, %d, %d, %s> staging;", visitor->slots, epilogue->input_bytes,
                epilogue->uses_tma ? "true" : "false");
     for (int i = 0; i < epilogue->fetches.count; i++) {
         const Fetch *fetch = &epilogue->fetches.items[i];
@@ -254,14 +254,9 @@ static void leave_sweeps(const Visitor *visitor) {
     define_fetches(visitor, false);
 }
 
-void emit_visitor(Writer *writer, const ProductKernel *product) {
-    const Fusion *fusion = &product->fusion;
-    const Visitor visitor = {writer,
-                             writer->scope,
-                             fusion,
-                             &product->epilogue,
-                             product->tiling.config.tile[1] / fusion->parts.count,
-                             product->tiling.is_rolled};
+void emit_visitor(const Visitor *visitor) {
+    Writer *writer = visitor->writer;
+    const Fusion *fusion = visitor->fusion;
     writer->row = fusion->row;
     writer->row_tests = fusion->row_tests;
     value_define(writer, fusion->batch, "place.batch");
@@ -270,18 +265,18 @@ void emit_visitor(Writer *writer, const ProductKernel *product) {
         value_define(writer, fusion->column_tile, "place.column_tile()");
     }
     write_line(writer, "struct Visitor {");
-    write_members(&visitor, product->tiling.slots + product->tiling.borrowed_slots);
-    if (product->epilogue.input_bytes)
-        write_request(&visitor);
-    write_prefetch(&visitor);
+    write_members(visitor);
+    if (visitor->epilogue->input_bytes)
+        write_request(visitor);
+    write_prefetch(visitor);
     write_blank_line(writer);
     write_line(writer, "DEVICE void visit(Accumulators<Config> &accumulators) {");
-    declare_reductions(&visitor);
-    define_fetches(&visitor, true);
-    for (int sweep = 0; sweep <= product->epilogue.last_sweep; sweep++)
-        write_sweep(&visitor, sweep);
-    leave_sweeps(&visitor);
-    write_reduced_stores(&visitor);
+    declare_reductions(visitor);
+    define_fetches(visitor, true);
+    for (int sweep = 0; sweep <= visitor->epilogue->last_sweep; sweep++)
+        write_sweep(visitor, sweep);
+    leave_sweeps(visitor);
+    write_reduced_stores(visitor);
     write_line(writer, "}");
     write_line(writer, "};");
 }

@@ -1,16 +1,7 @@
 /* What the writers of a visitor share. */
 #pragma once
 
-#include "codegen/product/kernel.h"
-
-typedef struct Visitor {
-    Writer *writer;
-    Scope *scope;
-    const Fusion *fusion;
-    const Epilogue *epilogue;
-    int tile_columns;
-    bool is_rolled;
-} Visitor;
+#include "codegen/emit/visitor.h"
 
 /* The name of something that belongs to the expression, as in "v2_bias_source". */
 const char *suffixed(const Visitor *visitor, const Expr *expr, const char *suffix);

@@ -114,7 +114,7 @@ void parameter_member_address(Writer *writer, const Buffer *buffer) {
 static const char *size_name(Writer *writer, Size size) {
     const Lowering *lowering = writer->lowering;
     SizeStep step = lowering->sizes->steps.items[size->step];
-    const Size known[] = {lowering->batches, lowering->m, lowering->n, lowering->k};
+    const Size known[] = {lowering->view.batches, lowering->view.m, lowering->view.n, lowering->view.k};
     for (int i = 0; i < COUNT_OF(known); i++)
         if (size == known[i])
             return scope_printf(writer->scope, "%c", "lmnk"[i]);

@@ -74,7 +74,7 @@ static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *b
             return false;
         }
     }
-    if (!has_rows && !size_is(lowering->m, 1))
+    if (!has_rows && !size_is(lowering->view.m, 1))
         return false;
     int row_bytes = PATCH_COLUMNS * bytes * ways, swizzle = row_bytes < 128 ? row_bytes : 128;
     boxes->map = (TensorMapRecipe){{buffer->argument, size_times(offset->constant, bytes)->step},

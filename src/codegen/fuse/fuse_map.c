@@ -11,13 +11,13 @@ void fuser_want_parts(Fuser *fuser, Size distance, Size count) {
         return;
     Parts parts = {(int)size_pin(count), distance, 64};
     Size period = size_times(distance, parts.count);
-    if (parts.count < 2 || !size_divides(period, lowering->n))
+    if (parts.count < 2 || !size_divides(period, lowering->view.n))
         return;
     const Convolution *convolution = lowering->dag->convolution;
     if (convolution && convolution->kind == EVT_CONV_WGRAD && !size_divides(lowering_literal(lowering, 8), distance) &&
-        size_equal(period, lowering->n))
+        size_equal(period, lowering->view.n))
         return; // its boxes of B could not start on 16 bytes
-    if (!size_equal(period, lowering->n) && !size_divides(lowering_literal(lowering, 64), distance)) {
+    if (!size_equal(period, lowering->view.n) && !size_divides(lowering_literal(lowering, 64), distance)) {
         int64_t run = size_pin(distance);
         if (!(run == 1 && parts.count == 2) && run != 8 && run != 16 && run != 32)
             return;
@@ -40,7 +40,7 @@ static void want_windows_as_parts(Fuser *fuser, const Expr *first, const Expr *s
     Size width = first->extent;
     if (first != second && size_equal(width, second->extent) && size_divides(width, window_begin(first)) &&
         size_divides(width, window_begin(second)))
-        fuser_want_parts(fuser, width, size_divide(fuser->lowering->n, width));
+        fuser_want_parts(fuser, width, size_divide(fuser->lowering->view.n, width));
 }
 
 /* A fused operand that is not broadcast, whose pieces become the node's. */

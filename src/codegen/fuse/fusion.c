@@ -1,9 +1,13 @@
 #include "codegen/fuse/fusion.h"
 
-#include "codegen/product/view.h"
-
 /* The epilogue is unrolled up to 192 times, so past these it compiles slowly and runs out of registers. */
 enum { BUDGET_INSTRUCTIONS = 150, BUDGET_STORES = 8, BUDGET_LOADS = 16, BUDGET_REDUCTIONS = 8 };
+
+static Tuple accum_element(Lowering *lowering, const Index *batch, const Index *row, const Index *column,
+                           ExprList *row_tests) {
+    return view_element(&lowering->exprs, &lowering->view, &lowering->dag->accum->shape,
+                        (const Index *[]){batch, row, column}, row_tests);
+}
 
 static Pieces accum_pieces(Fuser *fuser) {
     Lowering *lowering = fuser->lowering;
@@ -20,8 +24,8 @@ static Pieces accum_pieces(Fuser *fuser) {
     for (int part = 0; part < parts->count; part++) {
         Piece piece = {.window = fuser->column, .group = 1};
         fuser->row_tests.count = 0; // they are the same for every part
-        piece.at = product_element(lowering, index_of(exprs, fuser->batch), index_of(exprs, fuser->row),
-                                   index_plus(exprs, column, size_times(parts->distance, part)), &fuser->row_tests);
+        piece.at = accum_element(lowering, index_of(exprs, fuser->batch), index_of(exprs, fuser->row),
+                                 index_plus(exprs, column, size_times(parts->distance, part)), &fuser->row_tests);
         piece.value = expr_intern(exprs, (Expr){EXPR_ACCUM, accum->type, part, .name = "accum"});
         PUSH(lowering->scope, pieces, piece);
     }
@@ -36,10 +40,10 @@ static Fuser start_fuser(Lowering *lowering, Puller *puller, Parts parts, unsign
     for (int chunks = 1; chunks <= 4; chunks++)
         if (chunks % parts.count)
             fuser.widths &= ~(1U << chunks);
-    fuser.batch = expr_coordinate(exprs, COORDINATE_BATCH, lowering->batches);
-    fuser.row = expr_coordinate(exprs, COORDINATE_ROW, lowering->m);
-    fuser.column =
-        expr_coordinate(exprs, COORDINATE_COLUMN, size_divide(lowering->n, lowering_literal(lowering, parts.count)));
+    fuser.batch = expr_coordinate(exprs, COORDINATE_BATCH, lowering->view.batches);
+    fuser.row = expr_coordinate(exprs, COORDINATE_ROW, lowering->view.m);
+    fuser.column = expr_coordinate(exprs, COORDINATE_COLUMN,
+                                   size_divide(lowering->view.n, lowering_literal(lowering, parts.count)));
     fuser.pieces = NEW(lowering->scope, Pieces, lowering->dag->nodes.count);
     fuser.pieces[lowering->dag->accum->id] = accum_pieces(&fuser);
     return fuser;
@@ -236,7 +240,7 @@ Fusion fusion_of_slices(Lowering *lowering, Size slices) {
     Exprs *exprs = &lowering->exprs;
     const Node *accum = lowering->dag->accum;
     Fuser fuser = start_fuser(lowering, NULL, no_parts(lowering), 0);
-    Size count = shape_count(lowering->sizes, &accum->shape), layers = size_multiply(slices, lowering->batches);
+    Size count = shape_count(lowering->sizes, &accum->shape), layers = size_multiply(slices, lowering->view.batches);
     Fusion fusion = {fuser.parts, 0, expr_coordinate(exprs, COORDINATE_BATCH, layers), fuser.row, fuser.column};
     fusion.stores_output = NEW(lowering->scope, bool, lowering->dag->arguments.count);
     forget_residences(lowering);
@@ -244,9 +248,9 @@ Fusion fusion_of_slices(Lowering *lowering, Size slices) {
     residence->partials = lowering_temporary(lowering, "slices", accum->type, size_multiply(slices, count));
     residence->slots = slices;
 
-    Division layer = index_divide(exprs, index_of(exprs, fusion.batch), layers, lowering->batches);
-    Tuple at = product_element(lowering, layer.remainder, index_of(exprs, fusion.row), index_of(exprs, fusion.column),
-                               &fusion.row_tests);
+    Division layer = index_divide(exprs, index_of(exprs, fusion.batch), layers, lowering->view.batches);
+    Tuple at = accum_element(lowering, layer.remainder, index_of(exprs, fusion.row), index_of(exprs, fusion.column),
+                             &fusion.row_tests);
     Store store = {
         residence->partials,
         index_add(exprs, index_scale(exprs, layer.quotient, count), tuple_flatten(exprs, &at, &accum->shape, ALL_AXES)),
@@ -257,10 +261,9 @@ Fusion fusion_of_slices(Lowering *lowering, Size slices) {
     return fusion;
 }
 
-void fusion_store_partials(Lowering *lowering, Fusion *fusion, int group_rows, int tile_columns) {
+void fusion_store_partials(Lowering *lowering, Fusion *fusion, Size row_groups, int tile_columns) {
     Exprs *exprs = &lowering->exprs;
-    fusion->row_group = expr_coordinate(exprs, COORDINATE_ROW_GROUP,
-                                        size_divide_up(lowering->m, lowering_literal(lowering, group_rows)));
+    fusion->row_group = expr_coordinate(exprs, COORDINATE_ROW_GROUP, row_groups);
     fusion->column_tile =
         expr_coordinate(exprs, COORDINATE_COLUMN_TILE,
                         size_divide_up(fusion->column->extent, lowering_literal(lowering, tile_columns)));

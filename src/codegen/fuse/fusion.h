@@ -25,5 +25,5 @@ Fusion fusion_of_slices(Lowering *lowering, Size slices);
 /* All that the kernel computes. */
 ExprList fusion_exprs(Lowering *lowering, const Fusion *fusion);
 
-/* Adds the stores of partial reductions, whose number depends on the rows of a warpgroup and the columns of a tile. */
-void fusion_store_partials(Lowering *lowering, Fusion *fusion, int group_rows, int tile_columns);
+/* Adds the stores of partial reductions, one for each warpgroup's rows and each tile's columns. */
+void fusion_store_partials(Lowering *lowering, Fusion *fusion, Size row_groups, int tile_columns);

@@ -1,25 +1,24 @@
 /* A convolution's operands. */
-#include "codegen/product/narrow.h"
 #include "codegen/product/operands.h"
 #include "codegen/product/stem.h"
-#include "codegen/product/view.h"
+#include "codegen/product/views.h"
 
-typedef enum Role {
+typedef enum TensorRole {
     ROLE_SHIFTED,    // the tensor that taps move over
     ROLE_GRADIENT,   // wgrad's A
     ROLE_FILTER,     // fprop's B: its outer axis is k, and its channels are c
     ROLE_TRANSPOSED, // dgrad's B: the other way round
-} Role;
+} TensorRole;
 
-static Role role_of(const Convolution *convolution, int which) {
+static TensorRole role_of(const Convolution *convolution, int which) {
     if (convolution->kind == EVT_CONV_WGRAD)
         return which == ARGUMENT_A ? ROLE_GRADIENT : ROLE_SHIFTED;
     return which == ARGUMENT_A ? ROLE_SHIFTED : convolution->kind == EVT_CONV_FPROP ? ROLE_FILTER : ROLE_TRANSPOSED;
 }
 
-static bool is_filter(Role role) { return role == ROLE_FILTER || role == ROLE_TRANSPOSED; }
+static bool is_filter(TensorRole role) { return role == ROLE_FILTER || role == ROLE_TRANSPOSED; }
 
-static View extents_of(const Convolution *convolution, Role role, const Shape *shape) {
+static View extents_of(const Convolution *convolution, TensorRole role, const Shape *shape) {
     Size first = shape->extents[0], last = shape->extents[shape->rank - 1];
     View view = {first, size_divide(last, convolution->groups)};
     if (is_filter(role)) {
@@ -31,7 +30,7 @@ static View extents_of(const Convolution *convolution, Role role, const Shape *s
     return view;
 }
 
-static void take_strides(const Convolution *convolution, Role role, const Buffer *buffer, View *view) {
+static void take_strides(const Convolution *convolution, TensorRole role, const Buffer *buffer, View *view) {
     Size first = buffer->strides[0], last = buffer->strides[1 + convolution->rank];
     view->outer_stride = role == ROLE_TRANSPOSED ? last : first;
     view->channel_stride = role == ROLE_TRANSPOSED ? first : last;
@@ -68,9 +67,9 @@ static Size joint_stride(const Convolution *convolution, const View *view, bool 
 }
 
 /* Whether the tensor is made of 16-byte-aligned lines of what the mainloop wants contiguous. */
-static bool has_lines(const OperandRequest *request, Role role, bool along_outer, Operand *operand) {
+static bool has_lines(const OperandRequest *request, TensorRole role, bool along_outer, Operand *operand) {
     const Lowering *lowering = request->lowering;
-    const Convolution *convolution = lowering->convolution;
+    const Convolution *convolution = lowering->view.convolution;
     const Buffer *buffer = operand->buffer;
     View *view = &operand->view;
     Size length = along_outer ? view->outer : view->channels, count = along_outer ? view->channels : view->outer;
@@ -86,28 +85,26 @@ static bool has_lines(const OperandRequest *request, Role role, bool along_outer
     for (int axis = 0; axis < convolution->rank; axis++)
         if (!fix_pitch(lowering, buffer, view->extents[axis], &view->strides[axis]))
             return false;
-    return !request->mainloop->is_hopper || role == ROLE_SHIFTED ||
-           joint_stride(convolution, view, role == ROLE_GRADIENT);
+    return !request->by_tma || role == ROLE_SHIFTED || joint_stride(convolution, view, role == ROLE_GRADIENT);
 }
 
 /* wgrad sums over pixels, which no layout makes contiguous: only 16-bit types can be transposed on their way. */
 static Access access_for(const OperandRequest *request) {
-    if (request->lowering->convolution->kind != EVT_CONV_WGRAD)
+    if (request->lowering->view.convolution->kind != EVT_CONV_WGRAD)
         return ACCESS_K_MAJOR;
     return may_be_mn_major(request) ? ACCESS_MN_MAJOR : ACCESS_ELEMENTS;
 }
 
 /* Sets the operand's access, or says why the mainloop cannot read it. */
-static const char *find_access(const OperandRequest *request, Role role, Operand *operand) {
-    const Mainloop *mainloop = request->mainloop;
+static const char *find_access(const OperandRequest *request, TensorRole role, Operand *operand) {
     const char *conversion = operand_conversion(request);
     if (conversion)
         return conversion;
-    take_strides(request->lowering->convolution, role, operand->buffer, &operand->view);
-    operand->access = !mainloop->is_hopper && mainloop->is_small ? ACCESS_ELEMENTS : access_for(request);
+    take_strides(request->lowering->view.convolution, role, operand->buffer, &operand->view);
+    operand->access = request->by_elements ? ACCESS_ELEMENTS : access_for(request);
     if (operand->access == ACCESS_ELEMENTS)
         return NULL;
-    bool along_outer = role == ROLE_TRANSPOSED && mainloop->is_hopper && may_be_mn_major(request);
+    bool along_outer = role == ROLE_TRANSPOSED && request->by_tma && may_be_mn_major(request);
     if (along_outer)
         operand->access = ACCESS_MN_MAJOR;
     if (has_lines(request, role, along_outer, operand))
@@ -117,11 +114,11 @@ static const char *find_access(const OperandRequest *request, Role role, Operand
 }
 
 /* A copy is (group, outer, spatial axes, channel) for a filter, and else (outer, spatial axes, group, channel). */
-static Operand prepared(const OperandRequest *request, Role role, View view, const char *reason) {
+static Operand prepared(const OperandRequest *request, TensorRole role, View view, const char *reason) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
-    const Convolution *convolution = lowering->convolution;
-    evt_type type = request->mainloop->types[request->which];
+    const Convolution *convolution = lowering->view.convolution;
+    evt_type type = request->arithmetic->types[request->which];
     int rank = convolution->rank, outer_axis = is_filter(role), group_axis = is_filter(role) ? 0 : 1 + rank,
         channel_axis = 2 + rank;
     Shape shape = {3 + rank};
@@ -162,10 +159,10 @@ static Operand prepared(const OperandRequest *request, Role role, View view, con
 
 Operand convolution_operand(const OperandRequest *request) {
     const Lowering *lowering = request->lowering;
-    const Convolution *convolution = lowering->convolution;
+    const Convolution *convolution = lowering->view.convolution;
     if (convolution != lowering->dag->convolution)
         return stem_operand(request);
-    Role role = role_of(convolution, request->which);
+    TensorRole role = role_of(convolution, request->which);
     View extents = extents_of(convolution, role, &lowering->dag->accum->operands[request->which]->shape);
     Operand operand = {&lowering->arguments[request->which], .view = extents};
     const char *obstacle = find_access(request, role, &operand);
@@ -175,16 +172,16 @@ Operand convolution_operand(const OperandRequest *request) {
     return operand;
 }
 
-static TensorMapRecipe pixel_map(const Lowering *lowering, const Mainloop *mainloop, const Operand *operand, Role role,
-                                 int box_rows) {
-    const Convolution *convolution = lowering->convolution;
+static TensorMapRecipe pixel_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
+                                 TensorRole role, int box_rows) {
+    const Convolution *convolution = lowering->view.convolution;
     const View *view = &operand->view;
-    int rank = convolution->rank, pixels = operand->access == ACCESS_MN_MAJOR ? mainloop->step : box_rows;
+    int rank = convolution->rank, pixels = operand->access == ACCESS_MN_MAJOR ? arithmetic->step : box_rows;
     TensorMapRecipe map = operand_map(lowering, operand, role == ROLE_SHIFTED ? rank + 2 : 3);
     Size all_channels = size_add(size_multiply(size_plus(convolution->groups, -1), view->group_stride), view->channels);
-    map_set_axis(&map, 0, all_channels, view->channel_stride, mainloop->step);
+    map_set_axis(&map, 0, all_channels, view->channel_stride, arithmetic->step);
     if (role == ROLE_GRADIENT) {
-        map_set_axis(&map, 1, lowering->k, joint_stride(convolution, view, true), pixels);
+        map_set_axis(&map, 1, lowering->view.k, joint_stride(convolution, view, true), pixels);
         map_set_axis(&map, 2, lowering_literal(lowering, 1), lowering_literal(lowering, 0), 1);
         return map;
     }
@@ -197,7 +194,7 @@ static TensorMapRecipe pixel_map(const Lowering *lowering, const Mainloop *mainl
         map.upper_steps[inner] = along.upper->step;
         map.pixel_step_steps[inner] = along.pixel_step->step;
     }
-    map_set_axis(&map, 1 + rank, size_times(view->outer, mainloop->planes), view->outer_stride, 1);
+    map_set_axis(&map, 1 + rank, size_times(view->outer, arithmetic->planes), view->outer_stride, 1);
     return map;
 }
 
@@ -206,32 +203,32 @@ static Size filter_rows(const Operand *operand) {
     return operand->access == ACCESS_MN_MAJOR ? operand->view.channels : operand->view.outer;
 }
 
-static TensorMapRecipe filter_map(const Lowering *lowering, const Mainloop *mainloop, const Operand *operand,
+static TensorMapRecipe filter_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
                                   int box_rows) {
-    const Convolution *convolution = lowering->convolution;
+    const Convolution *convolution = lowering->view.convolution;
     const View *view = &operand->view;
     bool mn_major = operand->access == ACCESS_MN_MAJOR;
     Size taps = view->extents[0];
     for (int axis = 1; axis < convolution->rank; axis++)
         taps = size_multiply(taps, view->extents[axis]);
     TensorMapRecipe map = operand_map(lowering, operand, 3);
-    map_set_axis(&map, 0, mn_major ? view->outer : view->channels, operand->pitch, mainloop->step);
+    map_set_axis(&map, 0, mn_major ? view->outer : view->channels, operand->pitch, arithmetic->step);
     map_set_axis(&map, 1, taps, joint_stride(convolution, view, false), 1);
-    map_set_axis(&map, 2, size_times(size_multiply(filter_rows(operand), convolution->groups), mainloop->planes),
-                 mn_major ? view->channel_stride : view->outer_stride, mn_major ? mainloop->step : box_rows);
+    map_set_axis(&map, 2, size_times(size_multiply(filter_rows(operand), convolution->groups), arithmetic->planes),
+                 mn_major ? view->channel_stride : view->outer_stride, mn_major ? arithmetic->step : box_rows);
     return map;
 }
 
 /* The kernels' arrays have w first, and always three entries. */
 static void declare_per_axis(Writer *writer, const Size *sizes, int bytes) {
-    int rank = writer->lowering->convolution->rank;
+    int rank = writer->lowering->view.convolution->rank;
     for (int inner = 0; inner < MAX_SPATIAL_RANK; inner++)
         parameter_member_size(writer, sizes[inner < rank ? rank - 1 - inner : 0], bytes);
 }
 
-static void declare_view(Writer *writer, const Operand *operand, const char *name) {
+void declare_view(Writer *writer, const Operand *operand, int which) {
     const View *view = &operand->view;
-    parameter_begin_struct(writer, "View", name, 8);
+    parameter_begin_struct(writer, "View", which == ARGUMENT_A ? "a" : "b", 8);
     parameter_member_address(writer, operand->buffer);
     parameter_member_size(writer, view->outer_stride, 8);
     parameter_member_size(writer, view->channel_stride, 8);
@@ -243,9 +240,9 @@ static void declare_view(Writer *writer, const Operand *operand, const char *nam
     parameter_member_size(writer, lowering_literal(writer->lowering, 0), 4);
 }
 
-static void declare_geometry(Writer *writer, const Mainloop *mainloop, const Operand *operands) {
+void declare_convolution(Writer *writer, const Arithmetic *arithmetic, const Operand *operands) {
     const Lowering *lowering = writer->lowering;
-    const Convolution *convolution = lowering->convolution;
+    const Convolution *convolution = lowering->view.convolution;
     bool is_wgrad = convolution->kind == EVT_CONV_WGRAD;
     parameter_begin_struct(writer, "Convolution", "convolution", 4);
     for (int inner = 0; inner < MAX_SPATIAL_RANK; inner++) {
@@ -267,9 +264,9 @@ static void declare_geometry(Writer *writer, const Mainloop *mainloop, const Ope
     const Size members[] = {
         convolution->groups,
         lowering_literal(lowering, convolution->flipped),
-        is_wgrad ? lowering->k : lowering->m,
+        is_wgrad ? lowering->view.k : lowering->view.m,
         product_channels(convolution),
-        mainloop->channel_pitch,
+        arithmetic->channel_pitch,
         operands[ARGUMENT_A].view.group_stride,
         is_wgrad ? operands[ARGUMENT_B].view.group_stride : filter_rows(&operands[ARGUMENT_B]),
         convolution->images,
@@ -279,25 +276,9 @@ static void declare_geometry(Writer *writer, const Mainloop *mainloop, const Ope
         parameter_member_size(writer, members[i], 4);
 }
 
-void declare_convolution(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows) {
-    for (int which = 0; which < 2; which++) {
-        const char *name = which == ARGUMENT_A ? "a" : "b";
-        Role role = role_of(writer->lowering->convolution, which);
-        if (!mainloop->is_hopper) {
-            declare_view(writer, &operands[which], name);
-            continue;
-        }
-        TensorMapRecipe map = is_filter(role)
-                                  ? filter_map(writer->lowering, mainloop, &operands[which], box_rows[which])
-                                  : pixel_map(writer->lowering, mainloop, &operands[which], role, box_rows[which]);
-        if (mainloop->narrow) {
-            narrow_adapt_map(writer->lowering, mainloop->narrow, &operands[which], &map);
-            parameter_tensor_map(writer, name, operands[which].buffer, &map);
-        } else {
-            declare_operand_map(writer, which, &operands[which], map, is_filter(role) ? 2 : 1);
-        }
-    }
-    declare_geometry(writer, mainloop, operands);
-    if (mainloop->narrow)
-        parameter_variable(writer, "line_gap", mainloop->narrow->line_gap);
+TensorMapRecipe convolution_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
+                                int which, int box_rows) {
+    TensorRole role = role_of(lowering->view.convolution, which);
+    return is_filter(role) ? filter_map(lowering, arithmetic, operand, box_rows)
+                           : pixel_map(lowering, arithmetic, operand, role, box_rows);
 }

@@ -1,20 +1,16 @@
-/* The two kinds of kernel, as source. */
+/* The product's kernel, whatever its mainloop. */
 #pragma once
 
-#include "codegen/emit/value.h"
-#include "codegen/product/operands.h"
-#include "codegen/product/tiling.h"
+#include "codegen/product/mainloop.h"
 
-typedef struct ProductKernel {
-    Mainloop mainloop;
-    Operand operands[2];
-    Tiling tiling;
-    Fusion fusion;
-    Epilogue epilogue;
-    Size slices, steps;                  // steps of k in each slice
-    const Buffer *slice_sums, *arrivals; // for serial split-K
-} ProductKernel;
+/* Everything up to the final epilogue. */
+Refusal product_plan(Lowering *lowering, ProductKernel *product, bool asked_for);
+
+/* The stores are final only now, and staging must fit them. */
+Refusal product_settle(Lowering *lowering, ProductKernel *product);
 
 void emit_product(Lowering *lowering, Module *module, const ProductKernel *product);
-void emit_visitor(Writer *writer, const ProductKernel *product);
-void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kernel);
+
+/* For mainloops' declarations: "static constexpr int NAME = 1, ...;" from `format`, which is all after "constexpr". */
+void config_line(Declaration *declaration, const char *format, ...) PRINTF_LIKE(2);
+static inline const char *boolean_text(bool value) { return value ? "true" : "false"; }

@@ -1,27 +1,65 @@
-/* Which mainloop multiplies the operands, and in what types. */
+/* What a mainloop is to the planner: a row of plan/mainloops.def, which proposes, fits and declares a product's kernel.
+ */
 #pragma once
 
-#include "codegen/scalar/lowering.h"
+#include "codegen/product/operands.h"
+#include "codegen/product/tiling.h"
 
-enum { STEP_BYTES = 128 }; // of k in one stage
+typedef struct ProductKernel {
+    const struct Mainloop *mainloop;
+    Arithmetic arithmetic;
+    unsigned widths; // bit w: it may take a tile of 64 w columns
+    Fusion fusion;
+    Epilogue epilogue;
+    Operand operands[2];
+    GeneralKernelList before; // prepare the operands and the workspace
+    Tiling tiling;
+    Size slices, steps;                  // steps of k in each slice
+    const Buffer *slice_sums, *arrivals; // for serial split-K
+    void *own;                           // what only its mainloop reads
+} ProductKernel;
 
-typedef enum Multiply { MULTIPLY_DIRECT, MULTIPLY_SPLIT, MULTIPLY_SCALAR } Multiply; // as in warp_multiply.cuh
+/* Why a mainloop does not run a product; it does if there is no reason. */
+typedef struct Refusal {
+    const char *reason;
+    bool is_notable; // users would expect it to run, so `explain` tells them
+} Refusal;
+
+/* A kernel's launch, and the members of its Config that only its mainloop reads. */
+typedef struct Declaration {
+    KernelShape shape;
+    Text config;
+} Declaration;
 
 typedef struct Mainloop {
-    bool is_hopper;    // wgmma and TMA; or else mma.sync
-    bool is_small;     // so small that a further launch would cost more than slow loads
-    evt_type types[2]; // of A and B in shared memory
-    Multiply multiply;
-    bool promotes;      // sums each stage from zero
-    int planes;         // matrices that each operand is prepared as
-    int step;           // elements of k in one stage
-    Size steps;         // in the whole of k
-    Size channel_pitch; // for a convolution: the k that each tap takes
-    ProductModel errors;
-    const struct Narrow *narrow; // NULL unless the filter stays in shared memory
+    const char *headers[2]; // of kernels/, with spaces between them: for a GEMM, and for a convolution
+    const char *entry;      // the function there
+    bool has_tma;           // on Hopper, the visitor may use it
+    const TileRules *tiles; // if it chooses from a menu
+
+    /* Sets the lowering's view, the arithmetic and the widths. Unless it is `asked_for`, it also refuses what a later
+     * row runs faster. */
+    Refusal (*propose)(Lowering *lowering, ProductKernel *product, bool asked_for);
+
+    /* Given the fusion: sets the operands, the tiling and the slices, and has the fusion store its partial results. */
+    Refusal (*fit)(Lowering *lowering, ProductKernel *product);
+
+    /* Given the final epilogue: shares out shared memory. */
+    Refusal (*settle)(Lowering *lowering, ProductKernel *product);
+
+    /* Declares its parameters, and completes the declaration. */
+    void (*declare)(Writer *writer, const ProductKernel *product, Declaration *declaration);
 } Mainloop;
 
-Mainloop mainloop_choose(Lowering *lowering);
+#define MAINLOOP(file, name) extern const Mainloop file##_mainloop;
+#include "plan/mainloops.def"
+#undef MAINLOOP
 
-/* Whether an im2col map of the convolution can have this corner. */
-bool is_im2col_corner(const Lowering *lowering, Size corner);
+/* For a product with k = 0. It is in no table, since nothing else can be asked for there. */
+extern const Mainloop empty_mainloop;
+
+/* Whether the options name a tile or its like, which only the mainloops with menus understand. */
+static inline bool options_describe_tile(const evt_options *options) {
+    return options->tile[0] || options->tile[1] || options->tile[2] || options->stages || options->schedule ||
+           options->cluster;
+}

@@ -7,7 +7,7 @@ static int k_axis(const Node *node, int which) { return node->shape.rank - (whic
 static Operand as_given(const Lowering *lowering, int which) {
     const Node *node = lowering->dag->arguments.items[which].node;
     const Buffer *buffer = &lowering->arguments[which];
-    Matrix matrix = {which == ARGUMENT_A ? lowering->m : lowering->n, lowering_literal(lowering, 1),
+    Matrix matrix = {which == ARGUMENT_A ? lowering->view.m : lowering->view.n, lowering_literal(lowering, 1),
                      lowering_literal(lowering, 0), buffer->strides[row_axis(node, which)],
                      buffer->strides[k_axis(node, which)]};
     if (node->shape.rank == 3 && !size_is(node->shape.extents[0], 1) && !size_is(buffer->strides[0], 0)) {
@@ -35,16 +35,16 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
     const Buffer *buffer = operand->buffer;
     Matrix *matrix = &operand->matrix;
     const char *conversion = operand_conversion(request);
-    if (conversion || (!request->mainloop->is_hopper && request->mainloop->is_small))
+    if (conversion || request->by_elements)
         return conversion;
     if (!lowering_starts_aligned(lowering, buffer) ||
         (!size_is(matrix->batches, 1) && !is_pitch(lowering, buffer, matrix->batch_stride)))
         return "it does not start on 16 bytes";
     operand->access = ACCESS_K_MAJOR;
-    if (has_lines(lowering, buffer, lowering->k, matrix->k_stride, matrix->rows, &matrix->row_stride))
+    if (has_lines(lowering, buffer, lowering->view.k, matrix->k_stride, matrix->rows, &matrix->row_stride))
         return NULL;
     operand->access = ACCESS_MN_MAJOR;
-    if (!has_lines(lowering, buffer, matrix->rows, matrix->row_stride, lowering->k, &matrix->k_stride))
+    if (!has_lines(lowering, buffer, matrix->rows, matrix->row_stride, lowering->view.k, &matrix->k_stride))
         return "it is not stored as contiguous lines that start on 16 bytes";
     return may_be_mn_major(request) ? NULL : "it must be contiguous along k";
 }
@@ -54,16 +54,16 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
     Exprs *exprs = &lowering->exprs;
     const Node *node = lowering->dag->accum->operands[request->which];
 
-    evt_type type = request->mainloop->types[request->which];
+    evt_type type = request->arithmetic->types[request->which];
     Size one = lowering_literal(lowering, 1);
     // The copy keeps the source's order where it may, so that both its reads and its writes coalesce.
     bool mn_major = !lowering->sizes->wants_generality && size_is(from->row_stride, 1) && !size_is(from->k_stride, 1) &&
                     may_be_mn_major(request);
     Shape lines = {3,
-                   {node->shape.rank == 3 ? node->shape.extents[0] : one, mn_major ? lowering->k : from->rows,
-                    mn_major ? from->rows : lowering->k}};
+                   {node->shape.rank == 3 ? node->shape.extents[0] : one, mn_major ? lowering->view.k : from->rows,
+                    mn_major ? from->rows : lowering->view.k}};
     Size pitch = padded_elements(lines.extents[2], type, STEP_BYTES), plane = size_multiply(pitch, lines.extents[1]);
-    Size batch_stride = size_times(plane, request->mainloop->planes);
+    Size batch_stride = size_times(plane, request->arithmetic->planes);
     int run = preparation_run(request),
         along = mn_major ? row_axis(node, request->which) : k_axis(node, request->which);
     // In a transposing copy, neighbouring threads take neighbouring lines, so that they read together.
@@ -86,7 +86,7 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
 
     bool batched = !size_is(lines.extents[0], 1);
     Matrix matrix = {from->rows, batched ? lines.extents[0] : one,
-                     batched || request->mainloop->planes > 1 ? plane : lowering_literal(lowering, 0),
+                     batched || request->arithmetic->planes > 1 ? plane : lowering_literal(lowering, 0),
                      mn_major ? one : pitch, mn_major ? pitch : one};
     return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : ACCESS_K_MAJOR, .matrix = matrix};
 }
@@ -100,30 +100,25 @@ Operand matrix_operand(const OperandRequest *request) {
     return operand;
 }
 
-static void declare_map(Writer *writer, const Mainloop *mainloop, const Operand *operand, int which, int box_rows) {
+TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
+                           int box_rows) {
     const Matrix *matrix = &operand->matrix;
-    Size k = writer->lowering->k;
+    Size k = lowering->view.k;
     bool mn_major = operand->access == ACCESS_MN_MAJOR;
-    TensorMapRecipe map = operand_map(writer->lowering, operand, 3);
-    map_set_axis(&map, 0, mn_major ? matrix->rows : k, operand->pitch, mainloop->step);
-    map_set_axis(&map, 1, mn_major ? k : matrix->rows, operand->pitch, mn_major ? mainloop->step : box_rows);
-    map_set_axis(&map, 2, size_times(matrix->batches, mainloop->planes), matrix->batch_stride, 1);
-    declare_operand_map(writer, which, operand, map, 1);
+    TensorMapRecipe map = operand_map(lowering, operand, 3);
+    map_set_axis(&map, 0, mn_major ? matrix->rows : k, operand->pitch, arithmetic->step);
+    map_set_axis(&map, 1, mn_major ? k : matrix->rows, operand->pitch, mn_major ? arithmetic->step : box_rows);
+    map_set_axis(&map, 2, size_times(matrix->batches, arithmetic->planes), matrix->batch_stride, 1);
+    return map;
 }
 
-void declare_matrices(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows) {
-    for (int which = 0; which < 2; which++) {
-        const Matrix *matrix = &operands[which].matrix;
-        if (mainloop->is_hopper) {
-            declare_map(writer, mainloop, &operands[which], which, box_rows[which]);
-            continue;
-        }
-        parameter_begin_struct(writer, "Operand", which == ARGUMENT_A ? "a" : "b", 8);
-        parameter_member_address(writer, operands[which].buffer);
-        parameter_member_size(writer, matrix->batch_stride, 8);
-        parameter_member_size(writer, matrix->row_stride, 8);
-        parameter_member_size(writer, matrix->k_stride, 8);
-        parameter_member_size(writer, matrix->rows, 4);
-        parameter_member_size(writer, writer->lowering->k, 4);
-    }
+void declare_matrix(Writer *writer, const Operand *operand, int which) {
+    const Matrix *matrix = &operand->matrix;
+    parameter_begin_struct(writer, "Operand", which == ARGUMENT_A ? "a" : "b", 8);
+    parameter_member_address(writer, operand->buffer);
+    parameter_member_size(writer, matrix->batch_stride, 8);
+    parameter_member_size(writer, matrix->row_stride, 8);
+    parameter_member_size(writer, matrix->k_stride, 8);
+    parameter_member_size(writer, matrix->rows, 4);
+    parameter_member_size(writer, writer->lowering->view.k, 4);
 }

@@ -1,9 +1,23 @@
-#include "codegen/product/narrow.h"
+/* The mainloop for a convolution whose whole filter fits in shared memory: kernels/mainloop/narrow.cuh. It takes the
+ * operands and the visitor of wgmma's ping-pong tiles. kernels/operands/runs.cuh explains the terms. */
+#include "codegen/product/views.h"
+#include "codegen/product/wgmma.h"
 
-#include "codegen/product/view.h"
+typedef struct Narrow {
+    bool is_stem;
+    int width; // of a tile
+    int runs, stage_runs, run_units, unit_bytes, run_swizzle;
+    int window_step, tap_distance, taps, tap_steps, tap_bytes, slab_row_bytes;
+    Size line_units, line_gap;
+} Narrow;
+
+static const TileShape shapes[] = {
+    {128, 128, EVT_SCHEDULE_PINGPONG, 1, FOR_PLAIN}, {128, 64, EVT_SCHEDULE_PINGPONG, 1, FOR_PLAIN}, {0}};
+static const TileRules rules = {
+    "narrow", shapes, .most_cluster = 1, .registers = 208, .is_persistent = true, .fit = wgmma_fit_tile};
 
 enum { TILE_ROWS = 128, ELEMENT_BYTES = 2, WGMMA_BYTES = 32, BARRIER_BYTES = 512, WARPS = 8 };
-enum { MOST_RUN_UNITS = 1024, SWIZZLE_UNITS = 8, SWIZZLE_ALIGNMENT = 1024, MOST_SLOTS = 2, MOST_SLABS = 128 };
+enum { MOST_RUN_UNITS = 1024, SWIZZLE_UNITS = 8, SWIZZLE_ALIGNMENT = 1024, MOST_OWN_SLOTS = 2, MOST_SLABS = 128 };
 /* A stage's steps are unrolled, and ptxas takes time for the square of their number. */
 enum { MOST_STAGE_STEPS = 28 };
 /* Short runs share a stage, which saves barriers, up to these sizes. */
@@ -13,41 +27,40 @@ enum { FEWEST_ROWS = 8192 };
 enum { FEWEST_STAGES = 3, AMPLE_STAGES = 4, MOST_EPILOGUE_REGISTERS = 72 };
 
 static int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
-static int at_most(int value, int limit) { return value < limit ? value : limit; }
 
 static bool is_at_most(Size size, int64_t most) { return size_at_most(size, size_literal(size->table, most)); }
 
-static int w_axis(const Lowering *lowering) { return lowering->convolution->rank - 1; }
+static int w_axis(const Lowering *lowering) { return lowering->view.convolution->rank - 1; }
 
-static bool is_asked_for(const evt_options *options) {
+static bool has_own_tile(const evt_options *options) {
     return options->tile[0] == TILE_ROWS && options->tile[1] && options->schedule == EVT_SCHEDULE_PINGPONG;
 }
 
-static bool options_allow(const evt_options *options) {
-    return options->cluster <= 1 && options->split_k <= 1 &&
-           (is_asked_for(options) || (!options->tile[0] && !options->tile[1] && !options->stages &&
-                                      options->schedule != EVT_SCHEDULE_COOPERATIVE));
+static bool options_allow(const evt_options *options, bool asked_for) {
+    bool leaves_tile = !options->tile[0] && !options->tile[1] && (asked_for || !options->stages);
+    return options->cluster <= 1 && options->split_k <= 1 && options->schedule != EVT_SCHEDULE_COOPERATIVE &&
+           (leaves_tile || ((asked_for || has_own_tile(options)) && options->tile[1] <= 128));
 }
 
-static bool kind_suits(const Lowering *lowering, const Mainloop *mainloop) {
-    const Convolution *convolution = lowering->convolution;
-    return convolution && mainloop->is_hopper && !lowering->sizes->wants_generality &&
-           type_bits(mainloop->types[0]) == 8 * ELEMENT_BYTES && convolution->kind != EVT_CONV_WGRAD &&
-           !product_has_residues(convolution) && size_is(convolution->groups, 1);
+static bool kind_suits(const Lowering *lowering) {
+    const Convolution *convolution = lowering->dag->convolution;
+    return convolution && !lowering->sizes->wants_generality &&
+           type_bits(lowering->dag->accum->operands[0]->type) == 8 * ELEMENT_BYTES &&
+           convolution->kind != EVT_CONV_WGRAD && !product_has_residues(convolution) && size_is(convolution->groups, 1);
 }
 
 /* Of the narrowest tile that holds all the columns; 0 if none does. */
 static int choose_width(const Lowering *lowering, const ProductKernel *product) {
     int widest = product->epilogue.registers > MOST_EPILOGUE_REGISTERS ? 64 : 128;
     for (int width = 64; width <= widest; width += 64)
-        if (product->fusion.widths >> width / 64 & 1 && is_at_most(lowering->n, width))
+        if (product->fusion.widths >> width / 64 & 1 && is_at_most(lowering->view.n, width))
             return width;
     return 0;
 }
 
 /* Sets how k is cut into runs, taps and steps. */
 static bool divide_depth(const Lowering *lowering, Narrow *narrow) {
-    const Convolution *convolution = lowering->convolution;
+    const Convolution *convolution = lowering->view.convolution;
     Size bytes = size_times(product_channels(convolution), ELEMENT_BYTES), taps = convolution->filter[w_axis(lowering)];
     Size steps = size_minimum(size_divide_up(bytes, lowering_literal(lowering, WGMMA_BYTES)),
                               lowering_literal(lowering, STEP_BYTES / WGMMA_BYTES));
@@ -82,7 +95,7 @@ static bool place_windows(const Lowering *lowering, Narrow *narrow) {
 
 /* im2col's upper corner along w, with which its walk takes in whole lines. */
 static Size upper_corner(const Lowering *lowering, const Narrow *narrow) {
-    const Convolution *convolution = lowering->convolution;
+    const Convolution *convolution = lowering->view.convolution;
     int w = w_axis(lowering);
     Size extent = convolution->kind == EVT_CONV_DGRAD ? convolution->output[w] : convolution->input[w];
     return size_subtract(size_add(product_axis(convolution, w).lower, narrow->line_units), extent);
@@ -91,7 +104,7 @@ static Size upper_corner(const Lowering *lowering, const Narrow *narrow) {
 /* Sets the length of a line, and of a run that holds any tile's windows. Fails unless that saves a third of A's loads.
  */
 static bool measure_runs(const Lowering *lowering, Narrow *narrow) {
-    Size windows = product_axis(lowering->convolution, w_axis(lowering)).grid;
+    Size windows = product_axis(lowering->view.convolution, w_axis(lowering)).grid;
     Size unit = lowering_literal(lowering, narrow->unit_bytes), all_steps = size_times(windows, narrow->window_step);
     int64_t last_tap = (int64_t)(narrow->taps - 1) * narrow->tap_distance;
     narrow->line_units = size_divide_up(size_plus(all_steps, last_tap + narrow->tap_bytes - narrow->window_step), unit);
@@ -131,41 +144,56 @@ static bool share_memory(const Lowering *lowering, const Narrow *narrow, int slo
         return false;
     tiling->config.stages = at_most(tiling->config.stages, most);
     int ring_bytes = round_up(tiling->config.stages * stage_bytes, SWIZZLE_ALIGNMENT);
-    tiling->slots = slot_bytes ? at_most((room - ring_bytes) / all_warps, MOST_SLOTS) : 1;
+    tiling->slots = slot_bytes ? at_most((room - ring_bytes) / all_warps, MOST_OWN_SLOTS) : 1;
     tiling->staging_bytes = tiling->slots * slot_bytes;
     tiling->shared_bytes = filter_bytes + ring_bytes + WARPS * tiling->staging_bytes + BARRIER_BYTES;
     return true;
 }
 
-void narrow_propose(Lowering *lowering, ProductKernel *product) {
-    if (!options_allow(lowering->options) || !kind_suits(lowering, &product->mainloop) ||
-        (!is_asked_for(lowering->options) && is_at_most(lowering->m, FEWEST_ROWS - 1)))
-        return;
-    Narrow narrow = {lowering->convolution != lowering->dag->convolution, choose_width(lowering, product)};
-    if (!narrow.width || !divide_depth(lowering, &narrow) || !place_windows(lowering, &narrow) ||
-        !measure_runs(lowering, &narrow))
-        return;
-    narrow.stage_runs = runs_in_a_stage(&narrow);
-    if (!share_memory(lowering, &narrow, product->epilogue.slot_bytes, &(Tiling){0}))
-        return;
-    product->mainloop.narrow = scope_copy(lowering->scope, &narrow, 1, sizeof narrow);
-    evt_options *options = scope_copy(lowering->scope, lowering->options, 1, sizeof *options);
-    options->tile[0] = TILE_ROWS;
-    options->tile[1] = narrow.width;
-    options->schedule = EVT_SCHEDULE_PINGPONG;
-    options->cluster = options->split_k = 1;
-    lowering->options = options;
+static Refusal propose(Lowering *lowering, ProductKernel *product, bool asked_for) {
+    const evt_options *options = lowering->options;
+    if (!options_allow(options, asked_for))
+        return (Refusal){"it has only the ping-pong tiles 128x64 and 128x128, with neither clusters nor split-K"};
+    if (lowering->plan->target.arch != ARCH_HOPPER || !kind_suits(lowering))
+        return (Refusal){"it runs on sm_90a, and takes a 16-bit fprop, or a dgrad of stride 1, with one group"};
+    Refusal refusal = wgmma_accept(lowering, product, asked_for || options->schedule == EVT_SCHEDULE_PINGPONG);
+    if (refusal.reason)
+        return (Refusal){refusal.reason};
+    if (!asked_for && !has_own_tile(options) && is_at_most(lowering->view.m, FEWEST_ROWS - 1))
+        return (Refusal){"the problem is too small"};
+    Narrow *narrow = product->own = NEW(lowering->scope, Narrow, 1);
+    narrow->is_stem = lowering->view.convolution != lowering->dag->convolution;
+    if (!is_at_most(lowering->view.n, 128) || !divide_depth(lowering, narrow) || !place_windows(lowering, narrow) ||
+        !measure_runs(lowering, narrow))
+        return (Refusal){"the filter is too large, or its windows overlap too little"};
+    narrow->stage_runs = runs_in_a_stage(narrow);
+    // Left open, the fusion may ask for a wider tile, which a later mainloop then has.
+    product->widths = tile_widths(&(Tiler){lowering, asked_for ? &rules : wgmma_mainloop.tiles, &product->arithmetic});
+    return (Refusal){0};
 }
 
-void narrow_settle(Lowering *lowering, ProductKernel *product) {
-    const Narrow *narrow = product->mainloop.narrow;
-    if (narrow && share_memory(lowering, narrow, product->epilogue.slot_bytes, &product->tiling))
-        plan_note(lowering, "the filter stays in shared memory, and each pixel is loaded once for a whole row of taps");
-    else
-        product->mainloop.narrow = NULL;
+static const Refusal no_room = {"the filter does not fit a tile, or shared memory, beside this epilogue"};
+
+static Refusal fit(Lowering *lowering, ProductKernel *product) {
+    Narrow *narrow = product->own;
+    narrow->width = choose_width(lowering, product);
+    if (!narrow->width || !share_memory(lowering, narrow, product->epilogue.slot_bytes, &(Tiling){0}))
+        return no_room;
+    product->fusion.widths = 1U << narrow->width / 64;
+    wgmma_find_operands(lowering, product, STEP_BYTES); // runs take lines in whole units
+    tiled_choose(lowering, product);
+    return (Refusal){0};
 }
 
-void narrow_adapt_map(const Lowering *lowering, const Narrow *narrow, const Operand *operand, TensorMapRecipe *map) {
+static Refusal settle(Lowering *lowering, ProductKernel *product) {
+    tiled_settle(lowering, product);
+    plan_note(lowering, "the filter stays in shared memory, and each pixel is loaded once for a whole row of taps");
+    return share_memory(lowering, product->own, product->epilogue.slot_bytes, &product->tiling) ? (Refusal){0}
+                                                                                                : no_room;
+}
+
+/* Changes an operand's map from what wgmma's mainloop reads to runs or slabs. */
+static void adapt_map(const Lowering *lowering, const Narrow *narrow, const Operand *operand, TensorMapRecipe *map) {
     int slab_depth = narrow->slab_row_bytes / ELEMENT_BYTES, unit = narrow->unit_bytes / ELEMENT_BYTES;
     if (operand->access == ACCESS_MN_MAJOR) {
         map->box[2] = slab_depth;
@@ -186,13 +214,30 @@ void narrow_adapt_map(const Lowering *lowering, const Narrow *narrow, const Oper
     }
 }
 
-void narrow_write_config(Text *text, const Narrow *narrow) {
-    text_printf(text,
-                "    static constexpr int RUNS = %d, STAGE_RUNS = %d, RUN_UNITS = %d, UNIT_BYTES = %d, "
-                "RUN_SWIZZLE = %d;\n",
+static void declare(Writer *writer, const ProductKernel *product, Declaration *declaration) {
+    const Narrow *narrow = product->own;
+    wgmma_declare_config(writer->lowering, product, declaration);
+    config_line(declaration, "int RUNS = %d, STAGE_RUNS = %d, RUN_UNITS = %d, UNIT_BYTES = %d, RUN_SWIZZLE = %d",
                 narrow->runs, narrow->stage_runs, narrow->run_units, narrow->unit_bytes, narrow->run_swizzle);
-    text_printf(text, "    static constexpr int WINDOW_STEP = %d, TAP_DISTANCE = %d, SLAB_ROW_BYTES = %d;\n",
-                narrow->window_step, narrow->tap_distance, narrow->slab_row_bytes);
-    text_printf(text, "    static constexpr int TAPS = %d, TAP_STEPS = %d, TAP_BYTES = %d;\n", narrow->taps,
-                narrow->tap_steps, narrow->tap_bytes);
+    config_line(declaration, "int WINDOW_STEP = %d, TAP_DISTANCE = %d, SLAB_ROW_BYTES = %d", narrow->window_step,
+                narrow->tap_distance, narrow->slab_row_bytes);
+    config_line(declaration, "int TAPS = %d, TAP_STEPS = %d, TAP_BYTES = %d", narrow->taps, narrow->tap_steps,
+                narrow->tap_bytes);
+    for (int which = 0; which < 2; which++) {
+        TensorMapRecipe map = wgmma_operand_map(writer->lowering, product, which);
+        adapt_map(writer->lowering, narrow, &product->operands[which], &map);
+        parameter_tensor_map(writer, which == ARGUMENT_A ? "a" : "b", product->operands[which].buffer, &map);
+    }
+    declare_convolution(writer, &product->arithmetic, product->operands);
+    parameter_variable(writer, "line_gap", narrow->line_gap);
+    tiled_declare_geometry(writer, product);
 }
+
+const Mainloop narrow_mainloop = {{NULL, "mainloop/narrow.cuh operands/convolution_feeder.cuh"},
+                                  "run_narrow_product",
+                                  .has_tma = true,
+                                  &rules,
+                                  propose,
+                                  fit,
+                                  settle,
+                                  declare};

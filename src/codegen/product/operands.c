@@ -5,10 +5,10 @@
 const char *operand_conversion(const OperandRequest *request) {
     const Dag *dag = request->lowering->dag;
     const Node *node = dag->accum->operands[request->which];
-    evt_type multiplied = request->mainloop->types[request->which];
+    evt_type multiplied = request->arithmetic->types[request->which];
     if (node != dag->arguments.items[request->which].node)
         return node->kind == NODE_MAP ? "the program transforms it" : "it is interleaved";
-    if (request->mainloop->planes > 1)
+    if (request->arithmetic->planes > 1)
         return "f32 is multiplied as two tf32 parts";
     if (node->type != multiplied)
         return scope_printf(request->lowering->scope, "%s is multiplied as %s here", type_name(node->type),
@@ -22,7 +22,7 @@ bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride) {
 }
 
 bool may_be_mn_major(const OperandRequest *request) {
-    return type_bits(request->mainloop->types[request->which]) == 16 &&
+    return type_bits(request->arithmetic->types[request->which]) == 16 &&
            size_divides(lowering_literal(request->lowering, 8), request->row_granule);
 }
 
@@ -42,7 +42,7 @@ static const Expr *zero_outside(Exprs *exprs, const Expr *value, const Expr *cla
 int preparation_run(const OperandRequest *request) {
     const Dag *dag = request->lowering->dag;
     bool is_given = dag->accum->operands[request->which] == dag->arguments.items[request->which].node;
-    return is_given ? 128 / type_bits(request->mainloop->types[request->which]) : 1;
+    return is_given ? 128 / type_bits(request->arithmetic->types[request->which]) : 1;
 }
 
 void preparation_add_run(Exprs *exprs, Preparation *preparation, Tuple at, int axis, int run, const Index *first,
@@ -70,9 +70,9 @@ static const Expr *source_value(Puller *puller, const Node *node, const CopiedEl
 const Buffer *add_preparation(const OperandRequest *request, const Preparation *preparation, Size count) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
-    int planes = request->mainloop->planes;
+    int planes = request->arithmetic->planes;
     const Buffer *buffer = lowering_temporary(lowering, lowering->arguments[request->which].name,
-                                              request->mainloop->types[request->which], size_times(count, planes));
+                                              request->arithmetic->types[request->which], size_times(count, planes));
     GeneralKernel kernel = {scope_printf(lowering->scope, "prepares %s: %s", buffer->name, preparation->reason),
                             preparation->element, .stores_vectors = preparation->sources.count > 1};
     Puller puller = {lowering, {lowering->scope}};
@@ -104,15 +104,4 @@ void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_eleme
     map->stride_steps[axis] =
         size_maximum(size_times(stride_elements, map->element_bytes), size_literal(extent->table, 16))->step;
     map->box[axis] = box;
-}
-
-void declare_operand_map(Writer *writer, int which, const Operand *operand, TensorMapRecipe map, int row_axis) {
-    const Lowering *lowering = writer->lowering;
-    parameter_tensor_map(writer, which == ARGUMENT_A ? "a" : "b", operand->buffer, &map);
-    if (operand->access != ACCESS_K_MAJOR)
-        return;
-    Size last_row = size_plus(which == ARGUMENT_A ? lowering->m : lowering->n, -1);
-    map.edge_axis = row_axis;
-    map.edge_step = size_plus(size_modulo(last_row, lowering_literal(lowering, map.box[row_axis])), 1)->step;
-    parameter_tensor_map(writer, which == ARGUMENT_A ? "a_edge" : "b_edge", operand->buffer, &map);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/emit/writer.h"
-#include "codegen/product/mainloop.h"
+#include "codegen/product/arithmetic.h"
 
 typedef enum Access { ACCESS_K_MAJOR, ACCESS_MN_MAJOR, ACCESS_ELEMENTS } Access; // as in loader.cuh
 
@@ -28,18 +28,34 @@ typedef struct Operand {
 
 typedef struct OperandRequest {
     Lowering *lowering;
-    const Mainloop *mainloop;
+    const Arithmetic *arithmetic;
     int which;        // ARGUMENT_A or ARGUMENT_B
     Size row_granule; // boxes of rows start at multiples of it
     GeneralKernelList *preparations;
+    bool by_tma;
+    bool by_elements; // any strides will do
+    int line_bytes;   // a stem's lines start at multiples of it
 } OperandRequest;
 
 Operand matrix_operand(const OperandRequest *request);
 Operand convolution_operand(const OperandRequest *request);
 
-/* Declare the parameters `a` and `b`, and any that go with them. `box_rows` are in one TMA copy of each. */
-void declare_matrices(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows);
-void declare_convolution(Writer *writer, const Mainloop *mainloop, const Operand *operands, const int *box_rows);
+static inline Operand operand_find(const OperandRequest *request) {
+    return request->lowering->dag->convolution ? convolution_operand(request) : matrix_operand(request);
+}
+
+/* Each declares the parameter `a` or `b`, for loads by address. */
+void declare_matrix(Writer *writer, const Operand *operand, int which);
+void declare_view(Writer *writer, const Operand *operand, int which);
+
+/* For loads by TMA, of `box_rows` in one copy. */
+TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
+                           int box_rows);
+TensorMapRecipe convolution_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
+                                int which, int box_rows);
+
+/* The parameter `convolution`, of taps.cuh. */
+void declare_convolution(Writer *writer, const Arithmetic *arithmetic, const Operand *operands);
 
 /* What both kinds share. */
 
@@ -86,7 +102,3 @@ const Buffer *add_preparation(const OperandRequest *request, const Preparation *
 /* A map of the operand's buffer with the 128-byte swizzle; its axes are still to be set. */
 TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank);
 void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_elements, int box);
-
-/* Declares `a` or `b`. A K-major operand, whose rows lie along `row_axis` of the map, also gets `a_edge` or `b_edge`,
- * whose box has only the rows of the last one: see stage.cuh. */
-void declare_operand_map(Writer *writer, int which, const Operand *operand, TensorMapRecipe map, int row_axis);

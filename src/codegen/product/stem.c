@@ -72,9 +72,9 @@ static CopiedElement source_of(const OperandRequest *request, Tuple in_copy) {
 Operand stem_operand(const OperandRequest *request) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
-    const Convolution *original = lowering->dag->convolution, *folded = lowering->convolution;
+    const Convolution *original = lowering->dag->convolution, *folded = lowering->view.convolution;
     const Shape *given = &lowering->dag->accum->operands[request->which]->shape;
-    evt_type type = request->mainloop->types[request->which];
+    evt_type type = request->arithmetic->types[request->which];
     bool is_filter = request->which == ARGUMENT_B;
     int w = original->rank - 1, along = 1 + w, channel = 2 + w, channels = padded_channels(lowering);
     int pixels = pixels_in_a_run(request, channels);
@@ -102,8 +102,8 @@ Operand stem_operand(const OperandRequest *request) {
 
     View view = {given->extents[0], folded->channels, .channel_stride = lowering_literal(lowering, 1),
                  .group_stride = lowering_literal(lowering, 0)};
-    int line_alignment = request->mainloop->narrow && !is_filter ? STEP_BYTES : 16; // runs take lines in whole units
-    Size stride = padded_elements(size_times(shape.extents[along], channels), type, line_alignment);
+    Size stride =
+        padded_elements(size_times(shape.extents[along], channels), type, is_filter ? 16 : request->line_bytes);
     view.extents[w] = is_filter ? folded->filter[w] : folded->input[w];
     view.strides[w] = is_filter ? stride : size_times(original->stride[w], channels);
     preparation.offset = tuple_flatten(exprs, &in_copy, &shape, 1U << along | 1U << channel);

@@ -21,15 +21,15 @@ static double estimate_clocks(const TileMenu *menu, const Tiling *tiling, const 
     double area = tile[0] * tile[1], items = (double)tiles * slices;
     double waves = (double)divide_up((int64_t)smaller(items, 0x1p60), menu->processors);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
-    double crowding = menu->mainloop.is_hopper ? smaller(items / menu->processors, 1) : 1;
-    double peak = area / 32 * (menu->mainloop.multiply == MULTIPLY_SPLIT ? 3 : 1);
+    double crowding = menu->rules->is_persistent ? smaller(items / menu->processors, 1) : 1;
+    double peak = area / 32 * (menu->arithmetic.multiply == MULTIPLY_SPLIT ? 3 : 1);
     double on_tensor_cores = peak * (1 + (1 / tiling->efficiency - 1) * crowding);
     double feeding = STEP_CLOCKS + CLOCKS_PER_ROW_LOADED * (smaller(m, tile[0]) + smaller(n, tile[1]));
     double steps = (double)divide_up(sizes[SIZE_OF_STEPS], slices);
     double multiplying = steps * larger(on_tensor_cores, feeding);
     double visiting = TILE_CLOCKS + area / 128 * (slices > 1 ? SLICE_STORE_COST : menu->epilogue_cost);
     visiting += menu->row_reductions * tiling->blocks * ROW_REDUCTION_CLOCKS;
-    bool takes_turns = menu->mainloop.is_hopper && !menu->mainloop.promotes && steps > tiling->config.stages;
+    bool takes_turns = menu->rules->is_persistent && !menu->arithmetic.promotes && steps > tiling->config.stages;
     int late_patches = tiling->late_patches + (steps > tiling->config.stages ? 0 : tiling->borrowed_slots);
     double waiting = slices > 1 ? 0 : late_patches * LATE_PATCH_CLOCKS;
     double exposed = visiting + waiting / 2; // the other warpgroup works meanwhile

@@ -7,21 +7,21 @@ static int tile_area(const Config *config) { return config->tile[0] * config->ti
 
 /* Such a ring hides little of a load's latency. That of split operands does, as its steps are longer. */
 static bool has_short_ring(const ProductKernel *product) {
-    return product->mainloop.is_hopper && product->mainloop.planes == 1 && product->tiling.config.stages < 4;
+    return product_is_persistent(product) && product->arithmetic.planes == 1 && product->tiling.config.stages < 4;
 }
 
 static Size tiles_down(const Lowering *lowering, const Config *config) {
-    return size_divide_up(lowering->m, lowering_literal(lowering, (int64_t)config->tile[0] * config->cluster));
+    return size_divide_up(lowering->view.m, lowering_literal(lowering, (int64_t)config->tile[0] * config->cluster));
 }
 
 static Size tiles_across(const Lowering *lowering, const Config *config) {
-    return size_divide_up(lowering->n, lowering_literal(lowering, config->tile[1]));
+    return size_divide_up(lowering->view.n, lowering_literal(lowering, config->tile[1]));
 }
 
 Size product_items(const Lowering *lowering, const ProductKernel *product) {
     const Config *config = &product->tiling.config;
     return size_multiply(size_multiply(tiles_down(lowering, config), tiles_across(lowering, config)),
-                         size_multiply(lowering->batches, product->slices));
+                         size_multiply(lowering->view.batches, product->slices));
 }
 
 static Size waves_of(const Lowering *lowering, const ProductKernel *product) {
@@ -37,7 +37,7 @@ static Size by_limit(Size size, int64_t limit, Size within, Size past) {
 
 /* Of one row of A, or column of B. */
 static Size line_bytes(const ProductKernel *product) {
-    Size bytes = size_times(product->steps, (int64_t)STEP_BYTES * product->mainloop.planes);
+    Size bytes = size_times(product->steps, (int64_t)STEP_BYTES * product->arithmetic.planes);
     return size_maximum(bytes, size_literal(bytes->table, 1));
 }
 
@@ -53,7 +53,7 @@ static Size usual_band_rows(const Lowering *lowering, const ProductKernel *produ
         return high;
     if (tile_area(config) <= SMALL_AREA)
         return low;
-    return by_limit(size_multiply(lowering->n, line_bytes(product)), SMALL_B_BYTES, low, high);
+    return by_limit(size_multiply(lowering->view.n, line_bytes(product)), SMALL_B_BYTES, low, high);
 }
 
 /* A wave spans a few columns of tiles whatever its order, and going along the rows then keeps its stores together.
@@ -74,12 +74,12 @@ Size tile_order_ring_length(const Lowering *lowering, const ProductKernel *produ
     enum { FEWEST_STAGES = 4, BYTES_IN_FLIGHT = 9 << 20 };
     const Config *config = &product->tiling.config;
     Size stages = lowering_literal(lowering, config->stages);
-    if (!product->mainloop.is_hopper || lowering->options->stages || config->stages <= FEWEST_STAGES)
+    if (!product_is_persistent(product) || lowering->options->stages || config->stages <= FEWEST_STAGES)
         return stages;
-    Size processors = size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
+    Size processors = lowering_processors(lowering);
     Size ample = size_divide(lowering_literal(lowering, BYTES_IN_FLIGHT / (config->tile[1] * STEP_BYTES)),
                              size_minimum(product_items(lowering, product), processors));
-    Size further_rows = size_divide(size_plus(lowering->m, -1), lowering_literal(lowering, config->tile[0]));
+    Size further_rows = size_divide(size_plus(lowering->view.m, -1), lowering_literal(lowering, config->tile[0]));
     return size_minimum(stages, size_add(size_maximum(ample, lowering_literal(lowering, FEWEST_STAGES)),
                                          size_times(further_rows, config->stages)));
 }

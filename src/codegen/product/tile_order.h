@@ -2,7 +2,11 @@
  * None changes a result. */
 #pragma once
 
-#include "codegen/product/kernel.h"
+#include "codegen/product/mainloop.h"
+
+static inline bool product_is_persistent(const ProductKernel *product) {
+    return product->mainloop->tiles && product->mainloop->tiles->is_persistent;
+}
 
 /* Items of work: tiles, or pairs of them in a cluster, times slices. */
 Size product_items(const Lowering *lowering, const ProductKernel *product);

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "codegen/fuse/epilogue.h"
-#include "codegen/product/mainloop.h"
+#include "codegen/product/arithmetic.h"
 
 typedef struct Tiling {
     Config config;
     int blocks; // of 64 rows, in one warpgroup
     int threads, shared_bytes;
+    int resident_blocks;      // that registers must leave room for, if more than one
     int slots, staging_bytes; // for each warp
     int borrowed_slots;       // further ones, in a stage that the mainloop lends
     int late_patches;         // whose inputs must wait for a slot
@@ -15,12 +16,52 @@ typedef struct Tiling {
     double efficiency;        // the share of the tensor cores' peak that its mainloop reaches
 } Tiling;
 
+enum { MOST_SLOTS = 4 };
+enum { CONTROL_BYTES = 512 }; // of barriers and flags
+
+/* When a tile is considered without being asked for. Few are, so that a sweep over sizes compiles few kernels. */
+enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3, FOR_ROW_REDUCTIONS = 4 };
+
+typedef struct TileShape {
+    int m, n;
+    evt_schedule schedule;
+    double efficiency;
+    int usual;
+} TileShape;
+
+typedef struct Tiler {
+    Lowering *lowering;
+    const struct TileRules *rules;
+    const Arithmetic *arithmetic;
+} Tiler;
+
+/* What a mainloop tells the tiler. */
+typedef struct TileRules {
+    const char *name;
+    const TileShape *shapes; // up to one of zeros
+    int most_cluster;
+    int registers; // that a thread has for accumulators and the epilogue
+    bool is_persistent, splits_k;
+    bool trades_stages; // for slots, where the epilogue needs them more
+
+    /* Given the shape, and the stages if they are asked for, sets the rest but for the staging. Returns the registers
+     * that it needs beside the accumulators. */
+    int (*fit)(const Tiler *tiler, int slot_bytes, Tiling *tiling);
+} TileRules;
+
+static inline int at_most(int value, int limit) { return value < limit ? value : limit; }
+
+static inline int stage_bytes_of(const Arithmetic *arithmetic, const Config *config) {
+    return arithmetic->planes * (config->tile[0] + config->tile[1]) * STEP_BYTES;
+}
+
 enum { SIZE_OF_BATCHES, SIZE_OF_M, SIZE_OF_N, SIZE_OF_STEPS, PRODUCT_SIZES };
 
 /* All that the choice depends on, apart from the sizes. */
 typedef struct TileMenu {
     LIST(Tiling) tilings;
-    Mainloop mainloop;
+    const TileRules *rules;
+    Arithmetic arithmetic;
     int processors, epilogue_cost, row_reductions;
     int split_k;     // 0 to choose
     double reuse[2]; // see product_reuse
@@ -33,22 +74,17 @@ typedef struct TileChoice {
     int tiling, split_k;
 } TileChoice;
 
-/* Refuses options that are impossible whatever the program. */
-void options_validate(Scope *scope, const evt_options *options);
-
 /* Bit w is set if the options allow a tile 64 w columns wide. Refuses them if they allow none. */
-unsigned tile_widths(const Lowering *lowering, const Mainloop *mainloop);
+unsigned tile_widths(const Tiler *tiler);
 
 /* The tilings worth considering under the options, or a refusal. */
-TileMenu *tile_menu(Lowering *lowering, const Mainloop *mainloop, const Fusion *fusion, const Epilogue *epilogue,
-                    bool awkward_pitch);
+TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *epilogue, bool awkward_pitch);
 
-/* Lists every configuration that can be asked for in the plan's alternatives. */
-void tile_list_alternatives(Lowering *lowering, const Mainloop *mainloop);
+/* Lists every configuration of the mainloop that can be asked for in the plan's alternatives. */
+void tile_list_alternatives(const Tiler *tiler);
 
 /* The same tile with room for another epilogue. */
-Tiling tiling_refit(const Lowering *lowering, const Mainloop *mainloop, const Tiling *tiling, const Fusion *fusion,
-                    const Epilogue *epilogue);
+Tiling tiling_refit(const Tiler *tiler, const Tiling *tiling, const Fusion *fusion, const Epilogue *epilogue);
 
 /* The fastest by a model of waves, memory traffic and the epilogue's cost. `steps` has the value of each of the
  * plan's size steps, or is NULL for the problem that was planned. */

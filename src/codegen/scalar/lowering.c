@@ -1,6 +1,5 @@
 #include "codegen/scalar/lowering.h"
 
-#include "codegen/product/view.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -35,6 +34,10 @@ const char *node_description(Scope *scope, const Node *node) {
 
 Size lowering_literal(const Lowering *lowering, int64_t value) { return size_literal(lowering->sizes, value); }
 
+Size lowering_processors(const Lowering *lowering) {
+    return size_symbol(lowering->sizes, SIZE_PROCESSORS, 0, 0, lowering->plan->target.processors);
+}
+
 static Buffer argument_buffer(Lowering *lowering, int number) {
     const Argument *argument = &lowering->dag->arguments.items[number];
     const evt_tensor *tensor = &lowering->tensors[number];
@@ -48,13 +51,13 @@ static Buffer argument_buffer(Lowering *lowering, int number) {
     return buffer;
 }
 
-Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, const evt_options *options) {
+Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, const evt_options *options,
+                          const ProductView *view) {
     const Dag *dag = plan->dag;
     Lowering *lowering = NEW(scope, Lowering, 1);
     *lowering = (Lowering){scope, dag->sizes, {scope, dag->sizes, {scope}, {scope}}, plan, dag, tensors, options};
-    lowering->convolution = dag->convolution;
-    product_read_sizes(lowering);
-    lowering->has_product = !size_is(shape_count(dag->sizes, &dag->accum->shape), 0) && !size_is(lowering->k, 0);
+    lowering->view = *view;
+    lowering->has_product = !size_is(shape_count(dag->sizes, &dag->accum->shape), 0) && !size_is(lowering->view.k, 0);
     lowering->arguments = NEW(scope, Buffer, dag->arguments.count);
     for (int number = 0; number < dag->arguments.count; number++)
         lowering->arguments[number] = argument_buffer(lowering, number);

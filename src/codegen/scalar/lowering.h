@@ -1,7 +1,7 @@
 /* What every step of planning shares: the DAG, where its values live, and the kernels so far. */
 #pragma once
 
-#include "codegen/scalar/index.h"
+#include "codegen/scalar/view.h"
 #include "plan/plan.h"
 
 /* One element, or in the product's kernel one patch or group, on its way to memory. */
@@ -47,8 +47,7 @@ typedef struct Lowering {
     const Dag *dag;
     const evt_tensor *tensors;
     const evt_options *options;
-    const Convolution *convolution; // as the mainloop walks it, which for a stem is not the DAG's
-    Size batches, m, n, k;
+    ProductView view;
     bool has_product; // or else accum is empty or zero
     Buffer *arguments;
     LIST(Buffer *) temporaries;
@@ -62,9 +61,11 @@ typedef struct Lowering {
 } Lowering;
 
 /* `dag` is optimised. Records guards that the tensors have their nodes' shapes. */
-Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, const evt_options *options);
+Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, const evt_options *options,
+                          const ProductView *view);
 
 Size lowering_literal(const Lowering *lowering, int64_t value);
+Size lowering_processors(const Lowering *lowering); // of the device that a launch finds
 const Buffer *lowering_temporary(Lowering *lowering, const char *name, evt_type type, Size count);
 Store lowering_store(Lowering *lowering, const Buffer *buffer, const Shape *shape, const Tuple *at, const Expr *value);
 

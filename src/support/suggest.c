@@ -1,4 +1,4 @@
-#include "frontend/suggest.h"
+#include "support/suggest.h"
 
 #include <string.h>
 

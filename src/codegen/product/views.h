@@ -1,16 +1,11 @@
-/* accum as a batch of matrix products, which is how both mainloops see a GEMM or a convolution.
- * kernels/operands/taps.cuh has the table for convolutions. */
+/* The views that mainloops share. kernels/operands/taps.cuh has the table for convolutions. */
 #pragma once
 
 #include "codegen/scalar/lowering.h"
 
-/* Sets the lowering's batches, m, n and k. */
-void product_read_sizes(Lowering *lowering);
-
-/* The element of accum at a batch, row and column. A strided dgrad's last rows may fall outside accum: the tests that
- * they do not are added to `row_tests`. */
-Tuple product_element(Lowering *lowering, const Index *batch, const Index *row, const Index *column,
-                      ExprList *row_tests);
+ProductView view_of_matrices(const Dag *dag);
+ProductView view_of_convolution(const Convolution *convolution);
+ProductView view_usual(const Dag *dag); // one of those
 
 /* For a convolution: how the product walks one spatial axis. The names are ConvolutionAxis's, in taps.cuh. */
 typedef struct ProductAxis {

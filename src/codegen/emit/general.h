@@ -1,0 +1,5 @@
+#pragma once
+
+#include "codegen/emit/value.h"
+
+void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kernel);

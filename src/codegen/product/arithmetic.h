@@ -1,0 +1,34 @@
+/* In what types a mainloop multiplies the operands, and in how many steps. */
+#pragma once
+
+#include "codegen/scalar/lowering.h"
+
+enum { STEP_BYTES = 128 }; // of k in one stage
+
+typedef enum Multiply { MULTIPLY_DIRECT, MULTIPLY_SPLIT, MULTIPLY_SCALAR } Multiply; // as in warp_multiply.cuh
+
+typedef struct Arithmetic {
+    evt_type types[2]; // of A and B in shared memory
+    Multiply multiply;
+    bool promotes;      // sums each stage from zero
+    int planes;         // matrices that each operand is prepared as
+    int step;           // elements of k in one stage
+    Size steps;         // in the whole of k
+    Size channel_pitch; // for a convolution: the k that each tap takes
+    ProductModel errors;
+} Arithmetic;
+
+/* What the planner needs to know of an instruction that multiplies matrices. */
+typedef struct TensorCores {
+    bool has_fp8;
+    bool reads_planes;          // f32 must be split beforehand
+    int depth_bytes, term_bits; // of what it adds at once, as in ProductModel
+    int tap_bytes;              // each tap's channels are rounded up to a multiple of it
+} TensorCores;
+
+/* Measured for Hopper's wgmma. For mma.sync, published for older GPUs (Fasi, Higham, Mikaitis and Pranesh 2021): they
+ * are the looser figures, and the same source runs on both. */
+extern const TensorCores wgmma_cores, mma_sync_cores;
+
+/* For the lowering's view. Fails if that is past the kernels' limits. */
+Arithmetic arithmetic_on(const Lowering *lowering, TensorCores cores);

@@ -1,0 +1,141 @@
+#include "codegen/product/tiled.h"
+
+#include "codegen/product/tile_order.h"
+#include "codegen/product/views.h"
+#include "codegen/scalar/general.h"
+#include "ir/convolution.h"
+
+bool product_is_small(const Lowering *lowering) {
+    return !lowering->sizes->wants_generality && size_at_most(lowering->view.k, lowering_literal(lowering, 256)) &&
+           size_at_most(shape_count(lowering->sizes, &lowering->dag->accum->shape),
+                        lowering_literal(lowering, 64 * 64));
+}
+
+OperandRequest tiled_request(Lowering *lowering, ProductKernel *product, int which) {
+    const Parts *parts = &product->fusion.parts;
+    bool in_parts = which == ARGUMENT_B && parts->count > 1 && parts->run == 64;
+    return (OperandRequest){lowering, &product->arithmetic, which,
+                            in_parts ? parts->distance : lowering_literal(lowering, 64), &product->before};
+}
+
+/* Lines that start in the middle of a 32-byte sector. */
+static bool has_awkward_pitch(const Lowering *lowering, const ProductKernel *product) {
+    Size sector = lowering_literal(lowering, product->arithmetic.step * 32 / STEP_BYTES);
+    for (int which = 0; product->mainloop->tiles->most_cluster > 1 && which < 2; which++) {
+        if (!size_divides(sector, product->operands[which].pitch))
+            return true;
+    }
+    return false;
+}
+
+static void add_serial_workspace(Lowering *lowering, ProductKernel *product) {
+    const Config *config = &product->tiling.config;
+    Size slice_tiles = size_times(product_items(lowering, product), config->cluster);
+    Shape *counters = NEW(lowering->scope, Shape, 1);
+    *counters = (Shape){
+        1, {size_times(size_divide(slice_tiles, product->slices), config->tile[0] / (64 * product->tiling.blocks))}};
+    product->slice_sums = lowering_temporary(lowering, "slices", EVT_F32,
+                                             size_times(slice_tiles, (int64_t)config->tile[0] * config->tile[1]));
+    product->arrivals = lowering_temporary(lowering, "arrivals", EVT_I32, counters->extents[0]);
+    GeneralKernel clearing =
+        copying_kernel(lowering, "clears the counters of serial split-K", product->arrivals, NULL, counters);
+    PUSH(lowering->scope, product->before, clearing);
+}
+
+/* Slices have equal numbers of steps, so there may be fewer than were asked for. */
+static void split_k(Lowering *lowering, ProductKernel *product, int slices) {
+    Size steps = product->arithmetic.steps;
+    product->steps = size_divide_up(steps, lowering_literal(lowering, slices));
+    product->slices = slices > 1 ? size_divide_up(steps, product->steps) : lowering_literal(lowering, 1);
+    if (slices == 1)
+        return;
+    bool is_serial = lowering->options->split_k_mode == EVT_SPLIT_SERIAL;
+    if (is_serial) {
+        add_serial_workspace(lowering, product);
+    } else {
+        product->fusion = fusion_of_slices(lowering, product->slices);
+    }
+    product->tiling.config.split_k = slices;
+    product->tiling.config.split_k_mode = is_serial ? EVT_SPLIT_SERIAL : EVT_SPLIT_PARALLEL;
+}
+
+void tiled_store_partials(Lowering *lowering, ProductKernel *product) {
+    const Tiling *tiling = &product->tiling;
+    fusion_store_partials(lowering, &product->fusion,
+                          size_divide_up(lowering->view.m, lowering_literal(lowering, 64 * tiling->blocks)),
+                          tiling->config.tile[1] / product->fusion.parts.count);
+}
+
+static Tiler tiler_of(Lowering *lowering, const ProductKernel *product) {
+    return (Tiler){lowering, product->mainloop->tiles, &product->arithmetic};
+}
+
+void tiled_choose(Lowering *lowering, ProductKernel *product) {
+    Tiler tiler = tiler_of(lowering, product);
+    TileMenu *menu = tile_menu(&tiler, &product->fusion, &product->epilogue, has_awkward_pitch(lowering, product));
+    TileChoice choice = tile_choose(menu, NULL);
+    menu->chosen = choice.tiling;
+    lowering->plan->menu = menu;
+    product->tiling = menu->tilings.items[choice.tiling];
+    split_k(lowering, product, choice.split_k);
+    tiled_store_partials(lowering, product);
+}
+
+Refusal tiled_settle(Lowering *lowering, ProductKernel *product) {
+    Tiler tiler = tiler_of(lowering, product);
+    product->tiling = tiling_refit(&tiler, &product->tiling, &product->fusion, &product->epilogue);
+    tile_list_alternatives(&tiler);
+    return (Refusal){0};
+}
+
+void tiled_declare_launch(const Lowering *lowering, const ProductKernel *product, Declaration *declaration) {
+    KernelShape *shape = &declaration->shape;
+    shape->blocks = product_items(lowering, product);
+    if (!size_at_most(shape->blocks, lowering_literal(lowering, 1 << 30)))
+        fail(lowering->scope, EVT_ERROR_ARGUMENT, "the problem is too large: it has more than 2^30 tiles and slices");
+    shape->may_start_early = tile_order_allows_early_start(lowering, product);
+    if (product_is_persistent(product)) {
+        Size clusters = size_divide(lowering_processors(lowering), lowering_literal(lowering, shape->cluster));
+        shape->blocks = size_times(size_minimum(shape->blocks, clusters), shape->cluster);
+    }
+}
+
+/* 1 if the operand differs from batch to batch, else 0. A convolution's operands find their own way. */
+static Size is_batched(const Lowering *lowering, const Operand *operand) {
+    Size one = lowering_literal(lowering, 1);
+    return lowering->dag->convolution ? one : size_minimum(size_plus(operand->matrix.batches, -1), one);
+}
+
+void tiled_declare_geometry(Writer *writer, const ProductKernel *product) {
+    const Lowering *lowering = writer->lowering;
+    const Size members[] = {
+        lowering->view.m,
+        product->fusion.column->extent,
+        lowering->view.batches,
+        product->slices,
+        product->steps,
+        product->arithmetic.steps,
+        tile_order_band_height(lowering, product),
+        product->fusion.parts.distance,
+        is_batched(lowering, &product->operands[ARGUMENT_A]),
+        is_batched(lowering, &product->operands[ARGUMENT_B]),
+        tile_order_ring_length(lowering, product),
+    };
+    parameter_begin_struct(writer, "Geometry", "geometry", 4);
+    for (int i = 0; i < COUNT_OF(members); i++)
+        parameter_member_size(writer, members[i], 4);
+    if (product->arrivals) {
+        parameter_begin_struct(writer, "SliceWorkspace", "slices", 8);
+        parameter_member_address(writer, product->slice_sums);
+        parameter_member_address(writer, product->arrivals);
+    }
+}
+
+void tiled_declare_taps(const Lowering *lowering, Declaration *declaration) {
+    const Convolution *convolution = lowering->dag->convolution;
+    if (!convolution)
+        return;
+    config_line(declaration, "Kind KIND = Kind::%s", conv_kind_names[convolution->kind]);
+    config_line(declaration, "int RANK = %d", convolution->rank);
+    config_line(declaration, "bool STRIDED = %s", boolean_text(product_has_residues(convolution)));
+}

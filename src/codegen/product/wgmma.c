@@ -1,0 +1,183 @@
+/* Hopper's mainloop: kernels/mainloop/hopper.cuh. */
+#include "codegen/product/wgmma.h"
+
+#include "codegen/product/stem.h"
+#include "codegen/product/views.h"
+#include "plan/options.h"
+
+// clang-format off
+static const TileShape shapes[] = {
+    {128, 256, EVT_SCHEDULE_COOPERATIVE, 1.00, FOR_PLAIN},
+    {256, 128, EVT_SCHEDULE_COOPERATIVE, 0.98, FOR_PROMOTED},
+    {128, 192, EVT_SCHEDULE_COOPERATIVE, 0.95},
+    {128, 128, EVT_SCHEDULE_COOPERATIVE, 0.88, FOR_PROMOTED},
+    {128,  64, EVT_SCHEDULE_COOPERATIVE, 0.65, FOR_PROMOTED},
+    {128, 192, EVT_SCHEDULE_PINGPONG,    0.985, FOR_PLAIN},
+    {128, 128, EVT_SCHEDULE_PINGPONG,    0.90, FOR_PLAIN},
+    {128,  64, EVT_SCHEDULE_PINGPONG,    0.66, FOR_PLAIN},
+    { 64, 256, EVT_SCHEDULE_PINGPONG,    0.89, FOR_ROW_REDUCTIONS},
+    { 64, 192, EVT_SCHEDULE_PINGPONG,    0.86},
+    { 64, 128, EVT_SCHEDULE_PINGPONG,    0.72, FOR_BOTH},
+    { 64,  64, EVT_SCHEDULE_PINGPONG,    0.455, FOR_PLAIN},
+    {0},
+};
+// clang-format on
+
+/* It takes all the stages that fit beside one slot for each warp, and then all the slots. */
+int wgmma_fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
+    Config *config = &tiling->config;
+    int stage_bytes = stage_bytes_of(tiler->arithmetic, config), all_warps = 8 * slot_bytes;
+    int room = tiler->lowering->plan->target.shared_bytes - CONTROL_BYTES;
+    if (!config->stages)
+        config->stages = at_most((room - all_warps) / stage_bytes, MOST_STAGES);
+    config->stages = config->stages < 2 ? 2 : config->stages;
+    int slots = slot_bytes ? at_most((room - config->stages * stage_bytes) / all_warps, MOST_SLOTS) : 1;
+    tiling->slots = slots < 1 ? 1 : slots;
+    tiling->blocks = config->tile[0] / (config->schedule == EVT_SCHEDULE_PINGPONG ? 64 : 128);
+    tiling->threads = 384;
+    tiling->shared_bytes = config->stages * stage_bytes + tiling->slots * all_warps + CONTROL_BYTES;
+    return tiler->arithmetic->promotes ? (config->tile[1] % 128 ? config->tile[1] : 128) / 2 : 0;
+}
+
+static const TileRules rules = {"wgmma",
+                                shapes,
+                                .most_cluster = 2,
+                                .registers = 208,
+                                .is_persistent = true,
+                                .splits_k = true,
+                                .trades_stages = true,
+                                .fit = wgmma_fit_tile};
+
+static bool is_between(Size size, int64_t least, int64_t most) {
+    return size_at_most(size_literal(size->table, least), size) && size_at_most(size, size_literal(size->table, most));
+}
+
+static const int corner_limits[] = {[1] = 1 << 15, [2] = 1 << 7, [3] = 1 << 4}; // by rank, as cuda.h states them
+
+bool is_im2col_corner(const Lowering *lowering, Size corner) {
+    int limit = corner_limits[lowering->view.convolution->rank];
+    return is_between(corner, -limit, limit - 1);
+}
+
+/* Why wgmma and TMA's im2col mode do not serve this convolution; NULL if they do. */
+static const char *im2col_obstacle(const Lowering *lowering, bool insists) {
+    const Convolution *convolution = lowering->view.convolution;
+    evt_type type = lowering->dag->accum->operands[0]->type;
+    int limit = corner_limits[convolution->rank], bytes = (type_bits(type) + 7) / 8;
+    for (int axis = 0; axis < convolution->rank; axis++) {
+        ProductAxis along = product_axis(convolution, axis);
+        if (!is_im2col_corner(lowering, along.lower) || !is_im2col_corner(lowering, along.upper) ||
+            !is_between(along.reach, 0, 2 * limit - 1) || !is_between(along.pixel_step, 1, 8))
+            return "its padding, dilated filter or stride is too large for TMA";
+    }
+    if (convolution->kind == EVT_CONV_WGRAD)
+        return bytes == 2 || type_is_fp8(type) ? NULL : "wgmma can sum over pixels only in 16-bit types";
+    Size channels = product_channels(convolution);
+    if (!size_is(convolution->groups, 1) && !size_divides(lowering_literal(lowering, STEP_BYTES / bytes), channels))
+        return "a stage would run from one group's channels into the next";
+    return insists || size_at_most(lowering_literal(lowering, 16 / bytes), channels)
+               ? NULL
+               : "it has too few channels to fill TMA's rows";
+}
+
+Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
+    const Convolution *convolution = lowering->dag->convolution;
+    if (lowering->plan->target.arch != ARCH_HOPPER)
+        return (Refusal){"it needs sm_90a"};
+    if (!insists && lowering->dag->accum->operands[0]->type == EVT_F32 && product_is_small(lowering))
+        return (Refusal){"splitting f32 operands would take two more launches"};
+    TensorCores cores = wgmma_cores;
+    if (convolution) {
+        const Convolution *folded = stem_fold(lowering);
+        lowering->view = view_of_convolution(folded ? folded : convolution);
+        const char *obstacle = im2col_obstacle(lowering, insists || folded);
+        if (obstacle)
+            return (Refusal){obstacle, true};
+        cores.has_fp8 = convolution->kind != EVT_CONV_WGRAD;
+    }
+    product->arithmetic = arithmetic_on(lowering, cores);
+    return (Refusal){0};
+}
+
+static Refusal propose(Lowering *lowering, ProductKernel *product, bool asked_for) {
+    const evt_options *options = lowering->options;
+    bool insists = asked_for || options->schedule == EVT_SCHEDULE_PINGPONG || options->cluster > 1;
+    Refusal refusal = wgmma_accept(lowering, product, insists);
+    if (!refusal.reason)
+        product->widths = tile_widths(&(Tiler){lowering, &rules, &product->arithmetic});
+    return refusal;
+}
+
+void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_line_bytes) {
+    for (int which = 0; which < 2; which++) {
+        OperandRequest request = tiled_request(lowering, product, which);
+        request.by_tma = true;
+        request.line_bytes = stem_line_bytes;
+        product->operands[which] = operand_find(&request);
+    }
+}
+
+static Refusal fit(Lowering *lowering, ProductKernel *product) {
+    wgmma_find_operands(lowering, product, 16);
+    tiled_choose(lowering, product);
+    return (Refusal){0};
+}
+
+/* One copy brings a block's whole share of B, unless boxes must be slabs or parts. */
+static int b_box_columns(const ProductKernel *product) {
+    const Parts *parts = &product->fusion.parts;
+    bool in_slabs = product->operands[ARGUMENT_B].access == ACCESS_MN_MAJOR || (parts->count > 1 && parts->run == 64);
+    return in_slabs ? 64 : product->tiling.config.tile[1] / product->tiling.config.cluster;
+}
+
+TensorMapRecipe wgmma_operand_map(const Lowering *lowering, const ProductKernel *product, int which) {
+    const Operand *operand = &product->operands[which];
+    int box_rows = which == ARGUMENT_A ? product->tiling.config.tile[0] : b_box_columns(product);
+    return lowering->dag->convolution ? convolution_map(lowering, &product->arithmetic, operand, which, box_rows)
+                                      : matrix_map(lowering, &product->arithmetic, operand, box_rows);
+}
+
+/* A K-major operand also gets `a_edge` or `b_edge`, whose box has only the rows of the last one: see stage.cuh. */
+static void declare_maps(Writer *writer, const ProductKernel *product, int which) {
+    const Lowering *lowering = writer->lowering;
+    const Operand *operand = &product->operands[which];
+    TensorMapRecipe map = wgmma_operand_map(lowering, product, which);
+    parameter_tensor_map(writer, which == ARGUMENT_A ? "a" : "b", operand->buffer, &map);
+    if (operand->access != ACCESS_K_MAJOR)
+        return;
+    Size last_row = size_plus(which == ARGUMENT_A ? lowering->view.m : lowering->view.n, -1);
+    map.edge_axis = lowering->dag->convolution && which == ARGUMENT_B ? 2 : 1; // a filter's taps come first
+    map.edge_step = size_plus(size_modulo(last_row, lowering_literal(lowering, map.box[map.edge_axis])), 1)->step;
+    parameter_tensor_map(writer, which == ARGUMENT_A ? "a_edge" : "b_edge", operand->buffer, &map);
+}
+
+void wgmma_declare_config(const Lowering *lowering, const ProductKernel *product, Declaration *declaration) {
+    config_line(declaration, "bool PINGPONG = %s, PROMOTE = %s",
+                boolean_text(product->tiling.config.schedule == EVT_SCHEDULE_PINGPONG),
+                boolean_text(product->arithmetic.promotes));
+    config_line(declaration, "bool A_MN_MAJOR = %s, B_MN_MAJOR = %s",
+                boolean_text(product->operands[ARGUMENT_A].access == ACCESS_MN_MAJOR),
+                boolean_text(product->operands[ARGUMENT_B].access == ACCESS_MN_MAJOR));
+    config_line(declaration, "int B_BOX = %d, PLANES = %d", b_box_columns(product), product->arithmetic.planes);
+    tiled_declare_taps(lowering, declaration);
+    tiled_declare_launch(lowering, product, declaration);
+}
+
+static void declare(Writer *writer, const ProductKernel *product, Declaration *declaration) {
+    wgmma_declare_config(writer->lowering, product, declaration);
+    for (int which = 0; which < 2; which++)
+        declare_maps(writer, product, which);
+    if (writer->lowering->dag->convolution)
+        declare_convolution(writer, &product->arithmetic, product->operands);
+    tiled_declare_geometry(writer, product);
+}
+
+const Mainloop wgmma_mainloop = {
+    {"mainloop/hopper.cuh operands/matrix_feeder.cuh", "mainloop/hopper.cuh operands/convolution_feeder.cuh"},
+    "run_product",
+    .has_tma = true,
+    &rules,
+    propose,
+    fit,
+    tiled_settle,
+    declare};
