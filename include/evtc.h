@@ -483,9 +483,10 @@ EVT_API void evt_gradient_free(evt_gradient *gradient);
  *     "rules"      as from evt_binding_shape_rules, and the programs serve all extents that meet the guards
  *     "steps"      to run in order. Each has a "program", its "inputs" by name, its "outputs", and a "kind":
  *         "epilogue"  a GEMM of f16 operands with k = 0, whose accum has the last of the rules' shapes
- *         "A", "B"    a product of its "factors" G and X: G X^T or dgrad for A, and X^T G or wgrad for B. If B has no
- *                     batch, the batches of G and X count as more rows. If "transposed", the product is the transpose
- *                     of that, and the operand's gradient comes out transposed too */
+ *         "A", "B"    a product of its "factors" G and X: G X^T or dgrad for A, and X^T G or wgrad for B. If "joined",
+ *                     the batches of G and X count as more rows. Where A or B is a vector, it is a matrix of one row or
+ *                     one column, and G gains that axis too. If "transposed", the product is the transpose of that,
+ *                     and the operand's gradient comes out transposed too */
 EVT_API const char *evt_gradient_text(const evt_gradient *gradient);
 
 #ifdef __cplusplus

@@ -22,7 +22,7 @@ struct Conv {
 // Dense tensors in C order.
 struct ReferenceParameters {
     i64 batches, m, n, k;
-    i64 a_batch_step, b_batch_step;
+    i64 leading[MOST_LEADING], matrix_steps[2][MOST_LEADING];
     Conv conv;
     const float *a, *b;
     double *sums;
@@ -31,10 +31,16 @@ struct ReferenceParameters {
 
 // A thread sums PATCH x PATCH elements, SIDE apart. Those past the edge repeat the last row or column, and are dropped.
 DEVICE void sum_patch(const ReferenceParameters &p, i64 batch, i64 row, i64 column) {
+    i64 matrices[2] = {}, rest = batch;
+    UNROLL for (int i = 0; i < MOST_LEADING; i++) {
+        UNROLL for (int operand = 0; operand < 2; operand++) matrices[operand] +=
+            rest % p.leading[i] * p.matrix_steps[operand][i];
+        rest /= p.leading[i];
+    }
     const float *a[PATCH], *b[PATCH];
     UNROLL for (int i = 0; i < PATCH; i++) {
-        a[i] = p.a + batch * p.a_batch_step + least(row + i * SIDE, p.m - 1) * p.k;
-        b[i] = p.b + batch * p.b_batch_step + least(column + i * SIDE, p.n - 1);
+        a[i] = p.a + matrices[0] * p.m * p.k + least(row + i * SIDE, p.m - 1) * p.k;
+        b[i] = p.b + matrices[1] * p.k * p.n + least(column + i * SIDE, p.n - 1);
     }
     double sums[PATCH][PATCH] = {};
     for (i64 k = 0; k < p.k; k++) {

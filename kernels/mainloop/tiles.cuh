@@ -19,11 +19,10 @@ constexpr int STEP_BYTES = 128; // of k in one stage: a row of the 128-byte swiz
 struct Geometry {
     int rows, columns; // as the epilogue sees them
     int batches, slices;
-    int steps, all_steps;     // of k: in each slice but the last, and in all
-    int band;                 // tiles are walked down bands this many high, so that a wave covers a squarish patch
-    int part_distance;        // in columns of B
-    int a_batched, b_batched; // 1, or 0 if one matrix serves all batches
-    int ring;                 // of the STAGES, how many are used
+    int steps, all_steps; // of k: in each slice but the last, and in all
+    int band;             // tiles are walked down bands this many high, so that a wave covers a squarish patch
+    int part_distance;    // in columns of B
+    int ring;             // of the STAGES, how many are used
 };
 
 struct Tile {

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "mainloop/loader.cuh"
+#include "operands/layers.cuh"
 
 // Mirrored by the planner. Strides count elements.
 struct Operand {
     const char *data;
-    i64 batch_stride, row_stride, k_stride;
+    i64 layer_stride, row_stride, k_stride;
     int rows, depth;
 };
 
@@ -23,7 +24,8 @@ template <class Config, bool IS_A> struct CopySource {
 
     template <class Parameters>
     DEVICE CopySource(const Parameters &p, const Tile &tile)
-        : operand(IS_A ? p.a : p.b), data(operand.data + tile.batch * operand.batch_stride * BYTES<Config::A>) {}
+        : operand(IS_A ? p.a : p.b),
+          data(operand.data + p.layers.of(IS_A, tile.batch) * operand.layer_stride * BYTES<Config::A>) {}
 
     DEVICE int total_depth() const { return operand.depth; }
     DEVICE Point row(int r) const {

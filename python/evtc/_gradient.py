@@ -28,6 +28,7 @@ class _Step(NamedTuple):
     operation: Operation
     factors: list[int]
     is_transposed: bool
+    joins_batches: bool
     inputs: dict[str, int]
     outputs: list[int]
 
@@ -79,7 +80,15 @@ class Derivative:
         for step in parts["steps"]:
             operation = described(json.dumps([step["program"], self._step_options(step["kind"])]))
             steps.append(
-                _Step(step["kind"], operation, step["factors"], step["transposed"], step["inputs"], step["outputs"])
+                _Step(
+                    step["kind"],
+                    operation,
+                    step["factors"],
+                    step["transposed"],
+                    step["joined"],
+                    step["inputs"],
+                    step["outputs"],
+                )
             )
         return _Backward(steps, parts["gradients"], self._example.apply(parts["rules"])[-1])
 
@@ -101,10 +110,15 @@ class Derivative:
         gradient, other = (tensors[number] for number in step.factors)
         if "kind" in self._options:
             return gradient, other
+        a_is_vector, b_is_vector = (len(shape) == 1 for shape in self._example.shapes[:2])
+        if b_is_vector:
+            gradient, other = gradient.unsqueeze(-1), other.unsqueeze(-1) if step.kind == "A" else other
+        if a_is_vector:
+            gradient, other = gradient.unsqueeze(-2), other.unsqueeze(-2) if step.kind == "B" else other
         if step.kind == "A":
             return (other, gradient.mT) if step.is_transposed else (gradient, other.mT)
-        if len(self._example.shapes[1]) < gradient.dim():
-            gradient, other = gradient.flatten(0, 1), other.flatten(0, 1)
+        if step.joins_batches:
+            gradient, other = gradient.flatten(0, -2), other.flatten(0, -2)
         return (gradient.mT, other) if step.is_transposed else (other.mT, gradient)
 
     def _moved(self, value: Any, source: int, destination: int) -> Any:

@@ -28,6 +28,16 @@ def register(operator: Any, handler: Callable[..., Tensors]) -> None:
         DTensor._op_dispatcher._custom_op_handlers[operator] = lambda _, given, named: handler(*given, **named)
 
 
+def _axis_of_accum(operand: int, axis: int, *ranks: int) -> int | None:
+    """None for k."""
+    from_end, leading = ranks[operand] - axis, max(*ranks, 2) - 2
+    if from_end > 2:
+        return leading - (from_end - 2)
+    if ranks[operand] == 1 or from_end == 1 + operand:
+        return None
+    return leading + (operand == 1 and ranks[0] > 1)
+
+
 def _split(operation: Operation, example: Example, inputs: Mapping[str, Any], mesh_axis: int) -> list[int] | None:
     """For each input and output, the axis to cut in the program's order: as A is cut, or else B, if that is safe."""
     program, reason = operation._program, ""
@@ -41,8 +51,7 @@ def _split(operation: Operation, example: Example, inputs: Mapping[str, Any], me
         if "kind" in operation._options:  # an activation's images, or a filter's filters
             axis = {("A", 0): 0, ("B", 0): rank - 1}.get((name, wanted))
         else:
-            axis = wanted + rank - len(example.shapes[place])
-            axis = None if axis == rank - 1 - place else axis
+            axis = _axis_of_accum(place, wanted, len(example.shapes[0]), len(example.shapes[1]))
         try:
             axes = None if axis is None else _core.split(program.handle, example.views, example.fields, axis)
         except Error as refusal:

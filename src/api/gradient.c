@@ -31,8 +31,9 @@ static void append_numbers(Text *json, const char *key, const TensorNumbers *num
 
 static void append_step(Text *json, const GradientStep *step) {
     static const char *const kinds[] = {[STEP_OF_A] = "A", [STEP_OF_B] = "B", [STEP_OF_EPILOGUE] = "epilogue"};
-    text_printf(json, "{\"kind\": \"%s\", \"factors\": [%d, %d], \"transposed\": %s, \"program\": ", kinds[step->kind],
-                step->accum_gradient, step->other_operand, step->is_transposed ? "true" : "false");
+    text_printf(json, "{\"kind\": \"%s\", \"factors\": [%d, %d], \"transposed\": %s, \"joined\": %s, \"program\": ",
+                kinds[step->kind], step->accum_gradient, step->other_operand, step->is_transposed ? "true" : "false",
+                step->joins_batches ? "true" : "false");
     append_string(json, step->text);
     text_append(json, ", \"inputs\": {");
     for (int i = 0; i < step->inputs.count; i++)

@@ -144,8 +144,8 @@ void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const ev
 static void find_matrix_lines(const AccumBounds *bounds, int64_t position, Dot *dot) {
     const Product *product = &bounds->product;
     int64_t row = position / product->n, column = position % product->n, batch = row / product->m;
-    dot->row = bounds->lines[0][product->a_batch_step ? row : row % product->m];
-    dot->column = bounds->lines[1][product->b_batch_step ? batch * product->n + column : column];
+    dot->row = bounds->lines[0][product_matrix(product, ARGUMENT_A, batch) * product->m + row % product->m];
+    dot->column = bounds->lines[1][product_matrix(product, ARGUMENT_B, batch) * product->n + column];
 }
 
 /* The lines of A that one pixel of accum sums over in one group, as one. Neighbouring elements share it. */

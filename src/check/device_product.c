@@ -19,11 +19,11 @@ struct DeviceProduct {
 };
 
 const char *device_product_source(Scope *scope) {
-    return scope_printf(
-        scope,
-        "#define EVT_ARCH %d\nconstexpr int PATCH = %d, SIDE = %d, FPROP = %d, DGRAD = %d, WGRAD = %d;\n"
-        "#include \"reference.cuh\"\n",
-        ARCH_OLDEST, PATCH, SIDE, EVT_CONV_FPROP, EVT_CONV_DGRAD, EVT_CONV_WGRAD);
+    return scope_printf(scope,
+                        "#define EVT_ARCH %d\nconstexpr int PATCH = %d, SIDE = %d, FPROP = %d, DGRAD = %d, WGRAD = %d, "
+                        "MOST_LEADING = %d;\n"
+                        "#include \"reference.cuh\"\n",
+                        ARCH_OLDEST, PATCH, SIDE, EVT_CONV_FPROP, EVT_CONV_DGRAD, EVT_CONV_WGRAD, MOST_LEADING);
 }
 
 const DeviceProduct *device_product_create(Scope *scope, const Device *device, const Dag *dag) {

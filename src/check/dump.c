@@ -2,6 +2,7 @@
 
 #include "interp/strides.h"
 #include "ir/interleave.h"
+#include "ir/matmul.h"
 #include "ir/print.h"
 #include "support/file.h"
 #include "support/npy.h"
@@ -41,7 +42,7 @@ static const char *problem_name(Scope *scope, const Dag *dag) {
     Product product = product_of(dag);
     if (dag->convolution)
         return convolution_name(scope, &product.conv, dag->convolution->rank);
-    const char *batches = dag->accum->shape.rank > 2 ? scope_printf(scope, "%" PRId64 "x", product.batches) : "";
+    const char *batches = dag_matmul(dag).leading.rank ? scope_printf(scope, "%" PRId64 "x", product.batches) : "";
     return scope_printf(scope, "gemm-%s%" PRId64 "x%" PRId64 "x%" PRId64, batches, product.m, product.n, product.k);
 }
 

@@ -80,7 +80,8 @@ void visit_terms(const Product *product, int64_t position, void (*visit)(void *c
     }
     int64_t column = position % product->n, row = position / product->n % product->m;
     int64_t batch = position / product->n / product->m;
-    visit(context, (Terms){{batch * product->a_batch_step + row * product->k, batch * product->b_batch_step + column},
+    visit(context, (Terms){{(product_matrix(product, ARGUMENT_A, batch) * product->m + row) * product->k,
+                            product_matrix(product, ARGUMENT_B, batch) * product->k * product->n + column},
                            {1, product->n},
                            product->k});
 }

@@ -1,8 +1,10 @@
 #include "check/placement.h"
 
+#include "ir/dag.h"
 #include "support/tensor.h"
 #include "support/text.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -30,6 +32,10 @@ static bool read_word(const char *word, Placement *placement) {
         }
     if (strcasecmp(word, "shared") == 0)
         placement->is_shared = true;
+    else if (strcasecmp(word, "vector") == 0)
+        placement->is_vector = true;
+    else if (read_numbered(word, "shared", EVT_MAX_RANK - 3, &axis))
+        placement->broadcast |= 1U << axis;
     else if (strcasecmp(word, "scalar") == 0)
         placement->is_scalar = true;
     else if (read_numbered(word, "flip", EVT_MAX_RANK - 1, &axis))
@@ -50,7 +56,7 @@ Placement placement_parse(Scope *scope, const char *text) {
         if (!read_word(word, &placement))
             fail(scope, EVT_ERROR_ARGUMENT,
                  "'%s' does not say how to place a tensor: use row, col, fortran, stepN, padN, offsetN, flipAXIS, "
-                 "zeroAXIS, shared or scalar, with commas between them",
+                 "zeroAXIS, shared, sharedAXIS, vector or scalar, with commas between them",
                  word);
     }
     return placement;
@@ -71,8 +77,11 @@ const char *placement_text(Scope *scope, const Placement *placement) {
             text_printf(&text, ",flip%d", axis);
         if (placement->zeroed >> axis & 1)
             text_printf(&text, ",zero%d", axis);
+        if (placement->broadcast >> axis & 1)
+            text_printf(&text, ",shared%d", axis);
     }
     text_append(&text, placement->is_shared ? ",shared" : "");
+    text_append(&text, placement->is_vector ? ",vector" : "");
     text_append(&text, placement->is_scalar ? ",scalar" : "");
     return text_string(&text) + (text.length > 0);
 }
@@ -101,4 +110,23 @@ void placement_apply(Scope *scope, const Placement *placement, Order usual, evt_
                  placement_text(scope, placement), tensor->name);
         stride += placement->pad;
     }
+}
+
+evt_tensor gemm_operand(const GemmSizes *gemm, const Placement *placement, int operand) {
+    evt_tensor tensor = {.rank = 1, .shape = {gemm->k}};
+    if (placement->is_vector)
+        return tensor;
+    for (tensor.rank = 0; !placement->is_shared && tensor.rank < gemm->leading_count; tensor.rank++)
+        tensor.shape[tensor.rank] = placement->broadcast >> tensor.rank & 1 ? 1 : gemm->leading[tensor.rank];
+    tensor.shape[tensor.rank++] = operand == ARGUMENT_A ? gemm->m : gemm->k;
+    tensor.shape[tensor.rank++] = operand == ARGUMENT_A ? gemm->k : gemm->n;
+    return tensor;
+}
+
+const char *gemm_sizes_text(Scope *scope, const GemmSizes *gemm) {
+    Text text = {scope};
+    for (int axis = 0; axis < gemm->leading_count; axis++)
+        text_printf(&text, "%" PRId64 "x", gemm->leading[axis]);
+    text_printf(&text, "%" PRId64 "x%" PRId64 "x%" PRId64, gemm->m, gemm->n, gemm->k);
+    return text_string(&text);
 }

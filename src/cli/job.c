@@ -93,9 +93,8 @@ static Gemm pick_problem(const Job *job) {
     int a_bits = type_bits(operand_type(job, ARGUMENT_A)), b_bits = type_bits(operand_type(job, ARGUMENT_B));
     int unit = 128 / (a_bits < b_bits ? a_bits : b_bits);
     bool m_is_contiguous = job->settings->layouts[ARGUMENT_A] == LAYOUT_COLUMN;
-    Gemm gemm = {.given = true, .m = m_is_contiguous ? 128 + unit : 131, .n = 160, .k = 128 + unit};
-    report_note(job->report, "no problem was given, so this is --gemm %" PRId64 "x%" PRId64 "x%" PRId64, gemm.m, gemm.n,
-                gemm.k);
+    Gemm gemm = {true, {.m = m_is_contiguous ? 128 + unit : 131, .n = 160, .k = 128 + unit}};
+    report_note(job->report, "no problem was given, so this is --gemm %s", gemm_sizes_text(job->scope, &gemm.sizes));
     return gemm;
 }
 
@@ -121,31 +120,48 @@ static Gemm settle_problem(const Job *job, MissingProblem missing) {
     return gemm;
 }
 
-static evt_tensor operand_of_problem(Gemm gemm, int operand) {
-    evt_tensor tensor = {operand_names[operand], NULL, EVT_DEVICE};
-    if (gemm.batched)
-        tensor.shape[tensor.rank++] = gemm.l;
-    tensor.shape[tensor.rank++] = operand == ARGUMENT_A ? gemm.m : gemm.k;
-    tensor.shape[tensor.rank++] = operand == ARGUMENT_A ? gemm.k : gemm.n;
+static evt_tensor operand_of_problem(const Job *job, Gemm gemm, int operand, Placement placement) {
+    const char *name = operand_names[operand];
+    if (placement.broadcast >> gemm.sizes.leading_count ||
+        (placement.is_vector && (operand == ARGUMENT_A ? gemm.sizes.m : gemm.sizes.n) != 1))
+        fail(job->scope, EVT_ERROR_ARGUMENT, "with --gemm %s, '%s' cannot be placed as %s",
+             gemm_sizes_text(job->scope, &gemm.sizes), name, placement_text(job->scope, &placement));
+    evt_tensor tensor = gemm_operand(&gemm.sizes, &placement, operand);
+    tensor.name = name;
+    tensor.memory = EVT_DEVICE;
     operand_set_layout(&tensor, operand == ARGUMENT_A ? LAYOUT_ROW : LAYOUT_COLUMN);
     return tensor;
 }
 
-/* One file may lack the batch axis, as long as the other operand has it. */
+/* Of the axis that is `back` from the end; 1 if there is none. */
+static int64_t extent_from_end(const evt_tensor *tensor, int back) {
+    return back <= tensor->rank ? tensor->shape[tensor->rank - back] : 1;
+}
+
+/* A file may be broadcast along a leading axis, as long as the other operand has it. */
 static void require_agreement(const Job *job, Gemm gemm, int operand, const evt_tensor *file) {
-    evt_tensor wanted = operand_of_problem(gemm, operand);
-    const Input *other = find_input(job, operand_names[1 - operand]);
-    int skipped = gemm.batched && file->rank == 2 && (!other || other->array.rank == 3);
-    if (file->rank + skipped != wanted.rank ||
-        memcmp(file->shape, wanted.shape + skipped, file->rank * sizeof(int64_t)) != 0)
+    evt_tensor wanted = operand_of_problem(job, gemm, operand, (Placement){0}), other = wanted, matrix = *file;
+    const Input *other_file = find_input(job, operand_names[1 - operand]);
+    if (other_file)
+        other = input_describe(other_file);
+    if (file->rank == 1)
+        matrix = (evt_tensor){
+            .rank = 2,
+            .shape = {operand == ARGUMENT_A ? 1 : file->shape[0], operand == ARGUMENT_A ? file->shape[0] : 1}};
+    bool agrees = matrix.rank >= 2 && matrix.rank <= wanted.rank;
+    for (int back = 1; agrees && back <= wanted.rank; back++) {
+        int64_t extent = extent_from_end(&matrix, back), whole = extent_from_end(&wanted, back);
+        agrees = extent == whole || (back > 2 && extent == 1 && extent_from_end(&other, back) == whole);
+    }
+    if (!agrees)
         fail(job->scope, EVT_ERROR_ARGUMENT, "--gemm gives %s the shape %s, but --in gives it %s", file->name,
              extents_text(job->scope, wanted.rank, wanted.shape), extents_text(job->scope, file->rank, file->shape));
 }
 
 static evt_tensor describe_operand(const Job *job, Gemm gemm, int operand) {
     const Input *input = find_input(job, operand_names[operand]);
-    gemm.batched &= input || !job_placement(job, operand_names[operand]).is_shared;
-    evt_tensor tensor = input ? describe_input(job, input) : operand_of_problem(gemm, operand);
+    evt_tensor tensor = input ? describe_input(job, input)
+                              : operand_of_problem(job, gemm, operand, job_placement(job, operand_names[operand]));
     if (input && gemm.given)
         require_agreement(job, gemm, operand, &tensor);
     if (job->settings->layouts[operand])

@@ -22,7 +22,7 @@ static const Option options[] = {
     {"--out", "NAME=FILE", RUN, parse_binding, FIELD(outputs), "the .npy file to write an output to"},
 
     {.help = "Problem"},
-    {"--gemm", "[Lx]MxNxK", PLANNING, parse_gemm, FIELD(gemm), "sizes: A is (m, k) and B is (k, n), in l batches"},
+    {"--gemm", "[Lx...]MxNxK", PLANNING, parse_gemm, FIELD(gemm), "sizes: A is (m, k) and B is (k, n), in l batches"},
     {"--layout-a", NULL, PLANNING, parse_choice, FIELD(layouts[ARGUMENT_A]),
      "A's order in memory (default: its file's, else row)", &layout_choices},
     {"--layout-b", NULL, PLANNING, parse_choice, FIELD(layouts[ARGUMENT_B]),
@@ -52,7 +52,7 @@ static const Option options[] = {
      "data for the inputs that --in leaves out; check takes a list, with commas", &fill_choices},
     {"--seed", "N", CHECK | BENCH | FUZZ, parse_seed, FIELD(seed), "seeds all that is random (default: 0)"},
     {"--place", "NAME=HOW", CHECK, parse_binding, FIELD(placements),
-     "lay a tensor out: row, col, fortran, stepN, padN, offsetN, flipAXIS, zeroAXIS, shared, scalar"},
+     "lay a tensor out: row, col, fortran, stepN, padN, offsetN, flipAXIS, zeroAXIS, shared[AXIS], vector, scalar"},
     {"--in-place", "OUTPUT=INPUT", CHECK | EMIT, parse_binding, FIELD(in_place), "write an output over an input"},
     {"--against", "NAME=FILE", CHECK, parse_binding, FIELD(against),
      "judge this .npy file as an output, and run no kernel"},

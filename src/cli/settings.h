@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/check.h"
+#include "check/placement.h"
 
 /* One bit for each command, so that an option can name the commands that take it. */
 enum {
@@ -26,8 +27,8 @@ typedef struct Binding {
 typedef LIST(Binding) Bindings;
 
 typedef struct Gemm {
-    bool given, batched;
-    int64_t l, m, n, k;
+    bool given;
+    GemmSizes sizes;
 } Gemm;
 
 /* Not given if the rank is 0. */

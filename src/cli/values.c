@@ -77,17 +77,16 @@ void parse_tolerance(const OptionValue *value) {
 }
 
 void parse_gemm(const OptionValue *value) {
-    uint64_t extents[4];
-    int count = read_extents(value->text, TENSOR_MAX_ELEMENTS, extents, COUNT_OF(extents));
-    if (count < 3)
+    uint64_t extents[EVT_MAX_RANK + 1];
+    int leading = read_extents(value->text, TENSOR_MAX_ELEMENTS, extents, COUNT_OF(extents)) - 3;
+    if (leading < 0)
         refuse_value(value->scope, value->option->name,
-                     "MxNxK or LxMxNxK, such as 512x512x256, with extents up to 2^48", value->text);
-    *(Gemm *)value->field = (Gemm){.given = true,
-                                   .batched = count == 4,
-                                   .l = count == 4 ? (int64_t)extents[0] : 1,
-                                   .m = (int64_t)extents[count - 3],
-                                   .n = (int64_t)extents[count - 2],
-                                   .k = (int64_t)extents[count - 1]};
+                     "MxNxK or LxMxNxK, such as 512x512x256, with up to six Ls and extents up to 2^48", value->text);
+    GemmSizes sizes = {
+        leading, {0}, (int64_t)extents[leading], (int64_t)extents[leading + 1], (int64_t)extents[leading + 2]};
+    for (int axis = 0; axis < leading; axis++)
+        sizes.leading[axis] = (int64_t)extents[axis];
+    *(Gemm *)value->field = (Gemm){true, sizes};
 }
 
 void parse_conv_shape(const OptionValue *value) {

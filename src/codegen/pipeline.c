@@ -2,6 +2,7 @@
 #include "codegen/pipeline.h"
 
 #include "codegen/emit/general.h"
+#include "codegen/product/matrix_view.h"
 #include "codegen/product/views.h"
 #include "codegen/sequence.h"
 #include "codegen/size_program.h"
@@ -29,9 +30,9 @@ typedef struct Attempt {
     Sequence sequence;
 } Attempt;
 
-static Attempt begin_attempt(Scope *scope, const Plan *start, const evt_tensor *arguments, const evt_options *options) {
-    ProductView view = view_usual(start->dag);
-    return (Attempt){lowering_create(scope, scope_copy(scope, start, 1, sizeof *start), arguments, options, &view)};
+static Attempt begin_attempt(const Lowering *start) {
+    Plan *plan = scope_copy(start->scope, start->plan, 1, sizeof *plan);
+    return (Attempt){lowering_create(start->scope, plan, start->tensors, start->options, &start->view)};
 }
 
 /* `mainloop` may be NULL, for general kernels alone. */
@@ -69,18 +70,23 @@ static void record_configuration(Lowering *lowering, const ProductKernel *produc
     plan->alternatives.items[place] = plan->config;
 }
 
-static Attempt first_to_accept(Scope *scope, Plan start, const evt_tensor *arguments, const evt_options *options) {
+static Attempt without_product(const Lowering *start) {
+    Attempt attempt = begin_attempt(start);
+    if (plan_kernels(&attempt, &empty_mainloop, false).reason) {
+        attempt = begin_attempt(start);
+        plan_kernels(&attempt, NULL, false);
+    }
+    return attempt;
+}
+
+static Attempt first_to_accept(Lowering *start) {
+    Scope *scope = start->scope;
+    const evt_options *options = start->options;
     for (int row = 0;; row++) {
         const char *name = mainloop_names[row];
         if (options->mainloop && options->mainloop != name)
             continue;
-        Attempt attempt = begin_attempt(scope, &start, arguments, options);
-        if (!attempt.lowering->has_product && plan_kernels(&attempt, &empty_mainloop, false).reason) {
-            attempt = begin_attempt(scope, &start, arguments, options);
-            plan_kernels(&attempt, NULL, false);
-        }
-        if (!attempt.lowering->has_product)
-            return attempt;
+        Attempt attempt = begin_attempt(start);
         Refusal refusal = plan_kernels(&attempt, mainloops[row], options->mainloop);
         if (!refusal.reason) {
             record_configuration(attempt.lowering, attempt.sequence.product, name);
@@ -89,7 +95,7 @@ static Attempt first_to_accept(Scope *scope, Plan start, const evt_tensor *argum
         if (options->mainloop || row + 1 == MAINLOOP_COUNT)
             fail(scope, EVT_ERROR_ARGUMENT, "the %s mainloop is impossible here: %s", name, refusal.reason);
         if (refusal.is_notable)
-            PUSH(scope, start.notes, scope_printf(scope, "it does not run on %s: %s", name, refusal.reason));
+            plan_note(start, scope_printf(scope, "it does not run on %s: %s", name, refusal.reason));
     }
 }
 
@@ -142,10 +148,14 @@ const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments
     evt_options *options = scope_copy(scope, given, 1, sizeof *options);
     options_settle(scope, options);
     target.processors = processors_left(target.processors, options->spare_processors);
-    Plan start = {dag_optimise(dag), target, options->spare_processors,
-                  .errors = {{1, 23, 23, .slices = 1}, options->math}};
+    dag = dag_optimise(dag);
+    Plan blank = {dag, target, options->spare_processors, .errors = {{1, 23, 23, .slices = 1}, options->math}};
+    ProductView view = dag->convolution ? view_of_convolution(dag->convolution) : view_of_matrices(dag);
+    Lowering *start = lowering_create(scope, &blank, arguments, options, &view);
+    if (!dag->convolution)
+        start->view = view_folded(start);
 
-    Attempt attempt = first_to_accept(scope, start, arguments, options);
+    Attempt attempt = start->has_product ? first_to_accept(start) : without_product(start);
     Lowering *lowering = attempt.lowering;
     const Sequence *sequence = &attempt.sequence;
     Size workspace = sequence_workspace(lowering, sequence);

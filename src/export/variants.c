@@ -3,6 +3,7 @@
 
 #include "codegen/pipeline.h"
 #include "export/exported.h"
+#include "ir/matmul.h"
 #include "support/tensor.h"
 
 #include <stdlib.h>
@@ -176,17 +177,18 @@ static void add_tuned(Prober *prober) {
     static const int64_t rows[] = {16, 256, 4096, 1}, images[] = {1, 64}, cubes[] = {256, 4096};
     _Static_assert(1 + COUNT_OF(rows) + COUNT_OF(cubes) <= MOST_TUNED_VARIANTS, "exported.c sorts only so many");
     const Dag *dag = prober->dag;
-    const Shape *a = &dag->arguments.items[ARGUMENT_A].node->shape, *accum = &dag->accum->shape;
     const bool is_gemm = !dag->convolution;
+    const Matmul matmul =
+        is_gemm ? dag_matmul(dag) : (Matmul){.m = dag->arguments.items[ARGUMENT_A].node->shape.extents[0]};
     int ladder = is_gemm ? COUNT_OF(rows) : COUNT_OF(images);
     for (int rung = 0; rung < ladder + (is_gemm ? COUNT_OF(cubes) : 0); rung++) {
         int64_t extents[2 * EVT_MAX_RANK];
         for (int i = 0; i < prober->free_sizes.count; i++) {
             Size size = prober->free_sizes.items[i];
             extents[i] = size->value;
-            if (rung >= ladder && (accum->rank < 3 || size != accum->extents[0]))
+            if (rung >= ladder && !is_among(size, matmul.leading.extents, matmul.leading.rank))
                 extents[i] = cubes[rung - ladder];
-            else if (rung < ladder && size == a->extents[is_gemm ? a->rank - 2 : 0])
+            else if (rung < ladder && size == matmul.m)
                 extents[i] = is_gemm ? rows[rung] : images[rung];
         }
         if (make_probe(prober, extents) && !is_served(prober, true))

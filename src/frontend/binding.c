@@ -1,6 +1,7 @@
 #include "frontend/binding.h"
 
 #include "ir/interleave.h"
+#include "ir/matmul.h"
 #include "support/suggest.h"
 #include "support/tensor.h"
 #include "support/text.h"
@@ -89,14 +90,6 @@ static const Node *add_input(const Binder *binder, int number, evt_type type, co
     return dag_unpack(dag, input, packing, plain);
 }
 
-static void settle_gemm(Binder *binder, Shape *shapes) {
-    Shape *a = &shapes[ARGUMENT_A], *b = &shapes[ARGUMENT_B];
-    binder->accum_shape = dag_product_shape(binder->dag, a, b);
-    b->extents[b->rank - 2] = a->extents[a->rank - 1];
-    if (b->rank == 3)
-        b->extents[0] = binder->accum_shape.extents[0];
-}
-
 static void settle_convolution(Binder *binder, Shape *shapes) {
     Dag *dag = binder->dag;
     const evt_convolution *options = &binder->problem->options.convolution;
@@ -131,7 +124,7 @@ static void add_operands(Binder *binder) {
     if (binder->problem->options.convolution.kind)
         settle_convolution(binder, shapes);
     else
-        settle_gemm(binder, shapes);
+        binder->accum_shape = matmul_settle(binder->dag->sizes, &shapes[ARGUMENT_A], &shapes[ARGUMENT_B]);
     for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
         evt_type asked = asked_type(binder, &ports[operand]);
         evt_type type = settled_type(binder, &ports[operand], asked ? asked : binder->problem->options.dtype);
@@ -182,12 +175,10 @@ Size binder_letter(const Binder *binder, char letter) {
     if (!strchr(GEMM_LETTERS, letter))
         fail(binder->dag->scope, EVT_ERROR_SOURCE,
              "unknown size '%c'; in a GEMM a shape holds l, m, n, k, size(dim) and integers", letter);
-    const Shape *accum = &binder->accum_shape, *a = &binder->dag->arguments.items[ARGUMENT_A].node->shape;
-    if (letter == 'k')
-        return a->extents[a->rank - 1];
-    if (letter == 'l' && accum->rank < 3)
+    Matmul matmul = dag_matmul(binder->dag);
+    if (letter == 'l' && !matmul.leading.rank)
         fail(binder->dag->scope, EVT_ERROR_SOURCE, "'l' is the batch size, but neither A nor B has a batch dimension");
-    return accum->extents[accum->rank - 1 - ('n' - letter)];
+    return matmul_letter(&matmul, letter);
 }
 
 static bool has_shape(const evt_tensor *tensor, const Shape *shape) {
@@ -223,7 +214,7 @@ static Shape shape_from_tensor(const Binder *binder, const evt_tensor *tensor, i
 static Shape shape_from_name(const Binder *binder, const Port *port) {
     if (port->is_seed)
         return (Shape){0};
-    if (strcmp(port->name, "bias") == 0)
+    if (strcmp(port->name, "bias") == 0 && binder->accum_shape.rank)
         return (Shape){1, {binder->accum_shape.extents[binder->accum_shape.rank - 1]}};
     return port->name[0] >= 'A' && port->name[0] <= 'Z' ? binder->accum_shape : (Shape){0};
 }

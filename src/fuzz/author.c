@@ -27,7 +27,7 @@ Author author_create(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     Author author = {scope, dice, fuzz_case};
     Known *accum = NEW(scope, Known, 1);
     *accum = (Known){"accum", type_widened(fuzz_case->types[ARGUMENT_A])};
-    int64_t depth = fuzz_case->conv.kind ? conv_case_depth(&fuzz_case->conv) : fuzz_case->sizes[SIZE_K];
+    int64_t depth = fuzz_case->conv.kind ? conv_case_depth(&fuzz_case->conv) : fuzz_case->gemm.k;
     accum->magnitude = accum->kind == EVT_I32 ? 8 * sqrt((double)depth + 1) : 2;
     accum->shape = author_shape(&author, CONV_ACCUM);
     PUSH(scope, author.values, accum);
@@ -111,17 +111,17 @@ evt_type author_any_type(Author *author) {
 /* In terms of the problem's sizes where it can be, so that the program stays valid as they shrink. */
 static const char *extent_text(const Author *author, int64_t extent, bool is_last) {
     const FuzzCase *fuzz_case = author->fuzz_case;
-    const int preferred[] = {is_last ? SIZE_N : SIZE_M, is_last ? SIZE_M : SIZE_N, SIZE_L, SIZE_K};
+    const GemmSizes *gemm = &fuzz_case->gemm;
+    const char *letters = is_last ? "nmkl" : "mnkl";
+    const int64_t sizes[] = {is_last ? gemm->n : gemm->m, is_last ? gemm->m : gemm->n, gemm->k, gemm->leading[0]};
     char letter = fuzz_case->conv.kind && extent != 1 ? conv_case_letter(&fuzz_case->conv, extent, is_last) : '\0';
     if (letter)
         return scope_printf(author->scope, "%c", letter);
     for (int divisor = 1; !fuzz_case->conv.kind && extent != 1 && divisor <= 4; divisor++)
-        for (int i = 0; i < (divisor == 1 ? COUNT_OF(preferred) : 2); i++) {
-            int size = preferred[i];
-            if (extent * divisor == fuzz_case->sizes[size] && (size != SIZE_L || fuzz_case->is_batched))
-                return divisor == 1 ? scope_printf(author->scope, "%c", "lmnk"[size])
-                                    : scope_printf(author->scope, "%c // %d", "lmnk"[size], divisor);
-        }
+        for (int i = 0; i < (divisor > 1 ? 2 : 3 + (gemm->leading_count == 1)); i++)
+            if (extent * divisor == sizes[i])
+                return divisor == 1 ? scope_printf(author->scope, "%c", letters[i])
+                                    : scope_printf(author->scope, "%c // %d", letters[i], divisor);
     return scope_printf(author->scope, "%lld", (long long)extent);
 }
 

@@ -89,12 +89,17 @@ static evt_options *options_with_types(Scope *scope, const FuzzCase *fuzz_case) 
 evt_tensor case_shape(const FuzzCase *fuzz_case, int place) {
     if (fuzz_case->conv.kind)
         return conv_case_tensor(&fuzz_case->conv, place);
-    evt_tensor tensor = {0};
-    if (fuzz_case->is_batched && (place == CONV_ACCUM || !fuzz_case->placements[place].is_shared))
-        tensor.shape[tensor.rank++] = fuzz_case->sizes[SIZE_L];
-    tensor.shape[tensor.rank++] = fuzz_case->sizes[place == ARGUMENT_B ? SIZE_K : SIZE_M];
-    tensor.shape[tensor.rank++] = fuzz_case->sizes[place == ARGUMENT_A ? SIZE_K : SIZE_N];
-    return tensor;
+    const Placement *placements = fuzz_case->placements;
+    if (place != CONV_ACCUM)
+        return gemm_operand(&fuzz_case->gemm, &placements[place], place);
+    evt_tensor a = case_shape(fuzz_case, ARGUMENT_A), b = case_shape(fuzz_case, ARGUMENT_B), accum = {0};
+    for (; accum.rank + 2 < a.rank || accum.rank + 2 < b.rank; accum.rank++)
+        accum.shape[accum.rank] = (a.rank > 2 && (a.shape[accum.rank] != 1 || b.rank <= 2) ? a : b).shape[accum.rank];
+    if (a.rank > 1)
+        accum.shape[accum.rank++] = fuzz_case->gemm.m;
+    if (b.rank > 1)
+        accum.shape[accum.rank++] = fuzz_case->gemm.n;
+    return accum;
 }
 
 static evt_tensor operand_of(Scope *scope, const FuzzCase *fuzz_case, int which) {
@@ -200,10 +205,9 @@ const char *case_check_options(Scope *scope, const FuzzCase *fuzz_case) {
     fuzz_case = pruned(scope, fuzz_case);
     const evt_options *options = options_with_types(scope, fuzz_case);
     Text text = {scope};
-    text_printf(&text, "-e '%s' %s", case_program(scope, fuzz_case),
-                fuzz_case->conv.kind ? conv_case_text(scope, &fuzz_case->conv) : "--gemm ");
-    for (int size = fuzz_case->is_batched ? SIZE_L : SIZE_M; !fuzz_case->conv.kind && size < SIZE_COUNT; size++)
-        text_printf(&text, "%d%s", fuzz_case->sizes[size], size == SIZE_K ? "" : "x");
+    text_printf(&text, "-e '%s' %s%s", case_program(scope, fuzz_case), fuzz_case->conv.kind ? "" : "--gemm ",
+                fuzz_case->conv.kind ? conv_case_text(scope, &fuzz_case->conv)
+                                     : gemm_sizes_text(scope, &fuzz_case->gemm));
     text_printf(&text, " --dtype %s", type_name(options->dtype));
     for (size_t i = 0; i < options->type_count; i++)
         text_printf(&text, " --type %s=%s", options->types[i].name, type_name(options->types[i].type));

@@ -20,13 +20,11 @@ typedef struct Statement {
     Placement placement;       // an input's or an output's
 } Statement;
 
-enum { SIZE_L, SIZE_M, SIZE_N, SIZE_K, SIZE_COUNT };
-
 typedef struct FuzzCase {
     int statement_count;
     Statement statements[MOST_STATEMENTS]; // those that no output needs are left out of the program
-    bool is_batched, has_f16_accum;
-    int sizes[SIZE_COUNT]; // of a GEMM
+    bool has_f16_accum;
+    GemmSizes gemm;
     ConvCase conv;
     evt_type types[2]; // of A and B
     Placement placements[2];

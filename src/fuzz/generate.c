@@ -45,22 +45,39 @@ static int pick_extent(Dice *dice, int longest, int aligned_percent) {
     return unit * (1 + dice_below(dice, longest / unit));
 }
 
-static void pick_sizes(Dice *dice, bool has_gpu, FuzzCase *fuzz_case) {
-    int *sizes = fuzz_case->sizes;
+static void pick_sizes(Dice *dice, bool has_gpu, GemmSizes *gemm) {
     bool is_large = has_gpu && dice_percent(dice, 4), is_long = dice_percent(dice, 12);
     Allowance allowance = is_large ? rarely : has_gpu ? on_gpu : on_simulator;
     int longest = is_large ? 4096 : has_gpu ? 900 : 420;
-    fuzz_case->is_batched = dice_percent(dice, 30);
+    gemm->leading_count = dice_percent(dice, 36) ? ONE_NUMBER(dice, 1, 1, 1, 2, 2, 3) : 0;
     // Many small batches are the cheap way to more tiles than a GPU has multiprocessors.
-    int most_batches = fuzz_case->is_batched && has_gpu && dice_percent(dice, 35) ? 600 : 4;
+    int most_batches = gemm->leading_count && has_gpu && dice_percent(dice, 35) ? 600 : 4;
     int64_t elements;
     do {
-        sizes[SIZE_L] = !fuzz_case->is_batched ? 1 : dice_percent(dice, 2) ? 0 : dice_between(dice, 1, most_batches);
-        sizes[SIZE_M] = pick_extent(dice, most_batches > 4 || dice_percent(dice, 25) ? 70 : longest, 40);
-        sizes[SIZE_N] = pick_extent(dice, most_batches > 4 || dice_percent(dice, 20) ? 130 : longest + 128, 72);
-        sizes[SIZE_K] = pick_extent(dice, is_long ? 4 * longest : 200, 70);
-        elements = (int64_t)sizes[SIZE_L] * sizes[SIZE_M] * sizes[SIZE_N];
-    } while (elements > allowance.elements || elements * sizes[SIZE_K] > allowance.products);
+        elements = 1;
+        for (int axis = 0; axis < gemm->leading_count; axis++)
+            elements *= gemm->leading[axis] =
+                dice_percent(dice, 2) ? 0 : dice_between(dice, 1, axis ? 4 : most_batches);
+        gemm->m = dice_percent(dice, 10)
+                      ? ONE_NUMBER(dice, 1, 1, 2, 5, 16, 17, 32)
+                      : pick_extent(dice, most_batches > 4 || dice_percent(dice, 25) ? 70 : longest, 40);
+        gemm->n = dice_percent(dice, 6)
+                      ? ONE_NUMBER(dice, 1, 1, 3, 8, 12, 24)
+                      : pick_extent(dice, most_batches > 4 || dice_percent(dice, 20) ? 130 : longest + 128, 72);
+        gemm->k = pick_extent(dice, is_long ? 4 * longest : 200, 70);
+        elements *= gemm->m * gemm->n;
+    } while (elements > allowance.elements || elements * gemm->k > allowance.products);
+}
+
+/* Programs are written for an accum that has some dimension, so at most one operand is a vector. */
+static void pick_ranks(Dice *dice, const GemmSizes *gemm, Placement *placements) {
+    int which = dice_percent(dice, 70) ? ARGUMENT_B : ARGUMENT_A;
+    placements[which].is_shared = gemm->leading_count && dice_percent(dice, 35);
+    for (int axis = 0; !placements[which].is_shared && axis < gemm->leading_count; axis++)
+        if (dice_percent(dice, 30))
+            placements[dice_percent(dice, 70) ? ARGUMENT_B : ARGUMENT_A].broadcast |= 1U << axis;
+    if ((gemm->m == 1 || gemm->n == 1) && dice_percent(dice, 50))
+        placements[gemm->m == 1 ? ARGUMENT_A : ARGUMENT_B] = (Placement){.is_vector = true};
 }
 
 static evt_conv_kind pick_kind(Dice *dice, const FuzzDomain *domain) {
@@ -76,7 +93,8 @@ static evt_conv_kind pick_kind(Dice *dice, const FuzzDomain *domain) {
 static void pick_problem(Dice *dice, const FuzzDomain *domain, FuzzCase *fuzz_case) {
     evt_conv_kind kind = pick_kind(&(Dice){~dice->state}, domain);
     if (kind == EVT_CONV_NONE) {
-        pick_sizes(dice, domain->gpu_arch != 0, fuzz_case);
+        pick_sizes(dice, domain->gpu_arch != 0, &fuzz_case->gemm);
+        pick_ranks(dice, &fuzz_case->gemm, fuzz_case->placements);
         return;
     }
     const evt_type *types = fuzz_case->types;
@@ -224,8 +242,6 @@ void fuzz_generate(Scope *scope, const FuzzDomain *domain, int64_t number, FuzzC
     fuzz_case->options.arch = pick_arch(&dice, domain);
     pick_types(&dice, fuzz_case);
     pick_problem(&dice, domain, fuzz_case);
-    if (fuzz_case->is_batched && dice_percent(&dice, 40))
-        fuzz_case->placements[dice_below(&dice, 2)].is_shared = true;
 
     Author author = author_create(scope, &dice, fuzz_case);
     author_write_program(&author);

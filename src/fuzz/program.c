@@ -66,15 +66,16 @@ static void write_transform(Author *author, int which, evt_type annotation) {
     Dice *dice = author->dice;
     Extents whole = author_shape(author, which);
     const char *name = which == ARGUMENT_A ? "A" : "B", *text;
-    int64_t rows = whole.along[whole.rank - 2], columns = whole.along[whole.rank - 1];
+    int64_t rows = whole.rank > 1 ? whole.along[whole.rank - 2] : 1, columns = whole.along[whole.rank - 1];
     const Extents shapes[] = {{0}, {1, {columns}}, {2, {rows, 1}}, {2, {rows, columns}}};
+    int shape_count = whole.rank > 1 ? COUNT_OF(shapes) : 2;
     if (dice_percent(dice, 35)) {
         text = scope_printf(author->scope, "%s(%s)", ONE_TEXT(dice, "relu", "abs", "-", "gelu", "tanh"), name);
     } else if (dice_percent(dice, 15)) {
         text = scope_printf(author->scope, "where(index(-1, %s) %% 3 == 1, 1, %s)", name, name);
     } else {
         evt_type type = author_any_type(author);
-        const char *input = author_input(author, type, &PICK(dice, shapes));
+        const char *input = author_input(author, type, &shapes[dice_below(dice, shape_count)]);
         text = scope_printf(author->scope, "%s %s %s[...]", name, ONE_TEXT(dice, "*", "*", "+", "-"), input);
     }
     evt_type own = author->fuzz_case->types[which];

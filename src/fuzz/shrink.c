@@ -40,10 +40,8 @@ static void reset_to_gemm(FuzzCase *fuzz_case) {
         return;
     evt_tensor accum = case_shape(fuzz_case, CONV_ACCUM);
     int columns = (int)accum.shape[accum.rank - 1];
-    fuzz_case->sizes[SIZE_L] = 1;
-    fuzz_case->sizes[SIZE_M] = columns ? (int)(tensor_count(&accum) / columns) : 0;
-    fuzz_case->sizes[SIZE_N] = columns;
-    fuzz_case->sizes[SIZE_K] = (int)conv_case_depth(&fuzz_case->conv);
+    fuzz_case->gemm =
+        (GemmSizes){.m = columns ? tensor_count(&accum) / columns : 0, columns, conv_case_depth(&fuzz_case->conv)};
     fuzz_case->conv = (ConvCase){0};
 }
 
@@ -176,17 +174,21 @@ static bool reset_one_placement(FuzzCase *fuzz_case, int choice) {
     placement->flipped = part == 4 ? 0 : placement->flipped;
     placement->zeroed = part == 5 ? 0 : placement->zeroed;
     if (part == 6) {
-        placement->is_shared = placement->is_scalar = false;
+        placement->is_shared = placement->is_vector = placement->is_scalar = false;
+        placement->broadcast = 0;
         if (tensor >= 0)
             fuzz_case->statements[tensor].in_place[0] = '\0';
     }
     return true;
 }
 
-static bool drop_batches(FuzzCase *fuzz_case, int choice) {
-    fuzz_case->is_batched = fuzz_case->placements[ARGUMENT_A].is_shared = fuzz_case->placements[ARGUMENT_B].is_shared =
-        false;
-    fuzz_case->sizes[SIZE_L] = 1;
+static bool drop_leading_axis(FuzzCase *fuzz_case, int choice) {
+    GemmSizes *gemm = &fuzz_case->gemm;
+    gemm->leading_count -= choice == 0 && gemm->leading_count;
+    for (int which = 0; which < 2; which++) {
+        fuzz_case->placements[which].broadcast &= (1U << gemm->leading_count) - 1;
+        fuzz_case->placements[which].is_shared &= gemm->leading_count > 0;
+    }
     return choice == 0;
 }
 
@@ -194,9 +196,10 @@ static bool drop_batches(FuzzCase *fuzz_case, int choice) {
 static bool shorten_one_size(FuzzCase *fuzz_case, int choice) {
     static const int extents[] = {1, 2, 8, 17, 64, 65, 128, 136, 256, 264, 512};
     int size = choice / (COUNT_OF(extents) + 1), step = choice % (COUNT_OF(extents) + 1);
-    if (size >= SIZE_COUNT)
+    int64_t *extent = gemm_size(&fuzz_case->gemm, size);
+    if (!extent)
         return false;
-    int *extent = &fuzz_case->sizes[size], shorter = step < COUNT_OF(extents) ? extents[step] : (*extent + 1) / 2;
+    int64_t shorter = step < COUNT_OF(extents) ? extents[step] : (*extent + 1) / 2;
     *extent = shorter < *extent ? shorter : *extent;
     return true;
 }
@@ -205,10 +208,9 @@ static bool simplify_convolution(FuzzCase *fuzz_case, int choice) {
     return conv_case_simplify(&fuzz_case->conv, choice);
 }
 
-static Move *const moves[] = {reset_a_whole_part, end_the_program_at,  drop_output_or_transform,
-                              bypass_statement,   unwrap_brackets,     keep_one_fill,
-                              drop_batches,       shorten_one_size,    simplify_convolution,
-                              reset_one_option,   reset_one_placement, reset_one_type};
+static Move *const moves[] = {reset_a_whole_part,   end_the_program_at, drop_output_or_transform, bypass_statement,
+                              unwrap_brackets,      keep_one_fill,      drop_leading_axis,        shorten_one_size,
+                              simplify_convolution, reset_one_option,   reset_one_placement,      reset_one_type};
 
 static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right) {
     if (memcmp(left, right, sizeof *left) == 0) // NOLINT(bugprone-suspicious-memory-comparison): only a shortcut

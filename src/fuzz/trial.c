@@ -42,15 +42,14 @@ static bool reduces(const Dag *dag) {
     return false;
 }
 
-/* For a convolution, the fewest that can cover accum. */
+/* The fewest that can cover accum. */
 static int64_t tile_count(const FuzzCase *fuzz_case, const Config *config) {
-    if (fuzz_case->conv.kind) {
-        evt_tensor accum = case_shape(fuzz_case, CONV_ACCUM);
+    evt_tensor accum = case_shape(fuzz_case, CONV_ACCUM);
+    const GemmSizes *gemm = &fuzz_case->gemm;
+    if (fuzz_case->conv.kind || fuzz_case->placements[ARGUMENT_B].is_shared)
         return tensor_count(&accum) / config->tile[0] / config->tile[1];
-    }
-    const int *sizes = fuzz_case->sizes;
-    return (int64_t)sizes[SIZE_L] * ((sizes[SIZE_M] + config->tile[0] - 1) / config->tile[0]) *
-           ((sizes[SIZE_N] + config->tile[1] - 1) / config->tile[1]);
+    return tensor_count(&accum) / gemm->m / gemm->n * ((gemm->m + config->tile[0] - 1) / config->tile[0]) *
+           ((gemm->n + config->tile[1] - 1) / config->tile[1]);
 }
 
 static unsigned features_of(const Device *device, const FuzzCase *fuzz_case, const CheckResult *result) {

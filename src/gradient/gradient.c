@@ -1,6 +1,7 @@
 /* Divides a program's gradient into steps: that of the epilogue, and then a product for each of A and B. A tensor's
  * number is the id of its node. */
 #include "gradient/parts.h"
+#include "ir/matmul.h"
 
 static const StepKind step_order[STEP_KINDS] = {STEP_OF_EPILOGUE, STEP_OF_A, STEP_OF_B};
 
@@ -57,7 +58,7 @@ static const Node *converted(Dag *dag, const Node *node, evt_type type) {
 /* Its gradient is then wanted in the same order, as that of a linear layer's weight is. */
 static bool is_stored_by_columns(const Derivation *derivation, int operand) {
     const evt_tensor *tensor = problem_tensor(derivation->problem, derivation->dag->arguments.items[operand].name);
-    return !derivation->dag->convolution && tensor->strides[tensor->rank - 2] == 1 &&
+    return !derivation->dag->convolution && tensor->rank > 1 && tensor->strides[tensor->rank - 2] == 1 &&
            tensor->strides[tensor->rank - 1] > 1;
 }
 
@@ -69,15 +70,29 @@ static Shape with_last_swapped(Shape shape) {
 }
 
 static const Node *transposed(Dag *dag, const Node *node) {
-    return dag_permute(dag, node, node->shape.rank == 2 ? (int64_t[]){1, 0} : (int64_t[]){0, 2, 1});
+    int64_t order[EVT_MAX_RANK], last = node->shape.rank - 1;
+    for (int axis = 0; axis <= last; axis++)
+        order[axis] = axis < last - 1 ? axis : 2 * last - 1 - axis;
+    return dag_permute(dag, node, order);
 }
 
-/* Where a batch shares B, its rows join the product's sum. Where it shares A, the epilogue sums over it. */
+/* Where all batches share B, their rows join the product's sum. */
+static bool joins_batches(const Dag *dag, int operand) {
+    if (dag->convolution || operand == ARGUMENT_A)
+        return false;
+    Matmul matmul = dag_matmul(dag);
+    return matmul_shares(&matmul, operand);
+}
+
+/* The epilogue sums over the other batches that share the operand. */
 static Shape product_shape(const Dag *dag, int operand) {
-    const Shape *own = &dag->accum->operands[operand]->shape, *accum = &dag->accum->shape;
-    if (operand == ARGUMENT_B || own->rank == accum->rank)
-        return *own;
-    return (Shape){3, {accum->extents[0], own->extents[0], own->extents[1]}};
+    if (dag->convolution)
+        return dag->accum->operands[operand]->shape;
+    Matmul matmul = dag_matmul(dag);
+    Shape shape = joins_batches(dag, operand) ? (Shape){0} : matmul.leading;
+    shape.extents[shape.rank++] = operand == ARGUMENT_A ? matmul.m : matmul.k;
+    shape.extents[shape.rank++] = operand == ARGUMENT_A ? matmul.k : matmul.n;
+    return shape;
 }
 
 static const Node **sweep_product(Derivation *derivation, Backward *backward, int operand) {
@@ -88,7 +103,8 @@ static const Node **sweep_product(Derivation *derivation, Backward *backward, in
     const Node *other = converted(dag, dag->accum->operands[1 - operand], derivation->operand_type);
     backward->other_operands[operand] = other;
     PUSH(dag->scope, backward->steps[STEP_OF_EPILOGUE].results, other);
-    Flow seed = {dag->accum->operands[operand], by_columns ? transposed(dag, product) : product};
+    const Node *own = dag->accum->operands[operand], *gradient = by_columns ? transposed(dag, product) : product;
+    Flow seed = {own, operand == ARGUMENT_B && own->shape.rank == 1 ? dag_drop_axes(dag, gradient, 2) : gradient};
     return gradient_sweep(dag, derivation->active, derivation->count, &(Flows){&seed, 1});
 }
 
@@ -199,6 +215,7 @@ static void add_step(Derivation *derivation, const Backward *backward, StepKind 
         step.accum_gradient = backward->accum_gradient->id;
         step.other_operand = backward->other_operands[kind]->id;
         step.is_transposed = is_stored_by_columns(derivation, (int)kind);
+        step.joins_batches = joins_batches(dag, (int)kind);
     }
     for (int i = 0; i < request.results.count; i++)
         holder_set(holders, request.results.items[i], request.results.items[i]);

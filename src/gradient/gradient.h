@@ -24,6 +24,7 @@ typedef struct GradientStep {
     const char *text;
     int accum_gradient, other_operand; // what a product multiplies
     bool is_transposed;                // it gives the transpose, since the operand is stored by columns
+    bool joins_batches;                // the factors' batches count as more rows
     LIST(StepInput) inputs;
     TensorNumbers outputs;
 } GradientStep;

@@ -157,7 +157,7 @@ static const Shape *walked_shape(const Dag *dag, const bool *needed, const Nodes
 }
 
 static Shape as_matrices(const Dag *dag, const Shape *shape) {
-    if (shape == &dag->accum->shape && !dag->convolution)
+    if (shape == &dag->accum->shape && !dag->convolution && shape->rank >= 2)
         return *shape;
     Shape rows = *shape;
     Size columns = rows.rank ? rows.extents[--rows.rank] : size_literal(dag->sizes, 1);

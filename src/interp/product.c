@@ -2,6 +2,7 @@
 
 #include "interp/strides.h"
 #include "ir/evaluate.h"
+#include "ir/matmul.h"
 
 #include <omp.h>
 #include <string.h>
@@ -62,8 +63,9 @@ static void compute_block(Block *block, const Product *product, int64_t batch, i
         memset(block->sums[i], 0, row_bytes);
     for (int64_t k = 0; k < product->k; k += BLOCK_DEPTH) {
         block->depth = clipped(product->k - k, BLOCK_DEPTH);
-        pack_operands(block, product, product->a + batch * product->a_batch_step + row * product->k + k,
-                      product->b + batch * product->b_batch_step + k * product->n + column);
+        pack_operands(block, product,
+                      product->a + (product_matrix(product, ARGUMENT_A, batch) * product->m + row) * product->k + k,
+                      product->b + (product_matrix(product, ARGUMENT_B, batch) * product->k + k) * product->n + column);
         multiply_block(block);
     }
     for (int i = 0; i < block->rows; i++)
@@ -91,11 +93,6 @@ void product_compute(Scope *scope, const Product *product, double *sums) {
         conv_compute(scope, &product->conv, product->a, product->b, sums);
 }
 
-static int64_t batch_step(const Node *operand) {
-    Strides strides = strides_dense(operand);
-    return strides.rank == 3 && strides.extents[0] > 1 ? strides.steps[0] : 0;
-}
-
 static Product product_of_convolution(Conv conv) {
     if (conv.kind == EVT_CONV_WGRAD)
         return (Product){.k = conv_output_pixels(&conv), .conv = conv};
@@ -106,16 +103,19 @@ static Product product_of_convolution(Conv conv) {
 Product product_of(const Dag *dag) {
     if (dag->convolution)
         return product_of_convolution(conv_of(dag->convolution));
-    const Node *accum = dag->accum;
-    const Shape *shape = &accum->shape, *a = &accum->operands[0]->shape;
-    return (Product){
-        .batches = shape->rank == 3 ? shape->extents[0]->value : 1,
-        .m = shape->extents[shape->rank - 2]->value,
-        .n = shape->extents[shape->rank - 1]->value,
-        .k = a->extents[a->rank - 1]->value,
-        .a_batch_step = batch_step(accum->operands[0]),
-        .b_batch_step = batch_step(accum->operands[1]),
-    };
+    Matmul matmul = dag_matmul(dag);
+    Product product = {1, matmul.m->value, matmul.n->value, matmul.k->value};
+    int64_t matrices[] = {1, 1};
+    for (int i = 0, axis = matmul.leading.rank - 1; i < MOST_LEADING; i++, axis--) {
+        product.leading[i] = axis < 0 ? 1 : matmul.leading.extents[axis]->value;
+        product.batches *= product.leading[i];
+        for (int operand = ARGUMENT_A; axis >= 0 && operand <= ARGUMENT_B; operand++)
+            if (matmul.leading_axes[operand][axis] >= 0) {
+                product.matrix_steps[operand][i] = matrices[operand];
+                matrices[operand] *= product.leading[i];
+            }
+    }
+    return product;
 }
 
 double product_accum_value(evt_type type, double sum) {

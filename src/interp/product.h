@@ -3,13 +3,24 @@
 
 #include "interp/convolve.h"
 
+enum { MOST_LEADING = EVT_MAX_RANK - 2 };
+
 /* Dense tensors in C order. f32 holds every value of every operand type, and f64 every product of two. */
 typedef struct Product {
-    int64_t batches, m, n, k;           // for a convolution, only k: all that an element sums over, padding too
-    int64_t a_batch_step, b_batch_step; // 0 for an operand that all batches share
-    Conv conv;                          // its kind is EVT_CONV_NONE for a GEMM
+    int64_t batches, m, n, k;              // for a convolution, only k: all that an element sums over, padding too
+    int64_t leading[MOST_LEADING];         // the extents that make the batches, innermost first, and then ones
+    int64_t matrix_steps[2][MOST_LEADING]; // of A and B along them, in whole matrices
+    Conv conv;                             // its kind is EVT_CONV_NONE for a GEMM
     float *a, *b;
 } Product;
+
+/* Which of the operand's matrices a batch reads. */
+static inline int64_t product_matrix(const Product *product, int operand, int64_t batch) {
+    int64_t matrix = 0;
+    for (int i = 0; batch; batch /= product->leading[i++])
+        matrix += batch % product->leading[i] * product->matrix_steps[operand][i];
+    return matrix;
+}
 
 /* The sizes of the DAG's accum, without data. */
 Product product_of(const Dag *dag);

@@ -2,6 +2,7 @@
 #include "ir/build.h"
 
 #include "ir/convolution.h"
+#include "ir/matmul.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -28,23 +29,8 @@ void dag_output(Dag *dag, const char *name, const Node *value) {
     set_argument(dag, dag->arguments.count, (Argument){.name = name, .is_output = true, .node = value});
 }
 
-Shape dag_product_shape(Dag *dag, const Shape *a, const Shape *b) {
-    if (dag->convolution)
-        return convolution_shape(dag->convolution, CONV_ACCUM);
-    const char *fault = NULL;
-    if (a->rank < 2 || a->rank > 3 || b->rank < 2 || b->rank > 3)
-        fault = "A must be (m, k) or (l, m, k), and B (k, n) or (l, k, n)";
-    else if (!size_equal(a->extents[a->rank - 1], b->extents[b->rank - 2]))
-        fault = "A's columns and B's rows differ in number";
-    else if (a->rank == 3 && b->rank == 3 && !size_equal(a->extents[0], b->extents[0]))
-        fault = "their batch sizes differ";
-    if (fault)
-        fail(dag->scope, EVT_ERROR_ARGUMENT, "cannot multiply A of shape %s by B of shape %s: %s",
-             shape_text(dag->scope, a), shape_text(dag->scope, b), fault);
-    Shape shape = a->rank >= b->rank ? *a : *b;
-    shape.extents[shape.rank - 2] = a->extents[a->rank - 2];
-    shape.extents[shape.rank - 1] = b->extents[b->rank - 1];
-    return shape;
+static Shape product_shape(Dag *dag, Shape a, Shape b) {
+    return dag->convolution ? convolution_shape(dag->convolution, CONV_ACCUM) : matmul_settle(dag->sizes, &a, &b);
 }
 
 static bool is_byte_integer(evt_type type) { return type == EVT_I8 || type == EVT_U8; }
@@ -65,7 +51,8 @@ const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
              type_name(a->type), type_name(b->type), type_name(a->type));
     dag->accum = dag_intern(dag, &(Node){.kind = NODE_ACCUM,
                                          .type = type_widened(a->type),
-                                         .shape = dag_product_shape(dag, &a->shape, &b->shape),
+                                         .shape = product_shape(dag, dag->arguments.items[ARGUMENT_A].node->shape,
+                                                                dag->arguments.items[ARGUMENT_B].node->shape),
                                          .operand_count = 2,
                                          .operands = (const Node *[]){a, b}});
     dag_name(dag, dag->accum, "accum");

@@ -10,9 +10,6 @@
 const Node *dag_input(Dag *dag, int number, const char *name, evt_type type, const Shape *shape, bool by_value);
 void dag_output(Dag *dag, const char *name, const Node *value);
 
-/* The shape of `a` times `b`, or of the DAG's convolution. */
-Shape dag_product_shape(Dag *dag, const Shape *a, const Shape *b);
-
 /* Also sets Dag.accum. */
 const Node *dag_accum(Dag *dag, const Node *a, const Node *b);
 

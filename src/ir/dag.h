@@ -14,7 +14,7 @@ typedef struct Shape {
 
 typedef enum NodeKind {
     NODE_ARGUMENT,  // A, B or an input
-    NODE_ACCUM,     // the product of its two operands, f32 or i32. Either may lack the other's batch axis
+    NODE_ACCUM,     // the product of its two operands, f32 or i32. See matmul.h
     NODE_CONSTANT,  // rank 0
     NODE_SIZE,      // rank 0, i32
     NODE_INDEX,     // each element's coordinate along `axis`, i32

@@ -3,6 +3,7 @@
 
 #include "ir/build.h"
 #include "ir/convolution.h"
+#include "ir/matmul.h"
 #include "ir/passes.h"
 #include "support/text.h"
 
@@ -101,18 +102,20 @@ static const char *recipe_text(const Printer *printer, Size size, int depth) {
 static const char *size_text(const Printer *printer, Size size, bool in_declaration) {
     if (printer->is_for_any_size)
         return recipe_text(printer, size, 0);
-    const Shape *accum = &printer->dag->accum->shape, *a = &printer->dag->arguments.items[ARGUMENT_A].node->shape;
+    const Shape *accum = &printer->dag->accum->shape;
     const Convolution *convolution = printer->dag->convolution;
     for (const char *letter = CONV_LETTERS; convolution && in_declaration && *letter; letter++)
         if (size == convolution_letter(convolution, *letter))
             return scope_printf(printer->scope, "%c", *letter);
-    bool has_gemm_letters = in_declaration && !convolution;
+    if (in_declaration && !convolution && !size_is_literal(size)) {
+        Matmul matmul = dag_matmul(printer->dag);
+        for (const char *letter = "nmlk"; *letter; letter++)
+            if (size == matmul_letter(&matmul, *letter))
+                return scope_printf(printer->scope, "%c", *letter);
+    }
     for (int back = 1; back <= accum->rank; back++)
-        if (size == accum->extents[accum->rank - back])
-            return has_gemm_letters ? scope_printf(printer->scope, "%c", "nml"[back - 1])
-                                    : scope_printf(printer->scope, "size(-%d)", back);
-    if (has_gemm_letters && size == a->extents[a->rank - 1])
-        return "k";
+        if (size == accum->extents[accum->rank - back] && (convolution || !size_is_literal(size)))
+            return scope_printf(printer->scope, "size(-%d)", back);
     return scope_printf(printer->scope, "%" PRId64, size->value);
 }
 

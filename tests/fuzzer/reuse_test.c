@@ -31,7 +31,7 @@ static void change_something(Dice *dice, FuzzCase *fuzz_case) {
         change_convolution(dice, &fuzz_case->conv);
         return;
     }
-    int *size = &fuzz_case->sizes[dice_between(dice, fuzz_case->is_batched ? SIZE_L : SIZE_M, SIZE_K)];
+    int64_t *size = gemm_size(&fuzz_case->gemm, dice_below(dice, 3 + fuzz_case->gemm.leading_count));
     int tensor = dice_below(dice, fuzz_case->statement_count + 2) - 2;
     Placement *placement = tensor < 0 ? &fuzz_case->placements[tensor + 2] : &fuzz_case->statements[tensor].placement;
     switch (dice_below(dice, 10)) {
@@ -49,7 +49,7 @@ static void change_something(Dice *dice, FuzzCase *fuzz_case) {
         break;
     case 4:
     case 5:
-        *size = ONE_NUMBER(dice, 0, 1, 1, 2, *size / 2, *size * 2);
+        *size = ONE_NUMBER(dice, 0, 1, 1, 2, (int)*size / 2, (int)*size * 2);
         break;
     default:
         *size += ONE_NUMBER(dice, -128, -64, -16, -8, -2, -1, 1, 2, 8, 16, 64, 128);
@@ -65,9 +65,9 @@ typedef struct Neighbour {
 
 static void require_served(Scope *scope, void *context) {
     Neighbour *neighbour = context;
-    const int *sizes = neighbour->fuzz_case.sizes;
-    for (int size = 0; size < SIZE_COUNT; size++)
-        REQUIRE(scope, sizes[size] >= 0 && sizes[size] <= 2048, "a size is out of range");
+    const int64_t *size;
+    for (int number = 0; (size = gemm_size(&neighbour->fuzz_case.gemm, number)); number++)
+        REQUIRE(scope, *size >= 0 && *size <= 2048, "a size is out of range");
     evt_tensor accum = case_shape(&neighbour->fuzz_case, CONV_ACCUM);
     int64_t depth = neighbour->fuzz_case.conv.kind ? conv_case_depth(&neighbour->fuzz_case.conv) : 0;
     REQUIRE(scope, tensor_count(&accum) <= MOST_ELEMENTS && tensor_count(&accum) * depth <= MOST_PRODUCTS,

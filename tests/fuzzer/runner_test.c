@@ -21,7 +21,7 @@ static void pass(__attribute__((unused)) Scope *scope, __attribute__((unused)) c
 
 /* Programs that slice are spared, since a slice can fix n, which could then not shrink to 65. */
 static void wrong_for_wide_split_maximum(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
-    bool is_wrong = has_op(case_request(scope, fuzz_case).dag, OP_MAXIMUM) && fuzz_case->sizes[SIZE_N] > 64 &&
+    bool is_wrong = has_op(case_request(scope, fuzz_case).dag, OP_MAXIMUM) && fuzz_case->gemm.n > 64 &&
                     fuzz_case->options.split_k > 1 && !strstr(case_check_options(scope, fuzz_case), "[...");
     *outcome = (Outcome){is_wrong ? VERDICT_WRONG : VERDICT_PASSED};
 }

@@ -3,6 +3,8 @@
 
 #include "codegen/fuse/pieces.h"
 
+enum { ALL_WIDTHS = 0x1E };
+
 typedef struct Fusion {
     Parts parts;
     unsigned widths; // as in Fuser

@@ -1,7 +1,7 @@
 /* The kernel of a product with k = 0, which only visits zeros: kernels/mainloop/empty.cuh. */
 #include "codegen/product/tiled.h"
 
-enum { WARPS = 4, BARRIER_BYTES = 128, ALL_WIDTHS = 0x1E };
+enum { WARPS = 4, BARRIER_BYTES = 128 };
 enum { ROOM_FOR_SLOTS = 48 << 10 }; // lets four blocks share a multiprocessor
 
 /* Kernels count rows, columns and tiles in 32 bits. */
@@ -34,8 +34,6 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
         return (Refusal){"it would store nothing"};
     product->steps = product->arithmetic.steps;
     product->slices = lowering_literal(lowering, 1);
-    for (int which = 0; which < 2; which++)
-        product->operands[which].matrix.batches = product->slices;
     product->tiling = narrowest_tiling(&product->fusion);
     tiled_store_partials(lowering, product);
     return (Refusal){0};

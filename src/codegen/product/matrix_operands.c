@@ -1,19 +1,82 @@
 /* A GEMM's operands. */
+#include "codegen/product/matrix_view.h"
 #include "codegen/product/operands.h"
+#include "ir/matmul.h"
 
-static int row_axis(const Node *node, int which) { return node->shape.rank - (which == ARGUMENT_A ? 2 : 1); }
-static int k_axis(const Node *node, int which) { return node->shape.rank - (which == ARGUMENT_A ? 1 : 2); }
+/* The digits of a coordinate along which the operand varies. */
+typedef struct OwnDigits {
+    Shape extents;
+    int places[EVT_MAX_RANK], axes[EVT_MAX_RANK]; // among the coordinate's digits, and the operand's axes
+} OwnDigits;
+
+static OwnDigits batch_digits(const Lowering *lowering, int which) {
+    const ViewDigits *digits = &lowering->view.digits[COORDINATE_BATCH];
+    OwnDigits own = {0};
+    for (int i = 0; i < digits->count; i++) {
+        int axis = varying_axis(lowering, which, digits->items[i].axis), count = own.extents.rank;
+        if (axis >= 0) {
+            own.extents.extents[own.extents.rank++] = digits->items[i].extent;
+            own.places[count] = i, own.axes[count] = axis;
+        }
+    }
+    return own;
+}
+
+static Size row_stride(const Lowering *lowering, int which) {
+    const ViewDigits *digits = &lowering->view.digits[operand_coordinate(which)];
+    Matmul matmul = dag_matmul(lowering->dag);
+    Size zero = lowering_literal(lowering, 0), stride = zero, rows = NULL;
+    for (int i = digits->count - 1; i >= 0; i--) {
+        int axis = matmul_operand_axis(&matmul, which, digits->items[i].axis);
+        Size extent = digits->items[i].extent, next = axis < 0 ? zero : lowering->arguments[which].strides[axis];
+        if (digits->count > 1 && size_is(extent, 1))
+            continue;
+        if (rows && !size_equal(next, size_multiply(stride, rows)))
+            return NULL;
+        stride = rows ? stride : next;
+        rows = rows ? size_multiply(rows, extent) : extent;
+    }
+    return stride;
+}
+
+static Matrix one_layer(const Lowering *lowering, int which) {
+    Size zero = lowering_literal(lowering, 0);
+    Matrix matrix = {which == ARGUMENT_A ? lowering->view.m : lowering->view.n, .layers = lowering_literal(lowering, 1),
+                     zero};
+    for (int i = 0; i < EVT_MAX_RANK; i++)
+        matrix.layer_weights[i] = zero;
+    return matrix;
+}
+
+/* Several axes of batches share TMA's one coordinate, which then counts 16 bytes. */
+static void find_layers(const Lowering *lowering, int which, Matrix *matrix) {
+    const Buffer *buffer = &lowering->arguments[which];
+    OwnDigits own = batch_digits(lowering, which);
+    if (own.extents.rank == 1) {
+        matrix->layers = own.extents.extents[0];
+        matrix->layer_stride = buffer->strides[own.axes[0]];
+        matrix->layer_weights[own.places[0]] = lowering_literal(lowering, 1);
+    } else if (own.extents.rank > 1) {
+        bool are_pitches = !lowering->sizes->wants_generality;
+        for (int i = 0; i < own.extents.rank; i++)
+            are_pitches = are_pitches && is_pitch(lowering, buffer, buffer->strides[own.axes[i]]);
+        matrix->layer_stride = lowering_literal(lowering, are_pitches ? 128 / type_bits(buffer->type) : 1);
+        matrix->layers = lowering_literal(lowering, are_pitches ? 1 : 2);
+        for (int i = 0; i < own.extents.rank; i++) {
+            Size weight = size_divide(buffer->strides[own.axes[i]], matrix->layer_stride);
+            matrix->layer_weights[own.places[i]] = weight;
+            if (are_pitches)
+                matrix->layers = size_add(matrix->layers, size_multiply(size_plus(own.extents.extents[i], -1), weight));
+        }
+    }
+}
 
 static Operand as_given(const Lowering *lowering, int which) {
-    const Node *node = lowering->dag->arguments.items[which].node;
     const Buffer *buffer = &lowering->arguments[which];
-    Matrix matrix = {which == ARGUMENT_A ? lowering->view.m : lowering->view.n, lowering_literal(lowering, 1),
-                     lowering_literal(lowering, 0), buffer->strides[row_axis(node, which)],
-                     buffer->strides[k_axis(node, which)]};
-    if (node->shape.rank == 3 && !size_is(node->shape.extents[0], 1) && !size_is(buffer->strides[0], 0)) {
-        matrix.batches = node->shape.extents[0];
-        matrix.batch_stride = buffer->strides[0];
-    }
+    Matrix matrix = one_layer(lowering, which);
+    matrix.row_stride = row_stride(lowering, which);
+    matrix.k_stride = buffer->strides[dag_matmul(lowering->dag).k_axes[which]];
+    find_layers(lowering, which, &matrix);
     return (Operand){buffer, ACCESS_ELEMENTS, .matrix = matrix};
 }
 
@@ -35,11 +98,17 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
     const Buffer *buffer = operand->buffer;
     Matrix *matrix = &operand->matrix;
     const char *conversion = operand_conversion(request);
-    if (conversion || request->by_elements)
+    if (conversion)
         return conversion;
+    if (!matrix->row_stride)
+        return "its leading dimensions become rows, which have no one stride";
+    if (request->by_elements)
+        return NULL;
     if (!lowering_starts_aligned(lowering, buffer) ||
-        (!size_is(matrix->batches, 1) && !is_pitch(lowering, buffer, matrix->batch_stride)))
+        (!size_is(matrix->layers, 1) && !is_pitch(lowering, buffer, matrix->layer_stride)))
         return "it does not start on 16 bytes";
+    if (!size_at_most(matrix->layers, lowering_literal(lowering, INT32_MAX)))
+        return "its batches lie too far apart";
     operand->access = ACCESS_K_MAJOR;
     if (has_lines(lowering, buffer, lowering->view.k, matrix->k_stride, matrix->rows, &matrix->row_stride))
         return NULL;
@@ -49,45 +118,66 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
     return may_be_mn_major(request) ? NULL : "it must be contiguous along k";
 }
 
+/* The operand's element in a matrix and a row, at k = 0. */
+static Tuple element_at(Lowering *lowering, int which, const Index *matrix, const Index *row) {
+    Exprs *exprs = &lowering->exprs;
+    Matmul matmul = dag_matmul(lowering->dag);
+    OwnDigits batches = batch_digits(lowering, which);
+    Shape rows = view_extents(&lowering->view, operand_coordinate(which));
+    Tuple at, in_batches = tuple_unflatten(exprs, matrix, &batches.extents, ALL_AXES),
+              in_rows = tuple_unflatten(exprs, row, &rows, ALL_AXES);
+    for (int axis = 0; axis < EVT_MAX_RANK; axis++)
+        at.axes[axis] = index_zero(exprs);
+    for (int i = 0; i < batches.extents.rank; i++)
+        at.axes[batches.axes[i]] = in_batches.axes[i];
+    for (int i = 0; i < rows.rank; i++) {
+        int axis = matmul_operand_axis(&matmul, which, lowering->view.digits[operand_coordinate(which)].items[i].axis);
+        if (axis >= 0)
+            at.axes[axis] = in_rows.axes[i];
+    }
+    return at;
+}
+
 static Operand prepared(const OperandRequest *request, const Matrix *from, const char *reason) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
-    const Node *node = lowering->dag->accum->operands[request->which];
-
-    evt_type type = request->arithmetic->types[request->which];
-    Size one = lowering_literal(lowering, 1);
+    Matmul matmul = dag_matmul(lowering->dag);
+    int which = request->which, planes = request->arithmetic->planes, run = preparation_run(request);
+    OwnDigits batches = batch_digits(lowering, which);
+    Size one = lowering_literal(lowering, 1), matrices = shape_count(lowering->sizes, &batches.extents);
+    bool rows_are_adjacent = !lowering->sizes->wants_generality && from->row_stride && size_is(from->row_stride, 1);
     // The copy keeps the source's order where it may, so that both its reads and its writes coalesce.
-    bool mn_major = !lowering->sizes->wants_generality && size_is(from->row_stride, 1) && !size_is(from->k_stride, 1) &&
-                    may_be_mn_major(request);
-    Shape lines = {3,
-                   {node->shape.rank == 3 ? node->shape.extents[0] : one, mn_major ? lowering->view.k : from->rows,
-                    mn_major ? from->rows : lowering->view.k}};
-    Size pitch = padded_elements(lines.extents[2], type, STEP_BYTES), plane = size_multiply(pitch, lines.extents[1]);
-    Size batch_stride = size_times(plane, request->arithmetic->planes);
-    int run = preparation_run(request),
-        along = mn_major ? row_axis(node, request->which) : k_axis(node, request->which);
+    bool mn_major = rows_are_adjacent && !size_is(from->k_stride, 1) && may_be_mn_major(request) &&
+                    matmul.outer_axes[which] >= 0 && lowering->view.digits[operand_coordinate(which)].count == 1;
+    Size lines = mn_major ? lowering->view.k : from->rows, length = mn_major ? from->rows : lowering->view.k;
+    Size pitch = padded_elements(length, request->arithmetic->types[which], STEP_BYTES);
+    Size plane = size_multiply(pitch, lines);
     // In a transposing copy, neighbouring threads take neighbouring lines, so that they read together.
-    bool turns = run > 1 && !mn_major && !lowering->sizes->wants_generality && size_is(from->row_stride, 1);
-    Shape walked = {3, {lines.extents[0]}};
-    walked.extents[1 + turns] = lines.extents[1];
-    walked.extents[2 - turns] = size_divide_up(lines.extents[2], lowering_literal(lowering, run));
+    bool turns = run > 1 && !mn_major && rows_are_adjacent;
+    Shape walked = {3, {matrices}};
+    walked.extents[1 + turns] = lines;
+    walked.extents[2 - turns] = size_divide_up(length, lowering_literal(lowering, run));
     const Expr *element = expr_coordinate(exprs, COORDINATE_ELEMENT, shape_count(lowering->sizes, &walked));
-    Tuple place = tuple_unflatten(exprs, index_of(exprs, element), &walked, ALL_AXES), at = {{place.axes[0]}};
+    Tuple place = tuple_unflatten(exprs, index_of(exprs, element), &walked, ALL_AXES);
     const Index *line = place.axes[1 + turns],
                 *unit = index_apart(exprs, place.axes[2 - turns], walked.extents[2 - turns]);
-    at.axes[row_axis(node, request->which)] = at.axes[k_axis(node, request->which)] = line;
-    at.axes[along] = unit;
+    Tuple at = element_at(lowering, which, place.axes[0], mn_major ? unit : line);
+    at.axes[matmul.k_axes[which]] = mn_major ? line : unit;
     const Index *offset = index_add(
-        exprs, index_scale(exprs, place.axes[0], batch_stride),
+        exprs, index_scale(exprs, place.axes[0], size_times(plane, planes)),
         index_add(exprs, index_scale(exprs, line, pitch), index_scale(exprs, unit, lowering_literal(lowering, run))));
     Preparation preparation = {reason, element, offset, plane};
-    preparation_add_run(exprs, &preparation, at, along, run, index_zero(exprs), lines.extents[2]);
-    const Buffer *buffer = add_preparation(request, &preparation, size_multiply(plane, lines.extents[0]));
+    preparation_add_run(exprs, &preparation, at, (mn_major ? matmul.outer_axes : matmul.k_axes)[which], run,
+                        index_zero(exprs), length);
+    const Buffer *buffer = add_preparation(request, &preparation, size_multiply(plane, matrices));
 
-    bool batched = !size_is(lines.extents[0], 1);
-    Matrix matrix = {from->rows, batched ? lines.extents[0] : one,
-                     batched || request->arithmetic->planes > 1 ? plane : lowering_literal(lowering, 0),
-                     mn_major ? one : pitch, mn_major ? pitch : one};
+    Matrix matrix = one_layer(lowering, which);
+    matrix.row_stride = mn_major ? one : pitch, matrix.k_stride = mn_major ? pitch : one;
+    matrix.layers = lowering_literal(lowering, planes), matrix.layer_stride = plane;
+    for (int i = batches.extents.rank - 1; i >= 0; i--) {
+        matrix.layer_weights[batches.places[i]] = matrix.layers;
+        matrix.layers = size_multiply(matrix.layers, batches.extents.extents[i]);
+    }
     return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : ACCESS_K_MAJOR, .matrix = matrix};
 }
 
@@ -108,7 +198,7 @@ TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmeti
     TensorMapRecipe map = operand_map(lowering, operand, 3);
     map_set_axis(&map, 0, mn_major ? matrix->rows : k, operand->pitch, arithmetic->step);
     map_set_axis(&map, 1, mn_major ? k : matrix->rows, operand->pitch, mn_major ? arithmetic->step : box_rows);
-    map_set_axis(&map, 2, size_times(matrix->batches, arithmetic->planes), matrix->batch_stride, 1);
+    map_set_axis(&map, 2, matrix->layers, matrix->layer_stride, 1);
     return map;
 }
 
@@ -116,9 +206,20 @@ void declare_matrix(Writer *writer, const Operand *operand, int which) {
     const Matrix *matrix = &operand->matrix;
     parameter_begin_struct(writer, "Operand", which == ARGUMENT_A ? "a" : "b", 8);
     parameter_member_address(writer, operand->buffer);
-    parameter_member_size(writer, matrix->batch_stride, 8);
+    parameter_member_size(writer, matrix->layer_stride, 8);
     parameter_member_size(writer, matrix->row_stride, 8);
     parameter_member_size(writer, matrix->k_stride, 8);
     parameter_member_size(writer, matrix->rows, 4);
     parameter_member_size(writer, writer->lowering->view.k, 4);
+}
+
+void declare_layers(Writer *writer, const Operand *operands) {
+    const ViewDigits *digits = &writer->lowering->view.digits[COORDINATE_BATCH];
+    int count = digits->count ? digits->count : 1;
+    parameter_begin_struct(writer, scope_printf(writer->scope, "Layers<%d>", count), "layers", 8);
+    for (int i = count - 1; i >= 0; i--) {
+        parameter_member_size(writer, i ? digits->items[i].extent : lowering_literal(writer->lowering, 0), 8);
+        for (int which = 0; which < 2; which++)
+            parameter_member_size(writer, operands[which].matrix.layer_weights[i], 8);
+    }
 }

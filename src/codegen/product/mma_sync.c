@@ -71,6 +71,8 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
         (lowering->dag->convolution ? declare_view : declare_matrix)(writer, &product->operands[which], which);
     if (lowering->dag->convolution)
         declare_convolution(writer, &product->arithmetic, product->operands);
+    else
+        declare_layers(writer, product->operands);
     tiled_declare_geometry(writer, product);
 }
 

@@ -6,10 +6,10 @@
 
 typedef enum Access { ACCESS_K_MAJOR, ACCESS_MN_MAJOR, ACCESS_ELEMENTS } Access; // as in loader.cuh
 
-/* "Rows" are m or n. Strides count elements. */
+/* "Rows" are m or n. Strides count elements. A batch reads the layer that its digits give, by their weights. */
 typedef struct Matrix {
-    Size rows, batches;
-    Size batch_stride, row_stride, k_stride;
+    Size rows, row_stride, k_stride; // row_stride is NULL if the rows have none
+    Size layers, layer_stride, layer_weights[EVT_MAX_RANK];
 } Matrix;
 
 /* A convolution's tensor, as in convolution_source.cuh, but with the spatial axes outermost first. */
@@ -54,7 +54,9 @@ TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmeti
 TensorMapRecipe convolution_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
                                 int which, int box_rows);
 
-/* The parameter `convolution`, of taps.cuh. */
+/* The parameters that say where a tile's part of the operands is: `layers`, of layers.cuh, or `convolution`, of
+ * taps.cuh. */
+void declare_layers(Writer *writer, const Operand *operands);
 void declare_convolution(Writer *writer, const Arithmetic *arithmetic, const Operand *operands);
 
 /* What both kinds share. */

@@ -100,12 +100,6 @@ void tiled_declare_launch(const Lowering *lowering, const ProductKernel *product
     }
 }
 
-/* 1 if the operand differs from batch to batch, else 0. A convolution's operands find their own way. */
-static Size is_batched(const Lowering *lowering, const Operand *operand) {
-    Size one = lowering_literal(lowering, 1);
-    return lowering->dag->convolution ? one : size_minimum(size_plus(operand->matrix.batches, -1), one);
-}
-
 void tiled_declare_geometry(Writer *writer, const ProductKernel *product) {
     const Lowering *lowering = writer->lowering;
     const Size members[] = {
@@ -117,8 +111,6 @@ void tiled_declare_geometry(Writer *writer, const ProductKernel *product) {
         product->arithmetic.steps,
         tile_order_band_height(lowering, product),
         product->fusion.parts.distance,
-        is_batched(lowering, &product->operands[ARGUMENT_A]),
-        is_batched(lowering, &product->operands[ARGUMENT_B]),
         tile_order_ring_length(lowering, product),
     };
     parameter_begin_struct(writer, "Geometry", "geometry", 4);

@@ -47,70 +47,43 @@ bool product_has_residues(const Convolution *convolution) {
     return strided && convolution->kind == EVT_CONV_DGRAD;
 }
 
-static ProductView empty_view(Sizes *sizes) {
-    Size one = size_literal(sizes, 1);
-    return (ProductView){.batches = one, one, one, one};
-}
-
-static void add_axis(ProductView *view, Coordinate coordinate, int axis, Size extent) {
-    view_add_digit(view, coordinate, (ViewDigit){extent, axis, size_literal(extent->table, 1)});
-}
-
-ProductView view_of_matrices(const Dag *dag) {
-    const Shape *shape = &dag->accum->shape, *a = &dag->accum->operands[0]->shape;
-    ProductView view = empty_view(dag->sizes);
-    for (int axis = 0; axis < shape->rank; axis++) {
-        int from_end = shape->rank - 1 - axis;
-        add_axis(&view,
-                 from_end == 0   ? COORDINATE_COLUMN
-                 : from_end == 1 ? COORDINATE_ROW
-                                 : COORDINATE_BATCH,
-                 axis, shape->extents[axis]);
-    }
-    view.k = a->extents[a->rank - 1];
-    return view;
-}
-
 static void view_filter_gradient(ProductView *view, const Convolution *convolution) {
     Size filters = size_divide(convolution->filters, convolution->groups);
     view_add_digit(view, COORDINATE_BATCH, (ViewDigit){convolution->groups, 0, filters});
-    add_axis(view, COORDINATE_ROW, 0, filters);
+    view_add_axis(view, COORDINATE_ROW, 0, filters);
     view->k = convolution->images;
     for (int axis = 0; axis < convolution->rank; axis++) {
-        add_axis(view, COORDINATE_BATCH, 1 + axis, convolution->filter[axis]);
+        view_add_axis(view, COORDINATE_BATCH, 1 + axis, convolution->filter[axis]);
         view->k = size_multiply(view->k, convolution->output[axis]);
     }
-    add_axis(view, COORDINATE_COLUMN, 1 + convolution->rank, size_divide(convolution->channels, convolution->groups));
+    view_add_axis(view, COORDINATE_COLUMN, 1 + convolution->rank,
+                  size_divide(convolution->channels, convolution->groups));
 }
 
 ProductView view_of_convolution(const Convolution *convolution) {
-    ProductView view = empty_view(convolution->images->table);
+    ProductView view = view_empty(convolution->images->table);
     view.convolution = convolution;
     if (convolution->kind == EVT_CONV_WGRAD) {
         view_filter_gradient(&view, convolution);
         return view;
     }
     bool is_dgrad = convolution->kind == EVT_CONV_DGRAD;
-    add_axis(&view, COORDINATE_ROW, 0, convolution->images);
+    view_add_axis(&view, COORDINATE_ROW, 0, convolution->images);
     for (int axis = 0; axis < convolution->rank; axis++) {
         ProductAxis along = product_axis(convolution, axis);
         if (!is_dgrad) {
-            add_axis(&view, COORDINATE_ROW, 1 + axis, along.grid);
+            view_add_axis(&view, COORDINATE_ROW, 1 + axis, along.grid);
             continue;
         }
         view_add_digit(&view, COORDINATE_ROW, (ViewDigit){along.grid, 1 + axis, convolution->stride[axis]});
-        add_axis(&view, COORDINATE_BATCH, 1 + axis, along.residues);
+        view_add_axis(&view, COORDINATE_BATCH, 1 + axis, along.residues);
         view.reached[1 + axis] = size_multiply(along.grid, along.residues);
     }
     Size columns = size_divide(is_dgrad ? convolution->channels : convolution->filters, convolution->groups);
     view_add_digit(&view, COORDINATE_BATCH, (ViewDigit){convolution->groups, 1 + convolution->rank, columns});
-    add_axis(&view, COORDINATE_COLUMN, 1 + convolution->rank, columns);
+    view_add_axis(&view, COORDINATE_COLUMN, 1 + convolution->rank, columns);
     view.k = size_multiply(product_taps(convolution), product_channels(convolution));
     return view;
-}
-
-ProductView view_usual(const Dag *dag) {
-    return dag->convolution ? view_of_convolution(dag->convolution) : view_of_matrices(dag);
 }
 
 static double filter_taps(const Convolution *convolution) {

@@ -1,11 +1,9 @@
-/* The views that mainloops share. kernels/operands/taps.cuh has the table for convolutions. */
+/* A convolution as a batch of products: kernels/operands/taps.cuh has the table. */
 #pragma once
 
 #include "codegen/scalar/lowering.h"
 
-ProductView view_of_matrices(const Dag *dag);
 ProductView view_of_convolution(const Convolution *convolution);
-ProductView view_usual(const Dag *dag); // one of those
 
 /* For a convolution: how the product walks one spatial axis. The names are ConvolutionAxis's, in taps.cuh. */
 typedef struct ProductAxis {

@@ -169,6 +169,8 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
         declare_maps(writer, product, which);
     if (writer->lowering->dag->convolution)
         declare_convolution(writer, &product->arithmetic, product->operands);
+    else
+        declare_layers(writer, product->operands);
     tiled_declare_geometry(writer, product);
 }
 

@@ -1,10 +1,19 @@
 #include "codegen/scalar/view.h"
 
+ProductView view_empty(Sizes *sizes) {
+    Size one = size_literal(sizes, 1);
+    return (ProductView){.batches = one, one, one, one};
+}
+
 void view_add_digit(ProductView *view, Coordinate coordinate, ViewDigit digit) {
     ViewDigits *digits = &view->digits[coordinate];
     Size *count = coordinate == COORDINATE_BATCH ? &view->batches : coordinate == COORDINATE_ROW ? &view->m : &view->n;
     digits->items[digits->count++] = digit;
     *count = size_multiply(*count, digit.extent);
+}
+
+void view_add_axis(ProductView *view, Coordinate coordinate, int axis, Size extent) {
+    view_add_digit(view, coordinate, (ViewDigit){extent, axis, size_literal(extent->table, 1)});
 }
 
 Shape view_extents(const ProductView *view, Coordinate coordinate) {

@@ -23,8 +23,11 @@ typedef struct ProductView {
     const Convolution *convolution; // as the mainloop walks it, which for a stem is not the DAG's
 } ProductView;
 
-/* Appends a digit, and counts it in the batches, m or n. Those start at 1. */
+ProductView view_empty(Sizes *sizes); // every size is 1
+
+/* Appends a digit, or a whole axis as one, and counts it in the batches, m or n. */
 void view_add_digit(ProductView *view, Coordinate coordinate, ViewDigit digit);
+void view_add_axis(ProductView *view, Coordinate coordinate, int axis, Size extent);
 
 Shape view_extents(const ProductView *view, Coordinate coordinate);
 

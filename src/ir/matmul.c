@@ -1,0 +1,91 @@
+#include "ir/matmul.h"
+
+static int leading_rank(const Shape *shape) { return shape->rank > 2 ? shape->rank - 2 : 0; }
+static int k_axis(const Shape *shape, int operand) {
+    return shape->rank - 1 - (operand == ARGUMENT_B && shape->rank > 1);
+}
+
+/* Returns false if they do not broadcast. */
+static bool settle_leading(Size *a, Size *b) {
+    Size one = size_literal((*a)->table, 1);
+    if (size_is_literally(*a, 1) || size_is_literally(*b, 1))
+        return true;
+    if (size_equal(*a, *b))
+        *b = *a;
+    else if (size_is(*b, 1))
+        *b = one;
+    else if (size_is(*a, 1))
+        *a = one;
+    else
+        return false;
+    return true;
+}
+
+Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b) {
+    const Shape given_a = *a, given_b = *b;
+    const char *fault = NULL;
+    if (!a->rank || !b->rank)
+        fault = "each needs at least one dimension";
+    else if (!size_equal(a->extents[k_axis(a, ARGUMENT_A)], b->extents[k_axis(b, ARGUMENT_B)]))
+        fault = "A's columns and B's rows differ in number";
+    for (int back = 3; !fault && back <= a->rank && back <= b->rank; back++)
+        if (!settle_leading(&a->extents[a->rank - back], &b->extents[b->rank - back]))
+            fault = "their batch sizes differ, and neither is 1";
+    if (fault)
+        fail(sizes->scope, EVT_ERROR_ARGUMENT, "cannot multiply A of shape %s by B of shape %s: %s",
+             shape_text(sizes->scope, &given_a), shape_text(sizes->scope, &given_b), fault);
+    b->extents[k_axis(b, ARGUMENT_B)] = a->extents[k_axis(a, ARGUMENT_A)];
+    Matmul matmul = matmul_of(sizes, a, b);
+    Shape accum = matmul.leading;
+    if (a->rank > 1)
+        accum.extents[accum.rank++] = matmul.m;
+    if (b->rank > 1)
+        accum.extents[accum.rank++] = matmul.n;
+    return accum;
+}
+
+Matmul matmul_of(Sizes *sizes, const Shape *a, const Shape *b) {
+    const Shape *shapes[] = {a, b};
+    Size one = size_literal(sizes, 1);
+    int rank = leading_rank(a) > leading_rank(b) ? leading_rank(a) : leading_rank(b);
+    Matmul matmul = {{rank},
+                     one,
+                     one,
+                     a->extents[k_axis(a, ARGUMENT_A)],
+                     {a->rank > 1 ? rank : -1, b->rank > 1 ? rank + (a->rank > 1) : -1}};
+    for (int axis = 0; axis < rank; axis++)
+        matmul.leading.extents[axis] = one;
+    for (int operand = ARGUMENT_B; operand >= ARGUMENT_A; operand--) {
+        const Shape *shape = shapes[operand];
+        matmul.k_axes[operand] = k_axis(shape, operand);
+        matmul.outer_axes[operand] = shape->rank > 1 ? shape->rank - 2 + operand : -1;
+        if (shape->rank > 1)
+            *(operand == ARGUMENT_A ? &matmul.m : &matmul.n) = shape->extents[matmul.outer_axes[operand]];
+        for (int axis = 0; axis < rank; axis++) {
+            int own = axis - (rank - leading_rank(shape));
+            bool varies = own >= 0 && !size_is_literally(shape->extents[own], 1);
+            matmul.leading_axes[operand][axis] = varies ? own : -1;
+            matmul.leading.extents[axis] = varies ? shape->extents[own] : matmul.leading.extents[axis];
+        }
+    }
+    return matmul;
+}
+
+bool matmul_shares(const Matmul *matmul, int operand) {
+    for (int axis = 0; axis < matmul->leading.rank; axis++)
+        if (matmul->leading_axes[operand][axis] >= 0)
+            return false;
+    return true;
+}
+
+Size matmul_letter(const Matmul *matmul, char letter) {
+    if (letter == 'l')
+        return shape_count(matmul->k->table, &matmul->leading);
+    return letter == 'm' ? matmul->m : letter == 'n' ? matmul->n : matmul->k;
+}
+
+int matmul_operand_axis(const Matmul *matmul, int operand, int accum_axis) {
+    if (accum_axis < matmul->leading.rank)
+        return matmul->leading_axes[operand][accum_axis];
+    return accum_axis == matmul->own_axes[operand] ? matmul->outer_axes[operand] : -1;
+}

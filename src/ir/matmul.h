@@ -1,0 +1,35 @@
+/* The shapes of a GEMM, by the rules of NumPy's matmul. A vector is a matrix of one row (A) or one column (B), whose
+ * axis of one accum then lacks. The axes before the matrices are the leading ones, and broadcast. */
+#pragma once
+
+#include "ir/dag.h"
+
+/* accum's shape, or a failure with the reason. Gives the operands' extents accum's recipes, or a literal 1 where they
+ * are broadcast. */
+Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b);
+
+typedef struct Matmul {
+    Shape leading; // of accum
+    Size m, n, k;
+    int own_axes[2]; // of accum: A's rows and B's columns; -1 for a vector
+
+    /* By operand, its axis for each of these; -1 if it has none, or is the same all along it. */
+    int leading_axes[2][EVT_MAX_RANK], outer_axes[2], k_axes[2];
+} Matmul;
+
+/* Of shapes that are settled. */
+Matmul matmul_of(Sizes *sizes, const Shape *a, const Shape *b);
+
+static inline Matmul dag_matmul(const Dag *dag) {
+    return matmul_of(dag->sizes, &dag->arguments.items[ARGUMENT_A].node->shape,
+                     &dag->arguments.items[ARGUMENT_B].node->shape);
+}
+
+/* Whether one matrix of the operand serves all batches, for every problem. */
+bool matmul_shares(const Matmul *matmul, int operand);
+
+/* Of l, m, n or k. l counts all the batches. */
+Size matmul_letter(const Matmul *matmul, char letter);
+
+/* The operand's axis for one of accum's; -1 if it is the same all along that. */
+int matmul_operand_axis(const Matmul *matmul, int operand, int accum_axis);
