@@ -9,8 +9,7 @@ import torch
 from compare import Expected, complaints, expected_outputs, peer_complaints
 from problems import Convolution
 from products import exact_product
-from references import REFERENCES, plain
-from shapes import PLAIN_PROGRAM
+from references import REFERENCES, REFERENCES_BY_TEXT
 from slabs import slab_complaints
 from supervisor import Row
 from tensors import TensorSet
@@ -26,7 +25,7 @@ class Judge:
 
     def __init__(self, workload: Workload, plan: libevtc.Plan, tensors: TensorSet, memory_bytes: int) -> None:
         self.workload, self.plan, self.tensors = workload, plan, tensors
-        self.reference = plain if workload.text == PLAIN_PROGRAM else REFERENCES.get(workload.name)
+        self.reference = REFERENCES_BY_TEXT.get(workload.text) or REFERENCES.get(workload.name)
         problem, room = workload.problem, memory_bytes // CHECK_BYTES_FOR_AN_ELEMENT
         self.has_room = math.prod(problem.accum_shape) < room
         is_wgrad = isinstance(problem, Convolution) and problem.kind == "wgrad"  # its first axis is not the batch

@@ -105,6 +105,11 @@ class Options(ctypes.Structure):
         ("alignment", c_int32),
         ("tuning", c_int32),
         ("convolution", ConvolutionOptions),
+        ("spare_processors", c_int32),
+        ("reserved", c_int32),
+        ("mainloop", c_char_p),
+        ("prepared", POINTER(c_char_p)),
+        ("prepared_count", c_size_t),
     )
 
 
@@ -153,7 +158,7 @@ class Plan:
         """As options of the evtc command. Compiles the plan."""
         text = c_char_p()
         self.library.call("evt_plan_explain", self.handle, byref(text))
-        found = re.search(rb"^  (--tile .*)", text.value or b"", re.MULTILINE)
+        found = re.search(rb"^  (--(?:mainloop|tile) .*)", text.value or b"", re.MULTILINE)
         return found[1].decode() if found else ""
 
     def workspace_size(self) -> int:

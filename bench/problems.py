@@ -26,6 +26,7 @@ class Gemm:
     sizes: Shape  # m, n and k, after the batch size if there is one
     layout_a: str
     layout_b: str
+    shares_b: bool = False  # among the batches
 
     def __str__(self) -> str:
         return extents_text(self.sizes)
@@ -49,7 +50,7 @@ class Gemm:
         return math.prod(self.sizes[:-3]), *self.sizes[-3:-1]
 
     def operand(self, name: str, type_name: str, rows: int, columns: int, layout: str) -> Tensor:
-        batch = self.sizes[:-3]
+        batch = () if self.shares_b and name == "B" else self.sizes[:-3]
         strides = [rows * columns] * len(batch) + ([columns, 1] if layout == "row" else [1, rows])
         return Tensor.describe(name, type_name, (*batch, rows, columns), strides)
 
@@ -128,6 +129,7 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--gemm")
     parser.add_argument("--layout-a", type=str.lower, choices=("row", "col"), default="row")
     parser.add_argument("--layout-b", type=str.lower, choices=("row", "col"), default="col")
+    parser.add_argument("--shared-b", action="store_true")
     parser.add_argument("--conv", type=str.lower, choices=CONV_KINDS[1:])
     parser.add_argument("--input")
     parser.add_argument("--filter")
@@ -168,4 +170,4 @@ def parse_problem(parsed: argparse.Namespace) -> Problem:
         raise ValueError("give either --gemm or --conv")
     if parsed.conv:
         return parse_convolution(parsed)
-    return Gemm(parse_extents(parsed.gemm, [3, 4]), parsed.layout_a, parsed.layout_b)
+    return Gemm(parse_extents(parsed.gemm, [3, 4]), parsed.layout_a, parsed.layout_b, parsed.shared_b)

@@ -43,4 +43,4 @@ def bare_product(problem: Problem, a: Tensor, b: Tensor) -> Callable[[], Tensor]
     if a.element_size() == 1:
         one = torch.ones((), device=a.device)
         return partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16, out=output(dtype=torch.bfloat16))
-    return partial(torch.bmm if a.dim() == 3 else torch.mm, a, b, out=output(dtype=a.dtype))
+    return partial(torch.matmul, a, b, out=output(dtype=a.dtype))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace as Inputs
 
 import torch
+from shapes import PLAIN_PROGRAM, SILU_PROGRAM, SWIGLU_PROGRAM
 from torch import Tensor
 from torch.nn import functional
 
@@ -87,6 +88,11 @@ def plain(accum: Tensor, x: Inputs) -> Outputs:
 
 Reference = Callable[[Tensor, Inputs], Outputs]
 
+REFERENCES_BY_TEXT: dict[bytes, Reference] = {
+    PLAIN_PROGRAM: plain,
+    SILU_PROGRAM: lambda accum, x: {"D": functional.silu(accum + x.bias)},
+    SWIGLU_PROGRAM: swiglu,
+}
 REFERENCES: dict[str, Reference] = {
     "attention-scores": attention_scores,
     "conv-dgrad": lambda accum, x: {"D": accum * (x.Z > 0)},

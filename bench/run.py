@@ -157,15 +157,9 @@ def save(run: Json, path: Path | None) -> None:
         path.write_text(json.dumps(run, indent=1))
 
 
-def prepare(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> tuple[Json, list[Row]]:
-    variant_options(*arguments.variant)
-    workloads = requested_workloads(arguments)
-    if arguments.tenfold:
-        workloads = [each for workload in workloads for each in (workload, tenfold(workload))]
-    if arguments.publish and not suite_of(arguments):
-        raise ValueError(UNPUBLISHABLE)
-    if not arguments.library.is_file():
-        parser.exit(3, f"{arguments.library} is missing: run `cmake -B build && cmake --build build`\n")
+def require_gpu(parser: argparse.ArgumentParser, library: Path) -> "Machine":
+    if not library.is_file():
+        parser.exit(3, f"{library} is missing: run `cmake -B build && cmake --build build`\n")
     try:
         from machine import find_machine
     except ModuleNotFoundError as error:
@@ -174,6 +168,17 @@ def prepare(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> t
     if not machine:
         parser.exit(3, "PyTorch finds no GPU\n")
     print(f"{machine.gpu}, PyTorch {machine.pytorch}", file=sys.stderr)
+    return machine
+
+
+def prepare(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> tuple[Json, list[Row]]:
+    variant_options(*arguments.variant)
+    workloads = requested_workloads(arguments)
+    if arguments.tenfold:
+        workloads = [each for workload in workloads for each in (workload, tenfold(workload))]
+    if arguments.publish and not suite_of(arguments):
+        raise ValueError(UNPUBLISHABLE)
+    machine = require_gpu(parser, arguments.library)
     run = new_run(arguments, machine)
     save(run, arguments.output)
     return run, requested_rows(arguments, workloads, machine)

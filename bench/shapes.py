@@ -8,6 +8,8 @@ from workload import Workload, parse_workload
 
 FOLDER = Path(__file__).resolve().parent / "shapes"
 PLAIN_PROGRAM = b"D = accum\n"
+SILU_PROGRAM = b"D = silu(accum + bias)\n"
+SWIGLU_PROGRAM = b"gate, up = chunk(accum, 2); D = silu(gate) * up\n"
 
 
 def list_names() -> list[str]:

@@ -16,7 +16,7 @@ FOLDER = Path(__file__).resolve().parent / "workloads"
 DEFAULT_VARIANT = "default"
 PEERS = ("bare", "eager", "compiled", "vendor")  # each takes a row, as a variant does
 NUMERIC_SETTINGS = ("stages", "cluster", "split_k", "alignment")
-SETTINGS = ("tile", "arch", *NUMERIC_SETTINGS, *OPTION_CHOICES)
+SETTINGS = ("mainloop", "tile", "arch", *NUMERIC_SETTINGS, *OPTION_CHOICES)
 
 
 def choice_index(text: str, choices: Sequence[str]) -> int:
@@ -29,6 +29,8 @@ def apply_setting(options: Options, name: str, value: str) -> None:
     choice_index(name, SETTINGS)
     if name == "tile":
         options.tile = parse_extents(value, [3])
+    elif name == "mainloop":
+        options.mainloop = value.encode()
     elif name == "arch":
         options.arch = int(value.lower().removeprefix("sm_").removesuffix("a"))
     elif name in NUMERIC_SETTINGS:

@@ -159,6 +159,8 @@ typedef struct evt_options {
     int32_t spare_processors;    /* multiprocessors that launches leave to other work, such as communication */
     int32_t reserved;            /* zero */
     const char *mainloop;        /* by name, such as "mma.sync" */
+    const char *const *prepared; /* the names to plan for as evt_plan_prepare does, which sets these itself */
+    size_t prepared_count;
 } evt_options;
 
 typedef struct evt_program evt_program;
@@ -265,6 +267,14 @@ EVT_API evt_status evt_plan_workspace_size(evt_plan *plan, const evt_tensor *ten
  * workspace too, are refused. */
 EVT_API evt_status evt_launch(evt_plan *plan, const evt_tensor *tensors, size_t count, void *workspace,
                               size_t workspace_size, void *stream, evt_error *error);
+
+/* A new plan in which `tensors`, any of A, B and the inputs, are fixed. It copies them on `stream` into memory of its
+ * own, and waits for that, so the originals may then change or be freed. Its launches leave those names out.
+ * What depends on them alone, such as padding, transposing or splitting an operand, is done by the first launch that
+ * needs it, which waits for that too, and is kept. A launch that is being captured only uses what is kept already.
+ * Free the plan when no launch or graph uses it any more. */
+EVT_API evt_status evt_plan_prepare(const evt_plan *plan, const evt_tensor *tensors, size_t count, void *stream,
+                                    evt_plan **prepared, evt_error *error);
 
 /* EVT_OK if these tensors and options can be planned, and if their strides, and their addresses where given, would pass
  * evt_launch. Otherwise *error says why not. Compiles nothing and needs no GPU. */
@@ -397,6 +407,11 @@ EVT_API const evt_named_type *evt_program_names(const evt_program *program, size
 
 /* Whether an input is listed there as EVT_I32 only because `random` reads it, so that any integer will do. */
 EVT_API int evt_program_is_seed(const evt_program *program, const char *name);
+
+/* evt_plan_prepare without the copies, for a caller that has made its own and never changes them. Launches may also
+ * name those very same views. */
+EVT_API evt_status evt_plan_prepare_in_place(const evt_plan *plan, const evt_tensor *tensors, size_t count,
+                                             evt_plan **prepared, evt_error *error);
 
 /* What `evtc explain` prints, for the tensors as planned. *text lives as long as the plan. */
 EVT_API evt_status evt_plan_explain(evt_plan *plan, const char **text, evt_error *error);

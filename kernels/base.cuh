@@ -28,9 +28,10 @@ template <bool CONDITION, class Then, class Else> struct Choice { using Result =
 template <class Then, class Else> struct Choice<false, Then, Else> { using Result = Else; };
 template <bool CONDITION, class Then, class Else> using Choose = typename Choice<CONDITION, Then, Else>::Result;
 
+template <int SIZE> using WordsOf = Words<(SIZE + 3) / 4>;
+
 // Plain data of 1, 2, 4, 8 or 16 bytes.
-template <int SIZE>
-using Bytes = Choose<SIZE == 1, u8, Choose<SIZE == 2, u16, Choose<SIZE == 4, u32, Words<(SIZE + 3) / 4>>>>;
+template <int SIZE> using Bytes = Choose<SIZE == 1, u8, Choose<SIZE == 2, u16, Choose<SIZE == 4, u32, WordsOf<SIZE>>>>;
 
 template <class T> DEVICE constexpr T least(T a, T b) { return a < b ? a : b; }
 template <class T> DEVICE constexpr T greatest(T a, T b) { return a > b ? a : b; }

@@ -8,7 +8,7 @@ function(export_program name)
         DEPENDS evtc_cli ${name}.evt
         VERBATIM)
 endfunction()
-export_program(linear --gemm 2048x1024x1024 --arch sm_86,sm_90a)
+export_program(linear --gemm 2048x1024x1024 --prepare B,bias --arch sm_86,sm_90a)
 export_program(conv3x3 --conv fprop --input 8x56x56x64 --filter 64x3x3x64 --pad 1 --arch sm_90a)
 
 add_library(exported_kernels STATIC EXCLUDE_FROM_ALL linear.c conv3x3.c)

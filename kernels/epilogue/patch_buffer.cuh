@@ -12,6 +12,7 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
     // A run is what a thread holds side by side. Runs go down the two row halves, then along the row.
     static constexpr int RUN_COLUMNS = PAIRED ? 1 : 2, RUN_BYTES = RUN_COLUMNS * COLUMN_BYTES;
     static constexpr int RUNS = PATCH_ELEMENTS / RUN_COLUMNS, RUN_WORDS = (RUN_BYTES + 3) / 4;
+    static constexpr int USED_RUNS = RUNS * Config::USED_COLUMNS / PATCH_COLUMNS;
     Shared base;
 
     // `row` and `byte` differ between lanes, and `further` bytes, a constant, share no bit with `byte`.
@@ -85,7 +86,7 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
     template <class From> DEVICE void write(const From (&values)[PATCH_ELEMENTS][WAYS]) const {
 #if EVT_ARCH == 90
         if constexpr (RUN_BYTES == 4) {
-            UNROLL for (int run = 0; run < RUNS; run += 4) {
+            UNROLL for (int run = 0; run < USED_RUNS; run += 4) {
                 u32 words[4];
                 UNROLL for (int j = 0; j < 4; j++) words[j] = encode_run(values, run + j);
                 store_matrices(matrix_address(run), words);
@@ -93,7 +94,7 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
         } else
 #endif
         {
-            UNROLL for (int run = 0; run < RUNS; run++) store_shared(run_address(run), encode_run(values, run));
+            UNROLL for (int run = 0; run < USED_RUNS; run++) store_shared(run_address(run), encode_run(values, run));
         }
     }
 };

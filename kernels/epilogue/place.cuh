@@ -3,6 +3,9 @@
 // A warp visits its share of a tile in patches of 16 rows by 64 columns, of which each thread holds 32 elements.
 // Element i is in row lane / 4 + 8 (i / 2 % 2), and in the i / 4-th octet of columns.
 //
+// A patch's rows are a run of the product's, or with a Config::FOOTPRINT a rectangle of pixels that many across. A
+// product narrower than a patch sets Config::USED_COLUMNS, and what lies past those is neither computed nor staged.
+//
 // If Config::ROLLED, the loop over patches is not unrolled, so a long epilogue compiles quickly and fits the
 // instruction cache. Registers cannot be indexed, so each patch's accumulators are then moved to the first patch's in
 // turn.
@@ -22,11 +25,27 @@ template <class T, int COUNT> DEVICE T pick(const T (&values)[COUNT], int index)
     return picked;
 }
 
+struct Footprint {
+    int first, steps[2]; // among the product's rows: its first pixel's, and the distances across and down
+    u32 present;         // a bit for each pixel that the product has
+};
+
 template <class Config> struct Patch {
     // Where parts alternate column by column, a thread's two accumulators are one element.
     static constexpr bool PAIRED = Config::PARTS > 1 && Config::PART_RUN == 1;
     int chunk, block; // across and down the warp's share
     int top, left;
+    Footprint footprint;
+
+    // The product's row for the patch's r-th; one outside the product if there is none.
+    DEVICE int row_at(u32 r) const {
+        if constexpr (Config::FOOTPRINT == 0)
+            return top + r;
+        else
+            return footprint.present >> r & 1 ? int(footprint.first + r % Config::FOOTPRINT * footprint.steps[0] +
+                                                    r / Config::FOOTPRINT * footprint.steps[1])
+                                              : -1;
+    }
 
     // A thread has two columns in each octet.
     static DEVICE int column_in_octet(int which) {
@@ -34,7 +53,7 @@ template <class Config> struct Patch {
     }
     static DEVICE int half(int i) { return i / 2 % 2; }
     DEVICE bool starts_row(int i) const { return chunk == 0 && i < 4 && i % 2 == 0; }
-    DEVICE int row(int i) const { return top + lane_index() / 4 + 8 * half(i); }
+    DEVICE int row(int i) const { return row_at(lane_index() / 4 + 8 * half(i)); }
     DEVICE int column(int i) const { return left + i / 4 * 8 + column_in_octet(i % 2); }
 
     DEVICE Value<Config::A> accumulator(const Accumulators<Config> &accumulators, int i, int part) const {
@@ -51,6 +70,7 @@ template <class Config> struct Place {
     static constexpr int BLOCKS = Config::BLOCKS, PATCHES = CHUNKS * BLOCKS;
     int warp; // among the consumers
     int batch, group_top, left;
+    Footprint footprint;
 
     // In parallel split-K, each slice is a further set of batches.
     DEVICE void move_to(const Tile &tile, int first_row, const Geometry &geometry) {
@@ -62,7 +82,7 @@ template <class Config> struct Place {
     // Patches go down first, so that a chunk's columns are finished together.
     DEVICE Patch<Config> patch(int number) const {
         const int chunk = number / BLOCKS, block = number % BLOCKS;
-        return {chunk, block, group_top + 64 * block + warp % 4 * PATCH_ROWS, left + chunk * PATCH_COLUMNS};
+        return {chunk, block, group_top + 64 * block + warp % 4 * PATCH_ROWS, left + chunk * PATCH_COLUMNS, footprint};
     }
 
     template <int FROM = 1> static DEVICE void bring_forward(Accumulators<Config> &accumulators, int number) {
@@ -81,6 +101,9 @@ template <class Config> struct Place {
     DEVICE int kept_column(int chunk, int which) const {
         return left + chunk * PATCH_COLUMNS + lane_index() / 4 * 8 + Patch<Config>::column_in_octet(which);
     }
+
+    // A row that lies inside the product if the warpgroup has results to store. Footprints always have.
+    DEVICE int any_row() const { return Config::FOOTPRINT ? 0 : group_top; }
 
     // These number the partial results of reductions.
     DEVICE int row_group() const { return u32(group_top) / (64 * BLOCKS); }

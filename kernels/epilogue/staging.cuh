@@ -13,7 +13,7 @@
 
 // How lanes share a patch when it is stored by computed addresses.
 enum class Spread {
-    vectors, // 16 aligned bytes each, along the rows
+    vectors, // VECTOR_BYTES each, which are aligned, along the rows
     along,   // one element each, along the rows
     down,    // one element each, down the columns
 };
@@ -78,11 +78,12 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
     }
 
     // `locate(row, column)` gives a Destination.
-    template <Type T, Spread SPREAD, class From, int WAYS, class Locate>
+    template <Type T, Spread SPREAD, int VECTOR_BYTES, class From, int WAYS, class Locate>
     DEVICE void store(const Patch<Config> &patch, const From (&values)[PATCH_ELEMENTS][WAYS], char *tensor,
                       Locate locate) {
         using Buffer = PatchBuffer<Config, T, WAYS>;
-        constexpr int SIZE = SPREAD == Spread::vectors ? 16 : BYTES<T>, IN_ROW = Buffer::ROW_BYTES / SIZE;
+        constexpr int SIZE = SPREAD == Spread::vectors ? VECTOR_BYTES : BYTES<T>;
+        constexpr int IN_ROW = greatest(Config::USED_COLUMNS * Buffer::COLUMN_BYTES / SIZE, 2);
         constexpr int LANES_IN_ROW = SPREAD == Spread::down ? 2 : IN_ROW < 32 ? IN_ROW : 32;
         constexpr int ROWS_AT_ONCE = 32 / LANES_IN_ROW, ACROSS = IN_ROW / LANES_IN_ROW;
         const Buffer buffer{take_slot()};
@@ -102,7 +103,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
                 load_shared<Bytes<SIZE>>(buffer.address(row(j), first_byte, further(j)));
             UNROLL for (int j = 0; j < AT_ONCE; j++) {
                 const int element = (first_byte + further(j)) / BYTES<T>;
-                const auto [start, inside] = locate(patch.top + row(j), patch.left + element / WAYS);
+                const auto [start, inside] = locate(patch.row_at(row(j)), patch.left + element / WAYS);
                 const auto offset = start + (SPREAD == Spread::vectors ? 0 : element % WAYS);
                 if constexpr (T != Type::i4)
                     store_global_if(inside, tensor + i64(offset) * BYTES<T>, bits[j]);

@@ -60,7 +60,8 @@ template <class Config, class Position> struct RandomQuads {
     DEVICE float at(int i) {
         if (i % 4 == 0) {
             const bool odd = lane_index() & 1;
-            const Words<4> drawn = philox(seed, u64(position(patch.row(i) + 8 * odd, patch.column(i) & ~3)) / 4);
+            const Words<4> drawn =
+                philox(seed, u64(position(patch.row_at(lane_index() / 4 + 8 * odd), patch.column(i) & ~3)) / 4);
             UNROLL for (int j = 0; j < 2; j++) {
                 const u32 received = shuffle_xor(odd ? drawn.word[j] : drawn.word[2 + j], 1);
                 words[j] = odd ? received : drawn.word[j];
@@ -80,7 +81,7 @@ DEVICE RandomQuads<Config, Position> random_quads(const Patch<Config> &patch, i6
 template <class Config, class Touch> DEVICE void prefetch_patches(const Place<Config> &place, Touch touch) {
     UNROLL for (int number = 0; number < Place<Config>::PATCHES; number++) {
         const Patch<Config> patch = place.patch(number);
-        touch(patch.top + lane_index() % PATCH_ROWS, patch.left + lane_index() / PATCH_ROWS * (PATCH_COLUMNS / 2));
+        touch(patch.row_at(lane_index() % PATCH_ROWS), patch.left + lane_index() / PATCH_ROWS * (PATCH_COLUMNS / 2));
     }
 }
 

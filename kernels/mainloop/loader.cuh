@@ -1,27 +1,34 @@
 // Copies one operand's part of a stage to shared memory for the mma.sync mainloop, in the layout that TMA would give:
-// swizzled lines of 128 bytes, each a row's k, or, if MN-major, one k of 64 rows. "Rows" are m for A and n for B.
+// swizzled lines of 128 bytes, each a row's k, or, if MN-major, one k of 64 or 32 rows. "Rows" are m for A and n for
+// B. A thread moves 16 bytes at a time, in loads of UNIT bytes, to which the operand's lines are aligned.
 //
 // A CopySource says where elements are. row(r) and depth(k) each give a point, with its `offset` in elements from
 // `data` and how many rows or k are `left` from there on, and meet(row, depth) says whether their element exists.
 #pragma once
 
 #include "mainloop/tiles.cuh"
+#include "operands/copies.cuh"
 
 enum class Access {
-    k_major,  // 16-byte aligned, and contiguous along k
-    mn_major, // the same along m or n; for 16-bit types
+    k_major,  // contiguous along k
+    mn_major, // along m or n; for 16-bit and 32-bit types
     elements, // any strides, one element at a time
 };
 
-template <Type T, Access ACCESS, int ROWS, int THREADS, class CopySource> struct Loader {
+// ldmatrix cannot transpose 32 bits, so such MN-major lines are read word by word, four lines at once.
+DEVICE u32 swizzled_for_words(u32 offset) { return offset ^ (offset >> 2 & 0x60); }
+
+template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class CopySource> struct Loader {
     static constexpr int SIZE = BYTES<T>, STEP = STEP_BYTES / SIZE, LINES_AT_ONCE = THREADS / 8;
     static constexpr int COPIES = ROWS / LINES_AT_ONCE, BOXES = ROWS / 64;
-    static constexpr bool K_MAJOR = ACCESS == Access::k_major, THROUGH_REGISTERS = EVT_ARCH < 80;
+    static constexpr bool K_MAJOR = ACCESS == Access::k_major, THROUGH_REGISTERS = EVT_ARCH < 80 || UNIT < 4;
+    static constexpr int UNITS = 16 / UNIT;
+    static constexpr bool IN_HALVES = ACCESS == Access::mn_major && SIZE == 4; // a box is two of 32 rows
     CopySource source;
     int box_rows[BOXES]; // where each 64 rows of the tile start in the operand
     typename CopySource::Point rows[COPIES];
     const char *row_data[COPIES];
-    Words<4> held[THROUGH_REGISTERS ? COPIES : 1];
+    Bytes<UNIT> held[THROUGH_REGISTERS ? COPIES : 1][UNITS];
 
     struct Piece {
         const char *from;
@@ -35,7 +42,8 @@ template <Type T, Access ACCESS, int ROWS, int THREADS, class CopySource> struct
     template <class BoxRow> DEVICE void find_rows(BoxRow box_row) {
         UNROLL for (int box = 0; box < BOXES; box++) box_rows[box] = box_row(64 * box);
         UNROLL for (int copy = 0; copy < (ACCESS == Access::elements ? 0 : COPIES); copy++) {
-            rows[copy] = source.row(box_rows[copy * LINES_AT_ONCE / 64] + (K_MAJOR ? line(copy) : along()));
+            rows[copy] = source.row(box_rows[copy * LINES_AT_ONCE / 64] +
+                                    (K_MAJOR ? line(copy) : along() + (IN_HALVES ? line(copy) & 32 : 0)));
             row_data[copy] = source.data + rows[copy].offset * SIZE;
         }
     }
@@ -48,7 +56,9 @@ template <Type T, Access ACCESS, int ROWS, int THREADS, class CopySource> struct
 
     // WHOLE says that the stage which starts at `k` has no edge.
     template <bool WHOLE> DEVICE Piece piece(int copy, int k) const {
-        const auto row = rows[copy], depth = source.depth(k + (K_MAJOR ? along() : line(copy)));
+        const auto row = rows[copy], depth = source.depth(k + (K_MAJOR     ? along()
+                                                               : IN_HALVES ? line(copy) % 32
+                                                                           : line(copy)));
         const char *from = row_data[copy] + depth.offset * SIZE;
         if constexpr (WHOLE)
             return {from, 16};
@@ -56,7 +66,8 @@ template <Type T, Access ACCESS, int ROWS, int THREADS, class CopySource> struct
     }
 
     static DEVICE Shared destination(Shared stage, int copy) {
-        return stage + swizzled(thread_index() * 16) + copy * LINES_AT_ONCE * STEP_BYTES;
+        return stage + (IN_HALVES ? swizzled_for_words(thread_index() * 16) : swizzled(thread_index() * 16)) +
+               copy * LINES_AT_ONCE * STEP_BYTES;
     }
 
     DEVICE void copy_elements(Shared stage, int k) const {
@@ -88,23 +99,39 @@ template <Type T, Access ACCESS, int ROWS, int THREADS, class CopySource> struct
                 if (copy * SHARES / COPIES != share)
                     continue;
                 const Piece part = piece<WHOLE>(copy, k);
+                UNROLL for (int unit = 0; THROUGH_REGISTERS && unit < UNITS; unit++) {
+                    held[copy][unit] = part.valid_bytes >= (unit + 1) * UNIT
+                                           ? load_global<Bytes<UNIT>>(part.from + unit * UNIT)
+                                           : Bytes<UNIT>{};
+                }
 #if EVT_ARCH >= 80
-                copy_async(destination(stage, copy), part.from, part.valid_bytes);
-#else
-                held[copy] = part.valid_bytes == 16 ? load_global<Words<4>>(part.from) : Words<4>{};
+                if constexpr (!THROUGH_REGISTERS)
+                    copy_in_units<UNIT>(destination(stage, copy), part.from, part.valid_bytes);
 #endif
             }
         }
+    }
+
+    DEVICE u32 held_word(int copy, int word) const {
+        if constexpr (UNIT == 2)
+            return held[copy][2 * word] | u32(held[copy][2 * word + 1]) << 16;
+        else if constexpr (UNIT == 4)
+            return held[copy][word];
+        else
+            return held[copy][4 * word / UNIT].word[word % (UNIT / 4)];
     }
 
     // Without cp.async, what `start` read waits in registers while a stage is multiplied.
     template <bool WHOLE> DEVICE void finish(Shared stage, int k) const {
         if constexpr (THROUGH_REGISTERS && ACCESS != Access::elements) {
             UNROLL for (int copy = 0; copy < COPIES; copy++) {
-                const Piece part = piece<WHOLE>(copy, k);
-                store_shared(destination(stage, copy), held[copy]);
-                NO_UNROLL for (int byte = 0; byte < part.valid_bytes % 16; byte++) {
-                    store_shared(destination(stage, copy) + byte, load_global<u8>(part.from + byte));
+                store_shared(destination(stage, copy), Words<4>{{held_word(copy, 0), held_word(copy, 1),
+                                                                 held_word(copy, 2), held_word(copy, 3)}});
+                if constexpr (UNIT > SIZE) {
+                    const Piece part = piece<WHOLE>(copy, k);
+                    NO_UNROLL for (int byte = part.valid_bytes & -UNIT; byte < part.valid_bytes; byte++) {
+                        store_shared(destination(stage, copy) + byte, load_global<u8>(part.from + byte));
+                    }
                 }
             }
         }

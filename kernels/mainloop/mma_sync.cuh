@@ -1,7 +1,8 @@
 // The mma.sync mainloop, for every GPU from Turing on. A block takes one tile: all its threads copy stages ahead, and
 // each warp multiplies the same rows that it would under wgmma, so the same visitors serve.
 //
-// Config adds: A_ACCESS and B_ACCESS; MULTIPLY; and STAGING_BYTES for each warp, which reuse the stages' memory.
+// Config adds: A_ACCESS, A_UNIT and B's; MULTIPLY and SHARERS; and STAGING_BYTES for each warp, which reuse the stages'
+// memory.
 #pragma once
 
 #include "epilogue/place.cuh"
@@ -14,8 +15,8 @@ template <class Config> struct Pipeline {
     static constexpr int THREADS = 2 * Config::TILE_M / Config::BLOCKS, STAGES = Config::STAGES;
     static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, STAGE_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
-    Loader<Config::A, Config::A_ACCESS, Config::TILE_M, THREADS, CopySource<Config, true>> a;
-    Loader<Config::B, Config::B_ACCESS, Config::TILE_N, THREADS, CopySource<Config, false>> b;
+    Loader<Config::A, Config::A_ACCESS, Config::A_UNIT, Config::TILE_M, THREADS, CopySource<Config, true>> a;
+    Loader<Config::B, Config::B_ACCESS, Config::B_UNIT, Config::TILE_N, THREADS, CopySource<Config, false>> b;
     int k, end;     // the next step to copy starts at k
     Shared filling; // and goes here
 
@@ -66,12 +67,12 @@ template <class Config> struct Pipeline {
         }
     }
 
-    DEVICE void run(int first_row, Accumulators<Config> &sums) {
+    DEVICE void run(int first_row, bool is_careful, Accumulators<Config> &sums) {
         NO_UNROLL for (int stage = 0; stage < STAGES - 1; stage++) {
             fill<false, 1>(0);
             commit<false>();
         }
-        WarpMultiply<Config> warp{first_row};
+        WarpMultiply<Config> warp{first_row, is_careful};
         warp.begin(wait());
         // Copies that meet no edge need no tests, which is worth a second copy of the loop.
         if constexpr (Config::MULTIPLY == Multiply::direct && CopySource<Config, true>::HAS_WHOLE_STAGES)
@@ -96,14 +97,49 @@ DEVICE Pipeline<Config> pipeline_for(const Parameters &p, const TileWalk<Config>
     return pipeline;
 }
 
+// Whether any thread has a NaN among its sums. The stages must be free.
+template <class Config> DEVICE bool block_has_nan(const Accumulators<Config> &accumulators) {
+    constexpr int WARPS = Pipeline<Config>::THREADS / 32;
+    u32 found = 0;
+    UNROLL for (int i = 0; i < WarpMultiply<Config>::SHARE / 2; i++) found |=
+        accumulators.sums[0][i] != accumulators.sums[0][i];
+    UNROLL for (int distance = 1; distance < 32; distance *= 2) found |= shuffle_xor(found, distance);
+    if (lane_index() == 0)
+        store_shared(shared_base() + thread_index() / 8, found);
+    sync_block();
+    UNROLL for (int warp = 0; warp < WARPS; warp++) found |= load_shared<u32>(shared_base() + 4 * warp);
+    sync_block();
+    return found;
+}
+
+// Brings the sharers' columns to the warp whose rows they are. The other warps' rows lie outside the product.
+template <class Config> DEVICE void join_shares(Accumulators<Config> &accumulators) {
+    constexpr int COUNT = WarpMultiply<Config>::SHARE / 2, ROW_WARPS = WarpMultiply<Config>::ROW_WARPS;
+    const auto place = [](int thread, int i) { return shared_base() + 4 * (128 * i + thread); };
+    UNROLL for (int i = 0; i < COUNT; i++) store_shared(place(thread_index(), i), accumulators.sums[0][i]);
+    sync_block();
+    UNROLL for (int i = COUNT; i < COUNT * Config::SHARERS; i++) {
+        accumulators.sums[0][i] =
+            load_shared<float>(place(u32(thread_index()) % (32 * ROW_WARPS) + i / COUNT * 32 * ROW_WARPS, i % COUNT));
+    }
+    sync_block();
+}
+
 template <class Config, class Visitor, class Parameters> DEVICE void run_product(const Parameters &p) {
     constexpr int GROUPS = Config::TILE_M / (64 * Config::BLOCKS);
     const int warp = thread_index() / 32, group = warp / 4, first_row = group * Config::BLOCKS * 64;
     const TileWalk<Config> walk(p.geometry);
     const Tile tile = walk.tile(walk.first());
     wait_for_previous_kernel();
-    Accumulators<Config> accumulators = {};
-    pipeline_for(p, walk, tile).run(first_row, accumulators);
+    Accumulators<Config> accumulators;
+    NO_UNROLL for (bool is_careful = false;; is_careful = true) {
+        accumulators = {};
+        pipeline_for(p, walk, tile).run(first_row, is_careful, accumulators);
+        if (Config::MULTIPLY != Multiply::split || is_careful || !block_has_nan(accumulators))
+            break;
+    }
+    if constexpr (Config::SHARERS > 1)
+        join_shares(accumulators);
     let_next_kernel_start();
 
     if constexpr (Config::SPLIT_K == SplitK::serial) {

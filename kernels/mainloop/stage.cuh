@@ -43,7 +43,7 @@ template <class Config> struct Stage {
             columns[box] = walk.b_column(tile, box * B_BOX);
             // The boxes of parts need not start on a multiple of their size, so the shorter one would not fit them.
             rows += b_rows[box] =
-                walk.PARTS_ARE_BOXES
+                PARTS_ARE_BOXES<Config>
                     ? B_BOX
                     : rows_to_load<B_BOX, Config::B_MN_MAJOR>(columns[box], geometry.columns * Config::PARTS);
         }

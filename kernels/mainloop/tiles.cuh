@@ -1,4 +1,4 @@
-// How a product is cut into tiles, and the order in which blocks take them. Both mainloops share this.
+// How a product is cut into tiles, and the order in which blocks take them.
 //
 // A generated Config gives: the operand types A and B; TILE_M, TILE_N and STAGES; BLOCKS, the 64-row blocks that one
 // warpgroup owns; CLUSTER; SPLIT_K; and PARTS and PART_RUN.
@@ -35,9 +35,18 @@ DEVICE u32 quotient(u32 dividend, u32 divisor) {
     return dividend < divisor ? 0 : divisor == 1 ? dividend : dividend / divisor;
 }
 
+template <class Config> constexpr bool PARTS_ARE_BOXES = Config::PARTS > 1 && Config::PART_RUN == 64;
+
+// Where accumulator column `offset`, which begins a box, starts in B for a tile whose visitor starts at `left`.
+template <class Config> DEVICE int column_of_b(int left, int offset, u32 distance) {
+    if constexpr (!PARTS_ARE_BOXES<Config>)
+        return left * Config::PARTS + offset;
+    const u32 column = left + offset / 64 / Config::PARTS * 64;
+    return column + (column / distance * (Config::PARTS - 1) + offset / 64 % Config::PARTS) * distance;
+}
+
 template <class Config> struct TileWalk {
     static constexpr int COLUMNS = Config::TILE_N / Config::PARTS, CLUSTER = Config::CLUSTER;
-    static constexpr bool PARTS_ARE_BOXES = Config::PARTS > 1 && Config::PART_RUN == 64;
     const Geometry &geometry;
     u32 down, across, count;
 
@@ -60,12 +69,8 @@ template <class Config> struct TileWalk {
                 int(batch), int(slice), int((batch * down * across + place) * CLUSTER + rank)};
     }
 
-    // The column of B at which a tile's accumulator column `offset` starts; `offset` begins a box.
     DEVICE int b_column(const Tile &tile, int offset) const {
-        if constexpr (!PARTS_ARE_BOXES)
-            return tile.left * Config::PARTS + offset;
-        u32 column = tile.left + offset / 64 / Config::PARTS * 64, distance = geometry.part_distance;
-        return column + (column / distance * (Config::PARTS - 1) + offset / 64 % Config::PARTS) * distance;
+        return column_of_b<Config>(tile.left, offset, geometry.part_distance);
     }
 };
 

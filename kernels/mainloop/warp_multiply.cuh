@@ -2,8 +2,11 @@
 //
 // While it multiplies a stage it calls fill(share) for each of FILL_SHARES, and then hand_over(), which returns the
 // next stage once that has landed and no warp reads this one any more.
+//
+// A split product with few rows has Config::SHARERS warps for each 16 of them, which take a share of the columns each.
 #pragma once
 
+#include "epilogue/place.cuh"
 #include "mainloop/loader.cuh"
 #include "ptx/maths.cuh"
 #include "ptx/mma.cuh"
@@ -18,10 +21,14 @@ template <class Config> struct WarpMultiply {
     static constexpr int BLOCKS = Config::BLOCKS, TILE_N = Config::TILE_N;
     static constexpr int ACROSS = TILE_N / 16, TURNS = 4 * ACROSS, AHEAD = 3; // a turn is 16 columns by 32 bytes of k
     static constexpr int FILL_SHARES = Config::MULTIPLY == Multiply::direct && EVT_ARCH >= 80 ? TURNS / 2 : 1;
-    int first_row; // the warpgroup's
+    static constexpr int ROW_WARPS = 4 / Config::SHARERS,
+                         SHARE = (TILE_N - PATCH_COLUMNS + Config::USED_COLUMNS) / Config::SHARERS;
+    int first_row;   // the warpgroup's
+    bool is_careful; // to split infinities and the greatest numbers too
     Shared a, b;
     u32 a_words[2][BLOCKS][4], b_words[AHEAD + 1][4];
-    int lane = u32(thread_index()) % 32, warp_row = u32(thread_index()) / 32 % 4 * 16;
+    int lane = u32(thread_index()) % 32, warp_row = u32(thread_index()) / 32 % ROW_WARPS * 16;
+    int first_column = u32(thread_index()) / 32 / ROW_WARPS % Config::SHARERS * SHARE;
 
     DEVICE void move_to(Shared stage) {
         a = stage + first_row * STEP_BYTES;
@@ -31,7 +38,13 @@ template <class Config> struct WarpMultiply {
     // 16 rows by quarter `k` of the stage. A's four matrices go down the rows first, and B's along k first.
     template <Access ACCESS, bool ROWS_FIRST> DEVICE void load_fragment(u32 *words, Shared tile, int row, int k) const {
         const int row_half = lane >> (ROWS_FIRST ? 3 : 4) & 1, k_half = lane >> (ROWS_FIRST ? 4 : 3) & 1;
-        if constexpr (ACCESS == Access::mn_major) {
+        if constexpr (ACCESS == Access::mn_major && BYTES<Config::A> == 4) {
+            const u32 first = swizzled_for_words(lane % 4 * STEP_BYTES + lane / 4 * 4) ^ u32(row) % 32 * 4;
+            UNROLL for (int j = 0; j < 4; j++) {
+                const int line = (row & -32) + 8 * k + 4 * (ROWS_FIRST ? j / 2 : j % 2);
+                words[j] = load_shared<u32>(tile + (first ^ 32 * (ROWS_FIRST ? j % 2 : j / 2)) + line * STEP_BYTES);
+            }
+        } else if constexpr (ACCESS == Access::mn_major) {
             u32 first = swizzled((8 * k_half + lane % 8) * STEP_BYTES + 16 * row_half);
             load_matrices<true>(words, tile + (first ^ row % 64 * 2) + (row / 64 * 64 + 16 * k) * STEP_BYTES);
         } else {
@@ -73,34 +86,62 @@ template <class Config> struct WarpMultiply {
         }
     }
 
-    static DEVICE void split_words(u32 *high, u32 *low) {
+    // The tensor cores cut the low part short, so half of its last place is added. Without care, what is not finite or
+    // rounds to infinity gives a NaN.
+    template <bool CAREFUL> static DEVICE void split_words(u32 *high, u32 *low) {
         UNROLL for (int j = 0; j < 4; j++) {
-            low[j] = float_bits(split_low(bits_float(high[j])));
-            high[j] = float_bits(split_high(bits_float(high[j])));
+            const float x = bits_float(high[j]);
+            high[j] = (high[j] + 0x1000) & ~0x1fff;
+            low[j] = float_bits((x - bits_float(high[j])) * (1 + 0x1p-11f));
+            if (CAREFUL && (float_bits(x) & ~SIGN_BIT) - 0x1000 >= INFINITY_BITS - 0x2000)
+                high[j] = float_bits(split_high(x)), low[j] = float_bits(split_low(x));
+        }
+    }
+
+    static DEVICE void multiply_parts(float *large, float *small, const u32 *a_high, const u32 *a_low,
+                                      const u32 *b_high, const u32 *b_low) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            mma<Type::tf32, Type::tf32>(small + 4 * half, a_low, b_high + 2 * half);
+            mma<Type::tf32, Type::tf32>(small + 4 * half, a_high, b_low + 2 * half);
+            mma<Type::tf32, Type::tf32>(large + 4 * half, a_high, b_high + 2 * half);
         }
     }
 
     // The stage is summed from zero, and added with ordinary f32 adds, because the tensor cores truncate.
     DEVICE void split(Accumulators<Config> &accumulators) const {
         static_assert(BLOCKS == 1);
-        u32 a_high[4][4], a_low[4][4];
+        u32 a_high[4][4], a_low[4][4], b_high[4], b_low[4];
         UNROLL for (int k = 0; k < 4; k++) {
             load_a(a_high[k], 0, k);
-            split_words(a_high[k], a_low[k]);
+            split_words<false>(a_high[k], a_low[k]);
         }
-        UNROLL for (int column = 0; column < TILE_N; column += 16) {
+        UNROLL for (int column = 0; column < SHARE; column += 16) {
             float large[8] = {}, small[8] = {};
             UNROLL for (int k = 0; k < 4; k++) {
-                u32 b_high[4], b_low[4];
-                load_b(b_high, column, k);
-                split_words(b_high, b_low);
-                UNROLL for (int half = 0; half < 2; half++) {
-                    mma<Type::tf32, Type::tf32>(small + 4 * half, a_low[k], b_high + 2 * half);
-                    mma<Type::tf32, Type::tf32>(small + 4 * half, a_high[k], b_low + 2 * half);
-                    mma<Type::tf32, Type::tf32>(large + 4 * half, a_high[k], b_high + 2 * half);
-                }
+                load_b(b_high, first_column + column, k);
+                split_words<false>(b_high, b_low);
+                multiply_parts(large, small, a_high[k], a_low[k], b_high, b_low);
             }
             UNROLL for (int i = 0; i < 8; i++) accumulators.sums[0][column / 2 + i] += large[i] + small[i];
+        }
+    }
+
+    // The same sums, in few instructions and registers, since it seldom runs.
+    DEVICE void split_carefully(Accumulators<Config> &accumulators) const {
+        NO_UNROLL for (int column = 0; column < SHARE; column += 16) {
+            float large[8] = {}, small[8] = {};
+            NO_UNROLL for (int k = 0; k < 4; k++) {
+                u32 a_high[4], a_low[4], b_high[4], b_low[4];
+                load_a(a_high, 0, k);
+                load_b(b_high, first_column + column, k);
+                split_words<true>(a_high, a_low);
+                split_words<true>(b_high, b_low);
+                multiply_parts(large, small, a_high, a_low, b_high, b_low);
+            }
+            UNROLL for (int i = 0; i < SHARE / 2; i++) {
+                if (i / 8 == column / 16)
+                    accumulators.sums[0][i] += large[i % 8] + small[i % 8];
+            }
         }
     }
 
@@ -136,10 +177,12 @@ template <class Config> struct WarpMultiply {
             direct(accumulators, fill, hand_over);
         } else {
             fill(0);
-            if constexpr (Config::MULTIPLY == Multiply::split)
-                split(accumulators);
-            else
+            if constexpr (Config::MULTIPLY == Multiply::scalar)
                 scalar(accumulators);
+            else if (is_careful)
+                split_carefully(accumulators);
+            else
+                split(accumulators);
             move_to(hand_over());
         }
     }

@@ -4,13 +4,6 @@
 #include "mainloop/loader.cuh"
 #include "operands/taps.cuh"
 
-// Mirrored by the planner. `outer` is the image, or the filter's axis that is not summed; strides count elements.
-struct View {
-    const char *data;
-    i64 outer_stride, channel_stride, group_stride, strides[3];
-    int outer, channels, extents[3], unused;
-};
-
 template <class Config, bool IS_A> struct CopySource {
     static constexpr int RANK = Config::RANK;
     static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad, HAS_WHOLE_STAGES = false;

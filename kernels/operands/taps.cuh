@@ -30,6 +30,13 @@ struct Convolution {
     int a_group, b_group, a_plane, b_plane; // distances in the tensor maps' coordinates
 };
 
+// Mirrored by the planner. `outer` is the image, or the filter's axis that is not summed; strides count elements.
+struct View {
+    const char *data;
+    i64 outer_stride, channel_stride, group_stride, strides[3];
+    int outer, channels, extents[3], unused;
+};
+
 template <int RANK> struct Pixel {
     int at[RANK], image;
 

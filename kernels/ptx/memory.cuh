@@ -23,6 +23,25 @@ template <class T> DEVICE void store_global(void *to, T value) {
     *static_cast<T *>(to) = value;
 }
 
+// A predicated load of at most 8 bytes, from `base` + `steps` `stride`, or else zero. Of an `if`, the compiler would
+// make several instructions for the address, and put them under the test.
+template <int SIZE> DEVICE WordsOf<SIZE> load_global_if(bool condition, const char *base, int steps, int stride) {
+#define LOAD_IF "{.reg .pred p; .reg .b64 a; setp.ne.b32 p, %2, 0; mad.wide.s32 a, %4, %5, %3; @p ld.global"
+    u32 low = 0, high = 0;
+    if constexpr (SIZE == 8) {
+        asm volatile(LOAD_IF ".v2.b32 {%0,%1}, [a];}"
+                     : "+r"(low), "+r"(high)
+                     : "r"(int(condition)), "l"(base), "r"(steps), "r"(stride));
+        return {{low, high}};
+    } else {
+        asm volatile(LOAD_IF ".u%1 %0, [a];}"
+                     : "+r"(low)
+                     : "n"(8 * SIZE), "r"(int(condition)), "l"(base), "r"(steps), "r"(stride));
+        return {{low}};
+    }
+#undef LOAD_IF
+}
+
 // A predicated store. Of an `if`, the compiler would make a branch, with the address and the value worked out inside
 // it.
 template <class T> DEVICE void store_global_if(bool condition, void *to, T value) {
@@ -89,9 +108,13 @@ DEVICE void store_matrices(Shared row, const u32 *v) {
 #endif
 
 #if EVT_ARCH >= 80
-// cp.async: reads `valid_bytes` and fills the rest of the 16 with zeros.
-DEVICE void copy_async(Shared to, const void *from, int valid_bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid_bytes) : "memory");
+// cp.async: reads `valid_bytes` and fills the rest of the SIZE with zeros. Only 16 bytes can skip L1.
+template <int SIZE = 16> DEVICE void copy_async(Shared to, const void *from, int valid_bytes) {
+    if constexpr (SIZE == 16)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid_bytes) : "memory");
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(valid_bytes), "n"(SIZE)
+                     : "memory");
 }
 DEVICE void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int PENDING> DEVICE void copy_async_wait() {

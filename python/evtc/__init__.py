@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 from . import _core, _names
 from ._error import Error
 from ._operation import CheckResult, Operation, conv, gemm
+from ._prepared import Prepared
 from ._tuning import TuneResult
 
-__all__ = ["CheckResult", "Error", "Operation", "TuneResult", "Value", "conv", "gemm"]
+__all__ = ["CheckResult", "Error", "Operation", "Prepared", "TuneResult", "Value", "conv", "gemm"]
 __version__ = _core.version()
 
 Value: TypeAlias = Any

@@ -90,6 +90,12 @@ class Library:
         """For planning, which needs no data."""
         return self.describe(name, array)
 
+    def copy(self, array: Any) -> Any:
+        """With memory of its own, and its axes in the same order there."""
+        if not hasattr(array, "__array_namespace__"):
+            return importlib.import_module("numpy").from_dlpack(array).copy(order="K")
+        return array.__array_namespace__().asarray(array, copy=True)
+
     def as_f32(self, array: Any) -> Any:
         if not hasattr(array, "__array_namespace__"):
             return importlib.import_module("numpy").from_dlpack(array).astype("float32")
@@ -133,6 +139,9 @@ class NumPy(Library):
         strides = _strides_in_elements(name, array)
         return Memory(array, array.ctypes.data, HOST, array.dtype.name, array.shape, strides, array.flags.writeable)
 
+    def copy(self, array: Any) -> Any:
+        return array.copy(order="K")
+
     def as_f32(self, array: Any) -> Any:
         with importlib.import_module("numpy").errstate(over="raise"):
             return array.astype("float32")
@@ -150,6 +159,10 @@ class CuPy(Library):
     def describe(self, name: str, array: Any) -> Memory:
         strides = _strides_in_elements(name, array)
         return Memory(array, array.data.ptr, array.device.id, array.dtype.name, array.shape, strides)
+
+    def copy(self, array: Any) -> Any:
+        with array.device:
+            return array.copy(order="K")
 
     def as_f32(self, array: Any) -> Any:
         with array.device:

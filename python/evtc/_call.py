@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 SMALL_INTEGERS = 1 << 24  # f32 tells each one below this from all other integers
 
 
-def _refuse_unknown(role: str, given: Iterable[str], known: Collection[str]) -> None:
+def refuse_unknown(role: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
             nearest = difflib.get_close_matches(str(name), known, n=1)
@@ -25,8 +25,8 @@ def _refuse_unknown(role: str, given: Iterable[str], known: Collection[str]) -> 
 
 
 def check_names(program: Program, inputs: Mapping[str, object], out: Iterable[str]) -> None:
-    _refuse_unknown("input", inputs, program.inputs)
-    _refuse_unknown("output", out, program.outputs)
+    refuse_unknown("input", inputs, program.inputs)
+    refuse_unknown("output", out, program.outputs)
     for name in program.inputs:
         if inputs.get(name) is None:
             raise Error(f"the argument '{name}' is missing")

@@ -37,6 +37,9 @@ def check(
     """The fields of evt_check_result."""
 
 def plan(program: Program, views: _Views, options: _Options, gpu: int, /) -> Plan: ...
+def prepare(plan: Plan, views: _Views, gpu: int, stream: int, /) -> Plan:
+    """evt_plan_prepare_in_place."""
+
 def work(plan: Plan, /) -> tuple[float, int, int, int]:
     """The fields of evt_plan_work."""
 

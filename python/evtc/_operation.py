@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from . import _core
-from ._arrays import HOST, Shape, WorkspaceAllocator
+from ._arrays import HOST, Shape, View, WorkspaceAllocator
 from ._call import Call, asked_type
 from ._error import Error
 from ._function import read_function
 from ._options import Options, merged
+from ._prepared import Prepared
 from ._program import Program, program_of
 from ._tuning import TuneResult, search
 
@@ -66,10 +67,12 @@ class Operation:
         self._free_operands = [name for name in ("A", "B") if not asked_type(program, options, name)]
         self._variants: dict[str, Operation] = {}
         self._plans: dict[object, _core.Plan] = {}
+        self._keeping_plans: dict[object, _core.Plan] = {}
         self._settled: dict[object, list[tuple[int, Shape]]] = {}
         self._shortcuts: dict[int, object] = {}
         _living[id(self)] = self
         self._derivatives: dict[object, Any] = {}
+        self._fixed: dict[str, int] = {}  # the addresses of a Prepared's own arrays
 
     def __call__(
         self, /, A: Any = None, B: Any = None, *rest: Any, out: Any = None, options: Overrides = None, **inputs: Any
@@ -110,6 +113,10 @@ class Operation:
             return outputs[0] if len(outputs) == 1 else outputs
         return operation._run(named["A"], named["B"], inputs, out)
 
+    def prepare(self, /, **fixed: Any) -> "Prepared":
+        """Copies any of A, B and the inputs. Calls of the result leave them out, and do once what needs only them."""
+        return Prepared(Operation(self._program, self._options, self._defaults), fixed)
+
     def reference(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> Any:
         """What the interpreter computes, wherever the arrays are."""
         return self._with(options)(A, B, options={"device": "cpu"}, **arguments)
@@ -133,7 +140,9 @@ class Operation:
 
     def explain(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> str:
         """The signature, the optimised program, the kernels and why they were chosen. Needs no GPU."""
-        return _core.explain(_plan(self._with(options)._call(A, B, arguments, needs_data=False)))
+        call = self._with(options)._call(A, B, arguments, needs_data=False)
+        fixed = tuple(view for view in call.views() if view.name in self._fixed and view.gpu != HOST)
+        return _core.explain(self._with(options)._keeping_plan(call, fixed) if fixed else _plan(call))
 
     def tune(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> TuneResult:
         """Finds the fastest configuration for arguments like these, whose values it ignores, and remembers it."""
@@ -178,6 +187,7 @@ class Operation:
             if len(self._variants) >= _MOST_OPTION_SETS:
                 self._variants.clear()
             variant = self._variants[key] = Operation(self._program, merged(self._options, options), self._defaults)
+            variant._fixed = self._fixed
         return variant
 
     def _autocast(self, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -242,11 +252,20 @@ class Operation:
             self._settled[key] = settled
         return settled
 
+    def _keeping_plan(self, call: Call, fixed: tuple[View, ...]) -> "_core.Plan":
+        """It is never forgotten, since a captured graph may read what it keeps."""
+        if fixed not in self._keeping_plans:
+            plan = self._program.locating(_core.prepare, _plan(call), fixed, call.gpu, call.library.stream(call.gpu))
+            self._keeping_plans.setdefault(fixed, plan)
+        return self._keeping_plans[fixed]
+
     def _launch(self, call: Call) -> tuple["_core.Plan", WorkspaceAllocator | None]:
         """Returns the plan, and the allocator of its workspace if it needed one."""
         views, library = call.views(), call.library
         key = tuple((view.gpu, view.type, len(view.shape)) for view in views)
-        plan = self._plans.get(key) or self._plans.setdefault(key, _plan(call))
+        fixed = tuple(view for view in views if self._fixed.get(view.name) == view.data and view.gpu != HOST)
+        plan = self._keeping_plan(call, fixed) if fixed else self._plans.get(key)
+        plan = plan or self._plans.setdefault(key, _plan(call))
         strangers = call.libraries - {library}
         call.wait_for(strangers)
         allocate = library.workspace_allocator(call.gpu)

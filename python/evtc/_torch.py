@@ -89,6 +89,10 @@ class Torch(Library):
             raise Error(f"'{name}' has elements, but its data is not allocated: its storage was freed or shrunk")
         return Memory(tensor, address, gpu, dtype_name(tensor), tuple(tensor.shape), tensor.stride(), tensor is array)
 
+    def copy(self, array: torch.Tensor) -> torch.Tensor:
+        with torch.inference_mode(False):  # so that a gradient may save it
+            return array.detach().clone()
+
     def outline(self, name: str, array: torch.Tensor) -> Memory:
         if not needs_dispatcher(array):
             return self.describe(name, array)

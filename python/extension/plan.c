@@ -85,6 +85,32 @@ static PyObject *wait_for_stream(PyObject *Py_UNUSED(module), PyObject *argument
 
 static void free_plan(PyObject *capsule) { evt_plan_free(PyCapsule_GetPointer(capsule, PLAN_CAPSULE)); }
 
+static PyObject *plan_capsule(evt_plan *plan) {
+    PyObject *capsule = plan ? PyCapsule_New(plan, PLAN_CAPSULE, free_plan) : NULL;
+    if (!capsule)
+        evt_plan_free(plan);
+    return capsule;
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    evt_plan *plan, *prepared = NULL;
+    Tensors tensors;
+    int gpu;
+    void *stream;
+    if (!PyArg_ParseTuple(arguments, "O&O&iO&", read_plan, &plan, read_tensors, &tensors, &gpu, read_address, &stream))
+        return NULL;
+    GpuVisit visit;
+    if (gpu_enter(&visit, gpu, stream)) {
+        evt_error error;
+        WITHOUT_GIL(evt_plan_prepare_in_place(plan, tensors.items, tensors.count, &prepared, &error));
+        gpu_leave(&visit);
+        if (!prepared)
+            raise_error(&error);
+    }
+    PyMem_Free(tensors.items);
+    return plan_capsule(prepared);
+}
+
 static PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     evt_program *program;
     Tensors tensors;
@@ -104,10 +130,7 @@ static PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     }
     PyMem_Free(tensors.items);
     PyMem_Free((void *)options.types);
-    PyObject *capsule = plan ? PyCapsule_New(plan, PLAN_CAPSULE, free_plan) : NULL;
-    if (!capsule)
-        evt_plan_free(plan);
-    return capsule;
+    return plan_capsule(plan);
 }
 
 static PyObject *source(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -144,6 +167,7 @@ static PyObject *work(PyObject *Py_UNUSED(module), PyObject *capsule) {
 PyMethodDef plan_functions[] = {
     {"work", work, METH_O},
     {"plan", create_plan, METH_VARARGS},
+    {"prepare", prepare, METH_VARARGS},
     {"launch", launch, METH_VARARGS},
     {"wait", wait_for_stream, METH_VARARGS},
     {"source", source, METH_O},

@@ -126,8 +126,11 @@ const char *explain_work(Scope *scope, const Plan *plan, const Compiled *cubin) 
     text_printf(&text, "kernels\n%s", plan->kernels.count ? "" : "  none\n");
     for (int i = 0; i < plan->kernels.count; i++)
         append_kernel(&text, &plan->kernels.items[i], cubin);
+    if (plan->kept_bytes)
+        text_printf(&text, "once\n  kept         %s\n\n", bytes_text(scope, plan->kept_bytes));
     text_printf(&text, "each call\n  workspace    %s\n  bytes moved  %s\n  product      %.4g GFLOP\n",
-                bytes_text(scope, plan->workspace_bytes), bytes_text(scope, plan->bytes_moved), plan->flops / 1e9);
+                bytes_text(scope, plan->workspace_bytes - plan->kept_bytes), bytes_text(scope, plan->bytes_moved),
+                plan->flops / 1e9);
     for (int i = 0; i < plan->notes.count; i++)
         text_printf(&text, "%s  %s\n", i ? "" : "decisions\n", plan->notes.items[i]);
     return text_string(&text);

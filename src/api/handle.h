@@ -56,6 +56,7 @@ struct evt_plan {
     Code code[EVT_FORMAT_DOT + 1];
     const char *explanation;
     pthread_mutex_t lock;
+    Prepared *prepared; // or NULL
 };
 
 /* The plan's program, built for other tensors. */
@@ -113,3 +114,7 @@ evt_status plan_describe_on(evt_plan *plan, const Device *device, const evt_tens
 /* evt_launch, on any device. */
 evt_status plan_launch_on(evt_plan *plan, const Device *device, const evt_tensor *tensors, size_t count,
                           void *workspace, size_t workspace_size, void *stream, evt_error *error);
+
+/* evt_plan_prepare, on any device. `stream` is NULL for no copies, or else points at the stream. */
+evt_status plan_prepare_on(const evt_plan *plan, const Device *device, const evt_tensor *tensors, size_t count,
+                           void *const *stream, evt_plan **prepared, evt_error *error);

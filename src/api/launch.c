@@ -84,7 +84,8 @@ evt_status plan_select(evt_plan *plan, const evt_tensor *tensors, size_t count, 
                        Selection *selection, evt_error *error) {
     selection->variant = NULL; // the rest is large, and is written before it is read
     selection->steps.values = NULL;
-    evt_status status = arguments_order(&plan->first->plan->launch, tensors, count, &selection->arguments, error);
+    evt_status status =
+        prepared_order(plan->prepared, &plan->first->plan->launch, tensors, count, &selection->arguments, error);
     return status ? status : select_variant(plan, device, selection, error);
 }
 
@@ -92,14 +93,16 @@ evt_status evt_plan_workspace_size(evt_plan *plan, const evt_tensor *tensors, si
                                    evt_error *error) {
     if (!plan || !size)
         return error_set(error, EVT_ERROR_ARGUMENT, "evt_plan_workspace_size needs a plan and a place for the size");
-    *size = (size_t)plan->first->plan->workspace_bytes;
+    *size = (size_t)(plan->first->plan->workspace_bytes - (plan->prepared ? plan->first->plan->kept_bytes : 0));
     if (!tensors)
         return EVT_OK;
     const Device *device = NULL;
     Selection selection;
     evt_status status =
         plan_select(plan, tensors, count, device_cuda(&device, NULL) ? NULL : device, &selection, error);
-    *size = selection.variant ? (size_t)selection.steps.values[selection.variant->plan->launch.workspace_step] : 0;
+    *size = selection.variant
+                ? launch_workspace_bytes(&selection.variant->plan->launch, selection.steps.values, plan->prepared)
+                : 0;
     selection_release(&selection);
     return status;
 }
@@ -130,6 +133,9 @@ static evt_status launch_selection(evt_plan *plan, const Device *device, const S
                                    evt_error *error) {
     Variant *variant = selection->variant;
     const LaunchData *data = &variant->plan->launch;
+    if (plan->prepared && plan->prepared->device->identity != device->identity)
+        return error_set(error, EVT_ERROR_ARGUMENT, "the plan was prepared in another CUDA context");
+    launch.prepared = plan->prepared;
     evt_status status = arguments_check_on_device(data, selection->arguments.tensors, error);
     if (!status && !find_loaded(variant, device)) {
         lock_acquire(&plan->lock);

@@ -60,6 +60,12 @@ evt_options options_copy(Scope *scope, const evt_options *given) {
         types[i].name = scope_printf(scope, "%s", types[i].name);
     }
     options.types = types;
+    if (options.prepared_count > MAX_ARGUMENTS || (options.prepared_count && !options.prepared))
+        fail(scope, EVT_ERROR_ARGUMENT, "the options have a prepared_count without as many names");
+    const char **prepared = NEW(scope, const char *, options.prepared_count);
+    for (size_t i = 0; i < options.prepared_count; i++)
+        prepared[i] = scope_printf(scope, "%s", options.prepared[i] ? options.prepared[i] : "");
+    options.prepared = prepared;
     return options;
 }
 
@@ -187,6 +193,7 @@ evt_status evt_plan_preview(const evt_program *program, const evt_tensor *tensor
 void evt_plan_free(evt_plan *plan) {
     if (!plan)
         return;
+    prepared_free(plan->prepared);
     for (Variant *variant = plan->first, *next; variant; variant = next) {
         next = variant->next;
         scope_destroy(variant->scope);

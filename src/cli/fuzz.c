@@ -1,6 +1,7 @@
 #include "fuzz/fuzz.h"
 #include "cli/command.h"
 #include "cli/devices.h"
+#include "ir/convolution.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -19,9 +20,14 @@ typedef struct Campaign {
 static const char *original_command(const Campaign *campaign, int64_t number) {
     const Settings *settings = campaign->settings;
     int arch = settings->options.arch;
-    return scope_printf(campaign->scope, "%s fuzz --seed %" PRIu64 " --first %" PRId64 " --count 1 --device %s%s%s%s",
-                        settings->executable, settings->seed, number, campaign->device, arch ? " --arch " : "",
-                        arch ? target_arch_name(campaign->scope, arch) : "", settings->nvrtc ? " --nvrtc" : "");
+    Text kinds = {campaign->scope};
+    for (int kind = EVT_CONV_FPROP; kind <= EVT_CONV_WGRAD; kind++)
+        if (settings->conv.kinds >> kind & 1)
+            text_printf(&kinds, "%s%s", kinds.length ? "," : " --conv ", conv_kind_names[kind]);
+    return scope_printf(campaign->scope, "%s fuzz --seed %" PRIu64 " --first %" PRId64 " --count 1 --device %s%s%s%s%s",
+                        settings->executable, settings->seed, number, campaign->device, text_string(&kinds),
+                        arch ? " --arch " : "", arch ? target_arch_name(campaign->scope, arch) : "",
+                        settings->nvrtc ? " --nvrtc" : "");
 }
 
 static void report_failure(void *context, const FuzzFailure *failure) {

@@ -54,6 +54,7 @@ static const Option options[] = {
     {"--place", "NAME=HOW", CHECK, parse_binding, FIELD(placements),
      "lay a tensor out: row, col, fortran, stepN, padN, offsetN, flipAXIS, zeroAXIS, shared[AXIS], vector, scalar"},
     {"--in-place", "OUTPUT=INPUT", CHECK | EMIT, parse_binding, FIELD(in_place), "write an output over an input"},
+    {"--prepare", "NAME[,NAME...]", CONFIGURABLE & ~RUN, parse_prepared, FIELD(options), "fix these tensors, and do what depends on them alone only once"},
     {"--against", "NAME=FILE", CHECK, parse_binding, FIELD(against),
      "judge this .npy file as an output, and run no kernel"},
     {"--atol", "X", CHECK, parse_tolerance, FIELD(atol),

@@ -220,3 +220,14 @@ void parse_choices(const OptionValue *value) {
         *(unsigned *)value->field |=
             1U << read_choice(value->scope, value->option->name, *value->option->choices, strsep(&rest, ","));
 }
+
+void parse_prepared(const OptionValue *value) {
+    evt_options *options = value->field;
+    LIST(const char *) names = {0};
+    for (size_t i = 0; i < options->prepared_count; i++)
+        PUSH(value->scope, names, options->prepared[i]);
+    for (char *rest = scope_printf(value->scope, "%s", value->text); rest;)
+        PUSH(value->scope, names, strsep(&rest, ","));
+    options->prepared = names.items;
+    options->prepared_count = (size_t)names.count;
+}

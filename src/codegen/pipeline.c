@@ -36,17 +36,19 @@ static Attempt begin_attempt(const Lowering *start) {
 }
 
 /* `mainloop` may be NULL, for general kernels alone. */
-static Refusal plan_kernels(Attempt *attempt, const Mainloop *mainloop, bool asked_for) {
+static Refusal plan_kernels(Attempt *attempt, const Mainloop *mainloop) {
     Lowering *lowering = attempt->lowering;
     Sequence *sequence = &attempt->sequence;
     if (mainloop) {
-        sequence->product = scope_copy(lowering->scope, &(ProductKernel){mainloop}, 1, sizeof(ProductKernel));
-        Refusal refusal = product_plan(lowering, sequence->product, asked_for);
+        sequence->product = scope_copy(lowering->scope, &(ProductKernel){mainloop, lowering->options->mainloop}, 1,
+                                       sizeof(ProductKernel));
+        Refusal refusal = product_plan(lowering, sequence->product);
         if (refusal.reason)
             return refusal;
         sequence->before = sequence->product->before;
     }
     sequence_general_kernels(lowering, sequence);
+    sequence_keep(lowering, sequence);
     sequence_in_place(lowering, sequence);
     return mainloop ? product_settle(lowering, sequence->product) : (Refusal){0};
 }
@@ -72,9 +74,9 @@ static void record_configuration(Lowering *lowering, const ProductKernel *produc
 
 static Attempt without_product(const Lowering *start) {
     Attempt attempt = begin_attempt(start);
-    if (plan_kernels(&attempt, &empty_mainloop, false).reason) {
+    if (plan_kernels(&attempt, &empty_mainloop).reason) {
         attempt = begin_attempt(start);
-        plan_kernels(&attempt, NULL, false);
+        plan_kernels(&attempt, NULL);
     }
     return attempt;
 }
@@ -87,7 +89,7 @@ static Attempt first_to_accept(Lowering *start) {
         if (options->mainloop && options->mainloop != name)
             continue;
         Attempt attempt = begin_attempt(start);
-        Refusal refusal = plan_kernels(&attempt, mainloops[row], options->mainloop);
+        Refusal refusal = plan_kernels(&attempt, mainloops[row]);
         if (!refusal.reason) {
             record_configuration(attempt.lowering, attempt.sequence.product, name);
             return attempt;
@@ -114,8 +116,11 @@ static void emit_module(Lowering *lowering, const Sequence *sequence) {
     }
     if (sequence->before.count || sequence->after.count)
         include_headers(&module.source, "general.cuh");
-    for (int i = 0; i < sequence->before.count; i++)
+    for (int i = 0; i < sequence->before.count; i++) {
         emit_general(lowering, &module, &sequence->before.items[i]);
+        plan->launch.kept_code = i < sequence->kept ? module.code : plan->launch.kept_code;
+    }
+    plan->launch.kept_kernels = sequence->kept;
     if (sequence->product)
         emit_product(lowering, &module, sequence->product);
     for (int i = 0; i < sequence->after.count; i++)
@@ -134,8 +139,8 @@ static void record_launch_data(Lowering *lowering, Size workspace) {
     for (int i = 0; i < dag->arguments.count; i++) {
         const Argument *argument = &dag->arguments.items[i];
         launch->output_count += argument->is_output;
-        arguments[i] = (ArgumentRecipe){argument->name, argument->node->type, argument->node->shape.rank,
-                                        argument->is_output, argument->by_value};
+        arguments[i] = (ArgumentRecipe){argument->name,      argument->node->type, argument->node->shape.rank,
+                                        argument->is_output, argument->by_value,   lowering->arguments[i].is_fixed};
     }
     launch->arguments = arguments;
     launch->argument_count = dag->arguments.count;
@@ -164,6 +169,7 @@ const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments
 
     Plan *plan = lowering->plan;
     plan->workspace_bytes = workspace->value;
+    plan->kept_bytes = lowering->sizes->recipes.items[plan->launch.kept_step]->value;
     sequence_count_bytes(lowering, sequence);
     plan->epilogue_cost = sequence->product ? sequence->product->fusion.cost : 0;
     plan->flops = product_flops(lowering);

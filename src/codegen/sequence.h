@@ -8,6 +8,7 @@ typedef struct Sequence {
     GeneralKernelList before; // the product's operands and inputs
     ProductKernel *product;   // NULL if there is none
     GeneralKernelList after;
+    int kept; // the first so many of `before` depend on prepared arguments alone
 } Sequence;
 
 /* Adds general kernels for the outputs that the product's kernel does not store, and for every buffer that a kernel
@@ -29,3 +30,6 @@ BufferList buffers_read(Lowering *lowering, const StoreList *stores);
 
 int sequence_length(const Sequence *sequence);
 StoreList *sequence_stores(const Sequence *sequence, int position);
+
+/* Moves the kernels to the front that depend on prepared arguments alone. Refuses a prepared name that is no input. */
+void sequence_keep(Lowering *lowering, Sequence *sequence);

@@ -98,7 +98,7 @@ static void record_steps(Scope *scope, const Sizes *sizes, const bool *is_consta
 void size_program_record(Scope *scope, const Sizes *sizes, const Size *wanted, int wanted_count, LaunchData *launch) {
     const bool *is_constant = find_constant(scope, sizes);
     bool *is_read = NEW(scope, bool, sizes->steps.count);
-    is_read[launch->workspace_step] = true;
+    is_read[launch->workspace_step] = is_read[launch->kept_step] = true;
     for (int i = 0; i < wanted_count; i++)
         is_read[wanted[i]->step] = true;
     for (int i = 0; i < launch->kernel_count; i++)

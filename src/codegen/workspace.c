@@ -55,7 +55,10 @@ Size sequence_workspace(Lowering *lowering, const Sequence *sequence) {
     Map lifetimes = find_lifetimes(lowering, sequence);
     LIST(Stretch) stretches = {0};
     Size total = lowering_literal(lowering, 0);
-    for (int position = 0; position < sequence_length(sequence); position++)
+    lowering->plan->launch.kept_step = total->step;
+    for (int position = 0; position < sequence_length(sequence); position++) {
+        if (position <= sequence->kept)
+            lowering->plan->launch.kept_step = total->step;
         for (int i = 0; i < lowering->temporaries.count; i++) {
             Buffer *buffer = lowering->temporaries.items[i];
             const Lifetime *lifetime = map_find(&lifetimes, &buffer, sizeof(const Buffer *));
@@ -70,14 +73,15 @@ Size sequence_workspace(Lowering *lowering, const Sequence *sequence) {
                 PUSH(lowering->scope, stretches, (Stretch){total, bytes});
                 total = size_add(total, bytes);
             }
-            stretches.items[found].busy_until = lifetime->last;
+            stretches.items[found].busy_until = buffer->is_fixed ? INT32_MAX : lifetime->last;
             buffer->offset = stretches.items[found].offset;
         }
+    }
     return total;
 }
 
 void sequence_count_bytes(Lowering *lowering, const Sequence *sequence) {
-    for (int position = 0; position < sequence_length(sequence); position++) {
+    for (int position = sequence->kept; position < sequence_length(sequence); position++) {
         int64_t total = 0;
         BufferList buffers = buffers_touched(lowering, sequence, position);
         Map counted = {lowering->scope};

@@ -21,6 +21,7 @@ typedef struct Cubin {
 typedef struct Exporter {
     Scope *scope;
     const char *prefix;
+    bool prepares;
     ExportVariants variants;
     LIST(Cubin) cubins;
 } Exporter;
@@ -67,7 +68,45 @@ static void compile_variants(Exporter *exporter) {
             fail_with(exporter->scope, &cubins[i].error);
 }
 
-static void write_declarations(Text *out, const char *prefix) {
+/* Each `@` stands for the prefix. */
+static void write_with_prefix(Text *out, const char *text, const char *prefix) {
+    for (const char *mark; (mark = strchr(text, '@')); text = mark + 1)
+        text_printf(out, "%.*s%s", (int)(mark - text), text, prefix);
+    text_append(out, text);
+}
+
+static const char prepared_declarations[] =
+    "/* Copies the tensors that are marked as prepared into memory of its own, on `stream`, and waits for that. What\n"
+    " * depends on them alone is done by the first launch that needs it, which waits too, and is kept. The other "
+    "calls\n"
+    " * leave those tensors out. Free the result when no launch or graph uses it any more. */\n"
+    "typedef struct @_prepared @_prepared;\n"
+    "evt_status @_prepare(const evt_tensor *tensors, size_t count, void *stream, @_prepared **prepared,\n"
+    "    evt_error *error);\n"
+    "evt_status @_prepared_launch(@_prepared *prepared, const evt_tensor *tensors, size_t count,\n"
+    "    void *workspace, size_t workspace_size, void *stream, evt_error *error);\n"
+    "evt_status @_prepared_workspace_size(@_prepared *prepared, const evt_tensor *tensors, size_t count,\n"
+    "    size_t *size, evt_error *error);\n"
+    "void @_prepared_free(@_prepared *prepared);\n\n";
+
+static const char prepared_definitions[] =
+    "\nevt_status @_prepare(const evt_tensor *tensors, size_t count, void *stream, @_prepared **prepared,\n"
+    "    evt_error *error) {\n"
+    "    Prepared *made = NULL;\n"
+    "    evt_status status = exported_prepare(&this_export, tensors, count, stream, prepared ? &made : NULL, error);\n"
+    "    if (prepared)\n        *prepared = (@_prepared *)made;\n    return status;\n}\n\n"
+    "evt_status @_prepared_launch(@_prepared *prepared, const evt_tensor *tensors, size_t count,\n"
+    "    void *workspace, size_t workspace_size, void *stream, evt_error *error) {\n"
+    "    const Launch launch = {.workspace = workspace, workspace_size, stream, (Prepared *)prepared};\n"
+    "    return exported_call(&this_export, tensors, count, launch, NULL, error);\n}\n\n"
+    "evt_status @_prepared_workspace_size(@_prepared *prepared, const evt_tensor *tensors, size_t count,\n"
+    "    size_t *size, evt_error *error) {\n"
+    "    const Launch launch = {.prepared = (Prepared *)prepared};\n"
+    "    return exported_call(&this_export, tensors, count, launch, size ? size : &(size_t){0}, error);\n}\n\n"
+    "void @_prepared_free(@_prepared *prepared) { prepared_free((Prepared *)prepared); }\n";
+
+static void write_declarations(Text *out, const Exporter *exporter) {
+    const char *prefix = exporter->prefix;
     const char *types = strstr(public_header->text, "#ifndef EVTC_TENSORS_H");
     const char *end = strstr(types, "/* The end of what exported");
     text_append(out, "#include <stddef.h>\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n");
@@ -83,9 +122,10 @@ static void write_declarations(Text *out, const char *prefix) {
         "    void *workspace, size_t workspace_size, void *stream, evt_error *error);\n\n"
         "/* The bytes of workspace that these tensors need on the current GPU. Refuses tensors that no kernel serves. "
         "*/\n"
-        "evt_status %s_workspace_size(const evt_tensor *tensors, size_t count, size_t *size, evt_error *error);\n\n"
-        "#ifdef __cplusplus\n}\n#endif\n",
+        "evt_status %s_workspace_size(const evt_tensor *tensors, size_t count, size_t *size, evt_error *error);\n\n",
         prefix, prefix);
+    write_with_prefix(out, exporter->prepares ? prepared_declarations : "", prefix);
+    text_append(out, "#ifdef __cplusplus\n}\n#endif\n");
 }
 
 static void describe_tensors(Text *out, const Plan *plan) {
@@ -97,7 +137,8 @@ static void describe_tensors(Text *out, const Plan *plan) {
                     c_escaped(out->scope, argument->name), type_name(argument->node->type));
         for (int axis = 0; axis < shape->rank; axis++)
             text_printf(out, "%s%s", axis ? ", " : "", sizes[shape->extents[axis]->step]);
-        text_printf(out, ") in %s memory\n", argument->by_value ? "host" : "device");
+        text_printf(out, ") in %s memory%s\n", argument->by_value ? "host" : "device",
+                    plan->launch.arguments[i].is_prepared ? ", prepared" : "");
     }
     for (const InPlacePair *pair = plan->launch.in_place; pair < plan->launch.in_place + plan->launch.in_place_count;
          pair++)
@@ -147,7 +188,7 @@ static const char *header_text(const Exporter *exporter) {
                 " * are served; any others are refused with EVT_ERROR_ARGUMENT. */\n"
                 "#ifndef EVTC_EXPORT_%s_H\n#define EVTC_EXPORT_%s_H\n\n",
                 exporter->prefix, exporter->prefix);
-    write_declarations(&out, exporter->prefix);
+    write_declarations(&out, exporter);
     text_append(&out, "#endif\n\n");
     describe_coverage(&out, &exporter->variants);
     return text_string(&out);
@@ -169,7 +210,7 @@ static const char *source_text(const Exporter *exporter) {
     const char *prefix = exporter->prefix;
     Text out = {exporter->scope};
     text_append(&out, BANNER EVTC_VERSION ": its executor, then the kernels and how to launch them. */\n");
-    write_declarations(&out, prefix);
+    write_declarations(&out, exporter);
     write_executor(&out);
     text_append(&out, "\n// ---- the kernels\n\n");
     for (int i = 0; i < exporter->cubins.count; i++)
@@ -188,6 +229,7 @@ static const char *source_text(const Exporter *exporter) {
         "evt_status %s_workspace_size(const evt_tensor *tensors, size_t count, size_t *size, evt_error *error) {\n"
         "    return exported_call(&this_export, tensors, count, (Launch){0}, size ? size : &(size_t){0}, error);\n}\n",
         prefix, prefix, prefix);
+    write_with_prefix(&out, exporter->prepares ? prepared_definitions : "", prefix);
     return text_string(&out);
 }
 
@@ -196,7 +238,7 @@ bool export_wrote(const char *text) { return strncmp(text, BANNER, strlen(BANNER
 static int newest_first(const void *left, const void *right) { return *(const int *)right - *(const int *)left; }
 
 ExportFiles export_c(Scope *scope, const ExportRequest *request) {
-    Exporter exporter = {scope, prefix_for(scope, request->name)};
+    Exporter exporter = {scope, prefix_for(scope, request->name), request->problem.options.prepared_count};
     int *archs = scope_copy(scope, request->archs, (size_t)request->arch_count, sizeof *archs);
     qsort(archs, (size_t)request->arch_count, sizeof *archs, newest_first);
     variants_add(scope, request, archs[0], &exporter.variants);

@@ -153,7 +153,7 @@ static evt_status call_in_order(const Exported *exported, Launch launch, size_t 
     launch.steps = steps.values;
     evt_status status = needed ? EVT_OK : arguments_check_on_device(launch.data, launch.arguments, error);
     if (needed) {
-        *needed = (size_t)steps.values[launch.data->workspace_step];
+        *needed = launch_workspace_bytes(launch.data, steps.values, launch.prepared);
     } else if (!status && launch.data->kernel_count) {
         status = find_entry_points(exported, variant, &launch, error);
         status = status ? status : launch_kernels(launch, error);
@@ -162,15 +162,35 @@ static evt_status call_in_order(const Exported *exported, Launch launch, size_t 
     return status;
 }
 
+static const Device blank_device = {0};
+
 evt_status exported_call(const Exported *exported, const evt_tensor *tensors, size_t count, Launch launch,
                          size_t *needed, evt_error *error) {
-    static const Device blank = {0};
     Arguments arguments;
-    evt_status status = arguments_order(&exported->variants->data, tensors, count, &arguments, error);
-    status = status ? status : context_current(&blank, &launch.device, error);
+    evt_status status = prepared_order(launch.prepared, &exported->variants->data, tensors, count, &arguments, error);
+    status = status ? status : context_current(&blank_device, &launch.device, error);
     launch.arguments = arguments.tensors;
-    if (launch.device)
+    if (launch.device && launch.prepared && launch.prepared->device != launch.device)
+        status = error_set(error, EVT_ERROR_ARGUMENT, "the tensors were prepared in another CUDA context");
+    else if (launch.device)
         status = call_in_order(exported, launch, needed, error);
     arguments_release(&arguments);
+    return status;
+}
+
+evt_status exported_prepare(const Exported *exported, const evt_tensor *tensors, size_t count, void *stream,
+                            Prepared **prepared, evt_error *error) {
+    if (!tensors || !prepared)
+        return error_set(error, EVT_ERROR_ARGUMENT, "%s_prepare needs tensors and a place for the result",
+                         exported->name);
+    *prepared = NULL;
+    const Device *device = NULL;
+    evt_status status = context_current(&blank_device, &device, error);
+    status = status ? status : prepared_create(&exported->variants->data, device, tensors, count, prepared, error);
+    status = status ? status : prepared_copy(*prepared, stream, error);
+    if (status) {
+        prepared_free(*prepared);
+        *prepared = NULL;
+    }
     return status;
 }

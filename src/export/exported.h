@@ -26,3 +26,6 @@ typedef struct Exported {
 /* evt_launch, but if `needed` is not NULL, only evt_plan_workspace_size. */
 PORTABLE evt_status exported_call(const Exported *exported, const evt_tensor *tensors, size_t count, Launch launch,
                                   size_t *needed, evt_error *error);
+
+PORTABLE evt_status exported_prepare(const Exported *exported, const evt_tensor *tensors, size_t count, void *stream,
+                                     Prepared **prepared, evt_error *error);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 _Static_assert(sizeof(TensorMapRecipe) == 132 && sizeof(ParameterRecipe) == 32 && sizeof(KernelRecipe) == 48 &&
-                   sizeof(ArgumentRecipe) == 24 && sizeof(LaunchData) == 96,
+                   sizeof(ArgumentRecipe) == 24 && sizeof(LaunchData) == 112,
                "this file must write every field");
 
 /* In words, which compile eight times as fast as bytes. Every host of CUDA is little-endian. */
@@ -93,8 +93,8 @@ static void write_launch_data(Text *out, const LaunchData *data) {
     open_array(out, "ArgumentRecipe", data->argument_count);
     for (const ArgumentRecipe *argument = data->arguments; argument < data->arguments + data->argument_count;
          argument++)
-        text_printf(out, "{\"%s\",%d,%d,%d,%d},", c_escaped(out->scope, argument->name), (int)argument->type,
-                    argument->rank, argument->is_output, argument->by_value);
+        text_printf(out, "{\"%s\",%d,%d,%d,%d,%d},", c_escaped(out->scope, argument->name), (int)argument->type,
+                    argument->rank, argument->is_output, argument->by_value, argument->is_prepared);
     close_array(out, data->argument_count);
 
     write_sizes(out, data);
@@ -108,9 +108,10 @@ static void write_launch_data(Text *out, const LaunchData *data) {
     for (int i = 0; i < data->in_place_count; i++)
         text_printf(out, "{%d,%d},", data->in_place[i].output, data->in_place[i].input);
     close_array(out, data->in_place_count);
-    text_printf(out, "\n    %d,%d,%d,%d,%d,%d,%d,%d,%d},", data->argument_count, data->step_count, data->reading_count,
-                data->instruction_count, data->guard_count, data->kernel_count, data->in_place_count,
-                data->output_count, data->workspace_step);
+    text_printf(out, "\n    %d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%d,%#" PRIx64 "},", data->argument_count, data->step_count,
+                data->reading_count, data->instruction_count, data->guard_count, data->kernel_count,
+                data->in_place_count, data->output_count, data->workspace_step, data->kept_kernels, data->kept_step,
+                data->kept_code);
 }
 
 void write_variant(Text *out, const ExportVariant *variant) {

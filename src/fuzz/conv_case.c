@@ -64,14 +64,17 @@ static int pick_channels(Dice *dice) {
 
 static ConvNumbers pick_numbers(Dice *dice, int interleave, bool is_roomy) {
     ConvNumbers numbers = {ONE_NUMBER(dice, 1, 2, 2, 2, 3)};
-    bool is_pointwise = dice_percent(dice, 10), is_depthwise = !interleave && dice_percent(dice, 7);
+    bool is_pointwise = dice_percent(dice, 10), is_narrow = !interleave && dice_percent(dice, 22);
     numbers.images = dice_percent(dice, 1) ? 0 : dice_between(dice, 1, is_roomy && dice_percent(dice, 30) ? 40 : 4);
     numbers.groups = dice_percent(dice, 78) ? 1 : dice_between(dice, 2, 4);
-    if (is_depthwise)
-        numbers.groups = ONE_NUMBER(dice, 3, 8, 32, 33, 64);
+    if (is_narrow)
+        numbers.groups = ONE_NUMBER(dice, 3, 8, 12, 32, 33, 64, 72, 144);
+    bool is_depthwise = dice_percent(dice, 55);
     int64_t *counts[] = {&numbers.channels, &numbers.filters};
     for (int i = 0; i < COUNT_OF(counts); i++) {
-        int in_group = is_depthwise ? 1 + (i == 1 && dice_percent(dice, 30)) : pick_channels(dice);
+        int in_group = !is_narrow     ? pick_channels(dice)
+                       : is_depthwise ? 1 + (i == 1 && dice_percent(dice, 20))
+                                      : ONE_NUMBER(dice, 1, 2, 3, 4, 4, 8, 16);
         *counts[i] = numbers.groups * (interleave ? interleave * (1 + in_group % 3) : in_group);
     }
     for (int axis = 0; axis < numbers.rank; axis++)
@@ -87,7 +90,7 @@ static bool is_affordable(const ConvCase *conv, int64_t most_elements, int64_t m
         fits &= tensor_count(&operand) <= 2 * most_elements;
     }
     // A kernel's tiles are at least this wide and deep, however narrow the groups.
-    enum { TILE_PRODUCTS = 16 * 16 };
+    enum { TILE_PRODUCTS = 8 * 8 };
     evt_tensor result = tensor_of(&conv->numbers, CONV_RESULT);
     int64_t padded = conv->numbers.groups * conv->numbers.images * TILE_PRODUCTS;
     for (int axis = 0; axis < conv->numbers.rank; axis++)

@@ -127,7 +127,8 @@ static void make_output(Author *author, const Known *value) {
 
 static void add_output_without_accum(Author *author) {
     const char *input = author_input(author, author_any_type(author), &author->values.items[0]->shape);
-    const char *text = scope_printf(author->scope, "%s(%s)", ONE_TEXT(author->dice, "abs", "transpose", "sum"), input);
+    const char *turn = author->values.items[0]->shape.rank > 1 ? "transpose" : "negative";
+    const char *text = scope_printf(author->scope, "%s(%s)", ONE_TEXT(author->dice, "abs", turn, "sum"), input);
     Statement *statement = author_append(author, ROLE_VALUE, "E", EVT_TYPE_UNSET, text);
     if (statement)
         statement->is_output = true;

@@ -50,6 +50,7 @@ bool size_equal(Size left, Size right);
 bool size_at_most(Size left, Size right);
 bool size_divides(Size divisor, Size size); // zero divides nothing
 static inline bool size_is(Size size, int64_t value) { return size_equal(size, size_literal(size->table, value)); }
+static inline bool size_within(Size size, int64_t most) { return size_at_most(size, size_literal(size->table, most)); }
 /* For a choice that affects only speed, and that an export therefore makes once for all its problems. */
 static inline bool size_is_small(Size size, int64_t limit) {
     return size->table->wants_generality ? size->value <= limit : size_at_most(size, size_literal(size->table, limit));

@@ -58,7 +58,7 @@ typedef struct ArgumentRecipe {
     const char *name;
     evt_type type;
     int rank;
-    bool is_output, by_value;
+    bool is_output, by_value, is_prepared;
 } ArgumentRecipe;
 
 /* An output that may be the very same view as an input, because it was so when planned. */
@@ -90,4 +90,8 @@ typedef struct LaunchData {
     int argument_count, step_count, reading_count, instruction_count, guard_count, kernel_count, in_place_count;
     int output_count; // they are the last arguments
     int workspace_step;
+
+    /* The first kernels depend on prepared arguments alone, and fill the first bytes of the workspace. */
+    int kept_kernels, kept_step;
+    uint64_t kept_code; // a hash of those kernels
 } LaunchData;

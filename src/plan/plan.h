@@ -38,10 +38,10 @@ typedef struct Plan {
     LIST(Config) alternatives;  // every possible tile, schedule and cluster of its mainloop, the chosen one too
     LIST(KernelReport) kernels; // in launch order
     LIST(const char *) notes;   // what was not fused and why; how each tensor is loaded or stored
-    int64_t workspace_bytes;
-    int64_t bytes_moved;   // each kernel's tensors, once each
-    int64_t bytes_outside; // of those, what other kernels than the product's move
-    int epilogue_cost;     // about how many instructions for each accumulator
+    int64_t workspace_bytes, kept_bytes; // the latter are part of the former
+    int64_t bytes_moved;                 // each kernel's tensors, once each
+    int64_t bytes_outside;               // of those, what other kernels than the product's move
+    int epilogue_cost;                   // about how many instructions for each accumulator
     double flops;
     const struct TileMenu *menu; // what the configuration was chosen from
 } Plan;

@@ -21,3 +21,8 @@ Target target_for_arch(Scope *scope, int arch);
 
 /* "sm_80", "sm_90a" */
 const char *target_arch_name(Scope *scope, int arch);
+
+/* In one multiprocessor's shared memory, which keeps a kilobyte for each. */
+static inline int target_blocks_that_fit(Target target, int shared_bytes) {
+    return (target.shared_bytes + 1024) / (shared_bytes + 1024);
+}

@@ -185,6 +185,38 @@ static void give_back(void *memory, void *stream) {
     cuda_restore_capture_rules(mode);
 }
 
+static evt_status keep(size_t bytes, void **memory, evt_error *error) {
+    CUstreamCaptureMode mode = cuda_relax_capture_rules();
+    CUdeviceptr address = 0;
+    evt_status status = allocation_status(cuda.cuMemAlloc(&address, bytes ? bytes : 1), bytes, error);
+    cuda_restore_capture_rules(mode);
+    *memory = (void *)address;
+    return status;
+}
+
+static void discard(void *memory) {
+    CUstreamCaptureMode mode = cuda_relax_capture_rules();
+    cuda.cuMemFree((CUdeviceptr)memory);
+    cuda_restore_capture_rules(mode);
+}
+
+static evt_status queue_copy(void *to, const void *from, size_t bytes, void *stream, evt_error *error) {
+    return cuda_status(cuda.cuMemcpyDtoDAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, stream), "copy a tensor",
+                       error);
+}
+
+static evt_status finish(void *stream, evt_error *error) {
+    CUstreamCaptureMode mode = cuda_relax_capture_rules();
+    evt_status status = cuda_status(cuda.cuStreamSynchronize(stream), "run a kernel", error);
+    cuda_restore_capture_rules(mode);
+    return status;
+}
+
+static bool is_capturing(void *stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return cuda.cuStreamIsCapturing(stream, &status) != CUDA_SUCCESS || status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 /* A green context has only some of the GPU's multiprocessors. */
 static int processors_of_current_context(int of_gpu) {
     CUcontext context = NULL;
@@ -227,6 +259,11 @@ static evt_status add_context(const Device *blank, uint64_t identity, evt_error 
     device->launch = queue_kernel;
     device->borrow = borrow;
     device->give_back = give_back;
+    device->keep = keep;
+    device->discard = discard;
+    device->copy = queue_copy;
+    device->finish = finish;
+    device->is_capturing = is_capturing;
     evt_status status = cuda_status(describe_current_gpu(context), "describe the GPU", error);
     if (!status && context->device.target.arch < ARCH_OLDEST)
         status =

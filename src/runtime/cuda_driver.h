@@ -21,6 +21,7 @@ typedef enum CUdevice_attribute {
 typedef enum CUfunction_attribute { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 } CUfunction_attribute;
 
 typedef enum CUstreamCaptureMode { CU_STREAM_CAPTURE_MODE_RELAXED = 2 } CUstreamCaptureMode;
+typedef enum CUstreamCaptureStatus { CU_STREAM_CAPTURE_STATUS_NONE } CUstreamCaptureStatus;
 enum { CU_STREAM_NON_BLOCKING = 1 };
 
 typedef enum CUlaunchAttributeID {

@@ -54,6 +54,13 @@ struct Device {
     evt_status (*launch)(const Device *device, const KernelLaunch *launch, evt_error *error);
     evt_status (*borrow)(size_t bytes, void *stream, void **memory, evt_error *error);
     void (*give_back)(void *memory, void *stream);
+
+    /* For prepared plans, whose memory belongs to no stream. `copy` only queues, and `finish` waits for the stream. */
+    evt_status (*keep)(size_t bytes, void **memory, evt_error *error);
+    void (*discard)(void *memory);
+    evt_status (*copy)(void *to, const void *from, size_t bytes, void *stream, evt_error *error);
+    evt_status (*finish)(void *stream, evt_error *error);
+    bool (*is_capturing)(void *stream);
 };
 
 /* The calling thread's CUDA context; if it has none, device 0's primary context is made current. Cheap enough for every

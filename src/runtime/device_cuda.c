@@ -37,16 +37,13 @@ static void **load(Scope *scope, const Device *device, const char *source, const
     return functions;
 }
 
-static void free_memory(void *memory) { cuda.cuMemFree((CUdeviceptr)memory); }
-
 static void *allocate(Scope *scope, const Device *device, size_t bytes) {
-    (void)device;
-    CUdeviceptr address = 0;
+    void *memory;
     evt_error error;
-    if (allocation_status(cuda.cuMemAlloc(&address, bytes ? bytes : 1), bytes, &error))
+    if (device->keep(bytes, &memory, &error))
         fail_with(scope, &error);
-    scope_defer(scope, free_memory, (void *)address);
-    return (void *)address;
+    scope_defer(scope, device->discard, memory);
+    return memory;
 }
 
 static void synchronise(Scope *scope) { cuda_require(scope, cuda.cuStreamSynchronize(NULL), "run a kernel"); }

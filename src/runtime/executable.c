@@ -11,6 +11,15 @@ Executable executable_load(Scope *scope, const Device *device, const Plan *plan)
         processors_left(device->processors, plan->spare_processors)};
 }
 
+static void free_prepared(void *prepared) { prepared_free(prepared); }
+
+void executable_keep(Scope *scope, Executable *executable) {
+    evt_error error;
+    if (prepared_create(executable->data, executable->device, NULL, 0, &executable->prepared, &error))
+        fail_with(scope, &error);
+    scope_defer(scope, free_prepared, executable->prepared);
+}
+
 evt_status executable_launch(const Executable *executable, const evt_tensor *arguments, void *workspace,
                              size_t workspace_bytes, void *stream, evt_error *error) {
     const LaunchData *data = executable->data;
@@ -23,7 +32,7 @@ evt_status executable_launch(const Executable *executable, const evt_tensor *arg
     evt_status status = arguments_check_memory(arguments, data->argument_count, data->output_count, error);
     if (!status)
         status = launch_kernels((Launch){data, executable->device, executable->kernels, arguments, steps.values,
-                                         workspace, workspace_bytes, stream},
+                                         workspace, workspace_bytes, stream, executable->prepared},
                                 error);
     step_values_release(&steps);
     return status;

@@ -67,9 +67,12 @@ void step_values_release(StepValues *steps) {
 }
 
 static void *address_of(const Launch *launch, AddressRecipe address) {
-    uintptr_t base =
-        (uintptr_t)(address.argument == WORKSPACE ? launch->workspace : launch->arguments[address.argument].data);
-    return (void *)(base + (uintptr_t)launch->steps[address.offset_step]); // NOLINT(performance-no-int-to-ptr)
+    int64_t offset = launch->steps[address.offset_step],
+            kept = launch->prepared ? launch->steps[launch->data->kept_step] : 0;
+    uintptr_t base = address.argument != WORKSPACE ? (uintptr_t)launch->arguments[address.argument].data
+                     : offset < kept               ? (uintptr_t)launch->kept
+                                                   : (uintptr_t)launch->workspace - (uintptr_t)kept;
+    return (void *)(base + (uintptr_t)offset); // NOLINT(performance-no-int-to-ptr)
 }
 
 static evt_status encode_map(const Launch *launch, const TensorMapRecipe *recipe, void *map, evt_error *error) {
@@ -152,16 +155,90 @@ static evt_status check_workspace(const Launch *launch, size_t needed, evt_error
     return EVT_OK;
 }
 
+static evt_status launch_range(const Launch *launch, int first, int end, evt_error *error) {
+    evt_status status = EVT_OK;
+    for (int number = first; !status && number < end; number++)
+        status = launch_kernel(launch, number, error);
+    return status;
+}
+
+/* General kernels have no tensor maps, so each of their parameters fits a word. */
+static uint64_t kept_key(const Launch *launch) {
+    uint64_t key = launch->data->kept_code;
+    for (const KernelRecipe *kernel = launch->data->kernels;
+         kernel < launch->data->kernels + launch->data->kept_kernels; kernel++)
+        for (int i = 0; i < kernel->parameter_count; i++) {
+            uint64_t word = 0;
+            fill_parameter(launch, &kernel->parameters[i], (char *)&word, NULL);
+            key = (key ^ word) * 0x9E3779B97F4A7C15U;
+            key ^= key >> 32;
+        }
+    return key;
+}
+
+static void *find_kept(const Prepared *prepared, uint64_t key) {
+    for (int i = 0, count = prepared->kept_count; i < count; i++)
+        if (prepared->kept[i].key == key)
+            return prepared->kept[i].memory;
+    return NULL;
+}
+
+/* It waits, since the next launch may be on any stream. */
+static evt_status add_kept(Launch *launch, uint64_t key, evt_error *error) {
+    Prepared *prepared = launch->prepared;
+    const Device *device = launch->device;
+    evt_status status = device->keep((size_t)launch->steps[launch->data->kept_step], &launch->kept, error);
+    if (status)
+        return status;
+    status = launch_range(launch, 0, launch->data->kept_kernels, error);
+    status = status ? status : device->finish(launch->stream, error);
+    if (status) {
+        device->discard(launch->kept);
+        return status;
+    }
+    prepared->kept[prepared->kept_count] = (Kept){key, launch->kept};
+    prepared->kept_count++;
+    return EVT_OK;
+}
+
+/* Leaves launch->kept NULL if it is missing and cannot be added now. */
+static evt_status find_or_add_kept(Launch *launch, evt_error *error) {
+    Prepared *prepared = launch->prepared;
+    uint64_t key = kept_key(launch);
+    launch->kept = find_kept(prepared, key);
+    if (launch->kept || launch->device->is_capturing(launch->stream))
+        return EVT_OK;
+    pthread_mutex_lock(&prepared->lock);
+    launch->kept = find_kept(prepared, key);
+    evt_status status = launch->kept || prepared->kept_count == MOST_KEPT ? EVT_OK : add_kept(launch, key, error);
+    pthread_mutex_unlock(&prepared->lock);
+    return status;
+}
+
+static evt_status launch_in_workspace(Launch *launch, evt_error *error) {
+    const LaunchData *data = launch->data;
+    if (!launch->prepared || !data->kept_kernels)
+        return launch_range(launch, 0, data->kernel_count, error);
+    evt_status status = find_or_add_kept(launch, error);
+    if (status || launch->kept)
+        return status ? status : launch_range(launch, data->kept_kernels, data->kernel_count, error);
+    status = launch->device->borrow((size_t)launch->steps[data->kept_step], launch->stream, &launch->kept, error);
+    if (status)
+        return status;
+    status = launch_range(launch, 0, data->kernel_count, error);
+    launch->device->give_back(launch->kept, launch->stream);
+    return status;
+}
+
 evt_status launch_kernels(Launch launch, evt_error *error) {
-    size_t needed = (size_t)launch.steps[launch.data->workspace_step];
+    size_t needed = launch_workspace_bytes(launch.data, launch.steps, launch.prepared);
     bool borrows = needed && !launch.workspace;
     evt_status status = borrows  ? launch.device->borrow(needed, launch.stream, &launch.workspace, error)
                         : needed ? check_workspace(&launch, needed, error)
                                  : EVT_OK;
     if (status)
         return status;
-    for (int number = 0; !status && number < launch.data->kernel_count; number++)
-        status = launch_kernel(&launch, number, error);
+    status = launch_in_workspace(&launch, error);
     if (borrows)
         launch.device->give_back(launch.workspace, launch.stream);
     return status;

@@ -1,8 +1,8 @@
-/* Executes LaunchData. Nothing here takes a lock, and for plans of usual size nothing allocates. */
+/* Executes LaunchData. Unless it adds to what a prepared plan keeps, a launch takes no lock, and for plans of usual
+ * size it allocates nothing. */
 #pragma once
 
-#include "runtime/arguments.h"
-#include "runtime/device.h"
+#include "runtime/prepared.h"
 
 enum { INLINE_STEPS = 1024 };
 
@@ -37,6 +37,12 @@ typedef struct Launch {
     void *workspace; // borrowed if it is NULL and one is needed
     size_t workspace_bytes;
     void *stream;
+    Prepared *prepared; // or NULL, for which the workspace holds what it would keep
+    void *kept;         // launch_kernels sets it
 } Launch;
+
+static inline size_t launch_workspace_bytes(const LaunchData *data, const int64_t *steps, const Prepared *prepared) {
+    return (size_t)(steps[data->workspace_step] - (prepared ? steps[data->kept_step] : 0));
+}
 
 PORTABLE evt_status launch_kernels(Launch launch, evt_error *error);

@@ -6,16 +6,16 @@
 typedef struct AsyncCopy {
     const void *from;
     unsigned to;
-    int valid_bytes, group;
+    int valid_bytes, bytes, group;
 } AsyncCopy;
 
-void sim_copy_async(SimSite site, unsigned to, const void *from, int valid_bytes) {
+void sim_copy_async(SimSite site, unsigned to, const void *from, int valid_bytes, int bytes) {
     Thread *thread = sim_at(site);
-    if (valid_bytes < 0 || valid_bytes > CHUNK_BYTES)
-        sim_fault(thread, "copy_async of %d valid bytes, which is not from 0 to 16", valid_bytes);
-    sim_check_global(thread, "copy_async", from, (size_t)valid_bytes, CHUNK_BYTES);
-    memset(sim_write_as(thread, "copy_async", to, CHUNK_BYTES), SIM_GARBAGE, CHUNK_BYTES);
-    SIM_PUSH(thread->copies, (AsyncCopy){from, to, valid_bytes, thread->copy_groups});
+    if (valid_bytes < 0 || valid_bytes > bytes)
+        sim_fault(thread, "copy_async of %d valid bytes, which is not from 0 to %d", valid_bytes, bytes);
+    sim_check_global(thread, "copy_async", from, (size_t)valid_bytes, (size_t)bytes);
+    memset(sim_write_as(thread, "copy_async", to, (unsigned)bytes), SIM_GARBAGE, (size_t)bytes);
+    SIM_PUSH(thread->copies, (AsyncCopy){from, to, valid_bytes, bytes, thread->copy_groups});
 }
 
 void sim_copy_async_commit(void) { sim_thread->copy_groups++; }
@@ -25,7 +25,7 @@ void sim_copy_async_wait(int pending) {
     int landed = 0;
     while (landed < thread->copies.count && thread->copies.items[landed].group < thread->copy_groups - pending) {
         const AsyncCopy *copy = &thread->copies.items[landed++];
-        void *to = memset(sim_write_as(thread, "copy_async", copy->to, CHUNK_BYTES), 0, CHUNK_BYTES);
+        void *to = memset(sim_write_as(thread, "copy_async", copy->to, (unsigned)copy->bytes), 0, (size_t)copy->bytes);
         if (copy->valid_bytes)
             memcpy(to, copy->from, (size_t)copy->valid_bytes);
     }

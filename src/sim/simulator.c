@@ -124,6 +124,22 @@ static void fill(Scope *scope, void *to, int byte, size_t bytes) {
 
 static void synchronise(__attribute__((unused)) Scope *scope) {}
 
+static evt_status keep(size_t bytes, void **memory, evt_error *error) { return borrow(bytes, NULL, memory, error); }
+
+static evt_status copy(void *to, const void *from, size_t bytes, __attribute__((unused)) void *stream,
+                       evt_error *error) {
+    if (!sim_is_allocated(to, bytes) || !sim_is_allocated(from, bytes))
+        return error_set(error, EVT_ERROR_DEVICE, "a copy of %zu bytes goes outside the simulator's allocations",
+                         bytes);
+    memcpy(to, from, bytes);
+    return EVT_OK;
+}
+
+static evt_status finish(__attribute__((unused)) void *stream, __attribute__((unused)) evt_error *error) {
+    return EVT_OK;
+}
+static bool is_capturing(__attribute__((unused)) void *stream) { return false; }
+
 static evt_status launch(const Device *device, const KernelLaunch *request, evt_error *error) {
     return sim_launch(request, device->target, ((const Simulator *)device)->seed, error);
 }
@@ -147,7 +163,12 @@ const Device *device_simulator(Scope *scope, int arch, uint64_t seed) {
                                  .encode_tensor_map = sim_encode_tensor_map,
                                  .launch = launch,
                                  .borrow = borrow,
-                                 .give_back = give_back};
+                                 .give_back = give_back,
+                                 .keep = keep,
+                                 .discard = sim_free,
+                                 .copy = copy,
+                                 .finish = finish,
+                                 .is_capturing = is_capturing};
     scope_defer(scope, unload_modules, simulator);
     return &simulator->device;
 }

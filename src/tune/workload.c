@@ -58,6 +58,7 @@ const Timing *workload_time(Scope *scope, const Workload *workload, const Plan *
     Contender *contenders = NEW(scratch, Contender, count);
     for (int i = 0; i < count; i++) {
         runners[i] = (Runner){workload, executable_load(scratch, workload->device, plans[i]), workspace, bytes};
+        executable_keep(scratch, &runners[i].executable);
         contenders[i] = (Contender){queue_call, &runners[i]};
     }
     const Timing *timings = time_contenders(scope, contenders, count, workload->set_count, rounds);

@@ -30,7 +30,7 @@ def test_a_list_saved_on_windows_is_read_and_filtered(tmp_path):
 def test_each_listed_configuration_is_a_variant_that_evtc_takes(library, build):
     (shape,) = load_shapes("fitting", ["t5-down-m96"])
     variants = configuration_variants(build / "evtc", shape, 90, 132)
-    assert "tile=128x128x64,schedule=pingpong,cluster=1,split-k=1" in variants
+    assert "mainloop=wgmma,tile=128x128x64,schedule=pingpong,cluster=1,split-k=1" in variants
     for variant in variants:
         assert bool(shape.plan(library, f"arch=sm_90a,{variant}").workspace_size()) != variant.endswith("split-k=1")
 

@@ -56,7 +56,7 @@ def test_options_may_be_spelled_in_several_ways(evtc):
         ("explain - --configs=yes", "takes no value"),
         *(
             (f"check - --gemm {sizes}", "MxNxK")
-            for sizes in ("8x8", "8x8x8x", "-8x8x8", "1x2x3x4x5", "8,8,8", "9" * 30)
+            for sizes in ("8x8", "8x8x8x", "-8x8x8", "1x" * 9 + "1", "8,8,8", "9" * 30)
         ),
         ("check - --gemm 100000000x100000000x100000000", "too large"),
         ("check - --tile 0x0x0", "positive"),

@@ -174,3 +174,35 @@ ScopedTest(export, a_first_launch_that_borrows_may_be_captured) {
     cr_expect(!linear_launch(gemm(scope, 9, 9, 9, 0).items, 5, NULL, 0, "a stream", &error), "%s", error.message);
     cr_expect(launches > 0 && mock->pools_created == 1 && mock->live_objects == 0);
 }
+
+ScopedTest(export, prepared_tensors_are_copied_and_rewritten_once) {
+    use_mock(scope, H100);
+    Tensors tensors = gemm(scope, 9, 9, 9, 0);
+    evt_tensor fixed[] = {tensors.items[2], tensors.items[3]},
+               rest[] = {tensors.items[0], tensors.items[1], tensors.items[4]};
+    for (int i = 0; i < COUNT_OF(fixed); i++)
+        fixed[i].data = NEW(scope, float, 81);
+    linear_prepared *prepared;
+    evt_error error;
+    cr_expect(linear_prepare(fixed, 1, NULL, &prepared, &error) && strstr(error.message, "'bias' is missing"), "%s",
+              error.message);
+    cr_expect(linear_prepare(rest + 1, 1, NULL, &prepared, &error) && strstr(error.message, "'A' is not among"), "%s",
+              error.message);
+    cr_assert(!linear_prepare(fixed, 2, NULL, &prepared, &error), "%s", error.message);
+    static const struct {
+        bool is_captured;
+        int launches, live_objects;
+    } calls[] = {{true, 3, 2}, {false, 3, 3}, {false, 2, 3}, {true, 2, 3}};
+    for (int i = 0; i < COUNT_OF(calls); i++) {
+        launches = 0;
+        mock->capturing = calls[i].is_captured;
+        cr_expect(!linear_prepared_launch(prepared, rest, 3, NULL, 0, "a stream", &error), "%s", error.message);
+        cr_expect(launches == calls[i].launches && mock->live_objects == calls[i].live_objects, "call %d: %d and %d", i,
+                  launches, mock->live_objects);
+    }
+    size_t whole, less;
+    cr_expect(!linear_workspace_size(tensors.items, 5, &whole, NULL) &&
+              !linear_prepared_workspace_size(prepared, rest, 3, &less, NULL) && less < whole);
+    linear_prepared_free(prepared);
+    cr_expect_eq(mock->live_objects, 0);
+}

@@ -205,7 +205,7 @@ Test(diagnostics, bad_bindings) {
         {"D = accum", "shape (4, 8), but its tensor has the shape (8, 4)", .bindings = "D=f16[8,4]"},
         {"D = accum", "A of shape (4, 3) by B of shape (5, 8)", .bindings = "B=f16[5,8]"},
         {"D = accum", "batch sizes differ", .bindings = "A=f16[2,4,3] B=f16[3,3,8]"},
-        {"D = accum", "A must be (m, k)", .bindings = "A=f16[3]"},
+        {"D = accum", "at least one dimension", .bindings = "A=f16[]"},
     };
     expect_faults(faults, COUNT_OF(faults));
 }

@@ -105,7 +105,7 @@ ScopedTest(generator, cases_are_valid_and_reach_everything) {
         "--interleave 64",
     };
     static const char *const notes[] = {
-        "loaded by TMA",          "stored by TMA",         "in 16-byte vectors",
+        "loaded by TMA",          "stored by TMA",         "in vectors",
         "along the rows",         "down the columns",      "once for each tile",
         "once for each row",      "once for each column",  "filter stays in shared memory",
         "span several tiles",     "is not fused",          "instructions for each element",

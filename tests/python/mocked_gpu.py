@@ -218,3 +218,14 @@ def test_ever_changing_sizes_do_not_grow_memory(monkeypatch):
             before = resident_bytes()
         f(a[:rows], b, alpha=1.5, C=c[:rows], out=d[:rows])
     assert resident_bytes() - before < 2 * MEBIBYTE
+
+
+def test_a_prepared_operand_is_rewritten_once_and_needs_no_workspace(workspaces, full_calls):
+    f, b = evtc.gemm("B = -B; D = accum"), square()
+    layer = f.prepare(B=b)
+    for rows in (64, 64, 3):
+        assert layer(square()[:rows]).shape == (rows, 64)
+    assert not workspaces and len(full_calls) == 2
+    assert "(once, and it is kept)" in layer.explain(square()) and "kept" not in f.explain(square(), b)
+    f(square(), b)
+    assert len(workspaces) == 1

@@ -171,7 +171,7 @@ REFUSALS = {
     "no input named 'alpa'; did you mean 'alpha'?": lambda: residual(A, B, alpa=1, C=C),
     "no output named 'E'": lambda: residual(A, B, alpha=1, C=C, out={"E": C}),
     "by name": lambda: residual(A, B, C),
-    "A must": lambda: residual(A[0], B, alpha=1, C=C),
+    "differ in number": lambda: residual(A[0, 1:], B, alpha=1, C=C),
     "'bias' is declared with the shape (6,)": lambda: evtc.gemm("bias: f32[n]; D = accum + bias")(A, B, bias=C),
     "'C' has rank 9": lambda: residual(A, B, alpha=1, C=C.reshape((1,) * 7 + C.shape)),
     "output 'D' overlaps 'C'": overlapping,

@@ -335,3 +335,29 @@ def test_a_cuda_graph_replays_forward_and_backward(cuda):
     x.detach().mul_(-0.5)
     graph.replay()
     torch.testing.assert_close(replayed, step(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ((8,), (8, 6)),
+        ((5, 8), (8,)),
+        ((8,), (8,)),
+        ((8,), (3, 8, 6)),
+        ((2, 3, 5, 8), (8,)),
+        ((2, 3, 5, 8), (8, 6)),
+        ((2, 3, 5, 8), (1, 8, 6)),
+        ((2, 1, 5, 8), (3, 8, 6)),
+        ((5, 8), (2, 3, 8, 6)),
+    ],
+)
+def test_operands_of_any_rank_have_matmuls_gradients(torch, integers, place, a, b):
+    leaves = [integers(*shape, on=place).float().requires_grad_() for shape in (a, b)]
+    expected = (leaves[0] @ leaves[1] + 0.5).relu()
+    result, weights = (
+        evtc.gemm("D = relu(accum + 0.5)")(*leaves),
+        integers(*expected.shape, 1, on=place)[..., 0].float(),
+    )
+    assert torch.equal(result, expected)
+    pairs = zip(*(torch.autograd.grad(each, leaves, weights) for each in (result, expected)), strict=True)
+    assert all(torch.equal(ours, theirs) for ours, theirs in pairs)

@@ -130,7 +130,7 @@ void write_reduced_stores(const Visitor *visitor) {
         write_single_store(visitor, &stores->items[i]);
         close_block(visitor, mark, ");");
     }
-    define_position(visitor, "place.group_top", NULL);
+    define_position(visitor, "place.any_row()", NULL);
     writer->row_tests.count = 0; // a warpgroup stores its partials even if its first row is no pixel
     for (int i = 0; i < visitor->epilogue->reductions.count; i++) {
         const KernelReduction *reduction = visitor->epilogue->reductions.items[i];

@@ -209,8 +209,9 @@ static void write_patch_store(const Visitor *visitor, int number) {
         close_block(visitor, mark, "");
         return;
     }
-    const char *head = scope_printf(visitor->scope, "staging.store<%s, Spread::%s>(patch, %s, %s, ", type,
-                                    spreads[patch->route], values, parameter_address(writer, store->buffer));
+    const char *head =
+        scope_printf(visitor->scope, "staging.store<%s, Spread::%s, %d>(patch, %s, %s, ", type, spreads[patch->route],
+                     patch->vector_bytes, values, parameter_address(writer, store->buffer));
     int mark = open_lambda(visitor, head, true, true, "");
     const char *offset = emit_index(writer, store->offset),
                *inside = emit_inside(writer, visitor->fusion->row, store->window);

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <xxhash.h>
 
 const char *cuda_type_name(Scope *scope, evt_type type) {
     return scope_printf(scope, "Type::%s", type == EVT_BOOL ? "boolean" : type_name(type));
@@ -179,6 +180,7 @@ static const char *define_kernel(Writer *writer, Module *module, const KernelSha
     const char *key =
         scope_printf(writer->scope, "%d %d %s %s", writer->wide, shape->shared_bytes, *preamble ? shape->name : "",
                      kernel_without_names(writer->scope, shape->name, fields, text_string(&writer->code)));
+    module->code = XXH3_64bits_withSeed(key, strlen(key), module->code);
     void **earlier = map_slot(&module->entry_points, key, strlen(key));
     if (*earlier)
         return *earlier;

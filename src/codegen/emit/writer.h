@@ -54,6 +54,7 @@ typedef struct Module {
     Text source;
     Map entry_points; // by their text without names
     LIST(KernelRecipe) recipes;
+    uint64_t code; // a hash of all those texts so far
 } Module;
 
 /* Adds the kernel to the module and the plan. `preamble` goes before its parameters. */

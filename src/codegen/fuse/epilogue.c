@@ -51,7 +51,7 @@ static void set_box_axis(Exprs *exprs, Boxes *boxes, int axis, Digit term, int b
 static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *buffer, const Index *offset,
                        const Expr *window, int ways, Boxes *boxes) {
     const Digit *along = contiguous_term(offset, window, ways);
-    if (!along || fusion->row_tests.count || buffer->type == EVT_I4 || !lowering_starts_aligned(lowering, buffer))
+    if (!along || fusion->row_tests.count || buffer->type == EVT_I4 || !lowering_starts_aligned(lowering, buffer, 16))
         return false;
     int bytes = element_bytes(buffer->type);
     if (!runs_are_aligned(offset, along, PATCH_COLUMNS, 16 / bytes))
@@ -88,17 +88,30 @@ static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *b
     return true;
 }
 
+/* In bytes; 0 if no two elements can be stored together. An export's general kernels try only the widest. */
+static int widest_vector(Lowering *lowering, const PatchStore *patch, const Digit *along) {
+    const Store *store = patch->ways[0];
+    int size = element_bytes(store->buffer->type), least = lowering->sizes->wants_generality ? 16
+                                                           : size < 2                        ? 4
+                                                                                             : 2 * size;
+    for (int bytes = 16; bytes >= least && store->buffer->type != EVT_I4; bytes /= 2) {
+        int elements = bytes / size, columns = elements / patch->way_count;
+        if (lowering_starts_aligned(lowering, store->buffer, bytes) &&
+            runs_are_aligned(store->offset, along, columns, elements) && is_multiple(along->radix, columns))
+            return bytes;
+    }
+    return 0;
+}
+
 static Route route_store(Lowering *lowering, const Fusion *fusion, bool has_tma, PatchStore *patch) {
     const Store *store = patch->ways[0];
     const Buffer *buffer = store->buffer;
     const Digit *along = contiguous_term(store->offset, store->window, patch->way_count);
     if (!along)
         return contiguous_term(store->offset, fusion->row, 1) ? ROUTE_DOWN : ROUTE_ALONG;
-    int elements = 16 / element_bytes(buffer->type), columns = elements / patch->way_count;
-    bool vectors = buffer->type != EVT_I4 && lowering_starts_aligned(lowering, buffer) &&
-                   runs_are_aligned(store->offset, along, columns, elements) && is_multiple(along->radix, columns);
-    if (!vectors) // TMA too stores whole 16 bytes, even past the end of a row
-        return ROUTE_ALONG;
+    patch->vector_bytes = widest_vector(lowering, patch, along);
+    if (patch->vector_bytes < 16) // TMA too stores whole 16 bytes, even past the end of a row
+        return patch->vector_bytes ? ROUTE_VECTORS : ROUTE_ALONG;
     bool has_boxes =
         has_tma && find_boxes(lowering, fusion, buffer, store->offset, store->window, patch->way_count, &patch->boxes);
     return has_boxes ? ROUTE_TMA : ROUTE_VECTORS;
@@ -224,8 +237,9 @@ static void estimate(const Fusion *fusion, Epilogue *epilogue) {
     int cost = 0;
     for (int i = 0; i < epilogue->stores.count; i++) {
         const PatchStore *store = &epilogue->stores.items[i];
-        cost +=
-            store->way_count * (store->route <= ROUTE_VECTORS ? 3 * element_bytes(store->ways[0]->buffer->type) : 20);
+        int bytes = element_bytes(store->ways[0]->buffer->type);
+        cost += store->way_count *
+                (store->route <= ROUTE_VECTORS ? 3 * bytes + (16 / store->vector_bytes - 1) * bytes : 20);
         epilogue->registers += store->route == ROUTE_TMA ? 4 : 12;
     }
     for (int i = 0; i < epilogue->fetches.count; i++) {
@@ -265,7 +279,7 @@ Epilogue epilogue_route(Lowering *lowering, const Fusion *fusion, bool has_tma) 
 static void note_route(Lowering *lowering, const Buffer *buffer, const char *verb, Route route) {
     static const char *const manners[] = {
         [ROUTE_TMA] = "by TMA, through shared memory",
-        [ROUTE_VECTORS] = "in 16-byte vectors, through shared memory",
+        [ROUTE_VECTORS] = "in vectors, through shared memory",
         [ROUTE_ALONG] = "element by element along the rows, through shared memory",
         [ROUTE_DOWN] = "element by element down the columns, through shared memory",
         [ROUTE_UNIFORM] = "once for each tile",

@@ -25,7 +25,7 @@ typedef struct Boxes {
 
 typedef struct PatchStore {
     const Store *ways[2]; // two if their elements alternate in memory
-    int way_count;
+    int way_count, vector_bytes;
     Route route;
     Boxes boxes;
 } PatchStore;

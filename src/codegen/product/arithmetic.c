@@ -75,3 +75,14 @@ Arithmetic arithmetic_on(const Lowering *lowering, TensorCores cores) {
     require_limits(lowering, &arithmetic);
     return arithmetic;
 }
+
+Arithmetic arithmetic_by_scalars(const Lowering *lowering) {
+    Arithmetic arithmetic = {.multiply = MULTIPLY_SCALAR, .planes = 1, .step = 1, .steps = lowering->view.k};
+    for (int which = 0; which < 2; which++) {
+        evt_type type = lowering->dag->accum->operands[which]->type;
+        arithmetic.types[which] = type == EVT_I4 ? EVT_I8 : type;
+    }
+    arithmetic.errors = product_errors((TensorCores){0}, &arithmetic);
+    require_limits(lowering, &arithmetic);
+    return arithmetic;
+}

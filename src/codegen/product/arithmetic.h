@@ -16,6 +16,11 @@ typedef struct Arithmetic {
     Size steps;         // in the whole of k
     Size channel_pitch; // for a convolution: the k that each tap takes
     ProductModel errors;
+
+    // What mma.sync finds once it has the operands.
+    bool holds_loads;            // in registers, on their way to shared memory
+    bool is_shallow;             // k has at most two steps
+    int used_rows, used_columns; // if the product has so few that a tile multiplies only those
 } Arithmetic;
 
 /* What the planner needs to know of an instruction that multiplies matrices. */
@@ -30,5 +35,6 @@ typedef struct TensorCores {
  * are the looser figures, and the same source runs on both. */
 extern const TensorCores wgmma_cores, mma_sync_cores;
 
-/* For the lowering's view. Fails if that is past the kernels' limits. */
+/* For the lowering's view. They fail if that is past the kernels' limits. */
 Arithmetic arithmetic_on(const Lowering *lowering, TensorCores cores);
+Arithmetic arithmetic_by_scalars(const Lowering *lowering);

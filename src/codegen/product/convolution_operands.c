@@ -43,8 +43,8 @@ static void take_strides(const Convolution *convolution, TensorRole role, const 
 }
 
 /* The stride of an axis of one means nothing, so one that suits takes its place. */
-static bool fix_pitch(const Lowering *lowering, const Buffer *buffer, Size extent, Size *stride) {
-    if (is_pitch(lowering, buffer, *stride))
+static bool fix_pitch(const Lowering *lowering, const Operand *operand, Size extent, Size *stride) {
+    if (is_pitch(lowering, operand->buffer, *stride, operand->unit))
         return true;
     *stride = lowering_literal(lowering, 16);
     return size_is(extent, 1);
@@ -66,7 +66,7 @@ static Size joint_stride(const Convolution *convolution, const View *view, bool 
     return stride;
 }
 
-/* Whether the tensor is made of 16-byte-aligned lines of what the mainloop wants contiguous. */
+/* Whether the tensor is made of aligned lines of what the mainloop wants contiguous. */
 static bool has_lines(const OperandRequest *request, TensorRole role, bool along_outer, Operand *operand) {
     const Lowering *lowering = request->lowering;
     const Convolution *convolution = lowering->view.convolution;
@@ -75,42 +75,54 @@ static bool has_lines(const OperandRequest *request, TensorRole role, bool along
     Size length = along_outer ? view->outer : view->channels, count = along_outer ? view->channels : view->outer;
     Size *step = along_outer ? &view->outer_stride : &view->channel_stride,
          *pitch = along_outer ? &view->channel_stride : &view->outer_stride;
-    if (!lowering_starts_aligned(lowering, buffer) ||
+    if (!lowering_starts_aligned(lowering, buffer, operand->unit) ||
         (!size_is(*step, 1) && !(size_is(length, 1) && size_is(convolution->groups, 1))))
         return false;
     *step = lowering_literal(lowering, 1);
-    if (!fix_pitch(lowering, buffer, is_filter(role) ? size_multiply(count, convolution->groups) : count, pitch) ||
-        !lowering_aligned(lowering, buffer, view->group_stride))
+    if (!fix_pitch(lowering, operand, is_filter(role) ? size_multiply(count, convolution->groups) : count, pitch) ||
+        !lowering_aligned(lowering, buffer, view->group_stride, operand->unit))
         return false;
     for (int axis = 0; axis < convolution->rank; axis++)
-        if (!fix_pitch(lowering, buffer, view->extents[axis], &view->strides[axis]))
+        if (!fix_pitch(lowering, operand, view->extents[axis], &view->strides[axis]))
             return false;
     return !request->by_tma || role == ROLE_SHIFTED || joint_stride(convolution, view, role == ROLE_GRADIENT);
 }
 
-/* wgrad sums over pixels, which no layout makes contiguous: only 16-bit types can be transposed on their way. */
+/* wgrad sums over pixels, which no layout makes contiguous: not every type can be transposed on their way. */
 static Access access_for(const OperandRequest *request) {
     if (request->lowering->view.convolution->kind != EVT_CONV_WGRAD)
         return ACCESS_K_MAJOR;
     return may_be_mn_major(request) ? ACCESS_MN_MAJOR : ACCESS_ELEMENTS;
 }
 
-/* Sets the operand's access, or says why the mainloop cannot read it. */
-static const char *find_access(const OperandRequest *request, TensorRole role, Operand *operand) {
+/* dgrad's filter lies along n. Without TMA that takes more addresses than a copy along k would, so it suits only a
+ * request that spares copies. */
+const char *convolution_in_place(const OperandRequest *request, Operand *operand) {
+    const Lowering *lowering = request->lowering;
+    const Convolution *convolution = lowering->view.convolution;
+    TensorRole role = role_of(convolution, request->which);
+    View extents = extents_of(convolution, role, &lowering->dag->accum->operands[request->which]->shape);
+    *operand = (Operand){&lowering->arguments[request->which],
+                         request->by_elements ? ACCESS_ELEMENTS : access_for(request), 16, .view = extents};
     const char *conversion = operand_conversion(request);
     if (conversion)
         return conversion;
-    take_strides(request->lowering->view.convolution, role, operand->buffer, &operand->view);
-    operand->access = request->by_elements ? ACCESS_ELEMENTS : access_for(request);
+    take_strides(convolution, role, operand->buffer, &operand->view);
     if (operand->access == ACCESS_ELEMENTS)
         return NULL;
-    bool along_outer = role == ROLE_TRANSPOSED && request->by_tma && may_be_mn_major(request);
+    bool along_outer =
+        role == ROLE_TRANSPOSED && (request->by_tma || request->spares_copies) && may_be_mn_major(request);
     if (along_outer)
         operand->access = ACCESS_MN_MAJOR;
-    if (has_lines(request, role, along_outer, operand))
-        return NULL;
-    return role == ROLE_TRANSPOSED && !along_outer ? "it must be contiguous along k"
-                                                   : "its channels are not contiguous lines that start on 16 bytes";
+    for (const View given = operand->view; operand->unit >= least_unit(request); operand->unit /= 2) {
+        if (has_lines(request, role, along_outer, operand))
+            return NULL;
+        operand->view = given;
+    }
+    return role == ROLE_TRANSPOSED && !along_outer
+               ? "it must be contiguous along k"
+               : scope_printf(lowering->scope, "its channels are not contiguous lines that start on %d bytes",
+                              least_unit(request));
 }
 
 /* A copy is (group, outer, spatial axes, channel) for a filter, and else (outer, spatial axes, group, channel). */
@@ -154,7 +166,7 @@ static Operand prepared(const OperandRequest *request, TensorRole role, View vie
     preparation_add_run(exprs, &preparation, at, along, run, role == ROLE_FILTER ? index_zero(exprs) : group,
                         view.channels);
     const Buffer *buffer = add_preparation(request, &preparation, plane);
-    return (Operand){buffer, access_for(request), .view = view};
+    return (Operand){buffer, access_for(request), 16, .view = view};
 }
 
 Operand convolution_operand(const OperandRequest *request) {
@@ -162,12 +174,10 @@ Operand convolution_operand(const OperandRequest *request) {
     const Convolution *convolution = lowering->view.convolution;
     if (convolution != lowering->dag->convolution)
         return stem_operand(request);
-    TensorRole role = role_of(convolution, request->which);
-    View extents = extents_of(convolution, role, &lowering->dag->accum->operands[request->which]->shape);
-    Operand operand = {&lowering->arguments[request->which], .view = extents};
-    const char *obstacle = find_access(request, role, &operand);
+    Operand operand;
+    const char *obstacle = convolution_in_place(request, &operand);
     if (obstacle)
-        operand = prepared(request, role, extents, obstacle);
+        operand = prepared(request, role_of(convolution, request->which), operand.view, obstacle);
     operand.pitch = operand.view.strides[convolution->rank - 1];
     return operand;
 }

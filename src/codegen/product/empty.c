@@ -21,8 +21,7 @@ static Tiling narrowest_tiling(const Fusion *fusion) {
         {{64 * blocks, 64 * chunks}, 0, EVT_SCHEDULE_COOPERATIVE, 1, 1}, .blocks = blocks, .threads = 32 * WARPS};
 }
 
-static Refusal propose(Lowering *lowering, ProductKernel *product, bool asked_for) {
-    (void)asked_for;
+static Refusal propose(Lowering *lowering, ProductKernel *product) {
     evt_type sums = lowering->dag->accum->type;
     product->arithmetic = (Arithmetic){{sums, sums}, .steps = lowering_literal(lowering, 0)};
     product->widths = ALL_WIDTHS;

@@ -4,11 +4,11 @@
 
 static void route_epilogue(Lowering *lowering, ProductKernel *product) {
     bool has_tma = product->mainloop->has_tma && lowering->plan->target.arch == ARCH_HOPPER;
-    product->epilogue = epilogue_route(lowering, &product->fusion, has_tma);
+    product->epilogue = product->stores_sums ? (Epilogue){0} : epilogue_route(lowering, &product->fusion, has_tma);
 }
 
-Refusal product_plan(Lowering *lowering, ProductKernel *product, bool asked_for) {
-    Refusal refusal = product->mainloop->propose(lowering, product, asked_for);
+Refusal product_plan(Lowering *lowering, ProductKernel *product) {
+    Refusal refusal = product->mainloop->propose(lowering, product);
     if (refusal.reason)
         return refusal;
     product->fusion = fusion_find(lowering, product->widths);
@@ -47,7 +47,8 @@ static void declare_shared_config(Scope *scope, const ProductKernel *product, De
                 config->tile[1], tiling->blocks, config->stages, config->cluster);
     config_line(declaration, "int PARTS = %d, PART_RUN = %d, STAGING_BYTES = %d", product->fusion.parts.count,
                 product->fusion.parts.run, tiling->staging_bytes);
-    config_line(declaration, "int BORROWED_SLOTS = %d", tiling->borrowed_slots);
+    config_line(declaration, "int BORROWED_SLOTS = %d, USED_COLUMNS = %d, FOOTPRINT = %d", tiling->borrowed_slots,
+                tiling->used_columns ? tiling->used_columns : PATCH_COLUMNS, tiling->footprint);
     config_line(declaration, "bool ROLLED = %s", boolean_text(tiling->is_rolled));
     config_line(declaration, "SplitK SPLIT_K = SplitK::%s", splits[config->split_k_mode]);
 }
@@ -63,9 +64,12 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
         {"evt_product", purpose, NULL, tiling->threads, tiling->config.cluster, tiling->shared_bytes}, {scope}};
     declare_shared_config(scope, product, &declaration);
     product->mainloop->declare(writer, product, &declaration);
-    emit_visitor(&(Visitor){writer, scope, &product->fusion, &product->epilogue,
-                            tiling->config.tile[1] / product->fusion.parts.count,
-                            tiling->slots + tiling->borrowed_slots, tiling->is_rolled});
+    if (product->stores_sums)
+        write_line(writer, "struct Visitor;");
+    else
+        emit_visitor(&(Visitor){writer, scope, &product->fusion, &product->epilogue,
+                                tiling->config.tile[1] / product->fusion.parts.count,
+                                tiling->slots + tiling->borrowed_slots, tiling->is_rolled});
     write_blank_line(writer);
     write_line(writer, "KERNEL(%s, Parameters, %d, %d) { %s<Config, Visitor>(p); }", declaration.shape.name,
                tiling->threads, tiling->resident_blocks ? tiling->resident_blocks : 1, product->mainloop->entry);

@@ -4,7 +4,7 @@
 #include "codegen/product/mainloop.h"
 
 /* Everything up to the final epilogue. */
-Refusal product_plan(Lowering *lowering, ProductKernel *product, bool asked_for);
+Refusal product_plan(Lowering *lowering, ProductKernel *product);
 
 /* The stores are final only now, and staging must fit them. */
 Refusal product_settle(Lowering *lowering, ProductKernel *product);

@@ -7,6 +7,7 @@
 
 typedef struct ProductKernel {
     const struct Mainloop *mainloop;
+    bool is_asked_for; // or else its mainloop also refuses what a later row runs faster
     Arithmetic arithmetic;
     unsigned widths; // bit w: it may take a tile of 64 w columns
     Fusion fusion;
@@ -16,6 +17,7 @@ typedef struct ProductKernel {
     Tiling tiling;
     Size slices, steps;                  // steps of k in each slice
     const Buffer *slice_sums, *arrivals; // for serial split-K
+    bool stores_sums;                    // in slices, by itself, so that it has no visitor
     void *own;                           // what only its mainloop reads
 } ProductKernel;
 
@@ -37,9 +39,8 @@ typedef struct Mainloop {
     bool has_tma;           // on Hopper, the visitor may use it
     const TileRules *tiles; // if it chooses from a menu
 
-    /* Sets the lowering's view, the arithmetic and the widths. Unless it is `asked_for`, it also refuses what a later
-     * row runs faster. */
-    Refusal (*propose)(Lowering *lowering, ProductKernel *product, bool asked_for);
+    /* Sets the lowering's view, the arithmetic and the widths. */
+    Refusal (*propose)(Lowering *lowering, ProductKernel *product);
 
     /* Given the fusion: sets the operands, the tiling and the slices, and has the fusion store its partial results. */
     Refusal (*fit)(Lowering *lowering, ProductKernel *product);

@@ -48,8 +48,8 @@ static Matrix one_layer(const Lowering *lowering, int which) {
     return matrix;
 }
 
-/* Several axes of batches share TMA's one coordinate, which then counts 16 bytes. */
-static void find_layers(const Lowering *lowering, int which, Matrix *matrix) {
+/* Several axes of batches share TMA's one coordinate, which then counts units. */
+static void find_layers(const Lowering *lowering, int which, int unit, Matrix *matrix) {
     const Buffer *buffer = &lowering->arguments[which];
     OwnDigits own = batch_digits(lowering, which);
     if (own.extents.rank == 1) {
@@ -59,8 +59,8 @@ static void find_layers(const Lowering *lowering, int which, Matrix *matrix) {
     } else if (own.extents.rank > 1) {
         bool are_pitches = !lowering->sizes->wants_generality;
         for (int i = 0; i < own.extents.rank; i++)
-            are_pitches = are_pitches && is_pitch(lowering, buffer, buffer->strides[own.axes[i]]);
-        matrix->layer_stride = lowering_literal(lowering, are_pitches ? 128 / type_bits(buffer->type) : 1);
+            are_pitches = are_pitches && is_pitch(lowering, buffer, buffer->strides[own.axes[i]], unit);
+        matrix->layer_stride = lowering_literal(lowering, are_pitches ? 8 * unit / type_bits(buffer->type) : 1);
         matrix->layers = lowering_literal(lowering, are_pitches ? 1 : 2);
         for (int i = 0; i < own.extents.rank; i++) {
             Size weight = size_divide(buffer->strides[own.axes[i]], matrix->layer_stride);
@@ -71,51 +71,57 @@ static void find_layers(const Lowering *lowering, int which, Matrix *matrix) {
     }
 }
 
-static Operand as_given(const Lowering *lowering, int which) {
+static Operand as_given(const Lowering *lowering, int which, int unit) {
     const Buffer *buffer = &lowering->arguments[which];
     Matrix matrix = one_layer(lowering, which);
     matrix.row_stride = row_stride(lowering, which);
     matrix.k_stride = buffer->strides[dag_matmul(lowering->dag).k_axes[which]];
-    find_layers(lowering, which, &matrix);
-    return (Operand){buffer, ACCESS_ELEMENTS, .matrix = matrix};
+    find_layers(lowering, which, unit, &matrix);
+    return (Operand){buffer, ACCESS_ELEMENTS, unit, .matrix = matrix};
 }
 
 /* Whether one axis is contiguous and the other has an aligned pitch. The stride of an axis of one means nothing. */
-static bool has_lines(const Lowering *lowering, const Buffer *buffer, Size length, Size step, Size count, Size *pitch) {
+static bool has_lines(const Lowering *lowering, const Operand *operand, Size length, Size step, Size count,
+                      Size *pitch) {
     if (!size_is(step, 1) && !size_is(length, 1))
         return false;
-    if (is_pitch(lowering, buffer, *pitch))
+    if (is_pitch(lowering, operand->buffer, *pitch, operand->unit))
         return true;
     if (!size_is(count, 1))
         return false;
-    *pitch = padded_elements(length, buffer->type, STEP_BYTES);
+    *pitch = padded_elements(length, operand->buffer->type, STEP_BYTES);
     return true;
 }
 
-/* Sets the operand's access, or says why the mainloop cannot read it. */
+/* Sets the operand's access, or says why the mainloop cannot read it in its unit. */
 static const char *find_access(const OperandRequest *request, Operand *operand) {
     const Lowering *lowering = request->lowering;
-    const Buffer *buffer = operand->buffer;
     Matrix *matrix = &operand->matrix;
-    const char *conversion = operand_conversion(request);
-    if (conversion)
-        return conversion;
-    if (!matrix->row_stride)
-        return "its leading dimensions become rows, which have no one stride";
-    if (request->by_elements)
-        return NULL;
-    if (!lowering_starts_aligned(lowering, buffer) ||
-        (!size_is(matrix->layers, 1) && !is_pitch(lowering, buffer, matrix->layer_stride)))
-        return "it does not start on 16 bytes";
-    if (!size_at_most(matrix->layers, lowering_literal(lowering, INT32_MAX)))
+    if (!lowering_starts_aligned(lowering, operand->buffer, operand->unit) ||
+        (!size_is(matrix->layers, 1) && !is_pitch(lowering, operand->buffer, matrix->layer_stride, operand->unit)))
+        return scope_printf(lowering->scope, "it does not start on %d bytes", operand->unit);
+    if (request->by_tma && !size_within(matrix->layers, INT32_MAX))
         return "its batches lie too far apart";
     operand->access = ACCESS_K_MAJOR;
-    if (has_lines(lowering, buffer, lowering->view.k, matrix->k_stride, matrix->rows, &matrix->row_stride))
+    if (has_lines(lowering, operand, lowering->view.k, matrix->k_stride, matrix->rows, &matrix->row_stride))
         return NULL;
     operand->access = ACCESS_MN_MAJOR;
-    if (!has_lines(lowering, buffer, matrix->rows, matrix->row_stride, lowering->view.k, &matrix->k_stride))
-        return "it is not stored as contiguous lines that start on 16 bytes";
+    if (!has_lines(lowering, operand, matrix->rows, matrix->row_stride, lowering->view.k, &matrix->k_stride))
+        return scope_printf(lowering->scope, "it is not stored as contiguous lines that start on %d bytes",
+                            operand->unit);
     return may_be_mn_major(request) ? NULL : "it must be contiguous along k";
+}
+
+const char *matrix_in_place(const OperandRequest *request, Operand *operand) {
+    *operand = as_given(request->lowering, request->which, 16);
+    const char *obstacle = operand_conversion(request);
+    if (!obstacle && !operand->matrix.row_stride)
+        obstacle = "its leading dimensions become rows, which have no one stride";
+    if (obstacle || request->by_elements)
+        return obstacle;
+    while ((obstacle = find_access(request, operand)) && operand->unit > least_unit(request))
+        *operand = as_given(request->lowering, request->which, operand->unit / 2);
+    return obstacle;
 }
 
 /* The operand's element in a matrix and a row, at k = 0. */
@@ -178,12 +184,12 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
         matrix.layer_weights[batches.places[i]] = matrix.layers;
         matrix.layers = size_multiply(matrix.layers, batches.extents.extents[i]);
     }
-    return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : ACCESS_K_MAJOR, .matrix = matrix};
+    return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : ACCESS_K_MAJOR, 16, .matrix = matrix};
 }
 
 Operand matrix_operand(const OperandRequest *request) {
-    Operand operand = as_given(request->lowering, request->which);
-    const char *obstacle = find_access(request, &operand);
+    Operand operand;
+    const char *obstacle = matrix_in_place(request, &operand);
     if (obstacle)
         operand = prepared(request, &operand.matrix, obstacle);
     operand.pitch = operand.access == ACCESS_MN_MAJOR ? operand.matrix.k_stride : operand.matrix.row_stride;

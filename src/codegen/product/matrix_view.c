@@ -55,8 +55,6 @@ ProductView view_of_matrices(const Dag *dag) {
     return view_with(dag, (Rows[]){own_rows(&matmul, ARGUMENT_A), own_rows(&matmul, ARGUMENT_B)});
 }
 
-static bool is_at_most(Size size, int64_t most) { return size_at_most(size, size_literal(size->table, most)); }
-
 static void insert_axis(Rows *rows, int place, int axis, Size extent) {
     memmove(rows->axes + place + 1, rows->axes + place, (size_t)(rows->count++ - place) * sizeof *rows->axes);
     rows->axes[place] = axis;
@@ -70,7 +68,7 @@ static bool join_in_place(const Lowering *lowering, int which, int axis, Rows *r
     Size stride = own_axis < 0 ? lowering_literal(lowering, 0) : lowering->arguments[which].strides[own_axis];
     bool is_outside = !rows->stride || size_equal(stride, size_multiply(rows->stride, rows->extent));
     if (!is_outside &&
-        !(is_at_most(rows->extent, TILE_ROWS - 1) && size_equal(rows->stride, size_multiply(stride, extent))))
+        !(size_within(rows->extent, TILE_ROWS - 1) && size_equal(rows->stride, size_multiply(stride, extent))))
         return false;
     insert_axis(rows, is_outside ? 0 : rows->count, axis, extent);
     rows->stride = is_outside && rows->stride ? rows->stride : stride;
@@ -81,7 +79,7 @@ static bool join_in_place(const Lowering *lowering, int which, int axis, Rows *r
 static bool copy_pays(const Lowering *lowering, int which, Size rows) {
     Size others = which == ARGUMENT_A ? lowering->view.n : lowering->view.m;
     Size wasted = size_modulo(size_times(rows, TILE_ROWS - 1), lowering_literal(lowering, TILE_ROWS));
-    return is_at_most(rows, FEW_ROWS) ||
+    return size_within(rows, FEW_ROWS) ||
            size_at_most(size_times(rows, PRODUCTS_PER_COPY), size_multiply(wasted, others));
 }
 
@@ -93,7 +91,7 @@ static void fold(const Lowering *lowering, int which, unsigned *spare, Rows *row
     for (int axis = 0; axis < shape->rank; axis++)
         if (*spare >> axis & 1 && (!lowering->has_product || varying_axis(lowering, !which, axis) < 0))
             shared |= 1U << axis;
-    if (!shared || (which == ARGUMENT_B && !is_at_most(rows->extent, FEW_ROWS)))
+    if (!shared || (which == ARGUMENT_B && !size_within(rows->extent, FEW_ROWS)))
         return;
     *spare &= ~shared;
     if (lowering->has_product && dag->accum->operands[which] == dag->arguments.items[which].node) {
@@ -130,7 +128,7 @@ static int count_losses(const Lowering *lowering, const ProductView *view) {
 ProductView view_folded(const Lowering *lowering) {
     const Dag *dag = lowering->dag;
     Matmul matmul = dag_matmul(dag);
-    if (!matmul.leading.rank || lowering->sizes->wants_generality || is_at_most(lowering->view.batches, 1))
+    if (!matmul.leading.rank || lowering->sizes->wants_generality || size_within(lowering->view.batches, 1))
         return lowering->view;
     unsigned spare = 0;
     for (int axis = 0; axis < matmul.leading.rank; axis++)
@@ -140,10 +138,10 @@ ProductView view_folded(const Lowering *lowering) {
     for (int which = 0; which < 2; which++)
         fold(lowering, which, &spare, &rows[which]);
     ProductView folded = view_with(dag, rows);
-    if (spare == all || !is_at_most(size_maximum(folded.m, folded.n), 1 << 30))
+    if (spare == all || !size_within(size_maximum(folded.m, folded.n), 1 << 30))
         return lowering->view;
     int losses = count_losses(lowering, &folded);
     bool batches_suit_better = losses && losses > count_losses(lowering, &lowering->view) &&
-                               !is_at_most(matmul.m, AMPLE_ROWS) && folded.n == matmul.n;
+                               !size_within(matmul.m, AMPLE_ROWS) && folded.n == matmul.n;
     return batches_suit_better ? lowering->view : folded;
 }

@@ -1,5 +1,8 @@
 /* The mainloop that runs any product on any GPU: kernels/mainloop/mma_sync.cuh. */
+#include "codegen/product/mma_sync.h"
+
 #include "codegen/product/tiled.h"
+#include "codegen/product/views.h"
 
 // clang-format off
 static const TileShape shapes[] = {
@@ -21,40 +24,118 @@ static int fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
     Config *config = &tiling->config;
     Target target = tiler->lowering->plan->target;
     int stage_bytes = stage_bytes_of(tiler->arithmetic, config), beside_another = target.shared_bytes / 2 / stage_bytes;
+    if (!config->stages && tiler->arithmetic->is_shallow)
+        config->stages = at_most(target.shared_bytes / stage_bytes, target.arch < 80 ? 2 : 3);
     if (!config->stages)
         config->stages =
             at_most(beside_another >= 3 ? beside_another : target.shared_bytes / stage_bytes, target.arch < 80 ? 2 : 4);
     config->stages = config->stages < 2 ? 2 : config->stages;
-    bool has_registers =
-        tiler->arithmetic->multiply == MULTIPLY_DIRECT && target.arch >= 80 && !tiler->lowering->dag->convolution;
+    bool has_registers = tiler->arithmetic->multiply == MULTIPLY_DIRECT && target.arch >= 80 &&
+                         !tiler->lowering->dag->convolution && !tiler->arithmetic->holds_loads;
     tiling->blocks = has_registers && config->tile[0] >= 128 && config->tile[1] <= 128 ? 2 : 1;
     tiling->slots = 1;
     tiling->threads = 2 * config->tile[0] / tiling->blocks;
     int for_stages = config->stages * stage_bytes, for_epilogue = tiling->threads / 32 * slot_bytes + CONTROL_BYTES;
     tiling->shared_bytes = for_stages > for_epilogue ? for_stages : for_epilogue;
+    bool has_temporaries = tiler->arithmetic->holds_loads || tiler->arithmetic->multiply == MULTIPLY_SPLIT;
+    int registers = at_most(tiling->blocks * config->tile[1] / 2 + (has_temporaries ? 128 : 88), 256);
+    tiling->residency =
+        at_most(target_blocks_that_fit(target, tiling->shared_bytes), 65536 / (tiling->threads * registers));
+    tiling->residency += !tiling->residency;
     return 0;
 }
 
 static const TileRules rules = {"mma.sync",       shapes,           .most_cluster = 1,
                                 .registers = 224, .splits_k = true, .fit = fit_tile};
 
-static Refusal propose(Lowering *lowering, ProductKernel *product, bool asked_for) {
-    (void)asked_for;
+static Refusal propose(Lowering *lowering, ProductKernel *product) {
     product->arithmetic = arithmetic_on(lowering, mma_sync_cores);
     product->widths = tile_widths(&(Tiler){lowering, &rules, &product->arithmetic});
     return (Refusal){0};
 }
 
+/* In the time that a copy takes to start, and for each element that it moves, this mainloop falls behind the fastest by
+ * so many multiplications. */
+enum { LAUNCH_PRODUCTS = 100000000, ELEMENT_PRODUCTS = 64, WIDE_LOADS_FACTOR = 3 };
+
+static Size count_products(const Lowering *lowering) {
+    const ProductView *view = &lowering->view;
+    Size most = lowering_literal(lowering, INT32_MAX);
+    return size_multiply(size_minimum(size_multiply(view->batches, view->m), most),
+                         size_minimum(size_multiply(view->n, view->k), most));
+}
+
+static Size copy_products(const Lowering *lowering, int which) {
+    Size elements = shape_count(lowering->sizes, &lowering->dag->accum->operands[which]->shape);
+    return size_plus(size_times(size_minimum(elements, lowering_literal(lowering, (int64_t)1 << 40)), ELEMENT_PRODUCTS),
+                     LAUNCH_PRODUCTS);
+}
+
+/* Loads of 8 bytes are nearly as fast as those of 16. Narrower ones are worth a copy only if that is read many times,
+ * and those of 2 bytes wait in registers, which the highest tile lacks. */
+static OperandRequest request_of(Lowering *lowering, ProductKernel *product, int which) {
+    OperandRequest request = tiled_request(lowering, product, which);
+    if (lowering->sizes->wants_generality ||
+        (lowering->arguments[which].is_fixed && product->arithmetic.multiply != MULTIPLY_SPLIT))
+        return request;
+    int bytes = type_bits(product->arithmetic.types[which]) / 8;
+    request.spares_copies = size_at_most(count_products(lowering), size_times(copy_products(lowering, which), 2));
+    request.least_unit = bytes == 2 && lowering->options->tile[0] < 256 ? 2 : 4;
+    if (!request.spares_copies && bytes < 4)
+        request.least_unit = 8;
+    return request;
+}
+
+bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
+    ProductKernel product = {&mma_sync_mainloop, .arithmetic = arithmetic_on(lowering, mma_sync_cores),
+                             .fusion = other->fusion};
+    Size saved = lowering_literal(lowering, 0);
+    for (int which = 0; which < 2; which++) {
+        Operand operand;
+        OperandRequest request = request_of(lowering, &product, which);
+        if (other->operands[which].buffer->argument != WORKSPACE || operand_in_place(&request, &operand))
+            continue;
+        if (lowering->arguments[which].is_fixed) { // the copy is free, but two planes take longer to read
+            saved = size_add(saved, size_plus(copy_products(lowering, which), -LAUNCH_PRODUCTS));
+            continue;
+        }
+        bool loads_keep_up =
+            !lowering->dag->convolution && (operand.unit >= 8 || product.arithmetic.multiply == MULTIPLY_SPLIT);
+        saved = size_add(saved, size_times(copy_products(lowering, which), loads_keep_up ? WIDE_LOADS_FACTOR : 1));
+    }
+    return size_at_most(count_products(lowering), saved);
+}
+
+/* The least power of two from 16 that holds the size, if that is under 64; else 0. */
+static int thin_extent(Size size) { return !size_within(size, 32) ? 0 : size_within(size, 16) ? 16 : 32; }
+
 static Refusal fit(Lowering *lowering, ProductKernel *product) {
+    Arithmetic *arithmetic = &product->arithmetic;
     bool is_small =
         (lowering->dag->accum->operands[0]->type == EVT_F32 || lowering->plan->target.arch != ARCH_HOPPER) &&
         product_is_small(lowering);
     for (int which = 0; which < 2; which++) {
-        OperandRequest request = tiled_request(lowering, product, which);
+        OperandRequest request =
+            is_small ? tiled_request(lowering, product, which) : request_of(lowering, product, which);
         request.by_elements = is_small;
         product->operands[which] = operand_find(&request);
+        arithmetic->holds_loads |= product->operands[which].unit < 4;
+    }
+    if (!is_small && !lowering->sizes->wants_generality) {
+        arithmetic->is_shallow = size_within(arithmetic->steps, 2);
+        if (arithmetic->multiply == MULTIPLY_SPLIT) {
+            arithmetic->used_rows = thin_extent(lowering->view.m);
+            arithmetic->used_columns = product->fusion.parts.count == 1 ? thin_extent(lowering->view.n) : 0;
+        }
     }
     tiled_choose(lowering, product);
+    return (Refusal){0};
+}
+
+static Refusal settle(Lowering *lowering, ProductKernel *product) {
+    tiled_settle(lowering, product);
+    product->tiling.used_columns =
+        product->tiling.config.tile[1] == PATCH_COLUMNS ? product->arithmetic.used_columns : 0;
     return (Refusal){0};
 }
 
@@ -64,6 +145,10 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
     const Lowering *lowering = writer->lowering;
     config_line(declaration, "Access A_ACCESS = Access::%s, B_ACCESS = Access::%s",
                 accesses[product->operands[ARGUMENT_A].access], accesses[product->operands[ARGUMENT_B].access]);
+    bool is_thin =
+        product->arithmetic.used_rows && product->tiling.config.tile[0] == 64 && !product->tiling.used_columns;
+    config_line(declaration, "int A_UNIT = %d, B_UNIT = %d, SHARERS = %d", product->operands[ARGUMENT_A].unit,
+                product->operands[ARGUMENT_B].unit, is_thin ? 64 / product->arithmetic.used_rows : 1);
     config_line(declaration, "Multiply MULTIPLY = Multiply::%s", multiplies[product->arithmetic.multiply]);
     tiled_declare_taps(lowering, declaration);
     tiled_declare_launch(lowering, product, declaration);
@@ -83,5 +168,5 @@ const Mainloop mma_sync_mainloop = {
     &rules,
     propose,
     fit,
-    tiled_settle,
+    settle,
     declare};

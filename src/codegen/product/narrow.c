@@ -26,10 +26,6 @@ enum { SHARED_STAGE_BYTES = 24576, SHARED_STAGE_STEPS = 18 };
 enum { FEWEST_ROWS = 8192 };
 enum { FEWEST_STAGES = 3, AMPLE_STAGES = 4, MOST_EPILOGUE_REGISTERS = 72 };
 
-static int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
-
-static bool is_at_most(Size size, int64_t most) { return size_at_most(size, size_literal(size->table, most)); }
-
 static int w_axis(const Lowering *lowering) { return lowering->view.convolution->rank - 1; }
 
 static bool has_own_tile(const evt_options *options) {
@@ -53,7 +49,7 @@ static bool kind_suits(const Lowering *lowering) {
 static int choose_width(const Lowering *lowering, const ProductKernel *product) {
     int widest = product->epilogue.registers > MOST_EPILOGUE_REGISTERS ? 64 : 128;
     for (int width = 64; width <= widest; width += 64)
-        if (product->fusion.widths >> width / 64 & 1 && is_at_most(lowering->view.n, width))
+        if (product->fusion.widths >> width / 64 & 1 && size_within(lowering->view.n, width))
             return width;
     return 0;
 }
@@ -66,8 +62,8 @@ static bool divide_depth(const Lowering *lowering, Narrow *narrow) {
                               lowering_literal(lowering, STEP_BYTES / WGMMA_BYTES));
     Size slabs =
         size_multiply(product_taps(convolution), size_divide_up(bytes, lowering_literal(lowering, STEP_BYTES)));
-    if ((narrow->is_stem ? !is_at_most(bytes, STEP_BYTES) : size_is(taps, 1)) ||
-        !is_at_most(size_multiply(taps, steps), MOST_STAGE_STEPS) || !is_at_most(slabs, MOST_SLABS))
+    if ((narrow->is_stem ? !size_within(bytes, STEP_BYTES) : size_is(taps, 1)) ||
+        !size_within(size_multiply(taps, steps), MOST_STAGE_STEPS) || !size_within(slabs, MOST_SLABS))
         return false;
     narrow->taps = (int)size_pin(taps);
     narrow->runs = (int)size_pin(slabs) / narrow->taps;
@@ -116,8 +112,8 @@ static bool measure_runs(const Lowering *lowering, Narrow *narrow) {
                            first_window + (int64_t)(TILE_ROWS - 1) * narrow->window_step + last_tap +
                                (int64_t)narrow->tap_steps * WGMMA_BYTES);
     Size units = size_times(size_divide_up(bytes, size_times(unit, SWIZZLE_UNITS)), SWIZZLE_UNITS);
-    if (!is_at_most(units, at_most(MOST_RUN_UNITS, narrow->taps * TILE_ROWS * 2 / 3)) ||
-        !is_at_most(narrow->line_units, 1 << 30) ||
+    if (!size_within(units, at_most(MOST_RUN_UNITS, narrow->taps * TILE_ROWS * 2 / 3)) ||
+        !size_within(narrow->line_units, 1 << 30) ||
         (!narrow->is_stem && !is_im2col_corner(lowering, upper_corner(lowering, narrow))))
         return false;
     narrow->run_units = (int)size_pin(units);
@@ -150,25 +146,27 @@ static bool share_memory(const Lowering *lowering, const Narrow *narrow, int slo
     return true;
 }
 
-static Refusal propose(Lowering *lowering, ProductKernel *product, bool asked_for) {
+static Refusal propose(Lowering *lowering, ProductKernel *product) {
     const evt_options *options = lowering->options;
-    if (!options_allow(options, asked_for))
+    if (!options_allow(options, product->is_asked_for))
         return (Refusal){"it has only the ping-pong tiles 128x64 and 128x128, with neither clusters nor split-K"};
     if (lowering->plan->target.arch != ARCH_HOPPER || !kind_suits(lowering))
         return (Refusal){"it runs on sm_90a, and takes a 16-bit fprop, or a dgrad of stride 1, with one group"};
-    Refusal refusal = wgmma_accept(lowering, product, asked_for || options->schedule == EVT_SCHEDULE_PINGPONG);
+    Refusal refusal =
+        wgmma_accept(lowering, product, product->is_asked_for || options->schedule == EVT_SCHEDULE_PINGPONG);
     if (refusal.reason)
         return (Refusal){refusal.reason};
-    if (!asked_for && !has_own_tile(options) && is_at_most(lowering->view.m, FEWEST_ROWS - 1))
+    if (!product->is_asked_for && !has_own_tile(options) && size_within(lowering->view.m, FEWEST_ROWS - 1))
         return (Refusal){"the problem is too small"};
     Narrow *narrow = product->own = NEW(lowering->scope, Narrow, 1);
     narrow->is_stem = lowering->view.convolution != lowering->dag->convolution;
-    if (!is_at_most(lowering->view.n, 128) || !divide_depth(lowering, narrow) || !place_windows(lowering, narrow) ||
+    if (!size_within(lowering->view.n, 128) || !divide_depth(lowering, narrow) || !place_windows(lowering, narrow) ||
         !measure_runs(lowering, narrow))
         return (Refusal){"the filter is too large, or its windows overlap too little"};
     narrow->stage_runs = runs_in_a_stage(narrow);
     // Left open, the fusion may ask for a wider tile, which a later mainloop then has.
-    product->widths = tile_widths(&(Tiler){lowering, asked_for ? &rules : wgmma_mainloop.tiles, &product->arithmetic});
+    product->widths =
+        tile_widths(&(Tiler){lowering, product->is_asked_for ? &rules : wgmma_mainloop.tiles, &product->arithmetic});
     return (Refusal){0};
 }
 
@@ -187,6 +185,7 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
 
 static Refusal settle(Lowering *lowering, ProductKernel *product) {
     tiled_settle(lowering, product);
+    lowering->plan->alternatives.count = 0; // the other tile is too narrow, or only wastes columns
     plan_note(lowering, "the filter stays in shared memory, and each pixel is loaded once for a whole row of taps");
     return share_memory(lowering, product->own, product->epilogue.slot_bytes, &product->tiling) ? (Refusal){0}
                                                                                                 : no_room;

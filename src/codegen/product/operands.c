@@ -2,6 +2,8 @@
 
 #include "codegen/scalar/pull.h"
 
+#include <string.h>
+
 const char *operand_conversion(const OperandRequest *request) {
     const Dag *dag = request->lowering->dag;
     const Node *node = dag->accum->operands[request->which];
@@ -16,13 +18,14 @@ const char *operand_conversion(const OperandRequest *request) {
     return NULL;
 }
 
-bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride) {
-    return lowering_aligned(lowering, buffer, stride) && size_at_most(lowering_literal(lowering, 1), stride) &&
+bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride, int unit) {
+    return lowering_aligned(lowering, buffer, stride, unit) && size_at_most(lowering_literal(lowering, 1), stride) &&
            size_at_most(stride, lowering_literal(lowering, (int64_t)1 << 37));
 }
 
 bool may_be_mn_major(const OperandRequest *request) {
-    return type_bits(request->arithmetic->types[request->which]) == 16 &&
+    int bits = type_bits(request->arithmetic->types[request->which]);
+    return (bits == 16 || (bits == 32 && !request->by_tma && request->arithmetic->multiply != MULTIPLY_SCALAR)) &&
            size_divides(lowering_literal(request->lowering, 8), request->row_granule);
 }
 
@@ -89,6 +92,30 @@ const Buffer *add_preparation(const OperandRequest *request, const Preparation *
         }
     PUSH(lowering->scope, *request->preparations, kernel);
     return buffer;
+}
+
+void dense_strides(Sizes *sizes, const Shape *shape, Size *strides) {
+    for (int axis = shape->rank - 1; axis >= 0; axis--)
+        strides[axis] = axis + 1 == shape->rank ? size_literal(sizes, 1)
+                                                : size_multiply(strides[axis + 1], shape->extents[axis + 1]);
+}
+
+const Buffer *operand_in_any_layout(const OperandRequest *request, Size *strides) {
+    Lowering *lowering = request->lowering;
+    Exprs *exprs = &lowering->exprs;
+    const Shape *shape = &lowering->dag->accum->operands[request->which]->shape;
+    const char *conversion = operand_conversion(request);
+    if (!conversion) {
+        memcpy(strides, lowering->arguments[request->which].strides, (size_t)shape->rank * sizeof(Size));
+        return &lowering->arguments[request->which];
+    }
+    Size count = shape_count(lowering->sizes, shape);
+    const Expr *element = expr_coordinate(exprs, COORDINATE_ELEMENT, count);
+    Preparation preparation = {conversion, element, index_of(exprs, element), count};
+    PUSH(lowering->scope, preparation.sources,
+         ((CopiedElement){tuple_unflatten(exprs, preparation.offset, shape, ALL_AXES)}));
+    dense_strides(lowering->sizes, shape, strides);
+    return add_preparation(request, &preparation, count);
 }
 
 TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank) {

@@ -21,6 +21,7 @@ typedef struct View {
 typedef struct Operand {
     const Buffer *buffer;
     Access access;
+    int unit;   // bytes that one load takes
     Size pitch; // between the lines that one copy reads, in elements
     Matrix matrix;
     View view;
@@ -33,10 +34,21 @@ typedef struct OperandRequest {
     Size row_granule; // boxes of rows start at multiples of it
     GeneralKernelList *preparations;
     bool by_tma;
-    bool by_elements; // any strides will do
-    int line_bytes;   // a stem's lines start at multiples of it
+    int least_unit;     // in bytes: lines that are aligned to less are copied. 16 unless it is given
+    bool spares_copies; // the product is so short that slower loads cost less
+    bool by_elements;   // any strides will do
+    int line_bytes;     // a stem's lines start at multiples of it
 } OperandRequest;
 
+/* Each sets the operand as the caller has it. It returns why the mainloop cannot read that, if it cannot. */
+const char *matrix_in_place(const OperandRequest *request, Operand *operand);
+const char *convolution_in_place(const OperandRequest *request, Operand *operand);
+
+static inline const char *operand_in_place(const OperandRequest *request, Operand *operand) {
+    return (request->lowering->dag->convolution ? convolution_in_place : matrix_in_place)(request, operand);
+}
+
+/* That, or else a copy. */
 Operand matrix_operand(const OperandRequest *request);
 Operand convolution_operand(const OperandRequest *request);
 
@@ -64,8 +76,10 @@ void declare_convolution(Writer *writer, const Arithmetic *arithmetic, const Ope
 /* Why the operand's values are not in the caller's memory as the mainloop multiplies them; NULL if they are. */
 const char *operand_conversion(const OperandRequest *request);
 
-/* Whether TMA can step by this stride. */
-bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride);
+/* Whether TMA, or loads of `unit` bytes, can step by this stride. */
+bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride, int unit);
+
+static inline int least_unit(const OperandRequest *request) { return request->least_unit ? request->least_unit : 16; }
 
 bool may_be_mn_major(const OperandRequest *request);
 
@@ -100,6 +114,12 @@ void preparation_add_run(Exprs *exprs, Preparation *preparation, Tuple at, int a
 
 /* Adds the kernel, and returns its buffer, which holds `count` elements for each plane. */
 const Buffer *add_preparation(const OperandRequest *request, const Preparation *preparation, Size count);
+
+/* The operand for a mainloop that takes any strides: the caller's, or its values in C order. Sets the strides. */
+const Buffer *operand_in_any_layout(const OperandRequest *request, Size *strides);
+
+/* Of a tensor of that shape in C order. */
+void dense_strides(Sizes *sizes, const Shape *shape, Size *strides);
 
 /* A map of the operand's buffer with the 128-byte swizzle; its axes are still to be set. */
 TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank);

@@ -115,6 +115,6 @@ Operand stem_operand(const OperandRequest *request) {
     }
     preparation.plane_stride = stride;
     // Windows overlap, so no pitch of theirs is awkward for the cache.
-    return (Operand){add_preparation(request, &preparation, stride), ACCESS_K_MAJOR, lowering_literal(lowering, 0),
+    return (Operand){add_preparation(request, &preparation, stride), ACCESS_K_MAJOR, 16, lowering_literal(lowering, 0),
                      .view = view};
 }

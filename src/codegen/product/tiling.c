@@ -173,7 +173,7 @@ void tile_list_alternatives(const Tiler *tiler) {
 
 /* Rolling costs a move for each accumulator, which a short epilogue would notice. It also keeps all their registers
  * taken to the end, which leaves the widest tiles too few to stage a store. */
-static bool should_roll(const Tiling *tiling, const Epilogue *epilogue) {
+bool tiling_should_roll(const Tiling *tiling, const Epilogue *epilogue) {
     enum { LONGEST_UNROLLED = 20 * 128 }; // instructions of one thread
     int accumulators = accumulator_registers(tiling) < 128 ? 128 : accumulator_registers(tiling);
     return epilogue->may_roll && epilogue->cost * accumulators > LONGEST_UNROLLED &&
@@ -194,6 +194,6 @@ Tiling tiling_refit(const Tiler *tiler, const Tiling *tiling, const Fusion *fusi
     refitted.config = *config;
     refitted.config.stages = stages;
     place_inputs(tiler, fusion, epilogue, &refitted);
-    refitted.is_rolled = should_roll(&refitted, epilogue);
+    refitted.is_rolled = tiling_should_roll(&refitted, epilogue);
     return refitted;
 }

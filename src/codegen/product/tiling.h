@@ -9,9 +9,12 @@ typedef struct Tiling {
     int blocks; // of 64 rows, in one warpgroup
     int threads, shared_bytes;
     int resident_blocks;      // that registers must leave room for, if more than one
+    int residency;            // about how many blocks share a multiprocessor, if they are not persistent
     int slots, staging_bytes; // for each warp
     int borrowed_slots;       // further ones, in a stage that the mainloop lends
     int late_patches;         // whose inputs must wait for a slot
+    int used_columns;         // if fewer than a patch has
+    int footprint;            // pixels across a patch, if its rows are a rectangle of them
     bool is_rolled;           // the loop over patches
     double efficiency;        // the share of the tensor cores' peak that its mainloop reaches
 } Tiling;
@@ -49,6 +52,7 @@ typedef struct TileRules {
     int (*fit)(const Tiler *tiler, int slot_bytes, Tiling *tiling);
 } TileRules;
 
+static inline int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
 static inline int at_most(int value, int limit) { return value < limit ? value : limit; }
 
 static inline int stage_bytes_of(const Arithmetic *arithmetic, const Config *config) {
@@ -82,6 +86,8 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
 
 /* Lists every configuration of the mainloop that can be asked for in the plan's alternatives. */
 void tile_list_alternatives(const Tiler *tiler);
+
+bool tiling_should_roll(const Tiling *tiling, const Epilogue *epilogue);
 
 /* The same tile with room for another epilogue. */
 Tiling tiling_refit(const Tiler *tiler, const Tiling *tiling, const Fusion *fusion, const Epilogue *epilogue);

@@ -1,6 +1,6 @@
 #include "codegen/product/views.h"
 
-static int64_t greatest_common_divisor(int64_t a, int64_t b) { return b ? greatest_common_divisor(b, a % b) : a; }
+int64_t greatest_common_divisor(int64_t a, int64_t b) { return b ? greatest_common_divisor(b, a % b) : a; }
 
 ProductAxis product_axis(const Convolution *convolution, int axis) {
     Size stride = convolution->stride[axis], dilation = convolution->dilation[axis], filter = convolution->filter[axis];

@@ -21,3 +21,5 @@ bool product_has_residues(const Convolution *convolution);
 double product_reuse(const Lowering *lowering, int which);
 
 double product_flops(const Lowering *lowering);
+
+int64_t greatest_common_divisor(int64_t a, int64_t b);

@@ -1,6 +1,7 @@
 /* Hopper's mainloop: kernels/mainloop/hopper.cuh. */
 #include "codegen/product/wgmma.h"
 
+#include "codegen/product/mma_sync.h"
 #include "codegen/product/stem.h"
 #include "codegen/product/views.h"
 #include "plan/options.h"
@@ -99,9 +100,9 @@ Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
     return (Refusal){0};
 }
 
-static Refusal propose(Lowering *lowering, ProductKernel *product, bool asked_for) {
+static Refusal propose(Lowering *lowering, ProductKernel *product) {
     const evt_options *options = lowering->options;
-    bool insists = asked_for || options->schedule == EVT_SCHEDULE_PINGPONG || options->cluster > 1;
+    bool insists = product->is_asked_for || options->schedule == EVT_SCHEDULE_PINGPONG || options->cluster > 1;
     Refusal refusal = wgmma_accept(lowering, product, insists);
     if (!refusal.reason)
         product->widths = tile_widths(&(Tiler){lowering, &rules, &product->arithmetic});
@@ -119,6 +120,15 @@ void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_li
 
 static Refusal fit(Lowering *lowering, ProductKernel *product) {
     wgmma_find_operands(lowering, product, 16);
+    if (product->before.count && !product->is_asked_for && !options_describe_tile(lowering->options) &&
+        !lowering->sizes->wants_generality) {
+        ProductView own = lowering->view;
+        if (lowering->dag->convolution)
+            lowering->view = view_of_convolution(lowering->dag->convolution);
+        if (mma_sync_saves_time(lowering, product))
+            return (Refusal){"copying its operands would take longer than it saves", true};
+        lowering->view = own;
+    }
     tiled_choose(lowering, product);
     return (Refusal){0};
 }

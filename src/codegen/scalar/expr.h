@@ -35,6 +35,7 @@ typedef struct Buffer {
     int argument; // or WORKSPACE
     Size strides[EVT_MAX_RANK];
     Size count, offset; // in the workspace: elements, and bytes from its start
+    bool is_fixed;      // it is prepared, or follows from what is
 } Buffer;
 
 /* The coordinates that a kernel iterates over. */

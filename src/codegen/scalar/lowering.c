@@ -43,6 +43,8 @@ static Buffer argument_buffer(Lowering *lowering, int number) {
     const evt_tensor *tensor = &lowering->tensors[number];
     Buffer buffer = {safe_identifier(lowering->scope, "t", number, argument->name), argument->name,
                      argument->node->type, number};
+    for (size_t i = 0; i < lowering->options->prepared_count; i++)
+        buffer.is_fixed |= strcmp(lowering->options->prepared[i], argument->name) == 0;
     for (int axis = 0; axis < tensor->rank; axis++) {
         Size extent = size_symbol(lowering->sizes, SIZE_EXTENT, number, axis, tensor->shape[axis]);
         size_equal(extent, argument->node->shape.extents[axis]);
@@ -91,21 +93,17 @@ Store lowering_store(Lowering *lowering, const Buffer *buffer, const Shape *shap
     return (Store){buffer, buffer_offset(&lowering->exprs, buffer, at, shape), value, shape, *at, .group = 1};
 }
 
-static bool may_assume_alignment(const Lowering *lowering, const Buffer *buffer) {
-    int64_t elements = lowering->options->alignment, bits = type_bits(lowering->arguments[ARGUMENT_A].type);
-    return buffer->argument == WORKSPACE || !elements || elements * bits >= 128;
+bool lowering_aligned(const Lowering *lowering, const Buffer *buffer, Size elements, int bytes) {
+    return size_divides(lowering_literal(lowering, 8 * bytes / type_bits(buffer->type)), elements);
 }
 
-bool lowering_aligned(const Lowering *lowering, const Buffer *buffer, Size elements) {
-    return size_divides(lowering_literal(lowering, 128 / type_bits(buffer->type)), elements);
-}
-
-bool lowering_starts_aligned(const Lowering *lowering, const Buffer *buffer) {
-    if (buffer->argument == WORKSPACE)
+bool lowering_starts_aligned(const Lowering *lowering, const Buffer *buffer, int bytes) {
+    if (buffer->argument == WORKSPACE || 8 * bytes <= type_bits(buffer->type))
         return true;
     int64_t address = (int64_t)(intptr_t)lowering->tensors[buffer->argument].data;
-    return may_assume_alignment(lowering, buffer) &&
-           size_divides(lowering_literal(lowering, 16),
+    int64_t assumed = lowering->options->alignment * (int64_t)type_bits(lowering->arguments[ARGUMENT_A].type) / 8;
+    return (!lowering->options->alignment || assumed >= bytes) &&
+           size_divides(lowering_literal(lowering, bytes),
                         size_symbol(lowering->sizes, SIZE_ADDRESS, buffer->argument, 0, address));
 }
 

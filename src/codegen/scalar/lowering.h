@@ -69,10 +69,10 @@ Size lowering_processors(const Lowering *lowering); // of the device that a laun
 const Buffer *lowering_temporary(Lowering *lowering, const char *name, evt_type type, Size count);
 Store lowering_store(Lowering *lowering, const Buffer *buffer, const Shape *shape, const Tuple *at, const Expr *value);
 
-/* Whether `elements` of the buffer make a multiple of 16 bytes, and whether it starts on one, as far as the options
+/* Whether `elements` of the buffer make a multiple of `bytes`, and whether it starts on one, as far as the options
  * let a kernel assume. */
-bool lowering_aligned(const Lowering *lowering, const Buffer *buffer, Size elements);
-bool lowering_starts_aligned(const Lowering *lowering, const Buffer *buffer);
+bool lowering_aligned(const Lowering *lowering, const Buffer *buffer, Size elements, int bytes);
+bool lowering_starts_aligned(const Lowering *lowering, const Buffer *buffer, int bytes);
 
 /* "'Z'" or "a reshape", for notes. */
 const char *node_description(Scope *scope, const Node *node);

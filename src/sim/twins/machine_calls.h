@@ -33,7 +33,7 @@ typedef struct SimProduct {
     CALL(void *, write_shared, SimSite site, unsigned address, unsigned bytes)                                         \
     CALL(void, touch_global, SimSite site, const char *action, const void *address, unsigned bytes)                    \
     CALL(void, fence_async_proxy, void)                                                                                \
-    CALL(void, copy_async, SimSite site, unsigned to, const void *from, int valid_bytes)                               \
+    CALL(void, copy_async, SimSite site, unsigned to, const void *from, int valid_bytes, int bytes)                    \
     CALL(void, copy_async_commit, void)                                                                                \
     CALL(void, copy_async_wait, int pending)                                                                           \
     CALL(void, sync_warp, SimSite site)                                                                                \

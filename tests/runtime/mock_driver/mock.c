@@ -215,6 +215,10 @@ static CUresult copy(void *to, const void *from, size_t bytes) {
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) { return copy((void *)to, from, bytes); }
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) { return copy(to, (void *)from, bytes); }
 
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, __attribute__((unused)) CUstream stream) {
+    return copy((void *)to, (void *)from, bytes);
+}
+
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char byte, size_t bytes) {
     memset((void *)to, byte, bytes);
     return CUDA_SUCCESS;
@@ -261,6 +265,10 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     REQUIRE(stream && mode <= CU_STREAM_CAPTURE_MODE_RELAXED && !mock_driver.capturing, CUDA_ERROR_ILLEGAL_STATE);
     captured_us = 0;
     ANSWER(&mock_driver.capturing, true);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    ANSWER(status, stream && mock_driver.capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {

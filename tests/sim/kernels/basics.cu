@@ -50,11 +50,18 @@ template <int SIZE> DEVICE void copy_in_pieces(const Parameters &p, int kilobyte
     for (int at = 1024 * kilobyte + SIZE * thread_index(); at < 1024 * (kilobyte + 1); at += 32 * SIZE) {
         store_shared(shared_base() + at, load_global<Bytes<SIZE>>(p.in + at));
         store_global(p.out + at, load_shared<Bytes<SIZE>>(shared_base() + at));
-        if constexpr (SIZE != 8) { // spoils every other piece, and then mends them
-            store_global_if(at / SIZE % 2, p.out + at, Bytes<SIZE>{});
-            store_global_if(at / SIZE % 2, p.out + at, load_shared<Bytes<SIZE>>(shared_base() + at));
-            store_global_if(false, p.out + at, Bytes<SIZE>{});
+        if constexpr (SIZE < 16) { // the second load adds nothing
+            auto words = load_global_if<SIZE>(true, p.in + at + 3 * SIZE, 3, -SIZE);
+            words.word[0] += load_global_if<SIZE>(false, p.in, 0, 0).word[0];
+            if constexpr (SIZE == 8)
+                store_global(p.out + at, words);
+            else
+                store_global(p.out + at, Bytes<SIZE>(words.word[0]));
         }
+        // Spoils every other piece, and then mends them.
+        store_global_if(at / SIZE % 2, p.out + at, Bytes<SIZE>{});
+        store_global_if(at / SIZE % 2, p.out + at, load_shared<Bytes<SIZE>>(shared_base() + at));
+        store_global_if(false, p.out + at, Bytes<SIZE>{});
     }
 }
 
@@ -112,7 +119,10 @@ TEST_KERNEL(copy_in_groups, 32) {
     int first = thread_index(), second = 32 + first;
     copy_async(shared_base() + 16 * first, p.in + 16 * first, first % 17);
     copy_async_commit();
-    copy_async(shared_base() + 16 * second, p.in + 16 * second, second % 17);
+    copy_async<8>(shared_base() + 16 * second, p.in + 16 * second, least(second % 17, 8));
+    for (int byte = 8; byte < 16; byte += 4)
+        copy_async<4>(shared_base() + 16 * second + byte, p.in + 16 * second + byte,
+                      least(greatest(second % 17 - byte, 0), 4));
     copy_async_commit();
     copy_async_wait<1>();
     output(p, first, load_shared<Words<4>>(shared_base() + 16 * first));

@@ -20,6 +20,13 @@ template <class T> DEVICE void store_global(void *to, T value, SIM_SITE) {
     *static_cast<T *>(to) = value;
 }
 
+template <int SIZE>
+DEVICE WordsOf<SIZE> load_global_if(bool condition, const char *base, int steps, int stride, SIM_SITE) {
+    if (!condition)
+        return {};
+    return {load_global<Bytes<SIZE>>(base + i64(steps) * stride, site)};
+}
+
 template <class T> DEVICE void store_global_if(bool condition, void *to, T value, SIM_SITE) {
     if (condition)
         store_global(to, value, site);
@@ -49,8 +56,8 @@ DEVICE void store_matrices(Shared row, const u32 *v, SIM_SITE) { sim_calls->stor
 #endif
 
 #if EVT_ARCH >= 80
-DEVICE void copy_async(Shared to, const void *from, int valid_bytes, SIM_SITE) {
-    sim_calls->copy_async(site, to, from, valid_bytes);
+template <int SIZE = 16> DEVICE void copy_async(Shared to, const void *from, int valid_bytes, SIM_SITE) {
+    sim_calls->copy_async(site, to, from, valid_bytes, SIZE);
 }
 DEVICE void copy_async_commit() { sim_calls->copy_async_commit(); }
 template <int PENDING> DEVICE void copy_async_wait() { sim_calls->copy_async_wait(PENDING); }

@@ -1,0 +1,51 @@
+"""What Operation.prepare returns."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ._arrays import library_of
+from ._call import is_number, refuse_unknown
+from ._error import Error
+
+
+class Prepared:
+    """An operation with copies of some arguments. Calls and methods take the others, the operands first."""
+
+    def __init__(self, operation: Any, given: dict[str, Any]) -> None:
+        refuse_unknown("input", given, operation._program.inputs)
+        self._operation, self._fixed = operation, dict(given)
+        self._open_operands = [name for name in ("A", "B") if name not in given]
+        for name, value in given.items():
+            if is_number(value):
+                continue
+            library = library_of(value)
+            if library is None:
+                raise Error(f"'{name}' must be an array with DLPack, not {type(value).__name__}")
+            copy = self._fixed[name] = library.copy(value)
+            operation._fixed[name] = (library_of(copy) or library).describe(name, copy).address
+
+    def _through(self, method: Callable[..., Any], operands: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        if len(operands) > len(self._open_operands):
+            raise Error(f"only {' and '.join(self._open_operands) or 'nothing'} may go by position here")
+        for name in self._fixed:
+            if name in named:
+                raise Error(f"'{name}' was prepared, so leave it out")
+        return method(**dict(zip(self._open_operands, operands, strict=False)), **named, **self._fixed)
+
+    def __call__(self, /, *operands: Any, **named: Any) -> Any:
+        return self._through(self._operation, operands, named)
+
+    def reference(self, /, *operands: Any, **named: Any) -> Any:
+        return self._through(self._operation.reference, operands, named)
+
+    def check(self, /, *operands: Any, **named: Any) -> Any:
+        return self._through(self._operation.check, operands, named)
+
+    def explain(self, /, *operands: Any, **named: Any) -> Any:
+        return self._through(self._operation.explain, operands, named)
+
+    def __repr__(self) -> str:
+        return f"{self._operation!r}.prepare({', '.join(f'{name}=...' for name in self._fixed)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prepared, (self._operation, self._fixed)

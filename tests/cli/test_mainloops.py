@@ -1,0 +1,71 @@
+"""The paths of each mainloop that only certain shapes reach, under the checker's every fill."""
+
+import pytest
+
+SUMS = "D = accum; S = sum(accum, dim=(0, 1)); return D, S"
+GATED = "a, b = chunk(accum, 2); D = a * sigmoid(b)"
+NORM = "D = accum * rsqrt(mean(accum * accum, dim=-1, keepdim=True) + 1)"
+PLAIN = "D = accum"
+
+
+def conv(kind, activation, weight, more=""):
+    groups = int(activation.split("x")[-1]) // int(weight.split("x")[-1])
+    return f"--conv {kind} --input {activation} --filter {weight} --groups {groups} {more}"
+
+
+STENCIL = [
+    (PLAIN, conv("fprop", "3x13x14x144", "144x3x3x1", "--pad 1")),
+    (NORM, conv("fprop", "2x9x9x96", "96x7x7x1", "--pad 3 --dtype bf16")),
+    (GATED, conv("fprop", "2x70x140", "140x4x1", "--pad 3:0 --dtype f32")),
+    (SUMS, conv("fprop", "1x65x3", "6x3x1", "--stride 2")),
+    (PLAIN, conv("fprop", "1x12x12x64", "64x31x31x1", "--pad 15")),  # its filter is staged in turns
+    (PLAIN, conv("fprop", "2x17x19x5", "5x3x3x1", "--pad 3 --dilation 3 --dtype i8 --mode convolution")),
+    (PLAIN, conv("dgrad", "2x11x12x32", "32x5x5x4", "--pad 2 --stride 2")),
+    (PLAIN, conv("dgrad", "1x5x7x11x9", "9x3x2x4x3", "--pad 1 --stride 2,1,3 --arch sm_75")),
+    (PLAIN, conv("wgrad", "5x15x13x72", "72x3x3x1", "--pad 1 --stride 2")),
+    (PLAIN, conv("wgrad", "3x10x9x6", "9x7x7x2", "--dtype f32")),  # no padding excuses a NaN from past the edge
+]
+HALO = [
+    (PLAIN, conv("fprop", "3x13x14x64", "64x3x3x8", "--pad 1")),
+    (SUMS, conv("fprop", "2x150x24", "40x5x12", "--pad 2 --stride 2 --dtype bf16")),
+    (PLAIN, conv("dgrad", "2x19x21x3", "24x7x7x3", "--pad 3 --stride 2")),
+    (SUMS, conv("dgrad", "1x4x9x10x32", "32x2x3x3x16", "--pad 1 --stride 1,3,1 --mode convolution --arch sm_80")),
+    (PLAIN, conv("wgrad", "3x25x23x3", "72x7x7x3", "--stride 2")),
+    (PLAIN, conv("wgrad", "5x11x12x64", "64x3x3x16", "--pad 1 --dilation 2 --mode convolution")),
+]
+MMA_SYNC = [
+    (PLAIN, "--gemm 3x200x1100 --dtype f32 --layout-b row"),  # warps share the rows
+    (PLAIN, "--gemm 25x130x301 --dtype f32 --split-k 2 --split-k-mode serial"),
+    (PLAIN, "--gemm 201x9x300 --dtype f32 --layout-a col"),
+    (PLAIN, "--gemm 2x150x100x100"),  # in units of 8 bytes
+    (PLAIN, "--gemm 130x70x75 --dtype bf16 --layout-b row"),  # of 2 and 4
+    (PLAIN, "--gemm 130x70x100 --dtype i8 --arch sm_75"),
+    (PLAIN, conv("dgrad", "2x11x12x100", "70x3x3x100", "--pad 1")),
+    (PLAIN, conv("wgrad", "2x21x12x70", "66x3x3x70", "--pad 1 --dtype f32")),
+]
+CASES = [
+    (mainloop, *case)
+    for mainloop, cases in {"stencil": STENCIL, "halo": HALO, "mma.sync": MMA_SYNC}.items()
+    for case in cases
+]
+
+
+@pytest.mark.only("sim", "cuda")
+@pytest.mark.parametrize(("mainloop", "program", "options"), CASES)
+def test_every_fill_passes(on_device, mainloop, program, options):
+    report = on_device.json("check", "-e", program, *options.split(), "--mainloop", mainloop)
+    assert report["mainloop"] == mainloop
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--gemm 8x8x8 --mainloop stencil", "only convolutions"),
+        (conv("fprop", "1x8x8x8", "8x3x3x1", "--mainloop stencil --split-k 2"), "only its wgrad splits k"),
+        (conv("fprop", "1x8x8x8", "8x3x3x8", "--mainloop halo --dtype f32"), "f16, bf16 or fp8"),
+        (conv("fprop", "1x8x8x512", "8x7x7x512", "--mainloop halo"), "do not fit shared memory"),
+        ("--gemm 8x8x8 --prepare B,D", "'D' cannot be prepared"),
+    ],
+)
+def test_what_a_mainloop_cannot_do_is_refused(evtc, options, cause):
+    evtc.refuses("explain", "-e", PLAIN, *options.split(), saying=cause)
