@@ -143,10 +143,8 @@ template <class Config, class Visitor, class Parameters> DEVICE void run_product
     if (thread_index() == 0) {
         tma_prefetch_map(p.a);
         tma_prefetch_map(p.b);
-        if constexpr (!Config::A_MN_MAJOR)
-            tma_prefetch_map(p.a_edge);
-        if constexpr (!Config::B_MN_MAJOR)
-            tma_prefetch_map(p.b_edge);
+        tma_prefetch_map(p.a_edge);
+        tma_prefetch_map(p.b_edge);
     }
     if (warp == 1)
         init_barriers<Config::STAGES>(memory, Config::CLUSTER * (Config::PINGPONG ? 4 : 8));

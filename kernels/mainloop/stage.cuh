@@ -7,6 +7,9 @@
 // TMA takes several times as long to fill a row with zeros as to load one. So a box that lies past m or n is not asked
 // for, and one that straddles the edge comes through a map with a shorter box. The rest of the stage keeps what it
 // held, which reaches only sums that the visitor ignores.
+//
+// An MN-major box cannot be shortened, since its rows run along the edge. Its usual map has whole rows, which read on
+// into whatever follows, and the exact map serves only where that would pass the tensor's end.
 #pragma once
 
 #include "mainloop/tiles.cuh"
@@ -18,7 +21,15 @@ struct Corner {
     int x, y, z;
 };
 
-// How many rows to load of a box that starts at `first`. An MN-major box cannot be shortened.
+// Mirrored by the planner.
+struct Overrun {
+    int last_whole;     // the last x at which a box ends within the operand
+    int last_y, last_z; // up to either, a box that does not still ends within the tensor
+
+    DEVICE bool leaves_tensor(Corner at) const { return at.x > last_whole && at.y > last_y && at.z > last_z; }
+};
+
+// How many rows to load of a box that starts at `first`.
 template <int BOX, bool MN_MAJOR> DEVICE int rows_to_load(int first, int extent) {
     return first >= extent ? 0 : MN_MAJOR ? BOX : least(extent - first, BOX);
 }
@@ -53,15 +64,15 @@ template <class Config> struct Stage {
     DEVICE Shared a(int plane, int box = 0) const { return base + plane * A_BYTES + box * A_BOX * STEP_BYTES; }
     DEVICE Shared b(int plane, int box) const { return a(Config::PLANES) + plane * B_BYTES + box * B_BOX * STEP_BYTES; }
 
-    template <class Parameters> DEVICE const TensorMap &a_map(const Parameters &p) const {
+    template <class Parameters> DEVICE const TensorMap &a_map(const Parameters &p, Corner at) const {
         if constexpr (Config::A_MN_MAJOR)
-            return p.a;
+            return p.a_overrun.leaves_tensor(at) ? p.a_edge : p.a;
         else
             return a_rows[0] < A_BOX ? p.a_edge : p.a;
     }
-    template <class Parameters> DEVICE const TensorMap &b_map(const Parameters &p, int box) const {
+    template <class Parameters> DEVICE const TensorMap &b_map(const Parameters &p, int box, Corner at) const {
         if constexpr (Config::B_MN_MAJOR)
-            return p.b;
+            return p.b_overrun.leaves_tensor(at) ? p.b_edge : p.b;
         else
             return b_rows[box] < B_BOX ? p.b_edge : p.b;
     }
@@ -69,9 +80,9 @@ template <class Config> struct Stage {
     template <class Parameters> DEVICE void load_a(int plane, const Parameters &p, int top, int k, int layer) const {
         UNROLL for (int box = 0; box < A_BOXES; box++) {
             const int row = top + box * A_BOX;
+            const Corner at = {Config::A_MN_MAJOR ? row : k, Config::A_MN_MAJOR ? k : row, layer};
             if (a_rows[box])
-                tma_load(a(plane, box), a_map(p), Config::A_MN_MAJOR ? row : k, Config::A_MN_MAJOR ? k : row, layer,
-                         full);
+                tma_load(a(plane, box), a_map(p, at), at.x, at.y, at.z, full);
         }
     }
 
@@ -82,9 +93,9 @@ template <class Config> struct Stage {
             if (!b_rows[box])
                 continue;
             if constexpr (Config::CLUSTER == 1)
-                tma_load(b(plane, box), b_map(p, box), x, y, z, full);
+                tma_load(b(plane, box), b_map(p, box, {x, y, z}), x, y, z, full);
             else if (box % Config::CLUSTER == block_index() % Config::CLUSTER)
-                tma_load_multicast(b(plane, box), b_map(p, box), x, y, z, full, (1 << Config::CLUSTER) - 1);
+                tma_load_multicast(b(plane, box), b_map(p, box, {x, y, z}), x, y, z, full, (1 << Config::CLUSTER) - 1);
         }
     }
 };

@@ -34,6 +34,7 @@ template <class Config> struct StencilBlock : StencilMemory<Config> {
     static constexpr int DEPTH = Slab<Config>::DEPTH, TAPS = Slab<Config>::TAPS;
     const Stencil &stencil;
     int left, first_patch, patches;
+    u32 first_turn = u32(block_index()) * 0x9E3779B9 >> 30;
 
     DEVICE StencilBlock(const Stencil &s)
         : stencil(s), left(u32(block_index()) % s.across * Place<Config>::COLUMNS),
@@ -107,7 +108,11 @@ template <class Config> struct StencilBlock : StencilMemory<Config> {
 
     DEVICE void sum_chunk(int tile_patch, int chunk) const {
         const int start = first_column(chunk);
-        const Item<Config, Memory::THREADS> item(stencil.columns - start, Memory::TILE_PATCHES);
+        // Few columns leave warps idle. Those take turns, or the same schedulers would have all the work in every
+        // block.
+        const u32 turn = first_turn + u32(tile_patch) / Memory::TILE_PATCHES;
+        const Item<Config, Memory::THREADS> item(stencil.columns - start, Memory::TILE_PATCHES,
+                                                 (thread_index() + 32 * turn) % Memory::THREADS);
         const int patch = tile_patch + item.patch, column = start + 2 * item.pair;
         const bool works = item.exists() && patch < patches && column < stencil.columns;
         Sum sums[PATCH_ROWS][2] = {};

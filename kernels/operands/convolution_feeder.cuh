@@ -50,7 +50,7 @@ template <class Config, class Parameters> struct TmaFeeder {
         UNROLL for (int box = 0; box < Stage<Config>::B_BOXES; box++) {
             const int channel = taps.group * convolution.b_group + stage.columns[box];
             if (stage.b_rows[box])
-                load_pixels(stage.b(0, box), p.b, channel, pixel.image, stage.full);
+                load_pixels(stage.b(0, box), stage.b_map(p, box, {channel, k, 0}), channel, pixel.image, stage.full);
         }
         k += STEP;
         pixel.advance(convolution, step_in_pixels);
@@ -63,7 +63,7 @@ template <class Config, class Parameters> struct TmaFeeder {
         }
         UNROLL for (int plane = 0; plane < Config::PLANES; plane++) {
             if (stage.a_rows[0])
-                load_pixels(stage.a(plane), stage.a_map(p), taps.group * convolution.a_group + k,
+                load_pixels(stage.a(plane), stage.a_map(p, {}), taps.group * convolution.a_group + k,
                             pixel.image + plane * convolution.a_plane, stage.full);
             const int first = taps.group * convolution.b_group + plane * convolution.b_plane;
             stage.load_b(plane, p, [&](int column) {

@@ -205,11 +205,11 @@ template <class Config> struct Window {
 template <class Config, int THREADS> struct Item {
     int pairs, patches, pair, patch;
 
-    DEVICE Item(int columns, int most_patches) {
+    DEVICE Item(int columns, int most_patches, u32 thread) {
         const auto share = [&](int count) {
             pairs = count, patches = least(THREADS / count, most_patches);
-            pair = Config::PLANAR ? u32(thread_index()) / patches : u32(thread_index()) % pairs;
-            patch = Config::PLANAR ? u32(thread_index()) % patches : u32(thread_index()) / pairs;
+            pair = Config::PLANAR ? thread / patches : thread % pairs;
+            patch = Config::PLANAR ? thread % patches : thread / pairs;
         };
         if (columns >= Config::USED_COLUMNS)
             share(Config::USED_COLUMNS / 2); // which takes no divisions

@@ -43,9 +43,16 @@ MMA_SYNC = [
     (PLAIN, conv("dgrad", "2x11x12x100", "70x3x3x100", "--pad 1")),
     (PLAIN, conv("wgrad", "2x21x12x70", "66x3x3x70", "--pad 1 --dtype f32")),
 ]
+WGMMA = [  # whole rows are read past a ragged edge, but never past the tensor's end
+    (PLAIN, "--gemm 88x200x300 --layout-a col --layout-b row"),
+    (PLAIN, "--gemm 3x8x24x70 --layout-a col --layout-b row"),
+    (PLAIN, conv("dgrad", "2x10x10x80", "136x3x3x80", "--pad 1")),
+    (PLAIN, conv("wgrad", "2x16x16x8", "24x3x3x8", "--pad 1")),
+    (PLAIN, conv("wgrad", "64x1x2x8", "8x1x1x8")),
+]
 CASES = [
     (mainloop, *case)
-    for mainloop, cases in {"stencil": STENCIL, "halo": HALO, "mma.sync": MMA_SYNC}.items()
+    for mainloop, cases in {"stencil": STENCIL, "halo": HALO, "mma.sync": MMA_SYNC, "wgmma": WGMMA}.items()
     for case in cases
 ]
 

@@ -147,18 +147,60 @@ TensorMapRecipe wgmma_operand_map(const Lowering *lowering, const ProductKernel 
                                       : matrix_map(lowering, &product->arithmetic, operand, box_rows);
 }
 
-/* A K-major operand also gets `a_edge` or `b_edge`, whose box has only the rows of the last one: see stage.cuh. */
+static Size size_at(const Lowering *lowering, int step) { return lowering->sizes->recipes.items[step]; }
+
+/* The last place along an axis of the map from which `over` further bytes stay within the tensor; negative if none. */
+static Size last_with_room(const Lowering *lowering, const TensorMapRecipe *map, int axis, Size over) {
+    Size places = size_divide_up(over, size_at(lowering, map->stride_steps[axis]));
+    return size_plus(size_subtract(size_at(lowering, map->extent_steps[axis]), places), -1);
+}
+
+/* wgrad's last pixel whose taps all have that room: they keep clear of the last lines of the last image. */
+static Size last_pixel_with_room(const Lowering *lowering, const TensorMapRecipe *map, Size over) {
+    const Convolution *convolution = lowering->view.convolution;
+    ProductAxis outer = product_axis(convolution, 0);
+    Size zero = lowering_literal(lowering, 0), one = lowering_literal(lowering, 1);
+    Size start =
+        size_subtract(last_with_room(lowering, map, convolution->rank, over), size_add(outer.lower, outer.reach));
+    Size lines = size_minimum(size_maximum(size_plus(size_divide(start, outer.pixel_step), 1), zero), outer.grid);
+    Size last_image = size_plus(convolution->images, -1), in_image = size_divide(lowering->view.k, convolution->images);
+    Size images = size_maximum(size_plus(last_with_room(lowering, map, 1 + convolution->rank, over), 1), zero);
+    Size reaches_last = size_subtract(one, size_minimum(size_maximum(size_subtract(last_image, images), zero), one));
+    Size in_last = size_multiply(reaches_last, size_multiply(lines, size_divide(in_image, outer.grid)));
+    return size_plus(size_add(size_multiply(size_minimum(images, last_image), in_image), in_last), -1);
+}
+
+/* Makes the rows of an MN-major map whole, and declares where they may be read so. */
+static void declare_overrun(Writer *writer, int which, TensorMapRecipe *map) {
+    const Lowering *lowering = writer->lowering;
+    Size extent = size_at(lowering, map->extent_steps[0]), box = lowering_literal(lowering, map->box[0]);
+    Size whole = size_multiply(size_divide_up(extent, box), box);
+    Size over = size_times(size_subtract(whole, extent), map->element_bytes);
+    Size last_y = map->is_im2col ? last_pixel_with_room(lowering, map, over) : last_with_room(lowering, map, 1, over);
+    parameter_begin_struct(writer, "Overrun", which == ARGUMENT_A ? "a_overrun" : "b_overrun", 4);
+    parameter_member_size(writer, size_subtract(extent, box), 4);
+    parameter_member_size(writer, size_plus(last_y, 1 - map->box[1]), 4);
+    parameter_member_size(writer,
+                          map->is_im2col ? lowering_literal(lowering, -1)
+                                         : size_plus(last_with_room(lowering, map, 2, over), 1 - map->box[2]),
+                          4);
+    map->extent_steps[0] = whole->step;
+}
+
+/* Each operand also gets `a_edge` or `b_edge`: see stage.cuh. */
 static void declare_maps(Writer *writer, const ProductKernel *product, int which) {
     const Lowering *lowering = writer->lowering;
     const Operand *operand = &product->operands[which];
-    TensorMapRecipe map = wgmma_operand_map(lowering, product, which);
+    TensorMapRecipe map = wgmma_operand_map(lowering, product, which), edge = map;
+    if (operand->access == ACCESS_MN_MAJOR) {
+        declare_overrun(writer, which, &map);
+    } else {
+        Size last_row = size_plus(which == ARGUMENT_A ? lowering->view.m : lowering->view.n, -1);
+        edge.edge_axis = lowering->dag->convolution && which == ARGUMENT_B ? 2 : 1; // a filter's taps come first
+        edge.edge_step = size_plus(size_modulo(last_row, lowering_literal(lowering, map.box[edge.edge_axis])), 1)->step;
+    }
     parameter_tensor_map(writer, which == ARGUMENT_A ? "a" : "b", operand->buffer, &map);
-    if (operand->access != ACCESS_K_MAJOR)
-        return;
-    Size last_row = size_plus(which == ARGUMENT_A ? lowering->view.m : lowering->view.n, -1);
-    map.edge_axis = lowering->dag->convolution && which == ARGUMENT_B ? 2 : 1; // a filter's taps come first
-    map.edge_step = size_plus(size_modulo(last_row, lowering_literal(lowering, map.box[map.edge_axis])), 1)->step;
-    parameter_tensor_map(writer, which == ARGUMENT_A ? "a_edge" : "b_edge", operand->buffer, &map);
+    parameter_tensor_map(writer, which == ARGUMENT_A ? "a_edge" : "b_edge", operand->buffer, &edge);
 }
 
 void wgmma_declare_config(const Lowering *lowering, const ProductKernel *product, Declaration *declaration) {
