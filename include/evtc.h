@@ -423,6 +423,7 @@ typedef struct evt_plan_work {
     int64_t kernels;       /* that a launch queues */
     int64_t bytes_moved;   /* each kernel's tensors, the workspace's among them, once each */
     int64_t bytes_outside; /* the part of bytes_moved that other kernels than the product's move */
+    const char *mainloop;  /* as the option names it; NULL if there is no product to compute */
 } evt_plan_work;
 
 /* What a launch does, for the tensors as planned, for callers that estimate its time. */

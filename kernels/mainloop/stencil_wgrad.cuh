@@ -102,8 +102,9 @@ template <class Config> struct FilterSums {
 template <class Config> DEVICE void sum_filter(const Stencil &stencil) {
     using Sums = FilterSums<Config>;
     const u32 tile = u32(block_index()) / stencil.slabs, slice = tile / stencil.across;
-    const int first_column = (tile - slice * stencil.across) * PATCH_COLUMNS, first = slice * stencil.block_patches;
-    const Item<Config, Sums::THREADS> item(stencil.columns - first_column, Sums::THREADS, thread_index());
+    const int width = (u32(stencil.columns - 1) / (8 * stencil.across) + 1) * 8; // alike, so that blocks end together
+    const int first_column = (tile - slice * stencil.across) * width, first = slice * stencil.block_patches;
+    const Item<Config, Sums::THREADS> item(least(stencil.columns - first_column, width), Sums::THREADS, thread_index());
     Sums sums{stencil, {stencil, block_index() - tile * stencil.slabs}, first_column + 2 * item.pair};
     wait_for_previous_kernel();
     if (item.exists())

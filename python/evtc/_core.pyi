@@ -40,7 +40,7 @@ def plan(program: Program, views: _Views, options: _Options, gpu: int, /) -> Pla
 def prepare(plan: Plan, views: _Views, gpu: int, stream: int, /) -> Plan:
     """evt_plan_prepare_in_place."""
 
-def work(plan: Plan, /) -> tuple[float, int, int, int]:
+def work(plan: Plan, /) -> tuple[float, int, int, int, str | None]:
     """The fields of evt_plan_work."""
 
 def source(plan: Plan, /) -> str: ...

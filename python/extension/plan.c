@@ -161,7 +161,8 @@ static PyObject *work(PyObject *Py_UNUSED(module), PyObject *capsule) {
         return NULL;
     if (evt_plan_describe_work(plan, &described, &error))
         return raise_error(&error);
-    return Py_BuildValue("(dlll)", described.flops, described.kernels, described.bytes_moved, described.bytes_outside);
+    return Py_BuildValue("(dlllz)", described.flops, described.kernels, described.bytes_moved, described.bytes_outside,
+                         described.mainloop);
 }
 
 PyMethodDef plan_functions[] = {

@@ -16,6 +16,7 @@ static void run_on_device(Scope *scope, void *context) {
 
 void rig_run(void (*body)(Scope *scope, Rig *rig), bool is_gpu, int arch) {
     Run run = {body, {.options.arch = arch, .is_gpu = is_gpu}};
+    run.rig.options.mainloop = arch == ARCH_HOPPER ? "wgmma" : NULL; // which would give way on small problems
     if (is_gpu) {
         evt_error error;
         if (device_cuda(&run.rig.device, &error))

@@ -42,6 +42,9 @@ _FULL_PRECISION_ARITHMETIC = 0.45  # on tensor cores, where the library uses non
 _TF32 = (1.0, 1.2)
 _ELEMENTWISE_LOADS = (1.0, 5.0)
 _MMA_SYNC_HANDICAP = 1.4
+# Where the plan spares a copy by taking mma.sync: its arithmetic over the library's, and its traffic over a copy's.
+_IN_PLACE_ARITHMETIC = {"half": 2.6, "tf32": 2.6, "f32": 1.25}
+_IN_PLACE_TRAFFIC, _UNALIGNED_TRAFFIC = 1.15, 1.8
 
 
 @dataclass(frozen=True)
@@ -121,19 +124,27 @@ class Model:
         self._arithmetic = product.multiplications / _MULTIPLICATIONS[precision]
         self._our_arithmetic = self._arithmetic * (_FULL_PRECISION_ARITHMETIC if precision == "f32" else 1)
         self._product_bytes = sum(map(bytes_of, (product.a, product.b, product.node)))
+        is_odd = is_half and any(map(has_unaligned_lines, (product.a, product.b)))
+        self._in_place = max(
+            self._arithmetic * _IN_PLACE_ARITHMETIC[precision] * self._waste,
+            self._product_bytes / _BYTES * (_UNALIGNED_TRAFFIC if is_odd else _IN_PLACE_TRAFFIC),
+        )
         self.without_evtc = self.rest(region.epilogue(()))
 
     def estimate(self, epilogue: Epilogue, call: Call | None = None) -> Estimate:
         """Before there is a call, with the least that its plan could do."""
         traffic = self._product_bytes - bytes_of(self._region.product.node) + self._traffic(epilogue)
         others = Work(0, sum(bool(step.reduces) for step in epilogue.steps.values()))
+        arithmetic = self._our_arithmetic
         if call:
-            _, kernels, moved, outside = _core.work(call.plan)
+            _, kernels, moved, outside, mainloop = _core.work(call.plan)
             traffic, others = max(traffic, moved - outside), Work(outside, kernels - 1) + padding_for(call)
+            if mainloop == "mma.sync":
+                arithmetic = self._in_place
         instructions = (
             self._elements * self._waste * (epilogue.instructions + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
         )
-        fused = max(self._our_arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
+        fused = max(arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
         fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic) * (self._ours - 1)
         fused += (others + self.rest(epilogue)).microseconds
         return Estimate(fused, self._in_the_library() + self.without_evtc.microseconds)

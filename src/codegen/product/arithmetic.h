@@ -18,10 +18,15 @@ typedef struct Arithmetic {
     ProductModel errors;
 
     // What mma.sync finds once it has the operands.
-    bool holds_loads;            // in registers, on their way to shared memory
+    int units[2];                // bytes in a load of A and of B
     bool is_shallow;             // k has at most two steps
     int used_rows, used_columns; // if the product has so few that a tile multiplies only those
 } Arithmetic;
+
+/* In registers, on their way to shared memory, since cp.async takes no fewer than 4 bytes. */
+static inline bool arithmetic_holds_loads(const Arithmetic *arithmetic) {
+    return arithmetic->units[0] == 2 || arithmetic->units[1] == 2;
+}
 
 /* What the planner needs to know of an instruction that multiplies matrices. */
 typedef struct TensorCores {

@@ -30,14 +30,13 @@ static bool is_fastest(const Lowering *lowering, const Halo *halo) {
     const Convolution *convolution = lowering->dag->convolution;
     bool is_grouped = !size_is(convolution->groups, 1);
     bool is_thin = size_within(halo->width, 32) || size_within(halo->depth, is_grouped ? 56 : 32);
-    Size taps = convolution->filter[0];
-    for (int axis = 1; axis < convolution->rank; axis++)
-        taps = size_multiply(taps, convolution->filter[axis]);
-    if (!is_thin || (!is_grouped && size_is(taps, 1)))
+    Size taps = filter_taps(convolution);
+    if (!is_thin || (!is_grouped && size_is(taps, 1) && !product_has_residues(convolution)))
         return false;
     if (halo->is_wgrad)
         return !size_within(size_multiply(halo->width, halo->depth), 32);
-    return !size_within(halo->depth, convolution->kind == EVT_CONV_FPROP && !is_grouped ? 7 : 4);
+    return !size_within(halo->depth, convolution->kind == EVT_CONV_FPROP && !is_grouped ? 7 : 4) &&
+           !size_within(size_multiply(halo->depth, taps), 36);
 }
 
 /* As many groups as make runs of 64 bytes, or for wgrad of 128. Their columns must be whole octets. */
@@ -54,7 +53,8 @@ static int choose_bundle(const Lowering *lowering, const Halo *halo) {
 
 static bool measure_cells(const Lowering *lowering, Halo *halo) {
     const Convolution *convolution = lowering->dag->convolution;
-    Size taps = halo->residues = lowering_literal(lowering, 1);
+    Size taps = filter_taps(convolution);
+    halo->residues = lowering_literal(lowering, 1);
     int64_t pixels = 1;
     halo->cells = convolution->images;
     for (int inner = 0; inner < convolution->rank; inner++) {
@@ -67,7 +67,6 @@ static bool measure_cells(const Lowering *lowering, Halo *halo) {
         halo->along[inner] = size_divide_up(along.grid, lowering_literal(lowering, extent));
         halo->cells = size_multiply(halo->cells, halo->along[inner]);
         halo->residues = size_multiply(halo->residues, along.residues);
-        taps = size_multiply(taps, convolution->filter[axis]);
     }
     if (pixels > LONGEST_HALO * 4L || !size_within(size_times(taps, halo->octets), MOST_TERMS) ||
         !size_within(halo->residues, MOST_RESIDUES) ||
@@ -102,6 +101,10 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
     halo->bundles = size_divide(convolution->groups, lowering_literal(lowering, halo->bundle));
     if (!measure_cells(lowering, halo))
         return too_large;
+    bool has_large_filter = halo->terms * halo->bundle * halo->group_tiles > 144;
+    if (!product->is_asked_for && has_large_filter &&
+        size_within(size_multiply(halo->cells, convolution->groups), halo->is_wgrad ? 64 : 512))
+        return (Refusal){"it has too few cells to be worth so large a filter in each block"};
     product->arithmetic = arithmetic_on(lowering, mma_sync_cores);
     if (!halo->is_wgrad)
         lowering->view = view_of_pixels(lowering, size_times(halo->width, halo->bundle));
@@ -112,7 +115,7 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
 }
 
 static Refusal divide_wgrad(Lowering *lowering, ProductKernel *product, Halo *halo) {
-    enum { FEWEST_CELLS = 4 };
+    enum { FEWEST_CELLS = 2 };
     Tiling *tiling = &product->tiling;
     int all_pairs = (halo->terms + 1) / 2, warps = WGRAD_WARPS / halo->bundle;
     int slabs = (all_pairs - 1) / (warps * at_most(MOST_WGRAD_TILES / halo->group_tiles, 16)) + 1;

@@ -158,15 +158,19 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
     Size lines = mn_major ? lowering->view.k : from->rows, length = mn_major ? from->rows : lowering->view.k;
     Size pitch = padded_elements(length, request->arithmetic->types[which], STEP_BYTES);
     Size plane = size_multiply(pitch, lines);
-    // In a transposing copy, neighbouring threads take neighbouring lines, so that they read together.
+    // In a transposing copy, neighbouring threads take neighbouring lines, so that they read together. They do so in
+    // pairs, which write a whole sector.
     bool turns = run > 1 && !mn_major && rows_are_adjacent;
-    Shape walked = {3, {matrices}};
-    walked.extents[1 + turns] = lines;
-    walked.extents[2 - turns] = size_divide_up(length, lowering_literal(lowering, run));
+    Size units = size_divide_up(length, lowering_literal(lowering, run)), two = lowering_literal(lowering, 2);
+    Shape walked =
+        turns ? (Shape){4, {matrices, size_divide_up(units, two), lines, two}} : (Shape){3, {matrices, lines, units}};
     const Expr *element = expr_coordinate(exprs, COORDINATE_ELEMENT, shape_count(lowering->sizes, &walked));
     Tuple place = tuple_unflatten(exprs, index_of(exprs, element), &walked, ALL_AXES);
     const Index *line = place.axes[1 + turns],
                 *unit = index_apart(exprs, place.axes[2 - turns], walked.extents[2 - turns]);
+    if (turns) // an odd one out is written twice
+        unit = index_of(exprs, expr_of_index(exprs, EXPR_CLAMPED,
+                                             index_add(exprs, index_scale(exprs, unit, two), place.axes[3]), units));
     Tuple at = element_at(lowering, which, place.axes[0], mn_major ? unit : line);
     at.axes[matmul.k_axes[which]] = mn_major ? line : unit;
     const Index *offset = index_add(

@@ -1,20 +1,21 @@
 /* The mainloop that runs any product on any GPU: kernels/mainloop/mma_sync.cuh. */
 #include "codegen/product/mma_sync.h"
 
+#include "codegen/product/tile_model.h"
 #include "codegen/product/tiled.h"
 #include "codegen/product/views.h"
 
 // clang-format off
 static const TileShape shapes[] = {
-    {256, 128, EVT_SCHEDULE_COOPERATIVE, 0.56, FOR_PLAIN},
-    {128, 128, EVT_SCHEDULE_COOPERATIVE, 0.46, FOR_BOTH},
-    {128, 256, EVT_SCHEDULE_COOPERATIVE, 0.40},
-    {128, 192, EVT_SCHEDULE_COOPERATIVE, 0.38},
-    {128,  64, EVT_SCHEDULE_COOPERATIVE, 0.40},
-    { 64, 256, EVT_SCHEDULE_COOPERATIVE, 0.32},
-    { 64, 192, EVT_SCHEDULE_COOPERATIVE, 0.31},
-    { 64, 128, EVT_SCHEDULE_COOPERATIVE, 0.32, FOR_BOTH},
-    { 64,  64, EVT_SCHEDULE_COOPERATIVE, 0.25, FOR_BOTH},
+    {256, 128, EVT_SCHEDULE_COOPERATIVE, .usual = FOR_PLAIN},
+    {128, 128, EVT_SCHEDULE_COOPERATIVE, .usual = FOR_BOTH},
+    {128, 256, EVT_SCHEDULE_COOPERATIVE},
+    {128, 192, EVT_SCHEDULE_COOPERATIVE},
+    {128,  64, EVT_SCHEDULE_COOPERATIVE},
+    { 64, 256, EVT_SCHEDULE_COOPERATIVE},
+    { 64, 192, EVT_SCHEDULE_COOPERATIVE},
+    { 64, 128, EVT_SCHEDULE_COOPERATIVE, .usual = FOR_BOTH},
+    { 64,  64, EVT_SCHEDULE_COOPERATIVE, .usual = FOR_BOTH},
     {0},
 };
 // clang-format on
@@ -31,13 +32,13 @@ static int fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
             at_most(beside_another >= 3 ? beside_another : target.shared_bytes / stage_bytes, target.arch < 80 ? 2 : 4);
     config->stages = config->stages < 2 ? 2 : config->stages;
     bool has_registers = tiler->arithmetic->multiply == MULTIPLY_DIRECT && target.arch >= 80 &&
-                         !tiler->lowering->dag->convolution && !tiler->arithmetic->holds_loads;
+                         !tiler->lowering->dag->convolution && !arithmetic_holds_loads(tiler->arithmetic);
     tiling->blocks = has_registers && config->tile[0] >= 128 && config->tile[1] <= 128 ? 2 : 1;
     tiling->slots = 1;
     tiling->threads = 2 * config->tile[0] / tiling->blocks;
     int for_stages = config->stages * stage_bytes, for_epilogue = tiling->threads / 32 * slot_bytes + CONTROL_BYTES;
     tiling->shared_bytes = for_stages > for_epilogue ? for_stages : for_epilogue;
-    bool has_temporaries = tiler->arithmetic->holds_loads || tiler->arithmetic->multiply == MULTIPLY_SPLIT;
+    bool has_temporaries = arithmetic_holds_loads(tiler->arithmetic) || tiler->arithmetic->multiply == MULTIPLY_SPLIT;
     int registers = at_most(tiling->blocks * config->tile[1] / 2 + (has_temporaries ? 128 : 88), 256);
     tiling->residency =
         at_most(target_blocks_that_fit(target, tiling->shared_bytes), 65536 / (tiling->threads * registers));
@@ -45,8 +46,13 @@ static int fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
     return 0;
 }
 
-static const TileRules rules = {"mma.sync",       shapes,           .most_cluster = 1,
-                                .registers = 224, .splits_k = true, .fit = fit_tile};
+static const TileRules rules = {"mma.sync",
+                                shapes,
+                                .most_cluster = 1,
+                                .registers = 224,
+                                .fewest_steps = 2,
+                                .fit = fit_tile,
+                                .estimate = estimate_resident};
 
 static Refusal propose(Lowering *lowering, ProductKernel *product) {
     product->arithmetic = arithmetic_on(lowering, mma_sync_cores);
@@ -56,13 +62,14 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
 
 /* In the time that a copy takes to start, and for each element that it moves, this mainloop falls behind the fastest by
  * so many multiplications. */
-enum { LAUNCH_PRODUCTS = 100000000, ELEMENT_PRODUCTS = 64, WIDE_LOADS_FACTOR = 3 };
+enum { LAUNCH_PRODUCTS = 70000000, ELEMENT_PRODUCTS = 64, WIDE_LOADS_FACTOR = 3 };
 
+/* Its slower stores count as a further step of k. */
 static Size count_products(const Lowering *lowering) {
     const ProductView *view = &lowering->view;
     Size most = lowering_literal(lowering, INT32_MAX);
     return size_multiply(size_minimum(size_multiply(view->batches, view->m), most),
-                         size_minimum(size_multiply(view->n, view->k), most));
+                         size_minimum(size_multiply(view->n, size_plus(view->k, 32)), most));
 }
 
 static Size copy_products(const Lowering *lowering, int which) {
@@ -86,9 +93,24 @@ static OperandRequest request_of(Lowering *lowering, ProductKernel *product, int
     return request;
 }
 
+/* One step on a few waves of small tiles ends before a persistent kernel has started. */
+static bool is_brief(const Lowering *lowering, const Arithmetic *arithmetic) {
+    return arithmetic->types[0] == lowering->dag->accum->operands[0]->type && size_is(arithmetic->steps, 1) &&
+           size_within(shape_count(lowering->sizes, &lowering->dag->accum->shape), 3 << 20);
+}
+
 bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
     ProductKernel product = {&mma_sync_mainloop, .arithmetic = arithmetic_on(lowering, mma_sync_cores),
                              .fusion = other->fusion};
+    // Its taps take only the channels that there are, where TMA's are padded to a stage.
+    Size break_even = size_times(product.arithmetic.steps, product.arithmetic.multiply == MULTIPLY_SPLIT ? 2 : 4);
+    if (lowering->dag->convolution
+            ? size_at_most(size_maximum(size_plus(break_even, -1), lowering_literal(lowering, 2)),
+                           other->arithmetic.steps)
+            : is_brief(lowering, &product.arithmetic))
+        return true;
+    if (!other->before.count)
+        return false;
     Size saved = lowering_literal(lowering, 0);
     for (int which = 0; which < 2; which++) {
         Operand operand;
@@ -119,14 +141,12 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
             is_small ? tiled_request(lowering, product, which) : request_of(lowering, product, which);
         request.by_elements = is_small;
         product->operands[which] = operand_find(&request);
-        arithmetic->holds_loads |= product->operands[which].unit < 4;
+        arithmetic->units[which] = product->operands[which].unit;
     }
     if (!is_small && !lowering->sizes->wants_generality) {
         arithmetic->is_shallow = size_within(arithmetic->steps, 2);
-        if (arithmetic->multiply == MULTIPLY_SPLIT) {
-            arithmetic->used_rows = thin_extent(lowering->view.m);
-            arithmetic->used_columns = product->fusion.parts.count == 1 ? thin_extent(lowering->view.n) : 0;
-        }
+        arithmetic->used_rows = arithmetic->multiply == MULTIPLY_SPLIT ? thin_extent(lowering->view.m) : 0;
+        arithmetic->used_columns = product->fusion.parts.count == 1 ? thin_extent(lowering->view.n) : 0;
     }
     tiled_choose(lowering, product);
     return (Refusal){0};

@@ -3,5 +3,6 @@
 
 #include "codegen/product/mainloop.h"
 
-/* Whether it would read in place what `other` copies, and so finish sooner. The lowering has mma.sync's view. */
+/* Whether it would finish sooner than `other`, mostly by reading in place what that copies. The lowering has mma.sync's
+ * view. */
 bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other);

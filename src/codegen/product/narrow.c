@@ -1,5 +1,6 @@
 /* The mainloop for a convolution whose whole filter fits in shared memory: kernels/mainloop/narrow.cuh. It takes the
  * operands and the visitor of wgmma's ping-pong tiles. kernels/operands/runs.cuh explains the terms. */
+#include "codegen/product/tile_model.h"
 #include "codegen/product/views.h"
 #include "codegen/product/wgmma.h"
 
@@ -13,8 +14,13 @@ typedef struct Narrow {
 
 static const TileShape shapes[] = {
     {128, 128, EVT_SCHEDULE_PINGPONG, 1, FOR_PLAIN}, {128, 64, EVT_SCHEDULE_PINGPONG, 1, FOR_PLAIN}, {0}};
-static const TileRules rules = {
-    "narrow", shapes, .most_cluster = 1, .registers = 208, .is_persistent = true, .fit = wgmma_fit_tile};
+static const TileRules rules = {"narrow",
+                                shapes,
+                                .most_cluster = 1,
+                                .registers = 208,
+                                .is_persistent = true,
+                                .fit = wgmma_fit_tile,
+                                .estimate = estimate_persistent};
 
 enum { TILE_ROWS = 128, ELEMENT_BYTES = 2, WGMMA_BYTES = 32, BARRIER_BYTES = 512, WARPS = 8 };
 enum { MOST_RUN_UNITS = 1024, SWIZZLE_UNITS = 8, SWIZZLE_ALIGNMENT = 1024, MOST_OWN_SLOTS = 2, MOST_SLABS = 128 };

@@ -38,12 +38,16 @@ static int operand_bytes(const ProductKernel *product, int which) {
 static bool groups_are_narrow(const Lowering *lowering, const Stencil *stencil) {
     evt_type type = lowering->dag->accum->operands[0]->type;
     bool is_grouped = !size_is(lowering->dag->convolution->groups, 1);
+    Size taps = filter_taps(lowering->dag->convolution), depth = stencil->group_depth;
+    if (!is_grouped && size_is(taps, 1) && !size_within(depth, 8))
+        return false;
     if (stencil->is_wgrad)
-        return size_within(size_multiply(stencil->group_columns, stencil->group_depth),
-                           type_bits(type) == 16 ? 256 : 1024);
+        return size_within(size_multiply(stencil->group_columns, depth), type_bits(type) == 16 ? 256 : 1024);
     int widest = type == EVT_F32 ? (is_grouped ? 32 : 16) : is_grouped ? 8 : 4;
-    return (size_within(stencil->group_columns, widest) && size_within(stencil->group_depth, 64)) ||
-           ((is_grouped || type == EVT_F32) && size_within(stencil->group_depth, is_grouped ? 4 : 2));
+    if (size_within(stencil->group_columns, widest) && size_within(depth, is_grouped && type == EVT_F32 ? 128 : 64))
+        return true;
+    return (is_grouped || type == EVT_F32) &&
+           (size_within(depth, is_grouped ? 4 : 2) || size_within(size_multiply(depth, taps), 36));
 }
 
 static Refusal propose(Lowering *lowering, ProductKernel *product) {

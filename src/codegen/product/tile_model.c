@@ -1,63 +1,92 @@
-/* Estimates a product's time, in clocks of an H100, from rates fitted to its timings. */
-#include "codegen/product/tiling.h"
+#include "codegen/product/tile_model.h"
 
 #include <math.h>
 
-static const double MEMORY_BYTES_PER_CLOCK = 1620, SLICE_BYTES_PER_CLOCK = 1500, SECOND_LAUNCH_CLOCKS = 5100;
-static const double STEP_CLOCKS = 114, CLOCKS_PER_ROW_LOADED = 1.07, TILE_CLOCKS = 860, LATE_PATCH_CLOCKS = 1000;
-static const double ROW_REDUCTION_CLOCKS = 300; // for each block of 64 rows
-static const double HIDDEN_STEPS = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
-static const double LOAD_LATENCY_CLOCKS = 1100;
-enum { SLICE_STORE_COST = 8, FEWEST_STEPS_IN_A_SLICE = 4 };
+static const double MEMORY_BYTES_PER_CLOCK = 1620, SLICE_BYTES_PER_CLOCK = 1500;
+enum { SLICE_STORE_COST = 8 };
 
 /* ceil and fmax are library calls unless the compiler may assume a newer processor, and this runs at launch. */
 static int64_t divide_up(int64_t size, int64_t by) { return (size + by - 1) / by; }
 static double larger(double a, double b) { return a > b ? a : b; }
 static double smaller(double a, double b) { return a < b ? a : b; }
 
-static double estimate_clocks(const TileMenu *menu, const Tiling *tiling, const int64_t *sizes, int64_t tiles,
-                              int slices) {
-    double batches = (double)sizes[SIZE_OF_BATCHES], m = (double)sizes[SIZE_OF_M], n = (double)sizes[SIZE_OF_N];
+static double size_of(const int64_t *sizes, int which) { return (double)sizes[which]; }
+
+static double count_waves(const TileMenu *menu, int64_t tiles, int slices) {
+    return (double)divide_up((int64_t)smaller((double)tiles * slices, 0x1p60), menu->processors);
+}
+
+/* Adds the time to read the operands, of which `exposed` is the share that does not overlap, and to sum the slices. */
+static double with_memory(const TileMenu *menu, const int64_t *sizes, int slices, double computing, double exposed,
+                          double second_launch) {
+    double batches = size_of(sizes, SIZE_OF_BATCHES), m = size_of(sizes, SIZE_OF_M), n = size_of(sizes, SIZE_OF_N);
+    double loading = batches * (m / menu->reuse[0] + n / menu->reuse[1]) * size_of(sizes, SIZE_OF_STEPS) * STEP_BYTES /
+                     MEMORY_BYTES_PER_CLOCK;
+    double clocks = larger(computing, loading) + exposed * smaller(computing, loading);
+    if (slices > 1)
+        clocks +=
+            second_launch + batches * m * n * (8.0 * slices / SLICE_BYTES_PER_CLOCK + menu->epilogue_cost / 8192.0);
+    return clocks;
+}
+
+/* A block on each multiprocessor, which TMA feeds. */
+double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int64_t *sizes, int64_t tiles,
+                           int slices) {
+    const double step_clocks = 114, clocks_per_row_loaded = 1.07, tile_clocks = 860, late_patch_clocks = 1000;
+    const double row_reduction_clocks = 300; // for each block of 64 rows
+    const double hidden_steps = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
     const int *tile = tiling->config.tile;
-    double area = tile[0] * tile[1], items = (double)tiles * slices;
-    double waves = (double)divide_up((int64_t)smaller(items, 0x1p60), menu->processors);
+    double area = tile[0] * tile[1], waves = count_waves(menu, tiles, slices);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
-    double crowding = menu->rules->is_persistent ? smaller(items / menu->processors, 1) : 1;
-    const Arithmetic *arithmetic = &menu->arithmetic;
-    double peak = area / 32 * (arithmetic->multiply == MULTIPLY_SPLIT ? 3 : 1);
-    if (arithmetic->used_columns && tile[1] == 64)
-        peak *= arithmetic->used_columns / 64.0;
-    else if (arithmetic->used_rows && tile[0] == 64)
-        peak *= arithmetic->used_rows / 64.0;
+    double crowding = smaller((double)tiles * slices / menu->processors, 1);
+    double peak = area / 32 * (menu->arithmetic.multiply == MULTIPLY_SPLIT ? 3 : 1);
     double on_tensor_cores = peak * (1 + (1 / tiling->efficiency - 1) * crowding);
-    double feeding = STEP_CLOCKS + CLOCKS_PER_ROW_LOADED * (smaller(m, tile[0]) + smaller(n, tile[1]));
+    double feeding = step_clocks + clocks_per_row_loaded * (smaller(size_of(sizes, SIZE_OF_M), tile[0]) +
+                                                            smaller(size_of(sizes, SIZE_OF_N), tile[1]));
     double steps = (double)divide_up(sizes[SIZE_OF_STEPS], slices);
     double multiplying = steps * larger(on_tensor_cores, feeding);
-    double visiting = TILE_CLOCKS + area / 128 * (slices > 1 ? SLICE_STORE_COST : menu->epilogue_cost);
-    visiting += menu->row_reductions * tiling->blocks * ROW_REDUCTION_CLOCKS;
-    bool takes_turns = menu->rules->is_persistent && !menu->arithmetic.promotes && steps > tiling->config.stages;
+    double visiting = tile_clocks + area / 128 * (slices > 1 ? SLICE_STORE_COST : menu->epilogue_cost);
+    visiting += menu->row_reductions * tiling->blocks * row_reduction_clocks;
+    bool takes_turns = !menu->arithmetic.promotes && steps > tiling->config.stages;
     int late_patches = tiling->late_patches + (steps > tiling->config.stages ? 0 : tiling->borrowed_slots);
-    double waiting = slices > 1 ? 0 : late_patches * LATE_PATCH_CLOCKS;
+    double waiting = slices > 1 ? 0 : late_patches * late_patch_clocks;
     double exposed = visiting + waiting / 2; // the other warpgroup works meanwhile
-    double computing = waves * (multiplying + larger(exposed - (takes_turns ? HIDDEN_STEPS * peak : 0), 0));
+    double computing = waves * (multiplying + larger(exposed - (takes_turns ? hidden_steps * peak : 0), 0));
     if (tiling->config.schedule == EVT_SCHEDULE_PINGPONG) {
         double alone = 1.5 * visiting + waiting; // one warpgroup cannot fill the issue slots
         computing = waves * larger(multiplying + 0.4 * visiting, (multiplying + alone) / 2) + alone;
     }
-    if (tiling->residency) { // blocks that share a multiprocessor fill each other's waits
-        double wait = LOAD_LATENCY_CLOCKS / (arithmetic->holds_loads ? 1 : tiling->config.stages - 1);
-        double alone = LOAD_LATENCY_CLOCKS + larger(multiplying, steps * wait) + visiting;
-        double overlapped = tiling->residency > 1 && waves > 1 ? smaller(multiplying, visiting) * waves / 2 : 0;
-        computing = larger(computing - overlapped, (double)divide_up((int64_t)waves, tiling->residency) * alone);
-    }
+    return with_memory(menu, sizes, slices, computing, 0.14, 5100);
+}
 
-    double loading = batches * (m / menu->reuse[0] + n / menu->reuse[1]) * (double)sizes[SIZE_OF_STEPS] * STEP_BYTES /
-                     MEMORY_BYTES_PER_CLOCK;
-    double clocks = larger(computing, loading) + 0.14 * smaller(computing, loading); // they overlap imperfectly
-    if (slices > 1)
-        clocks += SECOND_LAUNCH_CLOCKS +
-                  batches * m * n * (8.0 * slices / SLICE_BYTES_PER_CLOCK + menu->epilogue_cost / 8192.0);
-    return clocks;
+/* Of one row of a stage, by the bytes in a load. */
+static double clocks_to_load(const TileMenu *menu, int unit) {
+    return 1.6 + (unit == 2 ? 5.5 : unit == 4 ? 2.8 : unit == 8 ? 0.9 : 0) + (menu->is_convolution ? 2.1 : 0);
+}
+
+/* A block for each tile, whose threads load too. Those that share a multiprocessor fill each other's waits. */
+double estimate_resident(const TileMenu *menu, const Tiling *tiling, const int64_t *sizes, int64_t tiles, int slices) {
+    const double step_clocks = 86, tile_clocks = 280, held_load_clocks = 1170;
+    const Arithmetic *arithmetic = &menu->arithmetic;
+    const int *tile = tiling->config.tile;
+    double area = tile[0] * tile[1], used = 1, waves = count_waves(menu, tiles, slices);
+    if (arithmetic->multiply == MULTIPLY_SPLIT && arithmetic->used_columns && tile[1] == 64)
+        used = arithmetic->used_columns / 64.0;
+    else if (arithmetic->used_rows && tile[0] == 64)
+        used = arithmetic->used_rows / 64.0;
+    double step = step_clocks + area / 32 * used * (arithmetic->multiply == MULTIPLY_DIRECT ? 1.3 : 6.8) +
+                  tile[0] * clocks_to_load(menu, arithmetic->units[0]) +
+                  tile[1] * clocks_to_load(menu, arithmetic->units[1]);
+    double steps = (double)divide_up(sizes[SIZE_OF_STEPS], slices);
+    double visiting = tile_clocks + 1.5 * area / 128 * (slices > 1 ? SLICE_STORE_COST : menu->epilogue_cost);
+    double stalling = 1 + 0.39 * 128 / (tiling->threads * tiling->blocks);
+    double alone = steps * larger(step * stalling, arithmetic_holds_loads(arithmetic) ? held_load_clocks : 0) +
+                   visiting * stalling;
+    double computing =
+        larger(waves * (steps * step + visiting), (double)divide_up((int64_t)waves, tiling->residency) * alone);
+    if (slices > 1 && tile[0] > 128)
+        computing *= 2; // a lower tile does nearly as well there, and spares a sweep over m one kernel
+    return with_memory(menu, sizes, slices, computing, 0.27, 3000);
 }
 
 TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
@@ -71,13 +100,13 @@ TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
         const Config *config = &tiling->config;
         int64_t tiles = divide_up(sizes[SIZE_OF_M], (int64_t)config->tile[0] * config->cluster) * config->cluster *
                         divide_up(sizes[SIZE_OF_N], config->tile[1]) * sizes[SIZE_OF_BATCHES];
-        double to_fill = menu->processors / (double)tiles, most = menu->split_k ? 1 : depth / FEWEST_STEPS_IN_A_SLICE;
+        double to_fill = menu->processors / (double)tiles, most = menu->split_k ? 1 : depth / menu->rules->fewest_steps;
         int splits[] = {menu->split_k ? (int)smaller(menu->split_k, depth) : 1, (int)smaller(to_fill, most),
                         (int)smaller(to_fill * tiling->residency, most)};
         for (int j = 0; j < COUNT_OF(splits); j++) {
             if (j && splits[j] <= 1)
                 continue;
-            double clocks = estimate_clocks(menu, tiling, sizes, tiles, splits[j]);
+            double clocks = menu->rules->estimate(menu, tiling, sizes, tiles, splits[j]);
             if (clocks < best_clocks) {
                 best = (TileChoice){i, splits[j]};
                 best_clocks = clocks;

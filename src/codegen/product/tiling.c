@@ -118,7 +118,8 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                        lowering->plan->target.processors,
                        epilogue->cost,
                        count_row_reductions(epilogue),
-                       tiler->rules->splits_k ? options->split_k : 1,
+                       tiler->rules->fewest_steps ? options->split_k : 1,
+                       lowering->dag->convolution,
                        {product_reuse(lowering, ARGUMENT_A), product_reuse(lowering, ARGUMENT_B)},
                        {lowering->view.batches, lowering->view.m, lowering->view.n, tiler->arithmetic->steps},
                        epilogue->slot_bytes};

@@ -16,7 +16,7 @@ typedef struct Tiling {
     int used_columns;         // if fewer than a patch has
     int footprint;            // pixels across a patch, if its rows are a rectangle of them
     bool is_rolled;           // the loop over patches
-    double efficiency;        // the share of the tensor cores' peak that its mainloop reaches
+    double efficiency;        // the share of the tensor cores' peak that a persistent mainloop reaches
 } Tiling;
 
 enum { MOST_SLOTS = 4 };
@@ -38,18 +38,26 @@ typedef struct Tiler {
     const Arithmetic *arithmetic;
 } Tiler;
 
+struct TileMenu;
+
+/* `sizes` are the menu's, and `tiles` counts those of one slice. */
+typedef double TileEstimate(const struct TileMenu *menu, const Tiling *tiling, const int64_t *sizes, int64_t tiles,
+                            int slices);
+
 /* What a mainloop tells the tiler. */
 typedef struct TileRules {
     const char *name;
     const TileShape *shapes; // up to one of zeros
     int most_cluster;
-    int registers; // that a thread has for accumulators and the epilogue
-    bool is_persistent, splits_k;
+    int registers;    // that a thread has for accumulators and the epilogue
+    int fewest_steps; // in a slice of k; 0 if it does not split k
+    bool is_persistent;
     bool trades_stages; // for slots, where the epilogue needs them more
 
     /* Given the shape, and the stages if they are asked for, sets the rest but for the staging. Returns the registers
      * that it needs beside the accumulators. */
     int (*fit)(const Tiler *tiler, int slot_bytes, Tiling *tiling);
+    TileEstimate *estimate;
 } TileRules;
 
 static inline int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
@@ -67,7 +75,8 @@ typedef struct TileMenu {
     const TileRules *rules;
     Arithmetic arithmetic;
     int processors, epilogue_cost, row_reductions;
-    int split_k;     // 0 to choose
+    int split_k; // 0 to choose
+    bool is_convolution;
     double reuse[2]; // see product_reuse
     Size sizes[PRODUCT_SIZES];
     int slot_bytes; // of the fused epilogue, even if parallel split-K replaces it

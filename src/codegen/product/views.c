@@ -86,16 +86,18 @@ ProductView view_of_convolution(const Convolution *convolution) {
     return view;
 }
 
-static double filter_taps(const Convolution *convolution) {
-    double taps = 1;
-    for (int axis = 0; axis < convolution->rank; axis++)
-        taps *= (double)convolution->filter[axis]->value;
+Size filter_taps(const Convolution *convolution) {
+    Size taps = convolution->filter[0];
+    for (int axis = 1; axis < convolution->rank; axis++)
+        taps = size_multiply(taps, convolution->filter[axis]);
     return taps;
 }
 
 double product_reuse(const Lowering *lowering, int which) {
     const Convolution *convolution = lowering->view.convolution;
-    return convolution && (which == ARGUMENT_A || convolution->kind == EVT_CONV_WGRAD) ? filter_taps(convolution) : 1;
+    return convolution && (which == ARGUMENT_A || convolution->kind == EVT_CONV_WGRAD)
+               ? (double)filter_taps(convolution)->value
+               : 1;
 }
 
 double product_flops(const Lowering *lowering) {
@@ -104,7 +106,8 @@ double product_flops(const Lowering *lowering) {
         return 2.0 * (double)lowering->view.batches->value * (double)lowering->view.m->value *
                (double)lowering->view.n->value * (double)lowering->view.k->value;
     double flops = 2.0 * (double)convolution->images->value * (double)convolution->filters->value *
-                   (double)convolution->channels->value / (double)convolution->groups->value * filter_taps(convolution);
+                   (double)convolution->channels->value / (double)convolution->groups->value *
+                   (double)filter_taps(convolution)->value;
     for (int axis = 0; axis < convolution->rank; axis++)
         flops *= (double)convolution->output[axis]->value;
     return flops;

@@ -13,6 +13,7 @@ typedef struct ProductAxis {
 } ProductAxis;
 ProductAxis product_axis(const Convolution *convolution, int axis);
 
+Size filter_taps(const Convolution *convolution);
 Size product_taps(const Convolution *convolution);     // the most that one tile sums over
 Size product_channels(const Convolution *convolution); // that fprop or dgrad sums over in each tap
 bool product_has_residues(const Convolution *convolution);

@@ -3,6 +3,7 @@
 
 #include "codegen/product/mma_sync.h"
 #include "codegen/product/stem.h"
+#include "codegen/product/tile_model.h"
 #include "codegen/product/views.h"
 #include "plan/options.h"
 
@@ -45,7 +46,8 @@ static const TileRules rules = {"wgmma",
                                 .most_cluster = 2,
                                 .registers = 208,
                                 .is_persistent = true,
-                                .splits_k = true,
+                                .fewest_steps = 4,
+                                .estimate = estimate_persistent,
                                 .trades_stages = true,
                                 .fit = wgmma_fit_tile};
 
@@ -120,13 +122,12 @@ void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_li
 
 static Refusal fit(Lowering *lowering, ProductKernel *product) {
     wgmma_find_operands(lowering, product, 16);
-    if (product->before.count && !product->is_asked_for && !options_describe_tile(lowering->options) &&
-        !lowering->sizes->wants_generality) {
+    if (!product->is_asked_for && !options_describe_tile(lowering->options) && !lowering->sizes->wants_generality) {
         ProductView own = lowering->view;
         if (lowering->dag->convolution)
             lowering->view = view_of_convolution(lowering->dag->convolution);
         if (mma_sync_saves_time(lowering, product))
-            return (Refusal){"copying its operands would take longer than it saves", true};
+            return (Refusal){"starting it, and copying or padding its operands, would take longer than it saves", true};
         lowering->view = own;
     }
     tiled_choose(lowering, product);
