@@ -10,3 +10,8 @@
 // An entry point; its body sees the parameters as `p`.
 #define KERNEL(name, Parameters, threads, resident_blocks)                                                             \
     extern "C" __global__ void __launch_bounds__(threads, resident_blocks) name(const __grid_constant__ Parameters p)
+
+// The planner fills structs of parameters by offset, and says so where it takes each member to be. NVRTC has no
+// offsetof, so it is the simulator's compiler, which lays them out alike, that checks those.
+#define ASSERT_MEMBER(Struct, member, offset, bytes)                                                                   \
+    static_assert(sizeof(static_cast<Struct *>(nullptr)->member) == bytes)

@@ -51,6 +51,7 @@ Writer *writer_create(Lowering *lowering, const StoreList *stores) {
                        {scope},
                        .parameter_alignment = 1,
                        .parameter_names = {scope},
+                       .assertions = {scope},
                        .wide = needs_wide_indices(lowering, stores),
                        .values = {scope}};
     return writer;
@@ -92,12 +93,7 @@ static const char *declare(Writer *writer, const char *type, const char *name) {
     return scope_printf(writer->scope, "p.%s", name);
 }
 
-void parameter_begin_struct(Writer *writer, const char *type, const char *name, int alignment) {
-    align_to(writer, alignment);
-    declare(writer, type, name);
-}
-
-void parameter_member_size(Writer *writer, Size size, int bytes) {
+static void add_size(Writer *writer, Size size, int bytes) {
     add_recipe(writer, (ParameterRecipe){bytes == 8 ? PARAMETER_SIZE_64 : PARAMETER_SIZE_32, .step = size->step},
                bytes);
 }
@@ -106,10 +102,39 @@ static AddressRecipe address_of(const Buffer *buffer, Size bytes) {
     return (AddressRecipe){buffer->argument, (buffer->offset ? size_add(buffer->offset, bytes) : bytes)->step};
 }
 
-void parameter_member_address(Writer *writer, const Buffer *buffer) {
+static void add_address(Writer *writer, const Buffer *buffer) {
     add_recipe(
         writer,
         (ParameterRecipe){PARAMETER_ADDRESS, .address = address_of(buffer, lowering_literal(writer->lowering, 0))}, 8);
+}
+
+void parameter_begin_struct(Writer *writer, const char *type, const char *name, int alignment) {
+    align_to(writer, alignment);
+    declare(writer, type, name);
+    writer->struct_type = type;
+    writer->struct_offset = writer->parameter_bytes;
+}
+
+/* Of the recipe that was added last. */
+static void assert_member(Writer *writer, const char *within, const char *member, int bytes) {
+    enum { LINE = 120 };
+    Text *all = &writer->assertions;
+    const char *one = scope_printf(writer->scope, "ASSERT_MEMBER(%s, %s%s, %d, %d);", writer->struct_type, within,
+                                   member, writer->parameter_bytes - bytes - writer->struct_offset, bytes);
+    const char *line = strrchr(text_string(all), '\n');
+    text_printf(all, "%c%s", line && strlen(line) + strlen(one) <= LINE ? ' ' : '\n', one);
+}
+
+void parameter_members(Writer *writer, const char *within, int bytes, const Member *members, int count) {
+    for (int i = 0; i < count; i++) {
+        add_size(writer, members[i].size, bytes);
+        assert_member(writer, within, members[i].name, bytes);
+    }
+}
+
+void parameter_member_address(Writer *writer, const char *member, const Buffer *buffer) {
+    add_address(writer, buffer);
+    assert_member(writer, "", member, 8);
 }
 
 static const char *size_name(Writer *writer, Size size) {
@@ -131,13 +156,13 @@ const char *parameter_size(Writer *writer, Size size) {
     const char **name = name_of(writer, size);
     if (!*name) {
         *name = declare(writer, "Index", size_name(writer, size));
-        parameter_member_size(writer, size, writer->wide ? 8 : 4);
+        add_size(writer, size, writer->wide ? 8 : 4);
     }
     return *name;
 }
 
 const char *parameter_variable(Writer *writer, const char *name, Size size) {
-    parameter_member_size(writer, size, 4);
+    add_size(writer, size, 4);
     return declare(writer, "int", name);
 }
 
@@ -145,9 +170,14 @@ const char *parameter_address(Writer *writer, const Buffer *buffer) {
     const char **name = name_of(writer, buffer);
     if (!*name) {
         *name = declare(writer, "char *", buffer->label);
-        parameter_member_address(writer, buffer);
+        add_address(writer, buffer);
     }
     return *name;
+}
+
+void parameter_named_address(Writer *writer, const char *name, const Buffer *buffer) {
+    declare(writer, "char *", name);
+    add_address(writer, buffer);
 }
 
 const char *parameter_scalar(Writer *writer, const Buffer *buffer) {
@@ -187,9 +217,9 @@ static const char *define_kernel(Writer *writer, Module *module, const KernelSha
     *earlier = (void *)shape->name;
     text_printf(&module->source,
                 "\nnamespace for_%s {\n\nusing Index = %s;\n\n%sstruct Parameters {\n%s};\n"
-                "static_assert(sizeof(Parameters) == %d);\n\n%s\n} // namespace for_%s\n",
-                shape->name, writer->wide ? "i64" : "int", preamble, fields, bytes, text_string(&writer->code),
-                shape->name);
+                "static_assert(sizeof(Parameters) == %d);%s\n\n%s\n} // namespace for_%s\n",
+                shape->name, writer->wide ? "i64" : "int", preamble, fields, bytes, text_string(&writer->assertions),
+                text_string(&writer->code), shape->name);
     return shape->name;
 }
 

@@ -13,9 +13,12 @@ typedef struct Writer {
     int map_bytes; // tensor maps go first, where their alignment costs no padding
     int parameter_bytes, parameter_alignment;
     Map parameter_names;
-    bool wide; // Index has 64 bits
+    const char *struct_type; // whose members are being declared
+    int struct_offset;
+    Text assertions; // of where members lie
+    bool wide;       // Index has 64 bits
 
-    // For writing values; see emit_value.h.
+    // For writing values; see value.h.
     Map values;
     int value_count;
     LIST(struct Written *) in_scope;
@@ -34,13 +37,25 @@ void write_blank_line(Writer *writer);
 const char *parameter_size(Writer *writer, Size size);                       // or the number itself, if it is a literal
 const char *parameter_variable(Writer *writer, const char *name, Size size); // an int, and never a number
 const char *parameter_address(Writer *writer, const Buffer *buffer);
+void parameter_named_address(Writer *writer, const char *name, const Buffer *buffer);
 const char *parameter_scalar(Writer *writer, const Buffer *buffer);
 const char *parameter_tensor_map(Writer *writer, const char *name, const Buffer *buffer, const TensorMapRecipe *map);
 
-/* Declares a struct of kernels/ that ends without padding. Its members follow, in order. */
+/* Declares a struct of kernels/ that ends without padding. All its members follow, in order, and the source asserts
+ * where each lies. */
 void parameter_begin_struct(Writer *writer, const char *type, const char *name, int alignment);
-void parameter_member_size(Writer *writer, Size size, int bytes);
-void parameter_member_address(Writer *writer, const Buffer *buffer);
+
+typedef struct Member {
+    const char *name; // as C++ reaches it from the struct
+    Size size;
+} Member;
+
+/* The next members, of `bytes` each. `within` leads to them, such as "axes[0].". */
+void parameter_members(Writer *writer, const char *within, int bytes, const Member *members, int count);
+#define PARAMETER_MEMBERS(writer, within, bytes, ...)                                                                  \
+    parameter_members(writer, within, bytes, (Member[]){__VA_ARGS__}, COUNT_OF(((Member[]){__VA_ARGS__})))
+
+void parameter_member_address(Writer *writer, const char *member, const Buffer *buffer);
 
 typedef struct KernelShape {
     const char *name, *purpose;

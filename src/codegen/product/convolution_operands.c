@@ -229,25 +229,23 @@ static TensorMapRecipe filter_map(const Lowering *lowering, const Arithmetic *ar
     return map;
 }
 
-/* The kernels' arrays have w first, and always three entries. */
-static void declare_per_axis(Writer *writer, const Size *sizes, int bytes) {
-    int rank = writer->lowering->view.convolution->rank;
+void declare_per_axis(Writer *writer, const char *member, const Size *sizes, int bytes) {
+    int rank = writer->lowering->dag->convolution->rank;
     for (int inner = 0; inner < MAX_SPATIAL_RANK; inner++)
-        parameter_member_size(writer, sizes[inner < rank ? rank - 1 - inner : 0], bytes);
+        PARAMETER_MEMBERS(writer, member, bytes,
+                          {scope_printf(writer->scope, "[%d]", inner), sizes[inner < rank ? rank - 1 - inner : 0]});
 }
 
 void declare_view(Writer *writer, const Operand *operand, int which) {
     const View *view = &operand->view;
     parameter_begin_struct(writer, "View", which == ARGUMENT_A ? "a" : "b", 8);
-    parameter_member_address(writer, operand->buffer);
-    parameter_member_size(writer, view->outer_stride, 8);
-    parameter_member_size(writer, view->channel_stride, 8);
-    parameter_member_size(writer, view->group_stride, 8);
-    declare_per_axis(writer, view->strides, 8);
-    parameter_member_size(writer, view->outer, 4);
-    parameter_member_size(writer, view->channels, 4);
-    declare_per_axis(writer, view->extents, 4);
-    parameter_member_size(writer, lowering_literal(writer->lowering, 0), 4);
+    parameter_member_address(writer, "data", operand->buffer);
+    PARAMETER_MEMBERS(writer, "", 8, {"outer_stride", view->outer_stride}, {"channel_stride", view->channel_stride},
+                      {"group_stride", view->group_stride});
+    declare_per_axis(writer, "strides", view->strides, 8);
+    PARAMETER_MEMBERS(writer, "", 4, {"outer", view->outer}, {"channels", view->channels});
+    declare_per_axis(writer, "extents", view->extents, 4);
+    PARAMETER_MEMBERS(writer, "", 4, {"unused", lowering_literal(writer->lowering, 0)});
 }
 
 void declare_convolution(Writer *writer, const Arithmetic *arithmetic, const Operand *operands) {
@@ -258,32 +256,24 @@ void declare_convolution(Writer *writer, const Arithmetic *arithmetic, const Ope
     for (int inner = 0; inner < MAX_SPATIAL_RANK; inner++) {
         int axis = inner < convolution->rank ? convolution->rank - 1 - inner : 0;
         ProductAxis along = product_axis(convolution, axis);
-        const Size members[] = {along.grid,
-                                along.pixel_step,
-                                convolution->filter[axis],
-                                convolution->stride[axis],
-                                convolution->dilation[axis],
-                                convolution->pad_before[axis],
-                                along.residues,
-                                along.tap_step,
-                                along.shift_step,
-                                along.lower};
-        for (int i = 0; i < COUNT_OF(members); i++)
-            parameter_member_size(writer, members[i], 4);
+        PARAMETER_MEMBERS(writer, scope_printf(writer->scope, "axes[%d].", inner), 4, {"grid", along.grid},
+                          {"pixel_step", along.pixel_step}, {"filter", convolution->filter[axis]},
+                          {"stride", convolution->stride[axis]}, {"dilation", convolution->dilation[axis]},
+                          {"pad", convolution->pad_before[axis]}, {"residues", along.residues},
+                          {"tap_step", along.tap_step}, {"shift_step", along.shift_step}, {"lower", along.lower});
     }
-    const Size members[] = {
-        convolution->groups,
-        lowering_literal(lowering, convolution->flipped),
-        is_wgrad ? lowering->view.k : lowering->view.m,
-        product_channels(convolution),
-        arithmetic->channel_pitch,
-        operands[ARGUMENT_A].view.group_stride,
-        is_wgrad ? operands[ARGUMENT_B].view.group_stride : filter_rows(&operands[ARGUMENT_B]),
-        convolution->images,
-        size_multiply(filter_rows(&operands[ARGUMENT_B]), convolution->groups),
+    const Member members[] = {
+        {"groups", convolution->groups},
+        {"flipped", lowering_literal(lowering, convolution->flipped)},
+        {"pixels", is_wgrad ? lowering->view.k : lowering->view.m},
+        {"channels", product_channels(convolution)},
+        {"channel_pitch", arithmetic->channel_pitch},
+        {"a_group", operands[ARGUMENT_A].view.group_stride},
+        {"b_group", is_wgrad ? operands[ARGUMENT_B].view.group_stride : filter_rows(&operands[ARGUMENT_B])},
+        {"a_plane", convolution->images},
+        {"b_plane", size_multiply(filter_rows(&operands[ARGUMENT_B]), convolution->groups)},
     };
-    for (int i = 0; i < COUNT_OF(members); i++)
-        parameter_member_size(writer, members[i], 4);
+    parameter_members(writer, "", 4, members, COUNT_OF(members));
 }
 
 TensorMapRecipe convolution_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,

@@ -210,19 +210,16 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
         declare_view(writer, &product->operands[which], which);
     declare_convolution(writer, &product->arithmetic, product->operands);
     parameter_begin_struct(writer, "Cells", "cells", 4);
-    for (int i = 0; i < 2 * MAX_SPATIAL_RANK; i++) {
-        int inner = i % MAX_SPATIAL_RANK < rank ? i % MAX_SPATIAL_RANK : 0;
-        parameter_member_size(
-            writer, i < MAX_SPATIAL_RANK ? halo->along[inner] : lowering->dag->accum->shape.extents[rank - inner], 4);
-    }
-    const Size members[] = {convolution->images, halo->cells,        halo->in_block,    halo->bundles,
-                            halo->residues,      halo->column_tiles, halo->depth_tiles, halo->slabs};
-    for (int i = 0; i < COUNT_OF(members); i++)
-        parameter_member_size(writer, members[i], 4);
-    if (halo->is_wgrad) {
-        parameter_begin_struct(writer, "char *", "slices", 8);
-        parameter_member_address(writer, product->fusion.stores.items[0].buffer);
-    }
+    Size along[MAX_SPATIAL_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        along[axis] = halo->along[rank - 1 - axis];
+    declare_per_axis(writer, "along", along, 4);
+    declare_per_axis(writer, "extents", lowering->dag->accum->shape.extents + 1, 4);
+    PARAMETER_MEMBERS(writer, "", 4, {"images", convolution->images}, {"count", halo->cells},
+                      {"in_block", halo->in_block}, {"bundles", halo->bundles}, {"residues", halo->residues},
+                      {"column_tiles", halo->column_tiles}, {"depth_tiles", halo->depth_tiles}, {"slabs", halo->slabs});
+    if (halo->is_wgrad)
+        parameter_named_address(writer, "slices", product->fusion.stores.items[0].buffer);
 }
 
 const Mainloop halo_mainloop = {

@@ -215,21 +215,19 @@ TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmeti
 void declare_matrix(Writer *writer, const Operand *operand, int which) {
     const Matrix *matrix = &operand->matrix;
     parameter_begin_struct(writer, "Operand", which == ARGUMENT_A ? "a" : "b", 8);
-    parameter_member_address(writer, operand->buffer);
-    parameter_member_size(writer, matrix->layer_stride, 8);
-    parameter_member_size(writer, matrix->row_stride, 8);
-    parameter_member_size(writer, matrix->k_stride, 8);
-    parameter_member_size(writer, matrix->rows, 4);
-    parameter_member_size(writer, writer->lowering->view.k, 4);
+    parameter_member_address(writer, "data", operand->buffer);
+    PARAMETER_MEMBERS(writer, "", 8, {"layer_stride", matrix->layer_stride}, {"row_stride", matrix->row_stride},
+                      {"k_stride", matrix->k_stride});
+    PARAMETER_MEMBERS(writer, "", 4, {"rows", matrix->rows}, {"depth", writer->lowering->view.k});
 }
 
 void declare_layers(Writer *writer, const Operand *operands) {
     const ViewDigits *digits = &writer->lowering->view.digits[COORDINATE_BATCH];
     int count = digits->count ? digits->count : 1;
     parameter_begin_struct(writer, scope_printf(writer->scope, "Layers<%d>", count), "layers", 8);
-    for (int i = count - 1; i >= 0; i--) {
-        parameter_member_size(writer, i ? digits->items[i].extent : lowering_literal(writer->lowering, 0), 8);
-        for (int which = 0; which < 2; which++)
-            parameter_member_size(writer, operands[which].matrix.layer_weights[i], 8);
-    }
+    for (int i = count - 1; i >= 0; i--)
+        PARAMETER_MEMBERS(writer, scope_printf(writer->scope, "digits[%d].", count - 1 - i), 8,
+                          {"extent", i ? digits->items[i].extent : lowering_literal(writer->lowering, 0)},
+                          {"weights[0]", operands[ARGUMENT_A].matrix.layer_weights[i]},
+                          {"weights[1]", operands[ARGUMENT_B].matrix.layer_weights[i]});
 }

@@ -60,6 +60,9 @@ static inline Operand operand_find(const OperandRequest *request) {
 void declare_matrix(Writer *writer, const Operand *operand, int which);
 void declare_view(Writer *writer, const Operand *operand, int which);
 
+/* An array of three that has w first, from a size for each spatial axis. */
+void declare_per_axis(Writer *writer, const char *member, const Size *sizes, int bytes);
+
 /* For loads by TMA, of `box_rows` in one copy. */
 TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
                            int box_rows);

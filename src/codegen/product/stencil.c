@@ -247,11 +247,6 @@ static void declare_config(const ProductKernel *product, Declaration *declaratio
     text_append(&declaration->config, "        };\n        return reaches[axis];\n    }\n");
 }
 
-static void declare_sizes(Writer *writer, const Size *sizes, int count, int bytes) {
-    for (int i = 0; i < count; i++)
-        parameter_member_size(writer, sizes[i], bytes);
-}
-
 static void declare(Writer *writer, const ProductKernel *product, Declaration *declaration) {
     const Lowering *lowering = writer->lowering;
     const Convolution *convolution = lowering->dag->convolution;
@@ -286,33 +281,38 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
     }
 
     parameter_begin_struct(writer, "Stencil", "stencil", 8);
-    parameter_member_address(writer, product->operands[stencil->shifted].buffer);
-    parameter_member_address(writer, product->operands[ARGUMENT_A].buffer);
-    parameter_member_address(writer, stencil->is_wgrad ? product->fusion.stores.items[0].buffer
-                                                       : product->operands[ARGUMENT_B].buffer);
-    declare_sizes(
-        writer, (Size[]){shifted[channel], pixels[channel], size_times(shape_count(lowering->sizes, accum), 4)}, 3, 8);
+    parameter_member_address(writer, "shifted", product->operands[stencil->shifted].buffer);
+    parameter_member_address(writer, "pixel_data", product->operands[ARGUMENT_A].buffer);
+    parameter_member_address(writer, "filter",
+                             stencil->is_wgrad ? product->fusion.stores.items[0].buffer
+                                               : product->operands[ARGUMENT_B].buffer);
+    PARAMETER_MEMBERS(writer, "", 8, {"channel_stride", shifted[channel]}, {"column_stride", pixels[channel]},
+                      {"slice_stride", size_times(shape_count(lowering->sizes, accum), 4)});
     for (int i = 0; i < COUNT_OF(stencil->shape.axes); i++) {
         const WindowAxis *axis = &stencil->shape.axes[i < stencil->shape.rank ? i : 0];
-        declare_sizes(writer, (Size[]){shifted[axis->tensor_axis], pixels[axis->tensor_axis]}, 2, 8);
-        declare_sizes(writer,
-                      (Size[]){axis->extent, axis->pixels, axis->patches, axis->slabs,
-                               size_times(axis->pad, is_dgrad ? 1 : -1), taps[axis->tensor_axis]},
-                      6, 4);
+        const char *within = scope_printf(writer->scope, "axes[%d].", i);
+        PARAMETER_MEMBERS(writer, within, 8, {"stride", shifted[axis->tensor_axis]},
+                          {"pixel_stride", pixels[axis->tensor_axis]});
+        PARAMETER_MEMBERS(writer, within, 4, {"extent", axis->extent}, {"pixels", axis->pixels},
+                          {"patches", axis->patches}, {"slabs", axis->slabs},
+                          {"origin", size_times(axis->pad, is_dgrad ? 1 : -1)},
+                          {"tap_stride", taps[axis->tensor_axis]});
     }
-    const Size counts[] = {origin,
-                           size_multiply(is_dgrad ? stencil->group_depth : stencil->group_columns, filter[0]),
-                           filter[is_dgrad ? channel : 0],
-                           filter[is_dgrad ? 0 : channel],
-                           stencil->columns,
-                           stencil->group_columns,
-                           stencil->group_depth,
-                           product->fusion.parts.distance,
-                           stencil->shape.patches,
-                           stencil->block_patches,
-                           stencil->across,
-                           stencil->slabs};
-    declare_sizes(writer, counts, COUNT_OF(counts), 4);
+    const Member counts[] = {
+        {"filter_origin", origin},
+        {"filter_group_stride", size_multiply(is_dgrad ? stencil->group_depth : stencil->group_columns, filter[0])},
+        {"filter_column_stride", filter[is_dgrad ? channel : 0]},
+        {"filter_depth_stride", filter[is_dgrad ? 0 : channel]},
+        {"columns", stencil->columns},
+        {"group_columns", stencil->group_columns},
+        {"group_depth", stencil->group_depth},
+        {"part_distance", product->fusion.parts.distance},
+        {"patches", stencil->shape.patches},
+        {"block_patches", stencil->block_patches},
+        {"across", stencil->across},
+        {"slabs", stencil->slabs},
+    };
+    parameter_members(writer, "", 4, counts, COUNT_OF(counts));
 }
 
 const Mainloop stencil_mainloop = {

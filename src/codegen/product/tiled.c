@@ -102,24 +102,23 @@ void tiled_declare_launch(const Lowering *lowering, const ProductKernel *product
 
 void tiled_declare_geometry(Writer *writer, const ProductKernel *product) {
     const Lowering *lowering = writer->lowering;
-    const Size members[] = {
-        lowering->view.m,
-        product->fusion.column->extent,
-        lowering->view.batches,
-        product->slices,
-        product->steps,
-        product->arithmetic.steps,
-        tile_order_band_height(lowering, product),
-        product->fusion.parts.distance,
-        tile_order_ring_length(lowering, product),
+    const Member members[] = {
+        {"rows", lowering->view.m},
+        {"columns", product->fusion.column->extent},
+        {"batches", lowering->view.batches},
+        {"slices", product->slices},
+        {"steps", product->steps},
+        {"all_steps", product->arithmetic.steps},
+        {"band", tile_order_band_height(lowering, product)},
+        {"part_distance", product->fusion.parts.distance},
+        {"ring", tile_order_ring_length(lowering, product)},
     };
     parameter_begin_struct(writer, "Geometry", "geometry", 4);
-    for (int i = 0; i < COUNT_OF(members); i++)
-        parameter_member_size(writer, members[i], 4);
+    parameter_members(writer, "", 4, members, COUNT_OF(members));
     if (product->arrivals) {
         parameter_begin_struct(writer, "SliceWorkspace", "slices", 8);
-        parameter_member_address(writer, product->slice_sums);
-        parameter_member_address(writer, product->arrivals);
+        parameter_member_address(writer, "sums", product->slice_sums);
+        parameter_member_address(writer, "arrivals", product->arrivals);
     }
 }
 

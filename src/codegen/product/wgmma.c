@@ -179,12 +179,10 @@ static void declare_overrun(Writer *writer, int which, TensorMapRecipe *map) {
     Size over = size_times(size_subtract(whole, extent), map->element_bytes);
     Size last_y = map->is_im2col ? last_pixel_with_room(lowering, map, over) : last_with_room(lowering, map, 1, over);
     parameter_begin_struct(writer, "Overrun", which == ARGUMENT_A ? "a_overrun" : "b_overrun", 4);
-    parameter_member_size(writer, size_subtract(extent, box), 4);
-    parameter_member_size(writer, size_plus(last_y, 1 - map->box[1]), 4);
-    parameter_member_size(writer,
-                          map->is_im2col ? lowering_literal(lowering, -1)
-                                         : size_plus(last_with_room(lowering, map, 2, over), 1 - map->box[2]),
-                          4);
+    Size last_z = map->is_im2col ? lowering_literal(lowering, -1)
+                                 : size_plus(last_with_room(lowering, map, 2, over), 1 - map->box[2]);
+    PARAMETER_MEMBERS(writer, "", 4, {"last_whole", size_subtract(extent, box)},
+                      {"last_y", size_plus(last_y, 1 - map->box[1])}, {"last_z", last_z});
     map->extent_steps[0] = whole->step;
 }
 

@@ -24,3 +24,7 @@ constexpr SimSite sim_site(const char *file = __builtin_FILE(), int line = __bui
     static void name##_entry(const void *p) { name##_body(*static_cast<const Parameters *>(p)); }                      \
     extern "C" SIM_EXPORT const SimEntry name = {name##_entry, threads, resident_blocks, sizeof(Parameters)};          \
     static void name##_body(const Parameters &p)
+
+#define ASSERT_MEMBER(Struct, member, offset, bytes)                                                                   \
+    static_assert(__builtin_offsetof(Struct, member) == offset &&                                                      \
+                  sizeof(static_cast<Struct *>(nullptr)->member) == bytes)
