@@ -60,9 +60,13 @@ const Term *inline_expression(Inliner *inliner, const Expression *root) {
 }
 
 evt_type inline_type(Inliner *inliner, const Expression *expression) {
-    static const char types[] = "f32, tf32, f16, bf16, e4m3, e5m2, i64, i32, i8, u8, i4 or bool";
+    static const char types[] = "one of"
+#define TYPE(enumerator, name, ...) " " name
+#include "support/types.def"
+#undef TYPE
+        ;
     if (expression->kind != EXPRESSION_NAME)
-        INLINER_FAIL(inliner, expression->span, "expected a type%s: %s",
+        INLINER_FAIL(inliner, expression->span, "expected a type%s, %s",
                      expression->kind == EXPRESSION_STRING ? ", without quotes" : "", types);
     evt_type type = type_from_name(expression->name);
     if (!type)

@@ -7,41 +7,27 @@
 
 PORTABLE_DATA const TypeInfo type_table[TYPE_COUNT] = {
     [EVT_TYPE_UNSET] = {"unset"},
-    [EVT_F32] = {"f32", 32, 8, 23, false, -FLT_MAX, FLT_MAX},
-    [EVT_TF32] = {"tf32", 32, 8, 10, false, -0x1.ffcp127, 0x1.ffcp127},
-    [EVT_F16] = {"f16", 16, 5, 10, false, -65504, 65504},
-    [EVT_BF16] = {"bf16", 16, 8, 7, false, -0x1.fep127, 0x1.fep127},
-    [EVT_E4M3] = {"e4m3", 8, 4, 3, true, -448, 448},
-    [EVT_E5M2] = {"e5m2", 8, 5, 2, true, -57344, 57344},
-    [EVT_I32] = {"i32", 32, 0, 0, true, INT32_MIN, INT32_MAX},
-    [EVT_I8] = {"i8", 8, 0, 0, true, -128, 127},
-    [EVT_U8] = {"u8", 8, 0, 0, true, 0, 255},
-    [EVT_I4] = {"i4", 4, 0, 0, true, -8, 7},
-    [EVT_BOOL] = {"bool", 8, 0, 0, true, 0, 1},
-    [EVT_I64] = {"i64", 64, 0, 0, true, -0x1p63, 0x1p63},
+#define TYPE(enumerator, ...) [enumerator] = {__VA_ARGS__},
+#include "support/types.def"
+#undef TYPE
 };
 
+static bool is_among(const char *name, const char *names) {
+    size_t length = strlen(name);
+    for (; (names = strchr(names, ' ')); names++)
+        if (strcspn(names + 1, " ") == length && strncasecmp(names + 1, name, length) == 0)
+            return true;
+    return false;
+}
+
 evt_type type_from_name(const char *name) {
-    static const struct {
-        const char *name;
-        evt_type type;
-    } aliases[] = {
-        {"float32", EVT_F32},      {"float", EVT_F32},   {"single", EVT_F32}, {"fp32", EVT_F32},
-        {"tfloat32", EVT_TF32},    {"float16", EVT_F16}, {"half", EVT_F16},   {"fp16", EVT_F16},
-        {"bfloat16", EVT_BF16},    {"int32", EVT_I32},   {"int", EVT_I32},    {"float8_e4m3fn", EVT_E4M3},
-        {"float8_e5m2", EVT_E5M2}, {"int8", EVT_I8},     {"uint8", EVT_U8},   {"int4", EVT_I4},
-        {"bool_", EVT_BOOL},       {"int64", EVT_I64},   {"long", EVT_I64},
-    };
     static const char *const modules[] = {"torch.", "numpy.", "np."};
     for (int i = 0; i < COUNT_OF(modules); i++)
         if (strncasecmp(name, modules[i], strlen(modules[i])) == 0)
             name += strlen(modules[i]);
     for (int type = EVT_F32; type < TYPE_COUNT; type++)
-        if (strcasecmp(name, type_table[type].name) == 0)
+        if (strcasecmp(name, type_table[type].name) == 0 || is_among(name, type_table[type].other_names))
             return (evt_type)type;
-    for (int i = 0; i < COUNT_OF(aliases); i++)
-        if (strcasecmp(name, aliases[i].name) == 0)
-            return aliases[i].type;
     return EVT_TYPE_UNSET;
 }
 

@@ -4,10 +4,15 @@
 
 #include "support/scope.h"
 
-enum { TYPE_COUNT = EVT_I64 + 1 };
+enum {
+    TYPE_COUNT = 1   // EVT_TYPE_UNSET
+#define TYPE(...) +1 // NOLINT(bugprone-macro-parentheses): a term of the sum
+#include "support/types.def"
+#undef TYPE
+};
 
 typedef struct TypeInfo {
-    const char *name;
+    const char *name, *other_names;
     int bits;          // of storage
     int exponent_bits; // 0 for integers and bool
     int fraction_bits;
