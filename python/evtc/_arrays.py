@@ -11,7 +11,6 @@ from ._error import Error
 
 HOST = -1  # in place of a GPU's number
 
-_ARRAY_CLASSES = ("Tensor", "ndarray", "Array", "ArrayImpl", "Tracer")
 _DLPACK_DEVICES_OF_HOST = (1, 3)  # plain and pinned
 _DLPACK_DEVICES_OF_GPU = (2, 13)  # plain and managed
 _DLPACK_DTYPES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
@@ -210,21 +209,3 @@ class Jax(Library):
             return zeros if shape else zeros.copy()  # JAX may share a scalar's buffer
 
         return allocate
-
-
-@functools.cache
-def _library_named(package: str) -> Library:
-    if package == "torch":
-        from ._torch import TORCH
-
-        return TORCH
-    return {"numpy": NumPy, "cupy": CuPy, "jax": Jax}.get(package, Library)()
-
-
-def library_of(array: object) -> Library | None:
-    """None if it is no array."""
-    for base in type(array).__mro__:
-        package = base.__module__.partition(".")[0].removesuffix("lib")
-        if package in ("torch", "numpy", "cupy", "jax") and base.__name__ in _ARRAY_CLASSES:
-            return _library_named(package)
-    return _library_named("") if hasattr(array, "__dlpack__") else None

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from . import _core
-from ._arrays import HOST, Library, Memory, Shape, View, library_of
+from ._arrays import HOST, Library, Memory, Shape, View
 from ._error import Error
+from ._libraries import library_of
 from ._names import TYPE_OF_DTYPE, dtype_of, type_of
 from ._options import Options, fields
 from ._program import Program

@@ -97,7 +97,7 @@ class Operation:
                 raise self._program.located(error) from None
             if result is not None:
                 return result
-        from ._torch import is_intercepted, needs_gradient
+        from ._pytorch.tensors import is_intercepted, needs_gradient
 
         out, named = self._name_outputs(out), {"A": A, "B": B, **inputs}
         if isinstance(A, torch.Tensor) and (is_compiling or is_intercepted([*named.values(), *out.values()])):
@@ -107,7 +107,7 @@ class Operation:
         operation = self._with(options)
         named = named if out else operation._autocast(named)
         if needs_gradient(named, out):
-            from ._gradient import record
+            from ._pytorch.gradient import record
 
             outputs = record(operation, named)
             return outputs[0] if len(outputs) == 1 else outputs
@@ -158,7 +158,7 @@ class Operation:
 
     def explain_gradient(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **inputs: Any) -> str:
         """What `explain` says of each program that gives the gradients of the PyTorch tensors that require them."""
-        from ._gradient import explain
+        from ._pytorch.gradient import explain
 
         operation = self._with(options)
         return explain(operation, operation._autocast({"A": A, "B": B, **self._defaults, **inputs}))
@@ -194,7 +194,7 @@ class Operation:
         """Casts the operands whose types nobody has asked for."""
         if not hasattr(inputs["A"], "__torch_dispatch__"):
             return inputs
-        from ._torch import under_autocast
+        from ._pytorch.tensors import under_autocast
 
         return inputs | {name: under_autocast(inputs[name]) for name in self._free_operands}
 

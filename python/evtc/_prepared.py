@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._arrays import library_of
 from ._call import is_number, refuse_unknown
 from ._error import Error
+from ._libraries import library_of
 
 
 class Prepared:

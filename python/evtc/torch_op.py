@@ -12,15 +12,16 @@ import torch
 from torch.fx.experimental.symbolic_shapes import has_static_value
 from torch.utils import flop_counter
 
-from . import _core, _sharding
+from . import _core
 from ._arrays import HOST
 from ._call import asked_type, check_names, is_integer, is_number
 from ._error import Error
-from ._gradient import record
 from ._names import dtype_of
 from ._operation import described
-from ._shapes import Example
-from ._torch import TORCH, needs_dispatcher, needs_gradient, require_strided, under_autocast
+from ._pytorch import sharding
+from ._pytorch.gradient import record
+from ._pytorch.shapes import Example
+from ._pytorch.tensors import TORCH, needs_dispatcher, needs_gradient, require_strided, under_autocast
 
 Tensors = list[torch.Tensor]
 Numbers = list[Any] | None
@@ -80,12 +81,12 @@ def _distribute(description: str, names: str, tensors: Tensors, numbers: Numbers
     def run_part(parts: Tensors) -> Tensors:
         return list(torch.ops.evtc.run.default(description, names, parts, numbers))
 
-    return _sharding.run(described(description), _named(names, tensors, numbers), run_part)
+    return sharding.run(described(description), _named(names, tensors, numbers), run_part)
 
 
 def _track(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Any:
     """A formula from register_autograd could save only the inputs and outputs. This runs a program with more."""
-    if _sharding.is_distributed(tensors):
+    if sharding.is_distributed(tensors):
         return _distribute(description, names, tensors, numbers)
     inputs = _named(names, tensors, numbers)
     if needs_gradient(inputs, {}):
@@ -112,7 +113,7 @@ _define("run", "", "Tensor[]", _compute, _allocate)
 _define("run_into", "Tensor(a!)[] out, ", "()", _compute_into, _check_out)
 _define("allocate", "", "Tensor[]", _allocate, _allocate)
 torch.library.impl("evtc::run", "Autograd", torch.compiler.disable(_track))
-_sharding.register(torch.ops.evtc.run.default, _distribute)
+sharding.register(torch.ops.evtc.run.default, _distribute)
 _COUNTED = [torch.ops.evtc.run, torch.ops.evtc.run_into]
 flop_counter.register_flop_formula(_COUNTED, get_raw=True)(_count_flops)
 

@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import evtc
 import evtc._operation
-import evtc._torch
+import evtc._pytorch.tensors
 
 PROGRAM = "D = alpha * accum + C"
 MEBIBYTE = 1 << 20
@@ -35,9 +35,9 @@ def workspaces(monkeypatch):
         memory = torch.empty(size + 256, dtype=torch.uint8)
         return memory, memory.data_ptr() + -memory.data_ptr() % 256
 
-    monkeypatch.setattr(evtc._torch, "gpu_of", lambda name, tensor: getattr(tensor, "gpu", 0))
-    monkeypatch.setattr(evtc._torch.TORCH, "stream", lambda gpu: 0)
-    monkeypatch.setattr(evtc._torch.TORCH, "workspace_allocator", lambda gpu: allocate)
+    monkeypatch.setattr(evtc._pytorch.tensors, "gpu_of", lambda name, tensor: getattr(tensor, "gpu", 0))
+    monkeypatch.setattr(evtc._pytorch.tensors.TORCH, "stream", lambda gpu: 0)
+    monkeypatch.setattr(evtc._pytorch.tensors.TORCH, "workspace_allocator", lambda gpu: allocate)
     return sizes
 
 

@@ -17,7 +17,7 @@ from .._arrays import HOST, View
 from .._call import element_type_of
 from .._operation import Operation, conv, gemm
 from .._options import fields
-from .._torch import dtype_name
+from .._pytorch.tensors import dtype_name
 from ._shapes import Axes, Shape, example, examples, strides_in_order
 
 _OPEN_SHAPES = {"dgrad": "input_shape", "wgrad": "filter_shape"}

@@ -8,7 +8,7 @@ import torch
 from torch.fx import Graph, Node
 
 from .. import _core
-from .._torch import dtype_name
+from .._pytorch.tensors import dtype_name
 from . import _folding, _kernel
 from ._graph import TYPE_NAMES, Builder, erase_unused, name_of, operator_of, shape_of, tensor_of
 from ._layout import Layouts

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from . import _core
-from ._arrays import HOST, Library, Memory, Shape, WorkspaceAllocator
-from ._error import Error
+from .. import _core
+from .._arrays import HOST, Library, Memory, Shape, WorkspaceAllocator
+from .._error import Error
 
 
 def needs_gradient(inputs: Mapping[str, object], out: Mapping[str, object]) -> bool:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _core
-from ._arrays import library_of
-from ._call import SMALL_INTEGERS, check_names, is_integer, is_number
-from ._error import Error
-from ._operation import Operation, described
-from ._options import Options
-from ._shapes import Example
+from .. import _core
+from .._call import SMALL_INTEGERS, check_names, is_integer, is_number
+from .._error import Error
+from .._libraries import library_of
+from .._operation import Operation, described
+from .._options import Options
+from .shapes import Example
 
 _NO_TENSOR = -1
 _MOST_DERIVATIVES = 2048

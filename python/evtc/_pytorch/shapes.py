@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
-from ._arrays import View
-from ._call import SMALL_INTEGERS, Channels, check_names, element_type_of, has_i64, number_view, require_f32_asked
-from ._options import Options, fields
-from ._program import Program
-from ._torch import dtype_name, require_strided
+from .._arrays import View
+from .._call import SMALL_INTEGERS, Channels, check_names, element_type_of, has_i64, number_view, require_f32_asked
+from .._options import Options, fields
+from .._program import Program
+from .tensors import dtype_name, require_strided
 
 SymbolicShape = tuple[Any, ...]
 

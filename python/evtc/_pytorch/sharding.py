@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from . import _core
-from ._error import Error
-from ._operation import Operation
-from ._shapes import Example
+from .. import _core
+from .._error import Error
+from .._operation import Operation
+from .shapes import Example
 
 if torch.distributed.is_available():
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
