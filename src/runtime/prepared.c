@@ -17,7 +17,7 @@ static evt_status fix_tensor(const LaunchData *data, const evt_tensor *given, Pr
     for (int i = 0; i < prepared->count; i++)
         if (prepared->tensors[i].place == place)
             return error_set(error, EVT_ERROR_ARGUMENT, "'%s' is given twice", given->name);
-    if (!given->data && tensor_count(given))
+    if (!given->data && (!given->rank || tensor_count(given)))
         return error_set(error, EVT_ERROR_ARGUMENT, "'%s' has no data", given->name);
     if (given->memory == EVT_HOST && given->rank)
         return error_set(error, EVT_ERROR_ARGUMENT, "'%s' must be in device memory", given->name);

@@ -98,9 +98,8 @@ WindowShape window_choose(const Lowering *lowering, int most_taps, bool is_plana
     WindowShape shape = order_axes(lowering);
     WindowAxis *x = &shape.axes[0], *y = &shape.axes[1];
     int across = pixels_across(x, y, is_planar);
-    x->reach = choose_reach(x, is_dgrad, across, most_taps, WIDEST_WINDOW);
-    y->reach =
-        choose_reach(y, is_dgrad, PATCH_ROWS / across, most_taps / x->reach.taps, LARGEST_WINDOW / x->reach.window);
+    WindowReach along = x->reach = choose_reach(x, is_dgrad, across, most_taps, WIDEST_WINDOW);
+    y->reach = choose_reach(y, is_dgrad, PATCH_ROWS / across, most_taps / along.taps, LARGEST_WINDOW / along.window);
     shape.patches = shape.slabs = lowering_literal(lowering, 1);
     for (WindowAxis *axis = x; axis < x + shape.rank; axis++) {
         if (axis > y)
