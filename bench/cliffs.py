@@ -11,11 +11,10 @@ import json
 import os
 import statistics
 import sys
-from pathlib import Path
 
 from random_problems import random_problems
 from rows import record
-from run import LIBRARY, measure_rows, require_gpu
+from run import measure_rows, require_gpu
 from shapes import PLAIN_PROGRAM, SILU_PROGRAM, SWIGLU_PROGRAM
 from supervisor import Row
 from workload import DEFAULT_VARIANT, Workload, parse_workload, variant_options
@@ -78,7 +77,6 @@ def argument_parser() -> argparse.ArgumentParser:
     parser.add_argument("--variant", action="append", default=[], help="also time NAME=VALUE,..., as in run.py")
     parser.add_argument("--quick", action="store_true", help="3 rounds without rests, in place of 11 with them")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compilations at once")
-    parser.add_argument("--library", type=Path, default=LIBRARY, help="the path of libevtc.so")
     parser.add_argument("--output", type=argparse.FileType("w"), help="write a line of JSON for each row as it comes")
     parser.set_defaults(tenfold=False)
     return parser
@@ -95,7 +93,7 @@ def main() -> int:
         parser.error(str(error))
     if not problems:
         parser.error("that leaves no problem")
-    require_gpu(parser, arguments.library)
+    require_gpu(parser)
     wanted = [Row(each, variant) for each in problems for variant in (DEFAULT_VARIANT, *arguments.variant)]
     rows = []
     for row in measure_rows(arguments, wanted):

@@ -4,9 +4,9 @@ import json
 import math
 import os
 import subprocess
-from pathlib import Path
 from typing import Any
 
+from plans import COMMAND
 from problems import Problem
 from workload import Workload
 
@@ -19,10 +19,10 @@ def variant_of(options: str) -> str:
     return ",".join(f"{name[2:]}={value}" for name, value in zip(words[::2], words[1::2], strict=True))
 
 
-def listed_configurations(command: Path, workload: Workload, arch: int) -> list[dict[str, Any]]:
+def listed_configurations(workload: Workload, arch: int) -> list[dict[str, Any]]:
     words = ["explain", "-e", workload.text.decode("utf-8-sig"), f"--arch=sm_{arch}{'a' * (arch == 90)}"]
     finished = subprocess.run(
-        [str(command), *words, *workload.words, "--configs", "--json"],
+        [str(COMMAND), *words, *workload.words, "--configs", "--json"],
         env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},  # starting CUDA would take longer than the listing
         capture_output=True,
         text=True,
@@ -41,9 +41,9 @@ def split_counts(problem: Problem, tile: list[int], processors: int) -> list[int
     return sorted({1, max(filling // 2, 1), max(filling, 1)})
 
 
-def configuration_variants(command: Path, workload: Workload, arch: int, processors: int) -> list[str]:
+def configuration_variants(workload: Workload, arch: int, processors: int) -> list[str]:
     variants = []
-    for config in listed_configurations(command, workload, arch):
+    for config in listed_configurations(workload, arch):
         # The listing's stages leave room for any epilogue. Left open, they are as many as fit beside this one.
         kept = [each for each in variant_of(config["options"]).split(",") if not each.startswith(("stages", "split-k"))]
         counts = split_counts(workload.problem, config["tile"], processors)

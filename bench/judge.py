@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
-import libevtc
 import torch
 from compare import Expected, complaints, expected_outputs, peer_complaints
+from plans import Plan
 from problems import Convolution
 from products import exact_product
 from references import REFERENCES, REFERENCES_BY_TEXT
@@ -23,7 +23,7 @@ SLAB_SHARE = 4  # a problem that needs slabs has filled much of the memory with 
 class Judge:
     """Checks what a lap's graph writes for the last set of tensors."""
 
-    def __init__(self, workload: Workload, plan: libevtc.Plan, tensors: TensorSet, memory_bytes: int) -> None:
+    def __init__(self, workload: Workload, plan: Plan, tensors: TensorSet, memory_bytes: int) -> None:
         self.workload, self.plan, self.tensors = workload, plan, tensors
         self.reference = REFERENCES_BY_TEXT.get(workload.text) or REFERENCES.get(workload.name)
         problem, room = workload.problem, memory_bytes // CHECK_BYTES_FOR_AN_ELEMENT

@@ -7,18 +7,19 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
-import libevtc
 import torch
 from configurations import variant_of
 from judge import Judge
 from peers import peer_call, peer_program
+from plans import Plan, is_refusal
 from products import bare_product, configure_libraries
 from supervisor import Attempt, Row
 from tensors import TensorSet, size_in_bytes, spoil
 from timing import Lap, Method, median_call_times_us, set_count
 from workload import DEFAULT_VARIANT, PEERS, Workload
+
+import evtc
 
 HANG_SECONDS = 20
 PEER_SECONDS = 600  # torch.compile may find nothing in its cache
@@ -27,37 +28,37 @@ PEER_SECONDS = 600  # torch.compile may find nothing in its cache
 @dataclass(frozen=True)
 class Entry:
     row: Row
-    plan: libevtc.Plan  # for a peer, the default one, which describes the tensors
+    plan: Plan  # for a peer, the default one, which describes the tensors
     planning_seconds: float
 
 
-def refused(row: Row, error: libevtc.Error) -> Row:
-    is_impossible_variant = error.status == "argument" and row.variant not in (DEFAULT_VARIANT, *PEERS)
+def refused(row: Row, error: evtc.Error) -> Row:
+    is_impossible_variant = is_refusal(error) and row.variant not in (DEFAULT_VARIANT, *PEERS)
     return replace(row, status="skipped" if is_impossible_variant else "failed", note=str(error))
 
 
-def plan_all(library: libevtc.Library, rows: list[Row]) -> Generator[Row | Attempt, None, list[Entry]]:
+def plan_all(rows: list[Row]) -> Generator[Row | Attempt, None, list[Entry]]:
     entries = []
     for row in rows:
         yield Attempt([row])
         start = time.perf_counter()
         variant = DEFAULT_VARIANT if row.variant in PEERS else row.variant
         try:
-            entries.append(Entry(row, row.workload.plan(library, variant), time.perf_counter() - start))
-        except libevtc.Error as error:
+            entries.append(Entry(row, row.workload.plan(variant), time.perf_counter() - start))
+        except evtc.Error as error:
             yield refused(row, error)
     return entries
 
 
-def seconds_to_compile(plan: libevtc.Plan) -> float:
+def seconds_to_compile(plan: Plan) -> float:
     start = time.perf_counter()
-    plan.code("cubin")
+    plan.compile()
     return time.perf_counter() - start
 
 
 def compile_all(entries: list[Entry], jobs: int) -> Generator[Row | Attempt, None, list[Entry]]:
     """Rows with one source share one compilation, so that none reports the time of a cache hit."""
-    sources = [entry.plan.code("cuda") for entry in entries]
+    sources = [entry.plan.source() for entry in entries]
     plans = {source: entry.plan for source, entry in zip(sources, entries, strict=True)}
     compiled = []
     with ThreadPoolExecutor(jobs) as pool:
@@ -69,7 +70,7 @@ def compile_all(entries: list[Entry], jobs: int) -> Generator[Row | Attempt, Non
             yield Attempt([entry.row])
             try:
                 seconds = entry.planning_seconds + compilations[source].result()
-            except libevtc.Error as error:
+            except evtc.Error as error:
                 yield refused(entry.row, error)
                 continue
             row = replace(
@@ -93,12 +94,12 @@ def bare_lap(workload: Workload, sets: list[TensorSet]) -> Lap | None:
     return Lap(calls)
 
 
-def evtc_lap(plan: libevtc.Plan, sets: list[TensorSet]) -> Lap:
+def evtc_lap(plan: Plan, sets: list[TensorSet]) -> Lap:
     workspace = torch.full((plan.workspace_size(),), 0xA5, dtype=torch.uint8, device="cuda")
 
     def launch(tensors: TensorSet) -> None:
         stream = torch.cuda.current_stream().cuda_stream
-        plan.launch(tensors.bind(plan), workspace.data_ptr(), workspace.numel(), stream)
+        plan.launch(tensors.bind(plan), workspace.data_ptr(), stream)
 
     return Lap([partial(launch, tensors) for tensors in sets])
 
@@ -151,9 +152,9 @@ def release_memory() -> None:
         torch.cuda.empty_cache()
 
 
-def measure(library_path: Path, jobs: int, method: Method, rows: list[Row]) -> Iterator[Row | Attempt]:
+def measure(jobs: int, method: Method, rows: list[Row]) -> Iterator[Row | Attempt]:
     torch.cuda.set_stream(torch.cuda.Stream())
-    planned = yield from plan_all(libevtc.Library(library_path), rows)
+    planned = yield from plan_all(rows)
     compiled = yield from compile_all(planned, jobs)
     for workload, entries in itertools.groupby(compiled, lambda entry: entry.row.workload):
         yield from measure_workload(workload, list(entries), method)

@@ -4,8 +4,9 @@ import argparse
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from libevtc import CONV_KINDS, CONV_MODES, ConvolutionOptions, Tensor
+from plans import Described
 
 Shape = tuple[int, ...]
 
@@ -49,17 +50,17 @@ class Gemm:
         """How many matrices accum is, and their rows and columns."""
         return math.prod(self.sizes[:-3]), *self.sizes[-3:-1]
 
-    def operand(self, name: str, type_name: str, rows: int, columns: int, layout: str) -> Tensor:
+    def operand(self, name: str, type_name: str, rows: int, columns: int, layout: str) -> Described:
         batch = () if self.shares_b and name == "B" else self.sizes[:-3]
         strides = [rows * columns] * len(batch) + ([columns, 1] if layout == "row" else [1, rows])
-        return Tensor.describe(name, type_name, (*batch, rows, columns), strides)
+        return Described(name, type_name, (*batch, rows, columns), tuple(strides))
 
-    def operands(self, type_name: str) -> list[Tensor]:
+    def operands(self, type_name: str) -> list[Described]:
         m, n, k = self.sizes[-3:]
         return [self.operand("A", type_name, m, k, self.layout_a), self.operand("B", type_name, k, n, self.layout_b)]
 
-    def options(self) -> ConvolutionOptions:
-        return ConvolutionOptions()
+    def options(self) -> dict[str, Any]:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -110,16 +111,16 @@ class Convolution:
             return self.groups, first // self.groups, math.prod(middle) * last
         return self.groups, first * math.prod(middle), last // self.groups
 
-    def operands(self, type_name: str) -> list[Tensor]:
+    def operands(self, type_name: str) -> list[Described]:
         return [
-            Tensor.describe(name, type_name, shape, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+            Described(name, type_name, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
             for name, shape in zip("AB", self.shapes[:2], strict=True)
         ]
 
-    def options(self) -> ConvolutionOptions:
-        kind, mode = CONV_KINDS.index(self.kind), CONV_MODES.index("correlation")
-        by_axis = self.pad, self.pad, self.stride, self.dilation, self.accum_shape[1:-1]
-        return ConvolutionOptions(kind, mode, self.groups, 0, *by_axis)
+    def options(self) -> dict[str, Any]:
+        options = {"kind": self.kind, "groups": self.groups, "stride": self.stride, "dilation": self.dilation}
+        open_shape = {"dgrad": {"input_shape": self.input}, "wgrad": {"filter_shape": self.filter}}
+        return {**options, "padding": self.pad, **open_shape.get(self.kind, {})}
 
 
 Problem = Gemm | Convolution
@@ -130,7 +131,7 @@ def add_problem_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layout-a", type=str.lower, choices=("row", "col"), default="row")
     parser.add_argument("--layout-b", type=str.lower, choices=("row", "col"), default="col")
     parser.add_argument("--shared-b", action="store_true")
-    parser.add_argument("--conv", type=str.lower, choices=CONV_KINDS[1:])
+    parser.add_argument("--conv", type=str.lower, choices=("fprop", "dgrad", "wgrad"))
     parser.add_argument("--input")
     parser.add_argument("--filter")
     for option, default in (("--pad", "0"), ("--stride", "1"), ("--dilation", "1"), ("--groups", "1")):

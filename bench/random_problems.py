@@ -51,7 +51,7 @@ def convolution_words(dice: random.Random) -> list[str]:
 
 def is_in_range(workload: Workload) -> bool:
     problem = workload.problem
-    shapes = [problem.accum_shape, *(operand.extents for operand in problem.operands(workload.dtype))]
+    shapes = [problem.accum_shape, *(operand.shape for operand in problem.operands(workload.dtype))]
     fits = max(map(math.prod, shapes)) <= MOST_ELEMENTS
     return fits and FEWEST_MULTIPLICATIONS <= problem.flops / 2 <= MOST_MULTIPLICATIONS
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times evtc beside the bare product of cuBLAS or cuDNN, and its peers. Needs PyTorch, a GPU, and libevtc built.
+"""Times evtc beside the bare product of cuBLAS or cuDNN, and its peers. Needs PyTorch, a GPU, and the package.
 
 bench/run.py
 bench/run.py --peers --publish
@@ -37,7 +37,6 @@ from workload import DEFAULT_VARIANT, SETTINGS, Workload, load_workload, tenfold
 if TYPE_CHECKING:  # what needs PyTorch is imported late, so that the help and mistakes in the options do not
     from machine import Machine
 
-LIBRARY = Path(__file__).resolve().parent.parent / "build" / "libevtc.so"
 PROBLEM_OPTIONS = (
     "--dtype",
     "--layout-a",
@@ -72,7 +71,6 @@ def argument_parser() -> argparse.ArgumentParser:
     for option in PROBLEM_OPTIONS:
         parser.add_argument(option, dest=option, metavar="VALUE", help="in place of the workloads'")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compilations at once; 1 times them exactly")
-    parser.add_argument("--library", type=Path, default=LIBRARY, help="the path of libevtc.so")
     parser.add_argument("--json", action="store_true", help="print JSON, and send the table to standard error")
     parser.add_argument("--output", type=Path, metavar="FILE", help="write that JSON to a file, as results come in")
     parser.add_argument("--publish", action="store_true", help="then merge the run into the stored results and docs/")
@@ -103,12 +101,10 @@ def requested_workloads(arguments: argparse.Namespace) -> list[Workload]:
 def requested_rows(arguments: argparse.Namespace, workloads: list[Workload], machine: "Machine") -> list[Row]:
     from peers import peers_of
 
-    command = arguments.library.absolute().with_name("evtc")
-
     def rows_of(workload: Workload) -> list[Row]:
         others = list(arguments.variant)
         if arguments.configs:
-            others += configuration_variants(command, workload, machine.arch, machine.processors)
+            others += configuration_variants(workload, machine.arch, machine.processors)
         if arguments.peers:
             others += peers_of(workload)
         kept = [variant for variant in others if not any(re.search(pattern, variant) for pattern in arguments.skip)]
@@ -135,11 +131,11 @@ def measure_rows(arguments: argparse.Namespace, rows: list[Row]) -> Iterator[Row
 
     if compiled := [row.workload for row in rows if row.variant == "compiled"]:
         share_pytorchs_assembler()
-        warm_up(arguments.library, compiled)
+        warm_up(compiled)
     method = QUICK if arguments.quick else SUSTAINED if arguments.tenfold else THOROUGH
     with tempfile.TemporaryDirectory(prefix="evtc-bench-") as empty_cache:
         os.environ["EVTC_CACHE_DIR"] = empty_cache
-        yield from supervise(partial(measure, arguments.library, max(arguments.jobs, 1), method), rows)
+        yield from supervise(partial(measure, max(arguments.jobs, 1), method), rows)
 
 
 def new_run(arguments: argparse.Namespace, machine: "Machine") -> Json:
@@ -157,9 +153,7 @@ def save(run: Json, path: Path | None) -> None:
         path.write_text(json.dumps(run, indent=1))
 
 
-def require_gpu(parser: argparse.ArgumentParser, library: Path) -> "Machine":
-    if not library.is_file():
-        parser.exit(3, f"{library} is missing: run `cmake -B build && cmake --build build`\n")
+def require_gpu(parser: argparse.ArgumentParser) -> "Machine":
     try:
         from machine import find_machine
     except ModuleNotFoundError as error:
@@ -178,7 +172,7 @@ def prepare(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> t
         workloads = [each for workload in workloads for each in (workload, tenfold(workload))]
     if arguments.publish and not suite_of(arguments):
         raise ValueError(UNPUBLISHABLE)
-    machine = require_gpu(parser, arguments.library)
+    machine = require_gpu(parser)
     run = new_run(arguments, machine)
     save(run, arguments.output)
     return run, requested_rows(arguments, workloads, machine)

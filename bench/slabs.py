@@ -5,20 +5,20 @@ A tensor that has that axis is cut with it. In the workloads, an output that lac
 
 from dataclasses import replace
 
-import libevtc
 from compare import Expected, complaints, expected_outputs
+from plans import Plan
 from products import exact_product
 from references import Reference
 from tensors import TensorSet
 from torch import Tensor
-from workload import DEFAULT_VARIANT, Workload, resized
+from workload import Workload, resized
 
 
-def names_along_first_axis(workload: Workload, plan: libevtc.Plan) -> set[str]:
+def names_along_first_axis(workload: Workload, plan: Plan) -> set[str]:
     """Those that shrink with it. Equal extents would not tell, since m may be n or k."""
-    shorter = resized(workload, 0, workload.problem.accum_shape[0] - 1).plan(plan.library, DEFAULT_VARIANT)
+    shorter = resized(workload, 0, workload.problem.accum_shape[0] - 1).plan()
     pairs = zip(plan.inputs + plan.outputs, shorter.inputs + shorter.outputs, strict=True)
-    return {whole.label for whole, part in pairs if whole.extents != part.extents}
+    return {whole.name for whole, part in pairs if whole.shape != part.shape}
 
 
 def added(total: Expected | None, part: Expected) -> Expected:
@@ -26,7 +26,7 @@ def added(total: Expected | None, part: Expected) -> Expected:
 
 
 def slab_complaints(
-    reference: Reference, workload: Workload, plan: libevtc.Plan, tensors: TensorSet, thickness: int
+    reference: Reference, workload: Workload, plan: Plan, tensors: TensorSet, thickness: int
 ) -> list[str]:
     along = names_along_first_axis(workload, plan)
 

@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 
-import libevtc
 import torch
+from plans import Described, Plan
 from problems import Problem
 from torch import Tensor
+
+from evtc._arrays import View
 
 TORCH_TYPES = {
     "f32": torch.float32,
@@ -25,26 +27,26 @@ SCALARS = {"alpha": 1.5, "beta": 0.5, "gamma": 2.5}
 OTHER_SCALARS = 3
 
 
-def size_in_bytes(described: libevtc.Tensor) -> int:
-    return math.prod(described.extents) * int(TORCH_TYPES[described.type_name].itemsize)
+def size_in_bytes(described: Described) -> int:
+    return math.prod(described.shape) * int(TORCH_TYPES[described.type_name].itemsize)
 
 
-def empty(described: libevtc.Tensor, device: str) -> Tensor:
+def empty(described: Described, device: str) -> Tensor:
     dtype = TORCH_TYPES[described.type_name]
-    return torch.empty_strided(described.extents, described.steps, dtype=dtype, device=device)
+    return torch.empty_strided(described.shape, described.strides, dtype=dtype, device=device)
 
 
-def random_input(described: libevtc.Tensor, n: int, k: int, device: str) -> Tensor:
+def random_input(described: Described, n: int, k: int, device: str) -> Tensor:
     """Normal, with B scaled so that the product stays where activations bend. An i32 or i64 is a column's number."""
-    if described.rank == 0:
-        return empty(described, "cpu").fill_(SCALARS.get(described.label, OTHER_SCALARS))
+    if not described.shape:
+        return empty(described, "cpu").fill_(SCALARS.get(described.name, OTHER_SCALARS))
     tensor = empty(described, device)
     if tensor.dtype in (torch.int32, torch.int64, torch.bool):
         return tensor.random_(2 if tensor.dtype == torch.bool else n)
-    values = torch.randn(described.extents, device=device)
+    values = torch.randn(described.shape, device=device)
     if not tensor.is_floating_point():
         values = (32 * values).round().clamp(torch.iinfo(tensor.dtype).min, torch.iinfo(tensor.dtype).max)
-    elif described.label == "B" and tensor.element_size() > 1:
+    elif described.name == "B" and tensor.element_size() > 1:
         values /= math.sqrt(k)
     return tensor.copy_(values)
 
@@ -55,20 +57,17 @@ class TensorSet:
     outputs: dict[str, Tensor]
 
     @classmethod
-    def for_plan(cls, plan: libevtc.Plan, problem: Problem, device: str) -> "TensorSet":
+    def for_plan(cls, plan: Plan, problem: Problem, device: str) -> "TensorSet":
         k, n = problem.terms, problem.accum_shape[-1]
         return cls(
-            {described.label: random_input(described, n, k, device) for described in plan.inputs},
-            {described.label: empty(described, device) for described in plan.outputs},
+            {described.name: random_input(described, n, k, device) for described in plan.inputs},
+            {described.name: empty(described, device) for described in plan.outputs},
         )
 
-    def bind(self, plan: libevtc.Plan) -> list[libevtc.Tensor]:
-        pairs = [(described, self.inputs[described.label]) for described in plan.inputs]
-        pairs += [(described, self.outputs[described.label]) for described in plan.outputs]
-        return [
-            described.at(tensor.data_ptr(), libevtc.DEVICE if tensor.is_cuda else libevtc.HOST)
-            for described, tensor in pairs
-        ]
+    def bind(self, plan: Plan) -> list[View]:
+        pairs = [(described, self.inputs[described.name]) for described in plan.inputs]
+        pairs += [(described, self.outputs[described.name]) for described in plan.outputs]
+        return [described.at(tensor.data_ptr(), tensor.is_cuda) for described, tensor in pairs]
 
 
 def spoil(outputs: dict[str, Tensor]) -> None:

@@ -12,14 +12,12 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
-from pathlib import Path
 
-import libevtc
 import torch
 from peers import peer_call, peer_program
 from products import configure_libraries
 from tensors import TensorSet
-from workload import DEFAULT_VARIANT, Workload
+from workload import Workload
 
 CORES_FOR_A_WORKER = 2
 
@@ -58,10 +56,10 @@ def prepare_worker(lock_path: str, compile_threads: int) -> None:
         setattr(owner, method, lock.held()(getattr(owner, method)))
 
 
-def compile_peer(library: Path, lock_path: str, workload: Workload) -> str:
+def compile_peer(lock_path: str, workload: Workload) -> str:
     start = time.perf_counter()
     try:
-        plan = workload.plan(libevtc.Library(library), DEFAULT_VARIANT)
+        plan = workload.plan()
         configure_libraries(workload.dtype)
         with GpuLock(lock_path).held():
             tensors = TensorSet.for_plan(plan, workload.problem, "cuda")
@@ -71,7 +69,7 @@ def compile_peer(library: Path, lock_path: str, workload: Workload) -> str:
     return f"{time.perf_counter() - start:.0f} s"
 
 
-def warm_up(library: Path, workloads: Sequence[Workload]) -> None:
+def warm_up(workloads: Sequence[Workload]) -> None:
     """A failure is only printed: the measuring process will try that workload again, and blame its row."""
     cores = os.cpu_count() or 1
     workers = max(min(cores // CORES_FOR_A_WORKER, len(workloads)), 1)
@@ -79,6 +77,6 @@ def warm_up(library: Path, workloads: Sequence[Workload]) -> None:
     with tempfile.NamedTemporaryFile(prefix="evtc-bench-") as lock:
         settings = lock.name, min(cores, 4 * cores // workers)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), prepare_worker, settings) as pool:
-            names = {pool.submit(compile_peer, library, lock.name, each): each.name for each in slowest_first}
+            names = {pool.submit(compile_peer, lock.name, each): each.name for each in slowest_first}
             for job in as_completed(names):
                 print(f"torch.compile of {names[job]}: {job.exception() or job.result()}", file=sys.stderr, flush=True)

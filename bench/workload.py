@@ -1,52 +1,38 @@
 """A workload is a program whose `# options:` line states its problem. A variant overrides how it is compiled."""
 
 import argparse
-import ctypes
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from libevtc import OPTION_CHOICES, TYPES, Library, NamedType, Options, Plan
-from problems import Gemm, Problem, Shape, add_problem_options, extents_text, parse_extents, parse_problem
+from plans import NUMBERED, TYPES, Plan, checked
+from problems import Gemm, Problem, Shape, add_problem_options, extents_text, parse_problem
+
+import evtc
 
 FOLDER = Path(__file__).resolve().parent / "workloads"
 DEFAULT_VARIANT = "default"
 PEERS = ("bare", "eager", "compiled", "vendor")  # each takes a row, as a variant does
-NUMERIC_SETTINGS = ("stages", "cluster", "split_k", "alignment")
-SETTINGS = ("mainloop", "tile", "arch", *NUMERIC_SETTINGS, *OPTION_CHOICES)
+SETTINGS = ("arch", *NUMBERED)
 
 
-def choice_index(text: str, choices: Sequence[str]) -> int:
-    if text.lower() not in choices:
-        raise ValueError(f"'{text}' is not one of {', '.join(choices)}")
-    return choices.index(text.lower())
-
-
-def apply_setting(options: Options, name: str, value: str) -> None:
-    choice_index(name, SETTINGS)
-    if name == "tile":
-        options.tile = parse_extents(value, [3])
-    elif name == "mainloop":
-        options.mainloop = value.encode()
-    elif name == "arch":
-        options.arch = int(value.lower().removeprefix("sm_").removesuffix("a"))
-    elif name in NUMERIC_SETTINGS:
-        setattr(options, name, int(value))
-    else:
-        setattr(options, name, choice_index(value, OPTION_CHOICES[name]))
-
-
-def variant_options(*variants: str) -> Options:
+def variant_options(*variants: str) -> dict[str, Any]:
     """Each variant is like `tile=128x192x64,schedule=pingpong`, and overrides those before it."""
-    options = Options(size=ctypes.sizeof(Options), tuning=OPTION_CHOICES["tuning"].index("off"))
+    options: dict[str, Any] = {"tuning": "off"}
     for setting in ",".join(variants).split(","):
         if setting not in ("", DEFAULT_VARIANT):
-            name, _, value = setting.strip().partition("=")
-            apply_setting(options, name.lower().replace("-", "_"), value)
-    return options
+            name, _, value = setting.strip().lower().partition("=")
+            name = name.replace("-", "_")
+            if name not in SETTINGS:
+                raise ValueError(f"'{name}' is not one of {', '.join(SETTINGS)}")
+            options[name] = int(value) if NUMBERED.get(name) else value
+    try:
+        return checked(options)
+    except evtc.Error as error:
+        raise ValueError(str(error)) from None
 
 
 @dataclass(frozen=True)
@@ -56,24 +42,21 @@ class Workload:
     words: tuple[str, ...]  # its options, as the evtc command takes them
     problem: Problem
     dtype: str
-    types: tuple[tuple[str, int], ...]
+    types: tuple[tuple[str, str], ...]
     settings: str  # a variant that every other starts from
 
-    def plan(self, library: Library, variant: str) -> Plan:
-        options = variant_options(self.settings, variant)
-        options.dtype = TYPES.index(self.dtype)
-        options.types = (NamedType * len(self.types))(*(NamedType(name.encode(), index) for name, index in self.types))
-        options.type_count = len(self.types)
-        options.convolution = self.problem.options()
+    def plan(self, variant: str = DEFAULT_VARIANT) -> Plan:
+        options = variant_options(self.settings, variant) | self.problem.options()
+        options |= {"dtype": self.dtype, "types": dict(self.types)}
         operands = self.problem.operands("f32" if self.dtype == "tf32" else self.dtype)
-        return Plan(library, self.name, self.text, operands, options)
+        return Plan(self.text.decode(errors="replace"), operands, options)
 
 
 class OptionsLineParser(argparse.ArgumentParser):
     def __init__(self) -> None:
         super().__init__(add_help=False)
         add_problem_options(self)
-        self.add_argument("--dtype", type=str.lower, choices=TYPES[1:], default="f16")
+        self.add_argument("--dtype", type=str.lower, choices=TYPES, default="f16")
         self.add_argument("--type", action="append", default=[])
         for name in SETTINGS:
             self.add_argument("--" + name.replace("_", "-"))
@@ -92,9 +75,9 @@ def parse_workload(name: str, text: bytes, words: Sequence[str]) -> Workload:
         settings = ",".join(f"{each}={getattr(parsed, each)}" for each in SETTINGS if getattr(parsed, each))
         variant_options(settings)
         named_types = (pair.partition("=") for pair in parsed.type)
-        types = tuple((tensor, choice_index(type_name, TYPES)) for tensor, _, type_name in named_types)
+        types = tuple(checked({"types": {tensor: kind for tensor, _, kind in named_types}})["types"].items())
         problem = parse_problem(parsed)
-    except ValueError as error:
+    except (ValueError, evtc.Error) as error:
         raise ValueError(f"the options of {name}: {error}") from None
     return Workload(name, text, tuple(words), problem, parsed.dtype, types, settings)
 

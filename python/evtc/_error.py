@@ -5,9 +5,10 @@ class Error(RuntimeError):
     __module__ = "evtc"
     line = 0
     column = 0
+    _status = 0  # the evt_status, if it comes from the library
 
 
-def error_at(message: str, line: int, column: int) -> Error:
+def error_at(message: str, line: int, column: int, status: int = 0) -> Error:
     error = Error(message)
-    error.line, error.column = line, column
+    error.line, error.column, error._status = line, column, status
     return error

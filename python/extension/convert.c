@@ -8,7 +8,8 @@ PyObject *raise_error(const evt_error *error) {
     PyObject *message =
         module ? PyUnicode_DecodeUTF8(error->message, (Py_ssize_t)strlen(error->message), "replace") : NULL;
     PyObject *exception =
-        message ? PyObject_CallMethod(module, "error_at", "Oii", message, error->line, error->column) : NULL;
+        message ? PyObject_CallMethod(module, "error_at", "Oiii", message, error->line, error->column, error->status)
+                : NULL;
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     Py_XDECREF(exception);

@@ -142,6 +142,43 @@ static PyObject *source(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return evt_plan_code(plan, EVT_FORMAT_CUDA, &text, NULL, &error) ? raise_error(&error) : PyUnicode_FromString(text);
 }
 
+static PyObject *compile(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    evt_plan *plan;
+    if (!read_plan(capsule, &plan))
+        return NULL;
+    const void *cubin;
+    evt_error error;
+    evt_status status;
+    WITHOUT_GIL(status = evt_plan_code(plan, EVT_FORMAT_CUBIN, &cubin, NULL, &error));
+    return status ? raise_error(&error) : Py_NewRef(Py_None);
+}
+
+static PyObject *signature(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    evt_plan *plan;
+    if (!read_plan(capsule, &plan))
+        return NULL;
+    size_t count, output_count;
+    const evt_tensor *tensors = evt_plan_signature(plan, &count, &output_count);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        const evt_tensor *tensor = &tensors[i];
+        PyObject *item = Py_BuildValue("(siNN)", tensor->name, tensor->type, extents_tuple(tensor->shape, tensor->rank),
+                                       extents_tuple(tensor->strides, tensor->rank));
+        if (!item || PyList_SetItem(list, (Py_ssize_t)i, item) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *workspace_size(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    evt_plan *plan;
+    size_t bytes;
+    evt_error error;
+    if (!read_plan(capsule, &plan))
+        return NULL;
+    return evt_plan_workspace_size(plan, NULL, 0, &bytes, &error) ? raise_error(&error) : PyLong_FromSize_t(bytes);
+}
+
 static PyObject *explain(PyObject *Py_UNUSED(module), PyObject *capsule) {
     evt_plan *plan;
     if (!read_plan(capsule, &plan))
@@ -172,6 +209,9 @@ PyMethodDef plan_functions[] = {
     {"launch", launch, METH_VARARGS},
     {"wait", wait_for_stream, METH_VARARGS},
     {"source", source, METH_O},
+    {"compile", compile, METH_O},
+    {"signature", signature, METH_O},
+    {"workspace_size", workspace_size, METH_O},
     {"explain", explain, METH_O},
     {NULL},
 };

@@ -6,7 +6,7 @@ from random_problems import random_problems
 from supervisor import Row
 
 
-def test_a_seed_gives_the_same_problems_of_every_kind(library):
+def test_a_seed_gives_the_same_problems_of_every_kind():
     problems = random_problems(3, 200)
     assert problems[:20] == random_problems(3, 20) != random_problems(4, 20)
     gemms = [each.problem for each in problems if isinstance(each.problem, Gemm)]
@@ -14,13 +14,13 @@ def test_a_seed_gives_the_same_problems_of_every_kind(library):
     assert len(gemms) == 134 and {(len(each.sizes), each.shares_b) for each in gemms} == {(3, 0), (4, 0), (4, 1)}
     assert {each.kind for each in convolutions if each.filter[-1] == 1} == {"fprop", "dgrad", "wgrad"}
     for each in problems:
-        assert each.plan(library, "arch=sm_90a").outputs[0].extents == each.problem.accum_shape, each.words
+        assert each.plan("arch=sm_90a").outputs[0].shape == each.problem.accum_shape, each.words
 
 
-def test_no_known_cliff_copies_a_large_operand(library):
+def test_no_known_cliff_copies_a_large_operand():
     for each in known_problems():
         room = 64 << 20 if each.name == "stem-wgrad" else 4 << 20  # its three channels are padded to eight
-        assert each.plan(library, "arch=sm_90a").workspace_size() < room, each.name
+        assert each.plan("arch=sm_90a").workspace_size() < room, each.name
 
 
 def rows_with(problems, *ratios, status="ok"):

@@ -30,7 +30,7 @@ class HostLap(Lap):
 
 
 @pytest.fixture
-def statuses(library, monkeypatch):
+def statuses(monkeypatch):
     def interpreted_lap(plan, sets):
         return HostLap([lambda: plan.interpret(sets[-1].bind(plan))])
 
@@ -42,7 +42,7 @@ def statuses(library, monkeypatch):
 
     def run(*variants):
         workload = small_workload("odd-vocabulary")
-        entries = [measure.Entry(Row(workload, each), workload.plan(library, "default"), 0) for each in variants]
+        entries = [measure.Entry(Row(workload, each), workload.plan(), 0) for each in variants]
         rows = [each for each in measure.measure_workload(workload, entries, QUICK) if isinstance(each, Row)]
         assert [(row.variant, row.time_us, row.bare_us) for row in rows] == [(each, 1000, 1000) for each in variants]
         return [row.status for row in rows]

@@ -17,12 +17,12 @@ from warm_up import GpuLock  # noqa: E402
 
 
 class Trial:
-    def __init__(self, library, workload):
+    def __init__(self, workload):
         if workload.name == "fp8-rowwise" and torch.__version__ < "2.13":
             pytest.skip("on the CPU, this PyTorch may have no scales by row")
         torch.manual_seed(0)
         self.workload = workload
-        self.tensors = TensorSet.for_plan(workload.plan(library, "default"), workload.problem, "cpu")
+        self.tensors = TensorSet.for_plan(workload.plan(), workload.problem, "cpu")
         self.inputs = self.tensors.inputs
 
     def run(self, program):
@@ -34,8 +34,8 @@ class Trial:
 
 
 @pytest.mark.parametrize("name", workload_names())
-def test_a_program_is_one_graph_that_gives_the_workloads_outputs(library, name):
-    trial = Trial(library, small_workload(name))
+def test_a_program_is_one_graph_that_gives_the_workloads_outputs(name):
+    trial = Trial(small_workload(name))
     torch.compiler.reset()
     outputs = trial.run(torch.compile(peers.PROGRAMS[name], fullgraph=True, dynamic=False, backend="eager"))
     assert trial.complaints(outputs) == []
@@ -46,33 +46,33 @@ def test_a_program_is_one_graph_that_gives_the_workloads_outputs(library, name):
 
 
 @pytest.mark.parametrize("name", peers.VENDOR_CALLS)
-def test_a_vendors_call_is_given_the_workloads_problem(library, monkeypatch, name):
+def test_a_vendors_call_is_given_the_workloads_problem(monkeypatch, name):
     def add_relu(a, b, c, alpha, bias, stride, pad, dilation, groups):
         return (torch.convolution(a, b, bias, stride, pad, dilation, False, [0] * len(pad), groups) + alpha * c).relu()
 
     monkeypatch.setattr(torch, "cudnn_convolution_add_relu", add_relu)
     monkeypatch.setattr(torch, "cudnn_convolution_relu", lambda a, b, *rest: add_relu(a, b, 0, 0, *rest))
-    trial = Trial(library, small_workload(name))
+    trial = Trial(small_workload(name))
     assert trial.complaints(trial.run(peers.peer_program(trial.workload, "vendor"))) == []
 
 
 @pytest.mark.parametrize("kept_share", [0.8, 1.0])
-def test_dropout_at_another_rate_is_noticed(library, kept_share):
+def test_dropout_at_another_rate_is_noticed(kept_share):
     def program(x):
         z = torch.addmm(x.bias, x.A, x.B)
         return {"D": z * (torch.rand(z.shape) < kept_share) / 0.9 + x.C}
 
-    trial = Trial(library, small_workload("dropout-residual"))
+    trial = Trial(small_workload("dropout-residual"))
     (complaint,) = trial.complaints(trial.run(program))
     assert "drops" in complaint
 
 
-def test_a_peer_may_not_give_up_precision_in_f32(library):
+def test_a_peer_may_not_give_up_precision_in_f32():
     def program(x):
         x.A = x.A.half().float()  # as many bits as tf32
         return peers.PROGRAMS["full-precision"](x)
 
-    trial = Trial(library, small_workload("full-precision"))
+    trial = Trial(small_workload("full-precision"))
     assert trial.complaints(trial.run(program))
 
 

@@ -13,10 +13,10 @@ from tensors import TensorSet, spoil  # noqa: E402
 
 
 @pytest.mark.parametrize("name", workload_names())
-def test_reference_agrees_with_the_interpreter(library, name):
+def test_reference_agrees_with_the_interpreter(name):
     torch.manual_seed(0)
     workload = small_workload(name)
-    plan = workload.plan(library, "default")
+    plan = workload.plan()
     tensors = TensorSet.for_plan(plan, workload.problem, "cpu")
     accum = exact_product(workload.problem, tensors.inputs["A"], tensors.inputs["B"])
     expected = expected_outputs(REFERENCES[name], accum, tensors.inputs, workload)

@@ -14,9 +14,9 @@ def test_the_lists_share_no_problem_with_each_other_or_the_workloads():
     assert not set(problems) & {load_workload(name).problem for name in workload_names()}
 
 
-def test_every_shape_can_be_planned(library):
+def test_every_shape_can_be_planned():
     for shape in load_shapes("models") + load_shapes("fitting"):
-        assert shape.plan(library, "arch=sm_90a").outputs[0].extents == shape.problem.accum_shape, shape.name
+        assert shape.plan("arch=sm_90a").outputs[0].shape == shape.problem.accum_shape, shape.name
 
 
 def test_a_list_saved_on_windows_is_read_and_filtered(tmp_path):
@@ -27,12 +27,12 @@ def test_a_list_saved_on_windows_is_read_and_filtered(tmp_path):
         load_shapes(str(path), ["across"])
 
 
-def test_each_listed_configuration_is_a_variant_that_evtc_takes(library, build):
+def test_each_listed_configuration_is_a_variant_that_evtc_takes():
     (shape,) = load_shapes("fitting", ["t5-down-m96"])
-    variants = configuration_variants(build / "evtc", shape, 90, 132)
+    variants = configuration_variants(shape, 90, 132)
     assert "mainloop=wgmma,tile=128x128x64,schedule=pingpong,cluster=1,split-k=1" in variants
     for variant in variants:
-        assert bool(shape.plan(library, f"arch=sm_90a,{variant}").workspace_size()) != variant.endswith("split-k=1")
+        assert bool(shape.plan(f"arch=sm_90a,{variant}").workspace_size()) != variant.endswith("split-k=1")
 
 
 @pytest.mark.parametrize(

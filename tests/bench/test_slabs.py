@@ -20,10 +20,10 @@ WORKLOADS |= {
 
 
 @pytest.mark.parametrize("case", WORKLOADS)
-def test_slabs_agree_with_the_interpreter(library, case):
+def test_slabs_agree_with_the_interpreter(case):
     torch.manual_seed(0)
     workload = WORKLOADS[case]
-    plan = workload.plan(library, "default")
+    plan = workload.plan()
     tensors = TensorSet.for_plan(plan, workload.problem, "cpu")
     plan.interpret(tensors.bind(plan))
 

@@ -229,3 +229,18 @@ def test_a_prepared_operand_is_rewritten_once_and_needs_no_workspace(workspaces,
     assert "(once, and it is kept)" in layer.explain(square()) and "kept" not in f.explain(square(), b)
     f(square(), b)
     assert len(workspaces) == 1
+
+
+def test_the_benchmark_launches_its_plans_in_its_own_workspace():
+    from workload import load_workload
+
+    plan = load_workload("split-k").plan()
+    tensors = [torch.empty_strided(each.shape, each.strides, dtype=torch.half) for each in plan.inputs + plan.outputs]
+    views = [each.at(tensor.data_ptr(), True) for each, tensor in zip(plan.inputs + plan.outputs, tensors, strict=True)]
+    workspace = torch.empty(plan.workspace_size() + 512, dtype=torch.uint8)
+    aligned = workspace.data_ptr() + -workspace.data_ptr() % 256
+    plan.compile()
+    assert plan.configuration().startswith("--mainloop wgmma --tile")
+    plan.launch(views, aligned, 0)
+    with pytest.raises(evtc.Error, match="workspace"):
+        plan.launch(views, aligned + 8, 0)
