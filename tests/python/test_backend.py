@@ -224,8 +224,8 @@ def test_the_loss_of_a_wide_odd_head():
 
     fused, report = compiled(loss)
     arguments = [
-        *tensors((2, 80, 80), (4099, 80), (4099,), dtype=torch.bfloat16, requires_grad=True),
-        torch.arange(160) * 7,
+        *tensors((2, 160, 72), (4099, 72), (4099,), dtype=torch.bfloat16, requires_grad=True),
+        torch.arange(320) * 7,
     ]
     assert_like_eager(loss, fused, arguments, 2**-7)
     assert "sumexp(" in report.decisions[0].program
