@@ -1,5 +1,6 @@
 """One of two ranks on the CPU, for test_torch_rules.py."""
 
+import os
 import sys
 import warnings
 
@@ -59,4 +60,6 @@ for text, *placements, expected in CASES:
 spread = [distribute_tensor(tensor, mesh, [how]) for tensor, how in [(a, WHOLE), (b, Shard(1)), (bias, Shard(0))]]
 compiled = torch.compile(lambda a, b, bias: layer(a, b, bias=bias), backend="aot_eager", fullgraph=True)
 assert compiled(*spread).full_tensor().equal((a @ b + bias).relu())
-dist.destroy_process_group()
+dist.barrier()
+# The mesh keeps Gloo's threads alive, and one that frees a tensor while Python shuts down aborts the process.
+os._exit(0)
