@@ -8,6 +8,8 @@ from typing import Any
 
 from plans import Described
 
+from evtc._arrays import dense_strides
+
 Shape = tuple[int, ...]
 
 
@@ -113,7 +115,7 @@ class Convolution:
 
     def operands(self, type_name: str) -> list[Described]:
         return [
-            Described(name, type_name, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+            Described(name, type_name, shape, dense_strides(shape))
             for name, shape in zip("AB", self.shapes[:2], strict=True)
         ]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from . import _core
-from ._arrays import HOST, Shape, View, WorkspaceAllocator
+from ._arrays import HOST, Shape, WorkspaceAllocator
 from ._call import Call, asked_type
 from ._error import Error
 from ._function import read_function
@@ -140,9 +140,9 @@ class Operation:
 
     def explain(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> str:
         """The signature, the optimised program, the kernels and why they were chosen. Needs no GPU."""
-        call = self._with(options)._call(A, B, arguments, needs_data=False)
-        fixed = tuple(view for view in call.views() if view.name in self._fixed and view.gpu != HOST)
-        return _core.explain(self._with(options)._keeping_plan(call, fixed) if fixed else _plan(call))
+        operation = self._with(options)
+        call = operation._call(A, B, arguments, needs_data=False)
+        return _core.explain(operation._keeping_plan(call) or _plan(call))
 
     def tune(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> TuneResult:
         """Finds the fastest configuration for arguments like these, whose values it ignores, and remembers it."""
@@ -252,8 +252,11 @@ class Operation:
             self._settled[key] = settled
         return settled
 
-    def _keeping_plan(self, call: Call, fixed: tuple[View, ...]) -> "_core.Plan":
-        """It is never forgotten, since a captured graph may read what it keeps."""
+    def _keeping_plan(self, call: Call) -> "_core.Plan | None":
+        """If the call has prepared arrays. It is never forgotten, since a captured graph may read what it keeps."""
+        fixed = tuple(view for view in call.views() if self._fixed.get(view.name) == view.data and view.gpu != HOST)
+        if not fixed:
+            return None
         if fixed not in self._keeping_plans:
             plan = self._program.locating(_core.prepare, _plan(call), fixed, call.gpu, call.library.stream(call.gpu))
             self._keeping_plans.setdefault(fixed, plan)
@@ -263,9 +266,7 @@ class Operation:
         """Returns the plan, and the allocator of its workspace if it needed one."""
         views, library = call.views(), call.library
         key = tuple((view.gpu, view.type, len(view.shape)) for view in views)
-        fixed = tuple(view for view in views if self._fixed.get(view.name) == view.data and view.gpu != HOST)
-        plan = self._keeping_plan(call, fixed) if fixed else self._plans.get(key)
-        plan = plan or self._plans.setdefault(key, _plan(call))
+        plan = self._keeping_plan(call) or self._plans.get(key) or self._plans.setdefault(key, _plan(call))
         strangers = call.libraries - {library}
         call.wait_for(strangers)
         allocate = library.workspace_allocator(call.gpu)

@@ -72,10 +72,8 @@ static bool *find_involved(Scope *scope, const Dag *dag, const Creation *creatio
     bool *involved = NEW(scope, bool, dag->arguments.count);
     for (size_t i = 0; i < creation->name_count; i++) {
         const char *name = creation->names[i] ? creation->names[i] : "";
-        int number = 0;
-        while (number < dag->arguments.count && strcmp(dag->arguments.items[number].name, name) != 0)
-            number++;
-        if (number == dag->arguments.count)
+        int number = dag_find_argument(dag, name);
+        if (number < 0)
             fail(scope, EVT_ERROR_ARGUMENT, "'%s' is neither an input nor an output, so it has no gradient", name);
         involved[number] = true;
     }

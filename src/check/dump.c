@@ -61,9 +61,7 @@ static void stage_text(StagedFiles *files, const char *folder, const char *name,
 /* Files hold the plain layout, also of an interleaved tensor. */
 static void stage_tensor(StagedFiles *files, const char *folder, const Dag *dag, const evt_tensor *tensor,
                          const char *suffix) {
-    int argument = 0;
-    while (strcmp(dag->arguments.items[argument].name, tensor->name) != 0)
-        argument++;
+    int argument = dag_find_argument(dag, tensor->name);
     StagedFile *file = files_stage(files, scope_printf(files->scope, "%s/%s%s.npy", folder, tensor->name, suffix));
     Scope *scratch = scope_child(files->scope);
     evt_tensor plain = argument_unpacked(scratch, dag, argument, tensor);

@@ -7,10 +7,8 @@ static void require_inputs(const Lowering *lowering) {
     const Dag *dag = lowering->dag;
     for (size_t i = 0; i < lowering->options->prepared_count; i++) {
         const char *name = lowering->options->prepared[i];
-        int place = 0;
-        while (place < dag->arguments.count && strcmp(dag->arguments.items[place].name, name) != 0)
-            place++;
-        if (place == dag->arguments.count || dag->arguments.items[place].is_output)
+        int place = dag_find_argument(dag, name);
+        if (place < 0 || dag->arguments.items[place].is_output)
             fail(lowering->scope, EVT_ERROR_ARGUMENT, "'%s' cannot be prepared: it is neither A, B nor an input", name);
     }
 }

@@ -126,10 +126,10 @@ static Problem problem_of(Scope *scope, const FuzzCase *fuzz_case, const evt_opt
 }
 
 static int argument_named(Scope *scope, const Dag *dag, const char *name) {
-    for (int i = 0; i < dag->arguments.count; i++)
-        if (strcmp(dag->arguments.items[i].name, name) == 0)
-            return i;
-    fail(scope, EVT_ERROR_ARGUMENT, "the program has no tensor '%s'", name);
+    int argument = dag_find_argument(dag, name);
+    if (argument < 0)
+        fail(scope, EVT_ERROR_ARGUMENT, "the program has no tensor '%s'", name);
+    return argument;
 }
 
 static void place(Scope *scope, const Placement *placement, Order usual, evt_tensor *tensor, CheckPlacement *where) {

@@ -114,6 +114,13 @@ bool *dag_find_live(Scope *scope, const Dag *dag) {
     return live;
 }
 
+int dag_find_argument(const Dag *dag, const char *name) {
+    for (int i = 0; i < dag->arguments.count; i++)
+        if (strcmp(dag->arguments.items[i].name, name) == 0)
+            return i;
+    return -1;
+}
+
 void node_refuse(Scope *scope, const Node *node) {
     fail(scope, EVT_ERROR_INTERNAL, "node %d is of kind %d, which has no place here", node->id, (int)node->kind);
 }

@@ -134,3 +134,6 @@ void dag_name(Dag *dag, const Node *node, const char *name);
 
 /* By node id: whether an output reads the node, however indirectly. */
 bool *dag_find_live(Scope *scope, const Dag *dag);
+
+/* Its place among the arguments, or -1. */
+int dag_find_argument(const Dag *dag, const char *name);

@@ -70,8 +70,6 @@ void write_line(Writer *writer, const char *format, ...) {
 
 void write_blank_line(Writer *writer) { text_append(&writer->code, "\n"); }
 
-static int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
-
 static void align_to(Writer *writer, int alignment) {
     writer->parameter_bytes = round_up(writer->parameter_bytes, alignment);
     writer->parameter_alignment = alignment > writer->parameter_alignment ? alignment : writer->parameter_alignment;

@@ -174,10 +174,7 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
     tiled_declare_launch(lowering, product, declaration);
     for (int which = 0; which < 2; which++)
         (lowering->dag->convolution ? declare_view : declare_matrix)(writer, &product->operands[which], which);
-    if (lowering->dag->convolution)
-        declare_convolution(writer, &product->arithmetic, product->operands);
-    else
-        declare_layers(writer, product->operands);
+    declare_places(writer, &product->arithmetic, product->operands);
     tiled_declare_geometry(writer, product);
 }
 

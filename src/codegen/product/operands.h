@@ -74,6 +74,13 @@ TensorMapRecipe convolution_map(const Lowering *lowering, const Arithmetic *arit
 void declare_layers(Writer *writer, const Operand *operands);
 void declare_convolution(Writer *writer, const Arithmetic *arithmetic, const Operand *operands);
 
+static inline void declare_places(Writer *writer, const Arithmetic *arithmetic, const Operand *operands) {
+    if (writer->lowering->dag->convolution)
+        declare_convolution(writer, arithmetic, operands);
+    else
+        declare_layers(writer, operands);
+}
+
 /* What both kinds share. */
 
 /* Why the operand's values are not in the caller's memory as the mainloop multiplies them; NULL if they are. */

@@ -60,7 +60,6 @@ typedef struct TileRules {
     TileEstimate *estimate;
 } TileRules;
 
-static inline int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
 static inline int at_most(int value, int limit) { return value < limit ? value : limit; }
 
 static inline int stage_bytes_of(const Arithmetic *arithmetic, const Config *config) {

@@ -218,10 +218,7 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
     wgmma_declare_config(writer->lowering, product, declaration);
     for (int which = 0; which < 2; which++)
         declare_maps(writer, product, which);
-    if (writer->lowering->dag->convolution)
-        declare_convolution(writer, &product->arithmetic, product->operands);
-    else
-        declare_layers(writer, product->operands);
+    declare_places(writer, &product->arithmetic, product->operands);
     tiled_declare_geometry(writer, product);
 }
 

@@ -85,3 +85,5 @@ ExprList stores_reachable(Lowering *lowering, const StoreList *stores);
 
 /* Adds a line to what `explain` prints, unless it is there. */
 void plan_note(Lowering *lowering, const char *note);
+
+static inline int round_up(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
