@@ -286,7 +286,8 @@ class Author:
         return self.one_of(f"{forms}; {groups}; {groups}; X.reshape(X.shape[::-1]); torch.mul(*X.chunk(2, D))", x)
 
     def returned_view(self, x):
-        return self.one_of(VIEWS, x)
+        is_long = max(self.values[x].shape, default=0) > 2048  # PyTorch would trace each of unbind's results
+        return self.one_of(VIEWS.replace("unbind(D)[0]", "select(D, 0)") if is_long else VIEWS, x)
 
 
 STEPS = {Author.smooth: 6, Author.stepped: 1, Author.with_number: 2, Author.with_input: 4, Author.with_earlier: 2}

@@ -85,7 +85,8 @@ class RandomRounding(TorchDispatchMode):
         error, size = (single - double).abs().nan_to_num(0, 0, 0), double.abs().nan_to_num(0, 0, 0)
         is_pointwise = torch.Tag.pointwise in operator.tags or operator is aten._to_copy.default
         if not is_pointwise and error.dim():  # another order of summation errs as much, but elsewhere
-            error = error.amax(-1, keepdim=True).expand_as(error)
+            last_long_axis = max((axis for axis, extent in enumerate(error.shape) if extent > 1), default=-1)
+            error = error.amax(last_long_axis, keepdim=True).expand_as(error)
         noise = torch.where(error > 0, 2 * error + F32_NOISE * size, 0) * (name_of(operator) not in ROUNDED_CORRECTLY)
         facts = torch.finfo(result.dtype)
         last_place = facts.eps * size.clamp(min=facts.tiny).log2().floor().exp2()

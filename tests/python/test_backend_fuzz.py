@@ -4,8 +4,10 @@ import pytest
 
 pytest.importorskip("torch", reason="PyTorch is not installed")
 
+from backend_helpers import torch
 from graph_faults import FAULTS
 from graph_fuzz import fuzz
+from graph_judge import fault_of_values
 
 # A seed that shows each. After a change to the author: graph_fuzz.py --put-in NAME --count 1000 --no-shrink
 REVEALING_SEEDS = {
@@ -44,3 +46,15 @@ def test_a_fault_is_shrunk(monkeypatch):
     FAULTS["operands_read_under_alpha_0"](monkeypatch)
     fault, _ = fuzz(REVEALING_SEEDS["operands_read_under_alpha_0"], excuses_inductor=False)
     assert "alpha=0" in fault and "return [v0]" in fault
+
+
+def test_one_column_may_be_summed_in_another_order_but_not_in_fewer_bits():
+    torch.manual_seed(0)
+    a, b = torch.randn(1100, 32) * (torch.rand(1100, 32) > 0.5), torch.randn(32, 1)
+
+    def fault_with(a_seen):
+        backwards = sum(a_seen[:, i : i + 1] * b[i] for i in reversed(range(32)))
+        return fault_of_values({"y": backwards}, lambda wide: {"y": a.to(wide or a.dtype) @ b.to(wide or b.dtype)})
+
+    assert fault_with(a) is None
+    assert fault_with(a.half().float())
