@@ -157,7 +157,7 @@ typedef struct evt_options {
     evt_tuning tuning;           /* whether the file of evt_tune is read and written */
     evt_convolution convolution; /* keeps its size: what later versions add for convolutions comes after it */
     int32_t spare_processors;    /* multiprocessors that launches leave to other work, such as communication */
-    int32_t reserved;            /* zero */
+    int32_t cluster_n;           /* blocks that share each tile of A: 1 or 2 */
     const char *mainloop;        /* by name, such as "mma.sync" */
     const char *const *prepared; /* the names to plan for as evt_plan_prepare does, which sets these itself */
     size_t prepared_count;
@@ -424,10 +424,22 @@ typedef struct evt_plan_work {
     int64_t bytes_moved;   /* each kernel's tensors, the workspace's among them, once each */
     int64_t bytes_outside; /* the part of bytes_moved that other kernels than the product's move */
     const char *mainloop;  /* as the option names it; NULL if there is no product to compute */
+    int64_t
+        instructions; /* about how many the fused epilogue takes for an element of accum, but for loads and stores */
 } evt_plan_work;
 
 /* What a launch does, for the tensors as planned, for callers that estimate its time. */
 EVT_API evt_status evt_plan_describe_work(const evt_plan *plan, evt_plan_work *work, evt_error *error);
+
+/* For callers that choose what to fuse before they have a plan: about the fewest instructions that a primitive, such as
+ * "add" or "tanh", takes for one element. -1 for any other name. */
+EVT_API int32_t evt_primitive_cost(const char *name);
+
+/* What the product's kernel holds for each element. Past any of these, nothing is fused. evtc may add to its end. */
+typedef struct evt_budget {
+    int32_t instructions, stores, loads, reductions;
+} evt_budget;
+EVT_API const evt_budget *evt_epilogue_budget(void);
 
 /* Unless this thread's CUDA context is on that GPU already, makes the GPU's primary context current. On EVT_OK, pass
  * *previous to evt_gpu_leave afterwards. Both are cheap enough for every launch. */

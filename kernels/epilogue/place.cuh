@@ -17,12 +17,26 @@
 constexpr int PATCH_ROWS = 16, PATCH_COLUMNS = 64, PATCH_ELEMENTS = 32;
 
 DEVICE int lane_index() { return u32(thread_index()) % 32; }
+DEVICE int uniform_warp() { return shuffle_from(thread_index() / 32, 0); } // the compiler then knows that it is uniform
 
 // values[index], without indexing registers.
 template <class T, int COUNT> DEVICE T pick(const T (&values)[COUNT], int index) {
     T picked = values[0];
     UNROLL for (int j = 1; j < COUNT; j++) picked = index == j ? values[j] : picked;
     return picked;
+}
+
+// Moves patch `number`'s registers, which are value(number, i), to the first's.
+template <int PATCHES, int COUNT, int FROM = 1, class T, class Value>
+DEVICE void bring_forward(T *first, int number, Value value) {
+    if constexpr (FROM < PATCHES) {
+        if (number != FROM)
+            return bring_forward<PATCHES, COUNT, FROM + 1>(first, number, value);
+        UNROLL for (int i = 0; i < COUNT; i++) {
+            first[i] = value(FROM, i);
+            pin_register(first[i]); // or else the branch would become a select for each
+        }
+    }
 }
 
 struct Footprint {
@@ -85,16 +99,11 @@ template <class Config> struct Place {
         return {chunk, block, group_top + 64 * block + warp % 4 * PATCH_ROWS, left + chunk * PATCH_COLUMNS, footprint};
     }
 
-    template <int FROM = 1> static DEVICE void bring_forward(Accumulators<Config> &accumulators, int number) {
+    static DEVICE void next_patch(Accumulators<Config> &accumulators, int number) {
         constexpr int COUNT = PATCH_ELEMENTS * Config::PARTS;
-        if constexpr (FROM < PATCHES) {
-            if (number != FROM)
-                return bring_forward<FROM + 1>(accumulators, number);
-            UNROLL for (int i = 0; i < COUNT; i++) {
-                accumulators.sums[0][i] = accumulators.sums[FROM % BLOCKS][FROM / BLOCKS * COUNT + i];
-                pin_register(accumulators.sums[0][i]); // or else the branch would become a select for each
-            }
-        }
+        bring_forward<PATCHES, COUNT>(accumulators.sums[0], number, [&](int later, int i) {
+            return accumulators.sums[later % BLOCKS][later / BLOCKS * COUNT + i];
+        });
     }
 
     // What concerns a whole column is kept by one lane: each has two columns of every chunk.

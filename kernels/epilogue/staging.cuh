@@ -83,7 +83,9 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
                       Locate locate) {
         using Buffer = PatchBuffer<Config, T, WAYS>;
         constexpr int SIZE = SPREAD == Spread::vectors ? VECTOR_BYTES : BYTES<T>;
-        constexpr int IN_ROW = greatest(Config::USED_COLUMNS * Buffer::COLUMN_BYTES / SIZE, 2);
+        constexpr int SHARED_COLUMNS =
+            Config::USED_COLUMNS > 32 ? PATCH_COLUMNS : Config::USED_COLUMNS; // a power of two
+        constexpr int IN_ROW = greatest(SHARED_COLUMNS * Buffer::COLUMN_BYTES / SIZE, 2);
         constexpr int LANES_IN_ROW = SPREAD == Spread::down ? 2 : IN_ROW < 32 ? IN_ROW : 32;
         constexpr int ROWS_AT_ONCE = 32 / LANES_IN_ROW, ACROSS = IN_ROW / LANES_IN_ROW;
         const Buffer buffer{take_slot()};

@@ -34,10 +34,10 @@ template <class Config, bool HAS_EMPTY_TILES> struct Consumer {
     // A stage is free once every warp that reads it, in every block of the cluster, has said so.
     DEVICE void release(u32 stage) const {
         int lane = thread_index() % 32;
-        if constexpr (Config::CLUSTER == 1) {
+        if constexpr (Cluster<Config>::BLOCKS == 1) {
             if (lane == 0)
                 barrier_arrive(memory.empty(stage));
-        } else if (lane < Config::CLUSTER) {
+        } else if (lane < Cluster<Config>::BLOCKS) {
             barrier_arrive_in_block(memory.empty(stage), lane);
         }
     }

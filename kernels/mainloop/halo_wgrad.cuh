@@ -1,72 +1,60 @@
-// The halo mainloop's wgrad. A block sums part of the filter over one slice of the cells, which pass through a RING of
-// stages. The products' rows are two terms, their columns are filters, and their k is pixels. The warps of one group
-// have PAIRS pairs of terms each. The result is small and always in slices, so a general kernel visits it.
+// The halo mainloop's wgrad. A block sums part of the filter over one slice of the cells, every so many, which pass
+// through a RING of stages. The products' rows are two terms, their columns are filters, and their k is pixels. The
+// warps of one group have PAIRS pairs of terms each. The result is small and always in slices, so a general kernel
+// visits it.
+//
+// Of packed groups it stores only the sums within each. A stem's row of FOLDED_TAPS is one tap, in which each has
+// TAP_PITCH channels, of which OWN_DEPTH are real.
 #pragma once
 
 #include "operands/cells.cuh"
 
 template <class Config> struct FilterOfCells {
     static constexpr int RANK = Config::RANK, THREADS = Config::THREADS, GROUP_WARPS = THREADS / 32 / Config::BUNDLE;
-    static constexpr int TILES = Config::GROUP_TILES, ALL_TILES = Config::BUNDLE * TILES, PAIRS = Config::PAIRS;
-    static constexpr int GRADIENT_PITCH = 16 * (ALL_TILES | 1), GRADIENTS = Cell<Config>::HALO_BYTES;
-    static constexpr int STAGE_BYTES = GRADIENTS + CELL_PIXELS * GRADIENT_PITCH, ZERO_ROW = Config::RING * STAGE_BYTES;
+    static constexpr int TILES = Config::GROUP_TILES, PAIRS = Config::PAIRS;
+    using Cell = ::Cell<Config>;
+    using Gradients = PixelBox<Config, Cell::WIDTH, Cell::HEIGHT, 1, TILES>;
+    static constexpr int STAGE_BYTES = Cell::Halo::BYTES + Gradients::BYTES, ZERO_ROW = Config::RING * STAGE_BYTES;
     static_assert(ZERO_ROW + 16 == Config::SHARED_BYTES);
     const Convolution &convolution;
     const Cells &cells;
     const View &gradient, &input;
     int first_group, first_filter, first_channel, first_pair; // the last is the warp's
-    int group = u32(thread_index()) / 32 / GROUP_WARPS;
+    int group = u32(uniform_warp()) / GROUP_WARPS;
 
-    DEVICE int all_taps() const {
-        int taps = 1;
-        UNROLL for (int axis = 0; axis < RANK; axis++) taps *= convolution.axes[axis].filter;
-        return taps;
-    }
+    DEVICE int all_taps() const { return filter_taps<RANK>(convolution); }
 
-    DEVICE bool has(const Cell<Config> &cell, int pixel) const {
-        bool exists = true;
-        UNROLL for (int axis = 0; axis < RANK; axis++) exists &=
-            cell.at[axis] + cell.coordinate(pixel, axis) < convolution.axes[axis].grid;
-        return exists;
-    }
-
-    DEVICE void start_copies(Shared stage, int number) const {
-        const Cell<Config> cell(cells, number);
-        cell.template copy_halo<THREADS, Config::B_UNIT>(
-            stage, convolution, input, input.data + 2 * (first_group * input.group_stride + first_channel),
-            input.channels - first_channel, thread_index());
-        NO_UNROLL for (u32 piece = thread_index(); piece < CELL_PIXELS * ALL_TILES; piece += THREADS) {
-            const int pixel = piece / ALL_TILES, tile = piece % ALL_TILES,
-                      filter = first_filter + u32(tile) % TILES * 8;
-            i64 offset =
-                cell.image * gradient.outer_stride + (first_group + u32(tile) / TILES) * gradient.group_stride + filter;
-            UNROLL for (int axis = 0; axis < RANK; axis++) offset +=
-                (cell.at[axis] + cell.coordinate(pixel, axis)) * gradient.strides[axis];
-            copy_in_units<Config::A_UNIT>(stage + GRADIENTS + pixel * GRADIENT_PITCH + 16 * tile,
-                                          gradient.data + 2 * offset,
-                                          has(cell, pixel) ? 2 * least(greatest(gradient.channels - filter, 0), 8) : 0);
-        }
+    DEVICE void start_copies(Shared stage, const Cell &cell) const {
+        cell.template copy_halo<THREADS, Config::B_UNIT, Config::B_RAGGED>(stage, convolution, input, first_group,
+                                                                           first_channel, thread_index());
+        // Other threads go first, since the halo may have left them idle.
+        Gradients::template start_copy<THREADS, Config::A_UNIT, Config::A_RAGGED>(
+            stage + Cell::Halo::BYTES, gradient, cell.image, first_group, convolution.groups, first_filter, cell.at,
+            (thread_index() + THREADS / 2) % u32(THREADS));
     }
 
     // Terms past the last repeat it, and are not stored.
     DEVICE int term_offset(int term) const {
         term = least(term, all_taps() * Config::OCTETS - 1);
-        return Cell<Config>::term_offset(Taps<Config>(convolution, u32(term) / Config::OCTETS), {},
-                                         group * Config::OCTETS + u32(term) % Config::OCTETS);
+        return Cell::term_offset(Taps<Config>(convolution, u32(term) / Config::OCTETS), {},
+                                 group * Config::OCTETS + u32(term) % Config::OCTETS);
     }
 
     // A pixel past the edge reads zeros on both sides, or an infinity that its taps meet would become a NaN.
-    DEVICE void multiply(Shared stage, int number, const int (&offsets)[PAIRS], float (&sums)[PAIRS][4 * TILES]) const {
-        const Cell<Config> cell(cells, number);
-        const int lane = lane_index();
+    DEVICE void multiply(Shared stage, const Cell &cell, const int (&offsets)[PAIRS],
+                         float (&sums)[PAIRS][4 * TILES]) const {
+        const int lane = lane_index(), x = lane % 8 + (RANK == 1 ? lane / 16 * 8 : 0), y = RANK == 1 ? 0 : lane / 16;
+        const int across = gradient.extents[0] - cell.at[0] - x,
+                  down = RANK == 1 ? 1 : gradient.extents[1] - cell.at[1] - y;
         UNROLL for (int first = 0; first < CELL_PIXELS; first += 16) {
-            const int pixel = first + lane / 16 * 8 + lane % 8;
-            const Shared row = stage + Cell<Config>::pixel_offset(convolution, pixel);
-            const bool exists = has(cell, pixel);
+            const int right = first % Cell::WIDTH, below = first / Cell::WIDTH;
+            const Shared row = stage + Cell::pixel_offset(x, y) + Cell::pixel_offset(right, below);
+            const bool exists = right < across && below < down;
             u32 b[(TILES + 1) / 2][4];
             UNROLL for (int tile = 0; tile < TILES; tile += 2) {
                 const int octet = group * TILES + tile + (tile + 1 < TILES ? lane / 16 : 0);
-                load_matrices<true>(b[tile / 2], stage + GRADIENTS + (first + lane % 16) * GRADIENT_PITCH + 16 * octet);
+                load_matrices<true>(b[tile / 2], stage + Cell::Halo::BYTES +
+                                                     (first + lane % 16) * Gradients::PIXEL_BYTES + 16 * octet);
             }
             UNROLL for (int pair = 0; pair < PAIRS; pair++) {
                 u32 a[4];
@@ -78,19 +66,24 @@ template <class Config> struct FilterOfCells {
     }
 
     DEVICE void store(char *slices, int slice, const float (&sums)[PAIRS][4 * TILES]) const {
-        const int taps = all_taps(), lane = lane_index();
-        const i64 filter_stride = i64(taps) * input.channels;
+        constexpr int FOLDED = Config::FOLDED_TAPS, PITCH = FOLDED > 1 ? Config::TAP_PITCH : Config::OWN_DEPTH;
+        constexpr bool IN_PARTS = FOLDED > 1 || Config::PACK > 1;
+        const int taps = all_taps(), lane = lane_index(), depth = IN_PARTS ? Config::OWN_DEPTH : input.channels;
+        const i64 filter_stride = i64(taps) * FOLDED * depth;
         const i64 group_start =
             (i64(slice) * convolution.groups + first_group + group) * gradient.channels * filter_stride;
         UNROLL for (int half = 0; half < 2 * PAIRS; half++) {
             const u32 term = 2 * first_pair + half, tap = term / Config::OCTETS;
-            const int channel = first_channel + term % Config::OCTETS * 8 + lane / 4;
+            const u32 channel = first_channel + term % Config::OCTETS * 8 + lane / 4;
+            const int part = IN_PARTS ? channel / PITCH : 0, own = channel - part * PITCH;
+            const int along = FOLDED == 1 ? 0 : convolution.flipped ? FOLDED - 1 - part : part;
+            const bool exists = tap < u32(taps) && channel < u32(input.channels) && own < depth;
+            char *first = slices + 4 * (group_start + (i64(tap) * FOLDED + along) * depth + own);
             UNROLL for (int i = 0; i < 2 * TILES; i++) {
                 const int filter = first_filter + i / 2 * 8 + lane % 4 * 2 + i % 2;
-                store_global_if(tap < u32(taps) && channel < input.channels && filter < gradient.channels,
-                                slices +
-                                    4 * (group_start + filter * filter_stride + i64(tap) * input.channels + channel),
-                                float_bits(sums[half / 2][i / 2 * 4 + half % 2 * 2 + i % 2]));
+                store_global_if(
+                    exists && filter < gradient.channels && (Config::PACK == 1 || filter / Config::OWN_WIDTH == part),
+                    first + filter * (4 * filter_stride), float_bits(sums[half / 2][i / 2 * 4 + half % 2 * 2 + i % 2]));
             }
         }
     }
@@ -107,7 +100,7 @@ template <class Config, class Parameters> DEVICE void sum_filter_of_cells(const 
     };
     const int slab = take_digit(cells.slabs), column_tile = take_digit(cells.column_tiles);
     const int depth_tile = take_digit(cells.depth_tiles), bundle = take_digit(cells.bundles);
-    const int first_pair = (slab * Block::GROUP_WARPS + u32(thread_index()) / 32 % Block::GROUP_WARPS) * Config::PAIRS;
+    const int first_pair = (slab * Block::GROUP_WARPS + u32(uniform_warp()) % Block::GROUP_WARPS) * Config::PAIRS;
     const Block block{p.convolution,
                       cells,
                       p.a,
@@ -116,8 +109,9 @@ template <class Config, class Parameters> DEVICE void sum_filter_of_cells(const 
                       column_tile * 8 * Block::TILES,
                       depth_tile * 8 * Config::OCTETS,
                       first_pair};
-    const int first = slice * cells.in_block, count = least(cells.in_block, cells.count - first);
-    const bool has_terms = 2 * first_pair < block.all_taps() * Config::OCTETS;
+    const int count = u32(cells.count - slice - 1) / cells.shares + 1;
+    const bool has_terms =
+        2 * first_pair < block.all_taps() * Config::OCTETS && block.first_group + block.group < p.convolution.groups;
     int offsets[Config::PAIRS];
     UNROLL for (int pair = 0; pair < Config::PAIRS; pair++) offsets[pair] =
         block.term_offset(2 * (first_pair + pair) + lane_index() / 8 % 2);
@@ -125,6 +119,7 @@ template <class Config, class Parameters> DEVICE void sum_filter_of_cells(const 
     if (thread_index() == 0)
         store_shared(shared_base() + Block::ZERO_ROW, Words<4>{});
     const auto stage = [](u32 turn) { return shared_base() + turn % Config::RING * Block::STAGE_BYTES; };
+    Cell<Config> copied(cells, slice), summed = copied;
     wait_for_previous_kernel();
     NO_UNROLL for (int turn = 1 - Config::RING; turn < count; turn++) {
         if (turn >= 0) {
@@ -132,12 +127,17 @@ template <class Config, class Parameters> DEVICE void sum_filter_of_cells(const 
             sync_block();
         }
         const int ahead = turn + Config::RING - 1;
-        if (ahead < count)
-            block.start_copies(stage(ahead), first + ahead);
+        if (ahead < count) {
+            block.start_copies(stage(ahead), copied);
+            copied.advance(cells);
+        }
         copy_async_commit();
-        if (turn >= 0 && has_terms)
-            block.multiply(stage(turn), first + turn, offsets, sums);
+        if (turn >= 0 && has_terms) {
+            block.multiply(stage(turn), summed, offsets, sums);
+            summed.advance(cells);
+        }
     }
     let_next_kernel_start();
-    block.store(p.slices, slice, sums);
+    if (has_terms)
+        block.store(p.slices, slice, sums);
 }

@@ -5,9 +5,9 @@
 // other's mainloop. Cooperative consumers split each tile's rows, which loads the fewest bytes. They hide a part of the
 // epilogue by taking a tile's last few steps one after the other, each at the tensor cores' full rate.
 //
-// Config adds: PINGPONG; A_MN_MAJOR and B_MN_MAJOR; B_BOX, the columns of B in one copy; STAGING_BYTES for each warp;
-// PLANES, which is 2 for f32 operands split into high and low tf32 matrices; and PROMOTE, to sum each stage from zero
-// and add it with ordinary f32 adds, where the tensor cores' own sum keeps too few bits.
+// Config adds: PINGPONG; A_MN_MAJOR and B_MN_MAJOR; A_BOX and B_BOX, the rows and columns in one copy; STAGING_BYTES
+// for each warp; PLANES, which is 2 for f32 operands split into high and low tf32 matrices; and PROMOTE, to sum each
+// stage from zero and add it with ordinary f32 adds, where the tensor cores' own sum keeps too few bits.
 #pragma once
 
 #include "epilogue/place.cuh"
@@ -17,22 +17,23 @@
 // A tile's last steps, which hide the visitor's loads, and which cooperative consumers take in turn.
 constexpr int CLOSING_STEPS = 4;
 
-template <class Config, class Parameters> DEVICE void produce(const Parameters &p, HopperMemory<Config> memory) {
-    const TileWalk<Config> walk(p.geometry);
+template <class Config, class Walk, class Boxes, class Parameters>
+DEVICE void produce(const Parameters &p, HopperMemory<Config> memory) {
+    const Walk walk(p.geometry);
     RingCursor ring{u32(p.geometry.ring)};
     for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
         const Tile tile = walk.tile(item);
-        TmaFeeder<Config, Parameters> feeder(p, tile);
+        Boxes boxes(p, tile);
         Stage<Config> stage;
         stage.start_tile(walk, tile);
         wait_for_previous_kernel(); // only now, so that the work above overlaps with it
         if (item + walk.stride() >= walk.count)
             let_next_kernel_start();
-        NO_UNROLL for (int left = feeder.steps(p, tile); left > 0; left--, ring.advance()) {
+        NO_UNROLL for (int left = boxes.steps(p, tile); left > 0; left--, ring.advance()) {
             stage.base = memory.a(ring.stage), stage.full = memory.full(ring.stage);
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
             barrier_arrive_expecting(stage.full, stage.bytes);
-            feeder.load_step(stage);
+            boxes.load_step(stage);
         }
         if constexpr (Config::BORROWED_SLOTS > 0) {
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
@@ -69,14 +70,13 @@ DEVICE void close_tile(Consumer &consumer, Accumulators<Config> &accumulators, i
         consumer.resume_other();
 }
 
-template <class Config, class Visitor, class Parameters>
+template <class Config, class Walk, class Boxes, class Visitor, class Parameters>
 DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) {
     constexpr bool PINGPONG = Config::PINGPONG, SERIAL = Config::SPLIT_K == SplitK::serial;
     constexpr bool BORROWS = Config::BORROWED_SLOTS > 0;
-    using Feed = TmaFeeder<Config, Parameters>;
     const int group = warp / 4;
-    const TileWalk<Config> walk(p.geometry);
-    Consumer<Config, Feed::HAS_EMPTY_TILES> consumer{
+    const Walk walk(p.geometry);
+    Consumer<Config, Boxes::HAS_EMPTY_TILES> consumer{
         memory, PINGPONG ? 0 : group * Config::BLOCKS * 64, {u32(p.geometry.ring)}};
     Visitor visitor{p, {warp}, {memory.staging(warp), memory.warp_barriers(warp)}};
     u32 borrowed_stage = 0;
@@ -84,9 +84,9 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
     for (u32 item = walk.first() + (PINGPONG ? group * walk.stride() : 0); item < walk.count;
          item += (PINGPONG ? 2 : 1) * walk.stride()) {
         if (PINGPONG && item != walk.first()) // the other consumer's stages
-            consumer.ring.skip(Feed::steps(p, walk.tile(item - walk.stride())));
+            consumer.ring.skip(Boxes::steps(p, walk.tile(item - walk.stride())));
         const Tile tile = walk.tile(item);
-        const int steps = Feed::steps(p, tile);
+        const int steps = Boxes::steps(p, tile);
         visitor.place.move_to(tile, consumer.first_row, p.geometry);
         Accumulators<Config> accumulators = {};
         wait_for_previous_kernel();
@@ -98,7 +98,8 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
             consumer.release(borrowed_stage);
         }
         int step = consumer.OPENING_STEPS;
-        if constexpr (Visitor::PREFETCHES && !SERIAL) {
+        const bool visits = walk.has_columns(tile);
+        if (Visitor::PREFETCHES && !SERIAL && visits) {
             step = greatest(steps - CLOSING_STEPS, step);
             run_and_prefetch(consumer, accumulators, visitor, step);
         }
@@ -107,9 +108,12 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
             arrive_named(2 - group, 256);
         if constexpr (BORROWS) {
             borrowed_stage = consumer.borrow_stage();
-            visitor.staging.borrow(visitor, memory.a(borrowed_stage), warp);
+            if (visits)
+                visitor.staging.borrow(visitor, memory.a(borrowed_stage), warp);
         }
         consumer.drain(accumulators, steps);
+        if (!visits)
+            continue;
         if constexpr (SERIAL) {
             i64 share = PINGPONG ? tile.number : 2 * i64(tile.number) + group;
             if (!gather_slices(accumulators, p.slices, p.geometry.slices, tile.slice, share, group, memory.flag(group)))
@@ -121,8 +125,6 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
     }
     visitor.staging.drain();
 }
-
-DEVICE int uniform_warp() { return shuffle_from(thread_index() / 32, 0); } // the compiler then knows that it is uniform
 
 // The first warpgroup gives its registers to the two that consume, and one of its threads produces.
 template <class Produce, class Consume> DEVICE void specialise(int warp, Produce produce, Consume consume) {
@@ -137,7 +139,9 @@ template <class Produce, class Consume> DEVICE void specialise(int warp, Produce
     }
 }
 
-template <class Config, class Visitor, class Parameters> DEVICE void run_product(const Parameters &p) {
+template <class Config, class Visitor, template <class> class Walk, template <class, class> class Boxes,
+          class Parameters>
+DEVICE void run_wgmma(const Parameters &p) {
     const HopperMemory<Config> memory;
     const int warp = uniform_warp();
     if (thread_index() == 0) {
@@ -147,14 +151,15 @@ template <class Config, class Visitor, class Parameters> DEVICE void run_product
         tma_prefetch_map(p.b_edge);
     }
     if (warp == 1)
-        init_barriers<Config::STAGES>(memory, Config::CLUSTER * (Config::PINGPONG ? 4 : 8));
-    if constexpr (Config::CLUSTER > 1)
+        init_barriers<Config::STAGES>(memory, Cluster<Config>::BLOCKS * (Config::PINGPONG ? 4 : 8));
+    if constexpr (Cluster<Config>::BLOCKS > 1)
         sync_cluster();
     else
         sync_block();
 
     specialise(
-        warp, [&] { produce(p, memory); }, [&](int consumer) { consume<Config, Visitor>(p, memory, consumer); });
-    if constexpr (Config::CLUSTER > 1) // a block must outlive the other's arrivals on its barriers
+        warp, [&] { produce<Config, Walk<Config>, Boxes<Config, Parameters>>(p, memory); },
+        [&](int consumer) { consume<Config, Walk<Config>, Boxes<Config, Parameters>, Visitor>(p, memory, consumer); });
+    if constexpr (Cluster<Config>::BLOCKS > 1) // a block must outlive the other's arrivals on its barriers
         sync_cluster();
 }

@@ -2,31 +2,25 @@
 // swizzled lines of 128 bytes, each a row's k, or, if MN-major, one k of 64 or 32 rows. "Rows" are m for A and n for
 // B. A thread moves 16 bytes at a time, in loads of UNIT bytes, to which the operand's lines are aligned.
 //
-// A CopySource says where elements are. row(r) and depth(k) each give a point, with its `offset` in elements from
+// The kernel's Points say where elements are. row(r) and depth(k) each give a point, with its `offset` in elements from
 // `data` and how many rows or k are `left` from there on, and meet(row, depth) says whether their element exists.
 #pragma once
 
 #include "mainloop/tiles.cuh"
 #include "operands/copies.cuh"
 
-enum class Access {
-    k_major,  // contiguous along k
-    mn_major, // along m or n; for 16-bit and 32-bit types
-    elements, // any strides, one element at a time
-};
-
 // ldmatrix cannot transpose 32 bits, so such MN-major lines are read word by word, four lines at once.
 DEVICE u32 swizzled_for_words(u32 offset) { return offset ^ (offset >> 2 & 0x60); }
 
-template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class CopySource> struct Loader {
+template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> struct Loader {
     static constexpr int SIZE = BYTES<T>, STEP = STEP_BYTES / SIZE, LINES_AT_ONCE = THREADS / 8;
     static constexpr int COPIES = ROWS / LINES_AT_ONCE, BOXES = ROWS / 64;
     static constexpr bool K_MAJOR = ACCESS == Access::k_major, THROUGH_REGISTERS = EVT_ARCH < 80 || UNIT < 4;
     static constexpr int UNITS = 16 / UNIT;
     static constexpr bool IN_HALVES = ACCESS == Access::mn_major && SIZE == 4; // a box is two of 32 rows
-    CopySource source;
+    Points source;
     int box_rows[BOXES]; // where each 64 rows of the tile start in the operand
-    typename CopySource::Point rows[COPIES];
+    typename Points::Point rows[COPIES];
     const char *row_data[COPIES];
     Bytes<UNIT> held[THROUGH_REGISTERS ? COPIES : 1][UNITS];
 

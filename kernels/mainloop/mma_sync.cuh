@@ -9,14 +9,14 @@
 #include "mainloop/split_k.cuh"
 #include "mainloop/warp_multiply.cuh"
 
-template <class Config, bool IS_A> struct CopySource;
+template <class Config> constexpr int THREADS_OF = 2 * Config::TILE_M / Config::BLOCKS;
 
-template <class Config> struct Pipeline {
-    static constexpr int THREADS = 2 * Config::TILE_M / Config::BLOCKS, STAGES = Config::STAGES;
+template <class Config, template <class, bool> class Points> struct Pipeline {
+    static constexpr int THREADS = THREADS_OF<Config>, STAGES = Config::STAGES;
     static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, STAGE_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
-    Loader<Config::A, Config::A_ACCESS, Config::A_UNIT, Config::TILE_M, THREADS, CopySource<Config, true>> a;
-    Loader<Config::B, Config::B_ACCESS, Config::B_UNIT, Config::TILE_N, THREADS, CopySource<Config, false>> b;
+    Loader<Config::A, Config::A_ACCESS, Config::A_UNIT, Config::TILE_M, THREADS, Points<Config, true>> a;
+    Loader<Config::B, Config::B_ACCESS, Config::B_UNIT, Config::TILE_N, THREADS, Points<Config, false>> b;
     int k, end;     // the next step to copy starts at k
     Shared filling; // and goes here
 
@@ -55,7 +55,7 @@ template <class Config> struct Pipeline {
     template <bool WHOLE> DEVICE void run_until(int stop, WarpMultiply<Config> &warp, Accumulators<Config> &sums) {
         NO_UNROLL while (k < stop) {
             warp.add_stage(
-                sums,
+                sums, k - (STAGES - 2) * STEP >= a.source.total_depth(),
                 [&](int share) { // copies with tests share their arithmetic, so they stay together
                     if (WHOLE || share == 0)
                         fill<WHOLE, WHOLE ? WarpMultiply<Config>::FILL_SHARES : 1>(share);
@@ -75,7 +75,7 @@ template <class Config> struct Pipeline {
         WarpMultiply<Config> warp{first_row, is_careful};
         warp.begin(wait());
         // Copies that meet no edge need no tests, which is worth a second copy of the loop.
-        if constexpr (Config::MULTIPLY == Multiply::direct && CopySource<Config, true>::HAS_WHOLE_STAGES)
+        if constexpr (Config::MULTIPLY == Multiply::direct && Points<Config, true>::HAS_WHOLE_STAGES)
             run_until<true>(a.has_whole_rows() && b.has_whole_rows() ? least(end, a.source.total_depth() / STEP * STEP)
                                                                      : 0,
                             warp, sums);
@@ -84,10 +84,10 @@ template <class Config> struct Pipeline {
     }
 };
 
-template <class Config, class Parameters>
-DEVICE Pipeline<Config> pipeline_for(const Parameters &p, const TileWalk<Config> &walk, const Tile &tile) {
-    constexpr int STEP = Pipeline<Config>::STEP;
-    Pipeline<Config> pipeline{{{p, tile}}, {{p, tile}}};
+template <class Pipeline, class Parameters, class Walk>
+DEVICE Pipeline pipeline_for(const Parameters &p, const Walk &walk, const Tile &tile) {
+    constexpr int STEP = Pipeline::STEP;
+    Pipeline pipeline{{{p, tile}}, {{p, tile}}};
     const int all_steps = u32(pipeline.a.source.total_depth() + STEP - 1) / STEP, first = tile.slice * p.geometry.steps;
     pipeline.k = first * STEP;
     pipeline.end = greatest(least(first + p.geometry.steps, all_steps), first) * STEP;
@@ -99,7 +99,7 @@ DEVICE Pipeline<Config> pipeline_for(const Parameters &p, const TileWalk<Config>
 
 // Whether any thread has a NaN among its sums. The stages must be free.
 template <class Config> DEVICE bool block_has_nan(const Accumulators<Config> &accumulators) {
-    constexpr int WARPS = Pipeline<Config>::THREADS / 32;
+    constexpr int WARPS = THREADS_OF<Config> / 32;
     u32 found = 0;
     UNROLL for (int i = 0; i < WarpMultiply<Config>::SHARE / 2; i++) found |=
         accumulators.sums[0][i] != accumulators.sums[0][i];
@@ -125,16 +125,18 @@ template <class Config> DEVICE void join_shares(Accumulators<Config> &accumulato
     sync_block();
 }
 
-template <class Config, class Visitor, class Parameters> DEVICE void run_product(const Parameters &p) {
+template <class Config, class Visitor, template <class> class Walk, template <class, bool> class Points,
+          class Parameters>
+DEVICE void run_mma_sync(const Parameters &p) {
     constexpr int GROUPS = Config::TILE_M / (64 * Config::BLOCKS);
     const int warp = thread_index() / 32, group = warp / 4, first_row = group * Config::BLOCKS * 64;
-    const TileWalk<Config> walk(p.geometry);
+    const Walk<Config> walk(p.geometry);
     const Tile tile = walk.tile(walk.first());
     wait_for_previous_kernel();
     Accumulators<Config> accumulators;
     NO_UNROLL for (bool is_careful = false;; is_careful = true) {
         accumulators = {};
-        pipeline_for(p, walk, tile).run(first_row, is_careful, accumulators);
+        pipeline_for<Pipeline<Config, Points>>(p, walk, tile).run(first_row, is_careful, accumulators);
         if (Config::MULTIPLY != Multiply::split || is_careful || !block_has_nan(accumulators))
             break;
     }

@@ -1,8 +1,8 @@
 // One stage of the Hopper mainloop's ring, as the producer fills it.
 //
-// A TmaFeeder, made for each tile, says where the operands are: load_step(stage) asks for all of a stage's bytes, and
-// steps(p, tile) says how many steps the tile takes, which is geometry.steps for all tiles if EVEN_STEPS, and
-// is 0 only if HAS_EMPTY_TILES.
+// The kernel's Boxes, made for each tile, say where the operands are: load_step(stage) asks for all of a stage's bytes,
+// and steps(p, tile) says how many steps the tile takes, which is geometry.steps for all tiles if EVEN_STEPS, and is 0
+// only if HAS_EMPTY_TILES.
 //
 // TMA takes several times as long to fill a row with zeros as to load one. So a box that lies past m or n is not asked
 // for, and one that straddles the edge comes through a map with a shorter box. The rest of the stage keeps what it
@@ -14,8 +14,6 @@
 
 #include "mainloop/tiles.cuh"
 #include "ptx/tma.cuh"
-
-template <class Config, class Parameters> struct TmaFeeder;
 
 struct Corner {
     int x, y, z;
@@ -35,16 +33,17 @@ template <int BOX, bool MN_MAJOR> DEVICE int rows_to_load(int first, int extent)
 }
 
 template <class Config> struct Stage {
+    using Cluster = ::Cluster<Config>;
     static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, B_BYTES = Config::TILE_N * STEP_BYTES;
     static constexpr int SIZE = Config::PLANES * (A_BYTES + B_BYTES);
-    static constexpr int A_BOX = Config::A_MN_MAJOR ? 64 : Config::TILE_M, A_BOXES = Config::TILE_M / A_BOX;
+    static constexpr int A_BOX = Config::A_BOX, A_BOXES = Config::TILE_M / A_BOX;
     static constexpr int B_BOX = Config::B_BOX, B_BOXES = Config::TILE_N / B_BOX;
     Shared base, full;
     int a_rows[A_BOXES], b_rows[B_BOXES]; // to load of each box
     int columns[B_BOXES];                 // of B, at which each box starts
     int bytes;                            // that land in it
 
-    DEVICE void start_tile(const TileWalk<Config> &walk, const Tile &tile) {
+    template <class Walk> DEVICE void start_tile(const Walk &walk, const Tile &tile) {
         const Geometry &geometry = walk.geometry;
         int rows = 0;
         UNROLL for (int box = 0; box < A_BOXES; box++) {
@@ -64,11 +63,11 @@ template <class Config> struct Stage {
     DEVICE Shared a(int plane, int box = 0) const { return base + plane * A_BYTES + box * A_BOX * STEP_BYTES; }
     DEVICE Shared b(int plane, int box) const { return a(Config::PLANES) + plane * B_BYTES + box * B_BOX * STEP_BYTES; }
 
-    template <class Parameters> DEVICE const TensorMap &a_map(const Parameters &p, Corner at) const {
+    template <class Parameters> DEVICE const TensorMap &a_map(const Parameters &p, int box, Corner at) const {
         if constexpr (Config::A_MN_MAJOR)
             return p.a_overrun.leaves_tensor(at) ? p.a_edge : p.a;
         else
-            return a_rows[0] < A_BOX ? p.a_edge : p.a;
+            return a_rows[box] < A_BOX ? p.a_edge : p.a;
     }
     template <class Parameters> DEVICE const TensorMap &b_map(const Parameters &p, int box, Corner at) const {
         if constexpr (Config::B_MN_MAJOR)
@@ -77,25 +76,32 @@ template <class Config> struct Stage {
             return b_rows[box] < B_BOX ? p.b_edge : p.b;
     }
 
+    // The SHARERS, of which this block is the `nth`, take turns to load a box for all.
+    template <int SHARERS>
+    DEVICE void load_box(Shared to, const TensorMap &map, Corner at, int box, u32 nth, u32 sharers) const {
+        if constexpr (SHARERS == 1)
+            tma_load(to, map, at.x, at.y, at.z, full);
+        else if (box % SHARERS == nth)
+            tma_load_multicast(to, map, at.x, at.y, at.z, full, sharers);
+    }
+
     template <class Parameters> DEVICE void load_a(int plane, const Parameters &p, int top, int k, int layer) const {
         UNROLL for (int box = 0; box < A_BOXES; box++) {
             const int row = top + box * A_BOX;
             const Corner at = {Config::A_MN_MAJOR ? row : k, Config::A_MN_MAJOR ? k : row, layer};
             if (a_rows[box])
-                tma_load(a(plane, box), a_map(p, at), at.x, at.y, at.z, full);
+                load_box<Cluster::ACROSS>(a(plane, box), a_map(p, box, at), at, box, Cluster::column(),
+                                          Cluster::same_rows());
         }
     }
 
-    // `locate(column)` gives a box's Corner. The blocks of a cluster take turns to load a box for all.
+    // `locate(column)` gives a box's Corner.
     template <class Parameters, class Locate> DEVICE void load_b(int plane, const Parameters &p, Locate locate) const {
         UNROLL for (int box = 0; box < B_BOXES; box++) {
-            const auto [x, y, z] = locate(columns[box]);
-            if (!b_rows[box])
-                continue;
-            if constexpr (Config::CLUSTER == 1)
-                tma_load(b(plane, box), b_map(p, box, {x, y, z}), x, y, z, full);
-            else if (box % Config::CLUSTER == block_index() % Config::CLUSTER)
-                tma_load_multicast(b(plane, box), b_map(p, box, {x, y, z}), x, y, z, full, (1 << Config::CLUSTER) - 1);
+            const Corner at = locate(columns[box]);
+            if (b_rows[box])
+                load_box<Cluster::DOWN>(b(plane, box), b_map(p, box, at), at, box, Cluster::row(),
+                                        Cluster::same_columns());
         }
     }
 };

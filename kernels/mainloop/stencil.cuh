@@ -159,10 +159,11 @@ template <class Config, class Visitor, class Parameters> DEVICE void sum_pixels(
     const auto approach = [&](int patch) {
         visitor.place.group_top = (block.first_patch + patch) * PATCH_ROWS;
         visitor.place.footprint = block.footprint(patch + warp);
-        visitor.prefetch();
+        visitor.prefetch_rows();
     };
     block.locate_patches();
     wait_for_previous_kernel();
+    visitor.prefetch_columns();
     block.stage_filter(0);
     sync_block();
     NO_UNROLL for (int tile_patch = 0; tile_patch < block.patches; tile_patch += Block::TILE_PATCHES) {

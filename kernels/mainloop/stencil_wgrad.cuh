@@ -103,12 +103,14 @@ template <class Config> DEVICE void sum_filter(const Stencil &stencil) {
     using Sums = FilterSums<Config>;
     const u32 tile = u32(block_index()) / stencil.slabs, slice = tile / stencil.across;
     const int width = (u32(stencil.columns - 1) / (8 * stencil.across) + 1) * 8; // alike, so that blocks end together
-    const int first_column = (tile - slice * stencil.across) * width, first = slice * stencil.block_patches;
+    const int first_column = (tile - slice * stencil.across) * width;
     const Item<Config, Sums::THREADS> item(least(stencil.columns - first_column, width), Sums::THREADS, thread_index());
     Sums sums{stencil, {stencil, block_index() - tile * stencil.slabs}, first_column + 2 * item.pair};
+    // The slices move through the patches as one front, so that neighbours find the pixels that they share in L2.
+    const int slices = u32(stencil.patches - 1) / stencil.block_patches + 1;
     wait_for_previous_kernel();
     if (item.exists())
-        sums.add_patches(first + item.patch, least(first + stencil.block_patches, stencil.patches), item.patches);
+        sums.add_patches(slice * item.patches + item.patch, stencil.patches, slices * item.patches);
     let_next_kernel_start();
     sums.store(item, first_column, slice);
 }

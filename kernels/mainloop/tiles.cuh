@@ -1,7 +1,7 @@
 // How a product is cut into tiles, and the order in which blocks take them.
 //
 // A generated Config gives: the operand types A and B; TILE_M, TILE_N and STAGES; BLOCKS, the 64-row blocks that one
-// warpgroup owns; CLUSTER; SPLIT_K; and PARTS and PART_RUN.
+// warpgroup owns; CLUSTER_M and CLUSTER_N; SPLIT_K; and PARTS and PART_RUN.
 //
 // An epilogue that combines columns (a gate with its value) sees PARTS accumulators at each of n / PARTS columns.
 // Within a tile the parts alternate every PART_RUN accumulator columns. Parts that are further apart in B are loaded
@@ -45,18 +45,30 @@ template <class Config> DEVICE int column_of_b(int left, int offset, u32 distanc
     return column + (column / distance * (Config::PARTS - 1) + offset / 64 % Config::PARTS) * distance;
 }
 
+// A cluster's blocks take the same items, and lay their tiles down and then across. Some may lie past the product.
+template <class Config> struct Cluster {
+    static constexpr int DOWN = Config::CLUSTER_M, ACROSS = Config::CLUSTER_N, BLOCKS = DOWN * ACROSS;
+    static DEVICE u32 rank() { return u32(block_index()) % BLOCKS; }
+    static DEVICE u32 row() { return rank() % DOWN; }
+    static DEVICE u32 column() { return rank() / DOWN; }
+
+    // The blocks that have this one's columns, or its rows, as bits by rank.
+    static DEVICE u32 same_columns() { return ((1 << DOWN) - 1) << column() * DOWN; }
+    static DEVICE u32 same_rows() { return ((1 << BLOCKS) - 1) / ((1 << DOWN) - 1) << row(); }
+};
+
 template <class Config> struct TileWalk {
-    static constexpr int COLUMNS = Config::TILE_N / Config::PARTS, CLUSTER = Config::CLUSTER;
+    using Cluster = ::Cluster<Config>;
+    static constexpr int COLUMNS = Config::TILE_N / Config::PARTS;
     const Geometry &geometry;
     u32 down, across, count;
 
     DEVICE TileWalk(const Geometry &g)
-        : geometry(g), down(u32(g.rows - 1) / (Config::TILE_M * CLUSTER) + 1), across(u32(g.columns - 1) / COLUMNS + 1),
-          count(down * across * g.batches * g.slices) {}
+        : geometry(g), down(u32(g.rows - 1) / (Config::TILE_M * Cluster::DOWN) + 1),
+          across(u32(g.columns - 1) / (COLUMNS * Cluster::ACROSS) + 1), count(down * across * g.batches * g.slices) {}
 
-    // The blocks of a cluster take the same items, and stack their tiles; one of them may lie below the last row.
-    DEVICE u32 first() const { return block_index() / CLUSTER; }
-    DEVICE u32 stride() const { return block_count() / CLUSTER; }
+    DEVICE u32 first() const { return block_index() / Cluster::BLOCKS; }
+    DEVICE u32 stride() const { return block_count() / Cluster::BLOCKS; }
 
     DEVICE Tile tile(u32 item) const {
         const u32 layer = quotient(item, down * across), place = item - layer * down * across;
@@ -64,10 +76,13 @@ template <class Config> struct TileWalk {
                   in_band = place - band_top * across;
         const u32 height = least(u32(geometry.band), down - band_top), column = quotient(in_band, height);
         const u32 slice = Config::SPLIT_K == SplitK::none ? 0 : quotient(layer, geometry.batches);
-        const u32 batch = layer - slice * geometry.batches, rank = u32(block_index()) % CLUSTER;
-        return {int((band_top + in_band - column * height) * CLUSTER + rank) * Config::TILE_M, int(column) * COLUMNS,
-                int(batch), int(slice), int((batch * down * across + place) * CLUSTER + rank)};
+        const u32 batch = layer - slice * geometry.batches;
+        return {int((band_top + in_band - column * height) * Cluster::DOWN + Cluster::row()) * Config::TILE_M,
+                int(column * Cluster::ACROSS + Cluster::column()) * COLUMNS, int(batch), int(slice),
+                int((batch * down * across + place) * Cluster::BLOCKS + Cluster::rank())};
     }
+
+    DEVICE bool has_columns(const Tile &tile) const { return Cluster::ACROSS == 1 || tile.left < geometry.columns; }
 
     DEVICE int b_column(const Tile &tile, int offset) const {
         return column_of_b<Config>(tile.left, offset, geometry.part_distance);

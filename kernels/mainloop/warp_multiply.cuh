@@ -4,6 +4,7 @@
 // next stage once that has landed and no warp reads this one any more.
 //
 // A split product with few rows has Config::SHARERS warps for each 16 of them, which take a share of the columns each.
+// One of few steps leaves out all but the LAST_QUARTERS of the last, which may be its ONE_STEP.
 #pragma once
 
 #include "epilogue/place.cuh"
@@ -108,16 +109,16 @@ template <class Config> struct WarpMultiply {
     }
 
     // The stage is summed from zero, and added with ordinary f32 adds, because the tensor cores truncate.
-    DEVICE void split(Accumulators<Config> &accumulators) const {
+    template <int QUARTERS> DEVICE void split(Accumulators<Config> &accumulators) const {
         static_assert(BLOCKS == 1);
-        u32 a_high[4][4], a_low[4][4], b_high[4], b_low[4];
-        UNROLL for (int k = 0; k < 4; k++) {
+        u32 a_high[QUARTERS][4], a_low[QUARTERS][4], b_high[4], b_low[4];
+        UNROLL for (int k = 0; k < QUARTERS; k++) {
             load_a(a_high[k], 0, k);
             split_words<false>(a_high[k], a_low[k]);
         }
         UNROLL for (int column = 0; column < SHARE; column += 16) {
             float large[8] = {}, small[8] = {};
-            UNROLL for (int k = 0; k < 4; k++) {
+            UNROLL for (int k = 0; k < QUARTERS; k++) {
                 load_b(b_high, first_column + column, k);
                 split_words<false>(b_high, b_low);
                 multiply_parts(large, small, a_high[k], a_low[k], b_high, b_low);
@@ -172,7 +173,7 @@ template <class Config> struct WarpMultiply {
     }
 
     template <class Fill, class HandOver>
-    DEVICE void add_stage(Accumulators<Config> &accumulators, Fill fill, HandOver hand_over) {
+    DEVICE void add_stage(Accumulators<Config> &accumulators, bool is_last, Fill fill, HandOver hand_over) {
         if constexpr (Config::MULTIPLY == Multiply::direct) {
             direct(accumulators, fill, hand_over);
         } else {
@@ -181,8 +182,10 @@ template <class Config> struct WarpMultiply {
                 scalar(accumulators);
             else if (is_careful)
                 split_carefully(accumulators);
+            else if (Config::ONE_STEP || Config::LAST_QUARTERS == 4 || is_last)
+                split<Config::LAST_QUARTERS>(accumulators);
             else
-                split(accumulators);
+                split<4>(accumulators);
             move_to(hand_over());
         }
     }

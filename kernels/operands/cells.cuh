@@ -2,10 +2,16 @@
 // taps meet of the shifted tensor. In shared memory that lies pixel by pixel, in octets of channels, and ldmatrix takes
 // any tap's rows from there, so nothing is loaded once for each tap.
 //
-// A bundle is the groups that a block takes side by side. A term is one tap of one octet.
+// Groups narrower than an octet are packed into wider ones, whose filter is zero between them. A bundle is the groups,
+// packed or not, that a block takes side by side; wgrad's last may be short. A term is one tap of one octet.
 //
-// Config adds: BUNDLE; OCTETS, for each of its groups; PIXEL_BYTES, an odd number of octets, which keeps eight pixels
-// in different banks; halo(axis), its extents; A_UNIT and B_UNIT; and what taps.cuh reads.
+// Config adds:
+//   BUNDLE                      groups in one
+//   OCTETS, GROUP_TILES         the octets of a group's channels, and of its columns, that a block takes at once
+//   PACK, OWN_DEPTH, OWN_WIDTH  groups in a packed one; and if several, the channels and columns of each
+//   halo(axis), step(axis)      the halo's extents, and the distance in it between a cell's pixels
+//   A_UNIT, A_RAGGED, and B's   bytes in a load, and whether a group's channels end within an octet
+// and what taps.cuh reads.
 #pragma once
 
 #include "epilogue/place.cuh"
@@ -17,67 +23,109 @@ constexpr int CELL_PIXELS = 64;
 
 // Mirrored by the planner, field by field.
 struct Cells {
-    int along[3], extents[3]; // cells on each axis, and accum's pixels
-    int images, count, in_block;
-    int bundles, residues;
-    int column_tiles, depth_tiles, slabs; // of wgrad
+    int along[3], extents[3];  // cells on each axis, and accum's pixels
+    int images, count, shares; // the last counts the blocks that take turns at the cells
+    int bundles, residues, depth_tiles;
+    int column_tiles, slabs;  // of wgrad
+    int turn[3], turn_images; // how far `shares` cells reach, in pixels and images
+};
+
+// The first `left` elements of an octet, or else zeros.
+template <int UNIT, bool RAGGED> DEVICE void copy_octet(Shared to, const char *from, bool inside, int left) {
+    if constexpr (RAGGED) {
+        copy_in_units<UNIT>(to, from, inside ? 2 * least(greatest(left, 0), 8) : 0);
+    } else {
+        UNROLL for (int byte = 0; byte < 16; byte += UNIT)
+            copy_async<UNIT>(to + byte, from + byte, inside & (left > 0) ? UNIT : 0);
+    }
+}
+
+// A box of a bundle's pixels in shared memory. An odd number of octets between pixels keeps eight in different banks.
+template <class Config, int WIDTH, int HEIGHT, int DEPTH, int GROUP_OCTETS> struct PixelBox {
+    static constexpr int RANK = Config::RANK, OCTETS = Config::BUNDLE * GROUP_OCTETS, PIXEL_BYTES = 16 * (OCTETS | 1);
+    static constexpr int LINE_BYTES = WIDTH * PIXEL_BYTES, BYTES = LINE_BYTES * HEIGHT * DEPTH;
+
+    static DEVICE constexpr int stride(int axis) {
+        return axis == 0 ? PIXEL_BYTES : axis == 1 ? LINE_BYTES : LINE_BYTES * HEIGHT;
+    }
+
+    // THREADS share the work. Each goes down the lines, so that it finds only its first address the long way.
+    template <int THREADS, int UNIT, bool RAGGED>
+    static DEVICE void start_copy(Shared to, const View &view, int image, int first_group, int groups,
+                                  int first_channel, const int (&corner)[3], u32 thread) {
+        constexpr int PIECES = WIDTH * OCTETS, LINES_AT_ONCE = least(greatest(THREADS / PIECES, 1), HEIGHT);
+        constexpr int TURNS = (HEIGHT - 1) / LINES_AT_ONCE + 1, UNROLLED = TURNS <= 24 * UNIT / 16 ? TURNS : 1;
+        const char *data = view.data + 2 * (image * view.outer_stride + first_group * view.group_stride);
+        const i64 turn_stride = 2 * LINES_AT_ONCE * view.strides[1];
+        NO_UNROLL for (u32 piece = thread; piece < PIECES * LINES_AT_ONCE * DEPTH; piece += THREADS) {
+            const u32 octet = piece % OCTETS, x = piece / OCTETS % WIDTH;
+            const u32 y = piece / PIECES % LINES_AT_ONCE, z = DEPTH > 1 ? piece / (PIECES * LINES_AT_ONCE) : 0;
+            const int at[] = {corner[0] + int(x), corner[1] + int(y), corner[2] + int(z)};
+            const int channel = first_channel + octet % GROUP_OCTETS * 8;
+            i64 offset = octet / GROUP_OCTETS * view.group_stride + channel;
+            UNROLL for (int axis = 0; axis < RANK; axis++) offset += at[axis] * view.strides[axis];
+            const bool inside = within(at[0], view.extents[0]) & (RANK < 3 || within(at[2], view.extents[2])) &
+                                (Config::KIND != Kind::wgrad || first_group + octet / GROUP_OCTETS < groups);
+            const char *from = data + 2 * offset;
+            const Shared first = to + x * stride(0) + y * stride(1) + z * stride(2) + 16 * octet;
+            NO_UNROLL for (int done = 0; done < TURNS; done += UNROLLED) {
+                UNROLL for (int turn = 0; turn < UNROLLED; turn++, from += turn_stride) {
+                    const int line = (done + turn) * LINES_AT_ONCE;
+                    if (line + LINES_AT_ONCE <= HEIGHT || line + y < HEIGHT)
+                        copy_octet<UNIT, RAGGED>(first + line * LINE_BYTES, from,
+                                                 inside & (RANK < 2 || within(at[1] + line, view.extents[1])),
+                                                 view.channels - channel);
+                }
+            }
+        }
+    }
 };
 
 template <class Config> struct Cell {
-    static constexpr int RANK = Config::RANK, WIDTH = RANK == 1 ? CELL_PIXELS : 8;
-    static constexpr int HALO_PIXELS = Config::halo(0) * Config::halo(1) * Config::halo(2);
-    static constexpr int HALO_BYTES = HALO_PIXELS * Config::PIXEL_BYTES;
-    int at[RANK], image; // of its first pixel
+    using Halo = PixelBox<Config, Config::halo(0), Config::halo(1), Config::halo(2), Config::OCTETS>;
+    static constexpr int RANK = Config::RANK, WIDTH = RANK == 1 ? CELL_PIXELS : 8, HEIGHT = CELL_PIXELS / WIDTH;
+    int at[3] = {}, image; // of its first pixel
+
+    static DEVICE constexpr int extent(int axis) { return axis == 0 ? WIDTH : axis == 1 ? HEIGHT : 1; }
 
     DEVICE Cell(const Cells &cells, u32 number) {
         UNROLL for (int axis = 0; axis < RANK; axis++) {
             const u32 rest = quotient(number, cells.along[axis]);
-            at[axis] = (number - rest * cells.along[axis]) * (axis == 0 ? WIDTH : axis == 1 ? CELL_PIXELS / WIDTH : 1);
+            at[axis] = (number - rest * cells.along[axis]) * extent(axis);
             number = rest;
         }
         image = number;
     }
 
-    static DEVICE int coordinate(u32 pixel, int axis) {
-        return axis == 0 ? pixel % WIDTH : axis == 1 ? pixel / WIDTH : 0;
-    }
-
-    static DEVICE constexpr int halo_stride(int axis) {
-        return Config::PIXEL_BYTES * (axis > 0 ? Config::halo(0) : 1) * (axis > 1 ? Config::halo(1) : 1);
+    DEVICE void advance(const Cells &cells) {
+        bool carry = false;
+        UNROLL for (int axis = 0; axis < RANK; axis++) {
+            const int end = cells.along[axis] * extent(axis);
+            at[axis] += cells.turn[axis] + (carry ? extent(axis) : 0);
+            carry = at[axis] >= end;
+            at[axis] -= carry ? end : 0;
+        }
+        image += cells.turn_images + carry;
     }
 
     // These add up to the place in the halo where a pixel meets a term.
-    static DEVICE int pixel_offset(const Convolution &convolution, int pixel) {
-        int offset = 0;
-        UNROLL for (int axis = 0; axis < RANK; axis++) offset +=
-            coordinate(pixel, axis) * convolution.axes[axis].pixel_step * halo_stride(axis);
-        return offset;
+    static DEVICE constexpr int pixel_offset(int x, int y) {
+        return x * Config::step(0) * Halo::stride(0) + y * Config::step(1) * Halo::stride(1);
     }
     static DEVICE int term_offset(const Taps<Config> &taps, const int (&nth)[RANK], int octet) {
         int offset = 16 * octet;
         UNROLL for (int axis = 0; axis < RANK; axis++) offset +=
-            (taps.shift(axis, nth[axis]) - taps.convolution.axes[axis].lower) * halo_stride(axis);
+            (taps.shift(axis, nth[axis]) - taps.convolution.axes[axis].lower) * Halo::stride(axis);
         return offset;
     }
 
-    // Starts to copy the halo. THREADS share the work, and `data` is at the bundle's first channel.
-    template <int THREADS, int UNIT>
-    DEVICE void copy_halo(Shared to, const Convolution &convolution, const View &view, const char *data, int channels,
-                          u32 thread) const {
-        constexpr int OCTETS = Config::BUNDLE * Config::OCTETS;
-        NO_UNROLL for (u32 piece = thread; piece < HALO_PIXELS * OCTETS; piece += THREADS) {
-            const u32 octet = piece % OCTETS, pixel = piece / OCTETS, channel = octet % Config::OCTETS * 8;
-            i64 offset = image * view.outer_stride + octet / Config::OCTETS * view.group_stride + channel;
-            bool inside = true;
-            UNROLL for (int axis = 0; axis < RANK; axis++) {
-                const u32 outer = pixel / (halo_stride(axis) / Config::PIXEL_BYTES);
-                const int position = at[axis] * convolution.axes[axis].pixel_step + convolution.axes[axis].lower +
-                                     (axis + 1 < RANK ? outer % Config::halo(axis) : outer);
-                inside &= within(position, view.extents[axis]);
-                offset += position * view.strides[axis];
-            }
-            copy_in_units<UNIT>(to + pixel * Config::PIXEL_BYTES + 16 * octet, data + 2 * offset,
-                                inside ? 2 * least(greatest<int>(channels - channel, 0), 8) : 0);
-        }
+    template <int THREADS, int UNIT, bool RAGGED>
+    DEVICE void copy_halo(Shared to, const Convolution &convolution, const View &view, int first_group,
+                          int first_channel, u32 thread) const {
+        int corner[3] = {};
+        UNROLL for (int axis = 0; axis < RANK; axis++) corner[axis] =
+            at[axis] * Config::step(axis) + convolution.axes[axis].lower;
+        Halo::template start_copy<THREADS, UNIT, RAGGED>(to, view, image, first_group, convolution.groups,
+                                                         first_channel, corner, thread);
     }
 };

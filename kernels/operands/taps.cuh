@@ -37,6 +37,12 @@ struct View {
     int outer, channels, extents[3], unused;
 };
 
+template <int RANK> DEVICE int filter_taps(const Convolution &convolution) {
+    int taps = 1;
+    UNROLL for (int axis = 0; axis < RANK; axis++) taps *= convolution.axes[axis].filter;
+    return taps;
+}
+
 template <int RANK> struct Pixel {
     int at[RANK], image;
 

@@ -146,17 +146,6 @@ static void explain(Scope *scope, void *context) {
                                        explain_work(scope, plan, &cubin));
 }
 
-evt_status evt_plan_describe_work(const evt_plan *plan, evt_plan_work *work, evt_error *error) {
-    if (!plan || !work || work->size < offsetof(evt_plan_work, kernels))
-        return error_set(error, EVT_ERROR_ARGUMENT,
-                         "evt_plan_describe_work needs a plan, and a result whose size field is set to its sizeof");
-    const Plan *first = plan->first->plan;
-    evt_plan_work ours = {
-        0, first->flops, first->kernels.count, first->bytes_moved, first->bytes_outside, first->config.mainloop};
-    write_sized_struct(work, &ours, sizeof ours, sizeof ours);
-    return EVT_OK;
-}
-
 evt_status evt_plan_explain(evt_plan *plan, const char **text, evt_error *error) {
     if (!plan || !text)
         return error_set(error, EVT_ERROR_ARGUMENT, "evt_plan_explain needs a plan and a place for the text");

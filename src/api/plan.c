@@ -48,8 +48,6 @@ evt_options options_copy(Scope *scope, const evt_options *given) {
     read_sized_struct(scope, &options, sizeof options, given, "evt_options");
     if (options.type_count && !options.types)
         fail(scope, EVT_ERROR_ARGUMENT, "the options have a type_count without types");
-    if (options.reserved)
-        fail(scope, EVT_ERROR_ARGUMENT, "the options have a reserved field set");
     options_settle(scope, &options);
     require_type(scope, options.dtype, "A and B");
     evt_named_type *types = scope_copy(scope, options.types, options.type_count, sizeof *types);

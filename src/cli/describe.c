@@ -23,10 +23,10 @@ void describe_signature(const Job *job) {
 }
 
 json_t *config_json(Scope *scope, const Config *config) {
-    return json_pack("{ss s[iii] si ss? si si ss? ss}", "mainloop", config->mainloop, "tile", config->tile[0],
+    return json_pack("{ss s[iii] si ss? si si si ss? ss}", "mainloop", config->mainloop, "tile", config->tile[0],
                      config->tile[1], config->tile[2], "stages", config->stages, "schedule",
                      config->schedule ? OPTION_WORD(schedule, config->schedule) : NULL, "cluster", config->cluster,
-                     "split_k", config->split_k, "split_k_mode",
+                     "cluster_n", config_cluster_n(config), "split_k", config->split_k, "split_k_mode",
                      config->split_k > 1 ? OPTION_WORD(split_k_mode, config->split_k_mode) : NULL, "options",
                      config_options(scope, config));
 }

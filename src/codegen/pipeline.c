@@ -55,7 +55,7 @@ static Refusal plan_kernels(Attempt *attempt, const Mainloop *mainloop) {
 
 static bool is_same_tile(const Config *left, const Config *right) {
     return memcmp(left->tile, right->tile, sizeof left->tile) == 0 && left->schedule == right->schedule &&
-           left->cluster == right->cluster;
+           left->cluster == right->cluster && left->cluster_n == right->cluster_n;
 }
 
 static void record_configuration(Lowering *lowering, const ProductKernel *product, const char *mainloop) {

@@ -209,6 +209,7 @@ static void pick_configuration(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     memcpy(options->tile, config->tile, sizeof options->tile);
     options->schedule = config->schedule;
     options->cluster = config->cluster;
+    options->cluster_n = config->cluster > 1 && dice_percent(dice, 25) ? 2 : config->cluster_n;
     options->mainloop = config->mainloop;
     options->stages = dice_percent(dice, 35) ? dice_between(dice, 2, 9) : 0;
     while (options->stages && scope_run(scope, NULL, plan_case, &planning) == EVT_ERROR_ARGUMENT)

@@ -65,7 +65,7 @@ static unsigned features_of(const Device *device, const FuzzCase *fuzz_case, con
             has[FEATURE_MAINLOOP + row] = config->mainloop == mainloop_names[row];
         has[is_cut(plan) ? FEATURE_CUT : FEATURE_FUSED] = true;
         has[FEATURE_PINGPONG] = config->schedule == EVT_SCHEDULE_PINGPONG;
-        has[FEATURE_CLUSTER] = config->cluster > 1;
+        has[FEATURE_CLUSTER] = config_cluster_blocks(config) > 1;
         has[config->split_k_mode == EVT_SPLIT_SERIAL ? FEATURE_SERIAL_SPLIT : FEATURE_PARALLEL_SPLIT] =
             config->split_k > 1;
         has[FEATURE_MANY_TILES] = tile_count(fuzz_case, config) > device->processors;

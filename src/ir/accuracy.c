@@ -45,6 +45,9 @@ const char *op_form_suffix(Op op, MathForm form) {
     return suffixes[form_that_serves(op, form)];
 }
 
+/* The table is for the fast forms, and a coarse one is at most half as long. */
+int op_cost(Op op, MathForm form) { return op_table[op].cost / (form_that_serves(op, form) == MATH_COARSE ? 2 : 1); }
+
 /* A sum may cancel, and leave an operand's error as large as the result. It takes only forms whose error is an eighth
  * of what rounding that operand to f16 would cost. */
 #define TOLERANCE_WHERE_MAGNIFIED 0x1p-14

@@ -16,6 +16,9 @@ OpError op_error(Op op, MathForm form);
 /* What follows op_NAME in the name of the device function: "", "_precise" or "_coarse". */
 const char *op_form_suffix(Op op, MathForm form);
 
+/* About how many instructions it adds to an epilogue, for one element. */
+int op_cost(Op op, MathForm form);
+
 /* By node id. A node is coarse if every use of it ends in an f16, bf16 or fp8 store, through smooth primitives only,
  * and the coarse form's error is small beside that store's rounding and beside what the way there may make of it. */
 const MathForm *dag_math_forms(Scope *scope, const Dag *dag, evt_math math);

@@ -18,7 +18,11 @@ typedef struct Config {
     int split_k;
     evt_split_mode split_k_mode;
     const char *mainloop; // NULL if there is no product to compute
+    int cluster_n;        // `cluster` counts the blocks along m. 0 is 1, and is not spelled out
 } Config;
+
+static inline int config_cluster_n(const Config *config) { return config->cluster_n ? config->cluster_n : 1; }
+static inline int config_cluster_blocks(const Config *config) { return config->cluster * config_cluster_n(config); }
 
 typedef struct KernelReport {
     const char *name;    // its entry point in the source

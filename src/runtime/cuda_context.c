@@ -103,6 +103,9 @@ static evt_status encode_tensor_map(const TensorMapFields *fields, void *map, ev
     uint32_t steps[TENSOR_MAP_MAX_RANK] = {1, 1, 1, 1, 1};
     for (int axis = 0; fields->is_im2col && axis < fields->rank - 2; axis++)
         steps[axis + 1] = (uint32_t)fields->pixel_steps[axis];
+    // Fetching 256 bytes for each miss speeds up lines that start on them, and slows down others by up to a fifth.
+    CUtensorMapL2promotion promotion =
+        fields->strides[1] % 256 ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
     CUresult result =
         fields->is_im2col
             ? cuda.cuTensorMapEncodeIm2col(map, type, fields->rank, fields->address, fields->extents,
@@ -111,8 +114,7 @@ static evt_status encode_tensor_map(const TensorMapFields *fields, void *map, ev
                                            CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
             : cuda.cuTensorMapEncodeTiled(map, type, fields->rank, fields->address, fields->extents,
                                           fields->strides + 1, fields->box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                          swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                                          swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return cuda_status(result, "encode a tensor map", error);
 }
 

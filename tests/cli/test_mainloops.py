@@ -32,16 +32,34 @@ HALO = [
     (SUMS, conv("dgrad", "1x4x9x10x32", "32x2x3x3x16", "--pad 1 --stride 1,3,1 --mode convolution --arch sm_80")),
     (PLAIN, conv("wgrad", "3x25x23x3", "72x7x7x3", "--stride 2")),
     (PLAIN, conv("wgrad", "5x11x12x64", "64x3x3x16", "--pad 1 --dilation 2 --mode convolution")),
+    # Packed groups, where an infinity must stay in its own.
+    (PLAIN, conv("fprop", "2x13x14x48", "48x3x3x1", "--pad 1")),
+    (SUMS, conv("fprop", "1x9x17x32", "32x7x7x1", "--stride 2 --pad 3 --dtype bf16 --mode convolution")),
+    (PLAIN, conv("fprop", "2x70x16", "32x4x1", "--pad 3:0")),
+    (PLAIN, conv("fprop", "1x4x9x10x32", "8x2x3x2x8", "--dilation 2")),
+    (PLAIN, conv("dgrad", "2x11x12x24", "24x5x5x4", "--pad 2 --stride 1,2")),
+    (PLAIN, conv("dgrad", "2x11x12x8", "16x3x3x1", "--pad 1 --stride 2 --dtype e4m3")),
+    (PLAIN, conv("wgrad", "3x15x13x24", "24x3x3x1", "--pad 1 --stride 2")),
+    (PLAIN, conv("wgrad", "2x70x16", "32x5x2", "--mode convolution")),
+    (PLAIN, conv("wgrad", "2x25x23x2", "16x5x6x2", "--stride 1,4 --pad 2 --mode convolution")),  # folded
+    # A few channels at a time.
+    (SUMS, conv("fprop", "3x17x18x204", "12x5x5x204", "--pad 2")),
+    (PLAIN, conv("dgrad", "2x19x21x16", "136x7x7x16", "--pad 3 --stride 2")),
 ]
 MMA_SYNC = [
     (PLAIN, "--gemm 3x200x1100 --dtype f32 --layout-b row"),  # warps share the rows
     (PLAIN, "--gemm 25x130x301 --dtype f32 --split-k 2 --split-k-mode serial"),
     (PLAIN, "--gemm 201x9x300 --dtype f32 --layout-a col"),
+    (PLAIN, "--gemm 150x100x7 --dtype f32"),  # a quarter of a step
+    (PLAIN, "--gemm 150x100x43 --dtype f32 --layout-b row"),
+    (PLAIN, "--gemm 150x100x40 --dtype f32 --split-k 2 --stages 4"),
     (PLAIN, "--gemm 2x150x100x100"),  # in units of 8 bytes
     (PLAIN, "--gemm 130x70x75 --dtype bf16 --layout-b row"),  # of 2 and 4
     (PLAIN, "--gemm 130x70x100 --dtype i8 --arch sm_75"),
     (PLAIN, conv("dgrad", "2x11x12x100", "70x3x3x100", "--pad 1")),
     (PLAIN, conv("wgrad", "2x21x12x70", "66x3x3x70", "--pad 1 --dtype f32")),
+    (SUMS, conv("wgrad", "2x21x12x24", "66x3x5x12", "--pad 1 --dtype f32 --mode convolution")),  # taps as columns
+    (GATED, conv("wgrad", "2x9x12x32", "20x3x3x32", "--stride 2 --dtype i8 --split-k 1")),
 ]
 WGMMA = [  # whole rows are read past a ragged edge, but never past the tensor's end
     (PLAIN, "--gemm 88x200x300 --layout-a col --layout-b row"),
@@ -49,6 +67,11 @@ WGMMA = [  # whole rows are read past a ragged edge, but never past the tensor's
     (PLAIN, conv("dgrad", "2x10x10x80", "136x3x3x80", "--pad 1")),
     (PLAIN, conv("wgrad", "2x16x16x8", "24x3x3x8", "--pad 1")),
     (PLAIN, conv("wgrad", "64x1x2x8", "8x1x1x8")),
+    # Clusters that share A, some of whose blocks have no columns.
+    (SUMS, "--gemm 200x136x200 --tile 128x64x64 --cluster-n 2"),
+    ("D = accum + C", "--gemm 300x700x400 --tile 128x256x64 --cluster-n 2 --cluster 2 --layout-a col"),
+    (GATED, "--gemm 70x768x200 --tile 64x256x64 --cluster-n 2 --split-k 2 --split-k-mode serial"),
+    (PLAIN, conv("fprop", "2x10x10x64", "136x3x3x64", "--pad 1 --tile 128x64x64 --cluster-n 2")),
 ]
 CASES = [
     (mainloop, *case)
@@ -70,7 +93,7 @@ def test_every_fill_passes(on_device, mainloop, program, options):
         ("--gemm 8x8x8 --mainloop stencil", "only convolutions"),
         (conv("fprop", "1x8x8x8", "8x3x3x1", "--mainloop stencil --split-k 2"), "only its wgrad splits k"),
         (conv("fprop", "1x8x8x8", "8x3x3x8", "--mainloop halo --dtype f32"), "f16, bf16 or fp8"),
-        (conv("fprop", "1x8x8x512", "8x7x7x512", "--mainloop halo"), "do not fit shared memory"),
+        (conv("fprop", "1x64x64x8", "64x31x31x8", "--mainloop halo"), "do not fit shared memory"),
         ("--gemm 8x8x8 --prepare B,D", "'D' cannot be prepared"),
     ],
 )

@@ -94,6 +94,7 @@ evt_options options_with_config(evt_options options, const Config *config) {
     options.stages = config->stages;
     options.schedule = config->schedule;
     options.cluster = config->cluster;
+    options.cluster_n = config->cluster_n;
     options.mainloop = config->mainloop;
     return options;
 }

@@ -70,14 +70,21 @@ static void write_prefetch_of(const Visitor *visitor, const Fetch *fetch) {
     }
 }
 
+/* A mainloop whose blocks keep their columns fetches what has no rows only once. */
 static void write_prefetch(const Visitor *visitor) {
     Writer *writer = visitor->writer;
-    int mark = values_mark(writer);
     write_blank_line(writer);
-    write_line(writer, "DEVICE void prefetch() {");
-    for (int i = 0; i < visitor->epilogue->fetches.count; i++)
-        write_prefetch_of(visitor, &visitor->epilogue->fetches.items[i]);
-    close_block(visitor, mark, "");
+    for (int by_rows = 0; by_rows < 2; by_rows++) {
+        int mark = values_mark(writer);
+        write_line(writer, "DEVICE void prefetch_%s() {", by_rows ? "rows" : "columns");
+        for (int i = 0; i < visitor->epilogue->fetches.count; i++) {
+            const Fetch *fetch = &visitor->epilogue->fetches.items[i];
+            if (by_rows == (fetch->route != ROUTE_UNIFORM && fetch->route != ROUTE_COLUMN))
+                write_prefetch_of(visitor, fetch);
+        }
+        close_block(visitor, mark, "");
+    }
+    write_line(writer, "DEVICE void prefetch() { prefetch_columns(), prefetch_rows(); }");
 }
 
 /* Within a sweep every lane visits every element, and fetched values are at hand. Outside one, they are loaded. */
@@ -242,7 +249,7 @@ static void write_sweep(const Visitor *visitor, int sweep) {
     if (is_last)
         finish_patch_reductions(visitor);
     if (visitor->is_rolled)
-        write_line(writer, "place.bring_forward(accumulators, number + 1);");
+        write_line(writer, "place.next_patch(accumulators, number + 1);");
     close_block(visitor, mark, "");
     finish_sweep_reductions(visitor, sweep);
 }

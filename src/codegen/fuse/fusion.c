@@ -1,7 +1,6 @@
 #include "codegen/fuse/fusion.h"
 
 /* The epilogue is unrolled up to 192 times, so past these it compiles slowly and runs out of registers. */
-enum { BUDGET_INSTRUCTIONS = 150, BUDGET_STORES = 8, BUDGET_LOADS = 16, BUDGET_REDUCTIONS = 8 };
 
 static Tuple accum_element(Lowering *lowering, const Index *batch, const Index *row, const Index *column,
                            ExprList *row_tests) {
@@ -167,9 +166,7 @@ static int expr_cost(const Expr *expr) {
     static const int reducer_costs[REDUCER_COUNT] = {2, 2, 2, 10, 10, 10, 10};
     switch (expr->kind) {
     case EXPR_MAP:
-        // The table is for the fast forms, and a coarse one is at most half as long.
-        return op_table[expr->variant].cost /
-               (expr->form == MATH_COARSE && *op_form_suffix((Op)expr->variant, MATH_COARSE) ? 2 : 1);
+        return op_cost((Op)expr->variant, expr->form);
     case EXPR_REDUCED:
         return reducer_costs[expr->reduction->reducer] * expr->reduction->contributions.count;
     case EXPR_RANDOM:

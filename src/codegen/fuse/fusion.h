@@ -4,6 +4,7 @@
 #include "codegen/fuse/pieces.h"
 
 enum { ALL_WIDTHS = 0x1E };
+enum { BUDGET_INSTRUCTIONS = 150, BUDGET_STORES = 8, BUDGET_LOADS = 16, BUDGET_REDUCTIONS = 8 }; // of one epilogue
 
 typedef struct Fusion {
     Parts parts;

@@ -19,7 +19,8 @@ typedef struct Arithmetic {
 
     // What mma.sync finds once it has the operands.
     int units[2];                // bytes in a load of A and of B
-    bool is_shallow;             // k has at most two steps
+    int shallow_steps;           // of k, if it has at most two
+    int unused_quarters;         // of the last of those, which a split product leaves out
     int used_rows, used_columns; // if the product has so few that a tile multiplies only those
 } Arithmetic;
 

@@ -172,7 +172,8 @@ static Operand prepared(const OperandRequest *request, TensorRole role, View vie
 Operand convolution_operand(const OperandRequest *request) {
     const Lowering *lowering = request->lowering;
     const Convolution *convolution = lowering->view.convolution;
-    if (convolution != lowering->dag->convolution)
+    bool is_stem = convolution != lowering->dag->convolution && size_is(lowering->dag->convolution->groups, 1);
+    if (is_stem && role_of(convolution, request->which) != ROLE_GRADIENT)
         return stem_operand(request);
     Operand operand;
     const char *obstacle = convolution_in_place(request, &operand);

@@ -1,16 +1,20 @@
-/* The mainloop for 16-bit convolutions with few channels in a group: kernels/mainloop/halo.cuh.
+/* The mainloop for 16-bit convolutions with few channels or filters in a group: kernels/mainloop/halo.cuh.
  * kernels/operands/cells.cuh explains the terms. */
 #include "codegen/product/pixels.h"
+#include "codegen/product/stem.h"
 #include "codegen/product/tiled.h"
 #include "codegen/product/views.h"
 
 typedef struct Halo {
-    bool is_wgrad;
-    Size width, depth; // a group's columns, and the channels in each of its taps
-    int bundle, octets, group_tiles, pixel_bytes;
-    int extents[MAX_SPATIAL_RANK], bytes; // of one cell's halo, w first
-    int terms, pairs, stages;
-    Size along[MAX_SPATIAL_RANK], cells, in_block, bundles, residues, column_tiles, depth_tiles, slabs;
+    bool is_wgrad, restages;
+    const Convolution *walked; // with its groups packed, or a stem's taps folded
+    Size width, depth;         // a walked group's columns, and the channels in each of its taps
+    int pack, folded_taps, own_width, own_depth;
+    int bundle, octets, group_tiles;
+    int extents[MAX_SPATIAL_RANK], pixels; // of one cell's halo, w first
+    int taps, taps_down, residue_taps, residue_count;
+    int pairs, stages;
+    Size along[MAX_SPATIAL_RANK], cells, shares, bundles, residues, column_tiles, depth_tiles, slabs;
 } Halo;
 
 enum { CELL_PIXELS = 64, MOST_RESIDUES = 64, MOST_TERMS = 1024, LONGEST_HALO = 1024, MOST_CELLS = 1 << 24 };
@@ -20,39 +24,121 @@ static const Refusal too_large = {"its filter and the halos do not fit shared me
 
 static int cell_extent(int rank, int inner) { return rank == 1 ? CELL_PIXELS : inner < 2 ? 8 : 1; }
 
+static Size octets_of(Size channels) { return size_divide_up(channels, size_literal(channels->table, 8)); }
+
+/* In each of as few equal tiles as hold the channels. */
 static int octets_up_to(Size channels, int most) {
-    Size octets = size_divide_up(channels, size_literal(channels->table, 8));
-    return size_within(octets, most) ? (int)size_pin(octets) : most;
+    Size octets = octets_of(channels);
+    if (!size_within(octets, 4L * most))
+        return most;
+    return (int)size_pin(size_divide_up(octets, size_divide_up(octets, size_literal(octets->table, most))));
+}
+
+static Size group_width(const Convolution *convolution) {
+    return size_divide(convolution->kind == EVT_CONV_DGRAD ? convolution->channels : convolution->filters,
+                       convolution->groups);
+}
+
+/* Groups whose channels and columns are powers of two fill whole octets together, and no octet splits one's sum. */
+static void pack_groups(const Lowering *lowering, Halo *halo) {
+    const Convolution *convolution = halo->walked;
+    Size width = group_width(convolution), depth = product_channels(convolution), most = lowering_literal(lowering, 64);
+    if (size_is(convolution->groups, 1) || !size_within(size_minimum(width, depth), 4) || !size_divides(width, most) ||
+        !size_divides(depth, most))
+        return;
+    Size pack = size_divide(lowering_literal(lowering, 8), size_minimum(width, depth));
+    if (!size_divides(pack, convolution->groups) || !size_within(size_multiply(size_maximum(width, depth), pack), 32))
+        return;
+    Convolution *packed = scope_copy(lowering->scope, convolution, 1, sizeof *packed);
+    packed->groups = size_divide(convolution->groups, pack);
+    packed->group_channels = size_multiply(convolution->group_channels, pack);
+    halo->walked = packed;
+    halo->pack = (int)size_pin(pack), halo->own_width = (int)size_pin(width), halo->own_depth = (int)size_pin(depth);
+}
+
+/* That pays if an octet then holds several taps. */
+static void fold_taps(Lowering *lowering, Halo *halo) {
+    const Convolution *convolution = halo->walked, *folded = stem_fold(lowering);
+    Size taps = convolution->filter[convolution->rank - 1];
+    if (!folded || !size_within(size_divide(folded->channels, taps), 4) || !size_within(folded->channels, 64))
+        return;
+    halo->walked = folded;
+    halo->folded_taps = (int)size_pin(taps), halo->own_depth = (int)size_pin(convolution->channels);
+}
+
+static bool has_stride(const Convolution *convolution) {
+    bool is_strided = false;
+    for (int axis = 0; axis < convolution->rank; axis++)
+        is_strided |= convolution->stride[axis]->value > 1;
+    return is_strided;
+}
+
+/* Multiply-adds beat packing, unless each result has many, or the pixels are so many that memory sets the pace. */
+static bool packing_pays(const Halo *halo) {
+    enum { FEWEST_PRODUCTS = 16, MANY_CELLS = 16384 };
+    int products = halo->taps * halo->own_depth, run = halo->bundle * halo->octets; // of adjacent octets in a pixel
+    if (halo->is_wgrad)
+        return products * halo->own_width >= FEWEST_PRODUCTS ||
+               (halo->taps > 1 && size_within(halo->walked->groups, 2));
+    bool is_strided = has_stride(halo->walked);
+    if (products >= FEWEST_PRODUCTS * (is_strided && halo->residue_count == 1 ? 2 : halo->residue_count))
+        return run > 1 || size_is(halo->bundles, 1);
+    return run >= 4 && !is_strided && halo->taps > 4 &&
+           !size_within(size_multiply(halo->cells, halo->walked->groups), MANY_CELLS);
 }
 
 /* Tiles of 64 columns, and stages of 64 channels, would be mostly padding; yet there is enough for the tensor cores. */
-static bool is_fastest(const Lowering *lowering, const Halo *halo) {
+static bool groups_suit(const Lowering *lowering, const Halo *halo) {
     const Convolution *convolution = lowering->dag->convolution;
-    bool is_grouped = !size_is(convolution->groups, 1);
-    bool is_thin = size_within(halo->width, 32) || size_within(halo->depth, is_grouped ? 56 : 32);
-    Size taps = filter_taps(convolution);
-    if (!is_thin || (!is_grouped && size_is(taps, 1) && !product_has_residues(convolution)))
+    bool is_grouped = !size_is(convolution->groups, 1), has_one_tap = size_is(filter_taps(convolution), 1);
+    Size width = halo->width, depth = halo->depth, products = size_multiply(width, depth);
+    bool is_strided = has_stride(convolution);
+    if (has_one_tap && is_strided && convolution->kind != EVT_CONV_DGRAD)
+        return false; // most of the halo would go unread
+    if (halo->pack > 1)
+        return true;
+    if ((size_within(products, is_grouped ? 32 : 16) && (halo->is_wgrad || size_within(depth, 15))) ||
+        (is_grouped && !halo->is_wgrad && size_within(depth, 4)))
         return false;
+    if (has_one_tap && !is_grouped && !product_has_residues(convolution))
+        return !halo->is_wgrad && (size_within(width, 8) || size_within(depth, 32));
+    if (size_within(width, 32))
+        return true;
     if (halo->is_wgrad)
-        return !size_within(size_multiply(halo->width, halo->depth), 32);
-    return !size_within(halo->depth, convolution->kind == EVT_CONV_FPROP && !is_grouped ? 7 : 4) &&
-           !size_within(size_multiply(halo->depth, taps), 36);
+        return size_within(depth, is_strided && !size_within(width, 128) ? 32 : 56);
+    bool is_stem = lowering->plan->target.arch == ARCH_HOPPER && !is_grouped && convolution->kind == EVT_CONV_FPROP &&
+                   size_within(depth, 7);
+    return !is_stem && size_within(depth, is_grouped ? 56 : 32);
 }
 
-/* As many groups as make runs of 64 bytes, or for wgrad of 128. Their columns must be whole octets. */
+/* A cell is summed by one warp, or for wgrad one block, which takes long if the filter is large. */
+static bool has_enough_cells(const Halo *halo) {
+    Size matrices = size_times(octets_of(halo->depth), (int64_t)halo->taps * halo->group_tiles);
+    Size cells = size_multiply(halo->cells, halo->walked->groups);
+    if (halo->is_wgrad)
+        return size_within(matrices, 144) || !size_within(size_within(halo->depth, 32) ? cells : halo->cells, 64);
+    return (!halo->restages && size_within(matrices, 200)) || !size_within(cells, halo->restages ? 1024 : 512);
+}
+
+/* As many groups as make runs of 64 bytes, or for wgrad of 128. Except in wgrad, bundles must be whole, and their
+ * columns whole octets. Failing the best, a small filter takes longer runs, and a large one shorter. */
 static int choose_bundle(const Lowering *lowering, const Halo *halo) {
-    int widest = halo->octets > halo->group_tiles ? halo->octets : halo->group_tiles;
-    int bundle = (halo->is_wgrad ? 8 : 4) / widest;
-    if (!halo->is_wgrad && !size_divides(lowering_literal(lowering, 8), halo->width))
+    Size groups = halo->walked->groups;
+    int most = 8 / (halo->octets > halo->group_tiles ? halo->octets : halo->group_tiles);
+    if (halo->is_wgrad)
+        return octets_up_to(size_times(groups, 8), most);
+    if (!size_divides(lowering_literal(lowering, 8), halo->width) || most < 2)
         return 1;
-    while (bundle > 1 && (bundle & (bundle - 1) ||
-                          !size_divides(lowering_literal(lowering, bundle), lowering->dag->convolution->groups)))
+    if (size_divides(lowering_literal(lowering, most / 2), groups))
+        return most / 2;
+    int bundle = halo->taps > 16 && most == 8 && size_divides(lowering_literal(lowering, 2), groups) ? 2 : most - 1;
+    while (!size_divides(lowering_literal(lowering, bundle), groups))
         bundle--;
-    return bundle ? bundle : 1;
+    return bundle;
 }
 
 static bool measure_cells(const Lowering *lowering, Halo *halo) {
-    const Convolution *convolution = lowering->dag->convolution;
+    const Convolution *convolution = halo->walked;
     Size taps = filter_taps(convolution);
     halo->residues = lowering_literal(lowering, 1);
     int64_t pixels = 1;
@@ -68,14 +154,64 @@ static bool measure_cells(const Lowering *lowering, Halo *halo) {
         halo->cells = size_multiply(halo->cells, halo->along[inner]);
         halo->residues = size_multiply(halo->residues, along.residues);
     }
-    if (pixels > LONGEST_HALO * 4L || !size_within(size_times(taps, halo->octets), MOST_TERMS) ||
-        !size_within(halo->residues, MOST_RESIDUES) ||
+    if (pixels > LONGEST_HALO * 4L || !size_within(taps, MOST_TERMS) || !size_within(halo->residues, MOST_RESIDUES) ||
         !size_within(size_multiply(halo->cells, halo->residues), MOST_CELLS))
         return false;
-    halo->terms = (int)size_pin(taps) * halo->octets;
-    halo->pixel_bytes = 16 * (halo->bundle * halo->octets | 1);
-    halo->bytes = (int)pixels * halo->pixel_bytes;
+    halo->pixels = (int)pixels, halo->taps = (int)size_pin(taps);
+    halo->residue_taps = (int)size_pin(product_taps(convolution)), halo->residue_count = (int)size_pin(halo->residues);
     return true;
+}
+
+static int box_bytes(const Halo *halo, int pixels, int octets) { return pixels * 16 * (halo->bundle * octets | 1); }
+
+/* Short steps let the patches share fragments. A dgrad's residues would each have their own number of taps. */
+static int choose_taps_down(const Halo *halo) {
+    enum { MOST_UNROLLED = 7 };
+    const Convolution *convolution = halo->walked;
+    int axis = convolution->rank - 2;
+    bool shares = axis >= 0 && convolution->dilation[axis]->value <= 2 &&
+                  convolution->stride[axis]->value <= (convolution->kind == EVT_CONV_DGRAD ? 1 : 2);
+    return shares && size_within(convolution->filter[axis], MOST_UNROLLED) ? (int)size_pin(convolution->filter[axis])
+                                                                           : 1;
+}
+
+static int listed_terms(const Halo *halo) {
+    return round_up(halo->taps / halo->taps_down * halo->octets + (halo->octets % 2 ? halo->residue_count - 1 : 0), 2);
+}
+
+static int kept_terms(const Halo *halo) {
+    return halo->restages ? round_up(halo->residue_taps / halo->taps_down * halo->octets, 2) : listed_terms(halo);
+}
+
+/* As HaloBlock lays it out, which asserts the total. */
+static int shared_bytes(const Halo *halo, int warps, int slot_bytes) {
+    int units = halo->bundle * halo->taps_down * halo->group_tiles;
+    return warps * (slot_bytes + box_bytes(halo, halo->pixels, halo->octets)) + 128 + kept_terms(halo) * 128 * units +
+           16 * listed_terms(halo) + 4 * MOST_RESIDUES;
+}
+
+static bool has_room(const Lowering *lowering, const Halo *halo, int warps, int blocks) {
+    enum { USUAL_SLOT_BYTES = 2 * PATCH_ROWS * PATCH_COLUMNS };
+    return halo->taps * halo->octets <= MOST_TERMS &&
+           target_blocks_that_fit(lowering->plan->target, shared_bytes(halo, warps, USUAL_SLOT_BYTES)) >= blocks;
+}
+
+/* All the channels at once if eight warps then fit. Otherwise so few that another block works while one loads. */
+static void choose_octets(const Lowering *lowering, Halo *halo) {
+    halo->taps_down = choose_taps_down(halo);
+    if (size_within(octets_of(halo->depth), 64)) {
+        halo->octets = (int)size_pin(octets_of(halo->depth));
+        while (halo->bundle > 1 && !has_room(lowering, halo, 8, 1))
+            halo->bundle = halo->bundle % 2 ? 1 : halo->bundle / 2;
+        if (halo->pack > 1 || halo->octets <= 2 || has_room(lowering, halo, 8, 1))
+            return;
+    }
+    halo->restages = true;
+    for (int most = 8; most >= 2; most /= 2) {
+        halo->octets = octets_up_to(halo->depth, most);
+        if (has_room(lowering, halo, 8, 2) || (most == 4 && halo->residue_count > 1 && has_room(lowering, halo, 8, 1)))
+            break;
+    }
 }
 
 static Refusal propose(Lowering *lowering, ProductKernel *product) {
@@ -87,24 +223,26 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
     if (lowering->plan->target.arch < 80 || (type_bits(type) != 16 && !type_is_fp8(type)))
         return (Refusal){"it needs sm_80, and f16, bf16 or fp8"};
     Halo *halo = product->own = NEW(lowering->scope, Halo, 1);
-    halo->is_wgrad = convolution->kind == EVT_CONV_WGRAD;
-    halo->width = size_divide(convolution->kind == EVT_CONV_DGRAD ? convolution->channels : convolution->filters,
-                              convolution->groups);
-    halo->depth = product_channels(convolution);
-    if (!product->is_asked_for && !is_fastest(lowering, halo))
+    *halo = (Halo){convolution->kind == EVT_CONV_WGRAD, .walked = convolution, .pack = 1, 1, 1, 1, .taps_down = 1};
+    pack_groups(lowering, halo);
+    if (halo->is_wgrad)
+        fold_taps(lowering, halo);
+    halo->width = group_width(halo->walked), halo->depth = product_channels(halo->walked);
+    if (!product->is_asked_for && !groups_suit(lowering, halo))
         return (Refusal){"another is faster"};
     if (!halo->is_wgrad && !size_within(halo->width, PATCH_COLUMNS))
         return (Refusal){"a group has more than 64 columns"};
-    halo->octets = octets_up_to(halo->depth, halo->is_wgrad ? 8 : MOST_TERMS + 1);
-    halo->group_tiles = octets_up_to(halo->width, 8);
-    halo->bundle = choose_bundle(lowering, halo);
-    halo->bundles = size_divide(convolution->groups, lowering_literal(lowering, halo->bundle));
     if (!measure_cells(lowering, halo))
         return too_large;
-    bool has_large_filter = halo->terms * halo->bundle * halo->group_tiles > 144;
-    if (!product->is_asked_for && has_large_filter &&
-        size_within(size_multiply(halo->cells, convolution->groups), halo->is_wgrad ? 64 : 512))
-        return (Refusal){"it has too few cells to be worth so large a filter in each block"};
+    halo->octets = octets_up_to(halo->depth, 8);
+    halo->group_tiles = octets_up_to(halo->width, 8);
+    halo->bundle = choose_bundle(lowering, halo);
+    if (!halo->is_wgrad)
+        choose_octets(lowering, halo);
+    halo->bundles = size_divide_up(halo->walked->groups, lowering_literal(lowering, halo->bundle));
+    halo->depth_tiles = size_divide_up(halo->depth, lowering_literal(lowering, 8L * halo->octets));
+    if (!product->is_asked_for && (!has_enough_cells(halo) || (halo->pack > 1 && !packing_pays(halo))))
+        return (Refusal){"another is faster"};
     product->arithmetic = arithmetic_on(lowering, mma_sync_cores);
     if (!halo->is_wgrad)
         lowering->view = view_of_pixels(lowering, size_times(halo->width, halo->bundle));
@@ -114,110 +252,162 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
     return (Refusal){size_within(lowering->view.m, 1 << 30) ? NULL : "it has too many pixels"};
 }
 
+static Size wgrad_blocks(const Halo *halo) {
+    return size_multiply(size_multiply(halo->slabs, halo->bundles),
+                         size_multiply(halo->column_tiles, halo->depth_tiles));
+}
+
 static Refusal divide_wgrad(Lowering *lowering, ProductKernel *product, Halo *halo) {
     enum { FEWEST_CELLS = 2 };
     Tiling *tiling = &product->tiling;
-    int all_pairs = (halo->terms + 1) / 2, warps = WGRAD_WARPS / halo->bundle;
+    int all_pairs = (halo->taps * halo->octets + 1) / 2, warps = WGRAD_WARPS / halo->bundle;
     int slabs = (all_pairs - 1) / (warps * at_most(MOST_WGRAD_TILES / halo->group_tiles, 16)) + 1;
     halo->pairs = (all_pairs - 1) / (warps * slabs) + 1;
     halo->slabs = lowering_literal(lowering, slabs);
     halo->column_tiles = size_divide_up(halo->width, lowering_literal(lowering, 8L * halo->group_tiles));
-    halo->depth_tiles = size_divide_up(halo->depth, lowering_literal(lowering, 8L * halo->octets));
-    int stage_bytes = halo->bytes + CELL_PIXELS * 16 * (halo->bundle * halo->group_tiles | 1);
-    bool leaves_registers = halo->pairs * halo->group_tiles <= 12;
+    int stage_bytes = box_bytes(halo, halo->pixels, halo->octets) + box_bytes(halo, CELL_PIXELS, halo->group_tiles);
+    bool leaves_registers = halo->pairs * halo->group_tiles <= 16;
     tiling->resident_blocks =
         leaves_registers && target_blocks_that_fit(lowering->plan->target, 3 * stage_bytes + 16) > 1 ? 2 : 1;
     halo->stages = 6;
     while (halo->stages > 1 &&
            target_blocks_that_fit(lowering->plan->target, halo->stages * stage_bytes + 16) < tiling->resident_blocks)
         halo->stages--;
-    tiling->threads = 32 * WGRAD_WARPS;
+    tiling->threads = 32 * warps * halo->bundle;
     tiling->shared_bytes = halo->stages * stage_bytes + 16;
-    Size blocks =
-        size_multiply(size_multiply(halo->slabs, halo->bundles), size_multiply(halo->column_tiles, halo->depth_tiles));
-    halo->in_block = pixels_slice(lowering, product, halo->cells, FEWEST_CELLS, blocks);
-    return halo->stages > 1 && size_within(size_multiply(blocks, product->slices), 1 << 30) ? (Refusal){0} : too_large;
+    pixels_slice(lowering, product, halo->cells, FEWEST_CELLS, wgrad_blocks(halo));
+    halo->shares = product->slices;
+    bool is_countable = size_within(size_multiply(wgrad_blocks(halo), product->slices), 1 << 30);
+    return halo->stages > 1 && is_countable ? (Refusal){0} : too_large;
+}
+
+/* The filter is read where it lies: by lines if it has them, which packed groups have not. */
+static Operand find_filter(OperandRequest request, const Halo *halo) {
+    Operand filter;
+    request.spares_copies = true;
+    request.by_elements = halo->pack > 1 || (!operand_conversion(&request) && operand_in_place(&request, &filter));
+    filter = operand_find(&request);
+    filter.access = request.by_elements ? ACCESS_ELEMENTS : filter.access;
+    return filter;
 }
 
 static Refusal fit(Lowering *lowering, ProductKernel *product) {
     Halo *halo = product->own;
-    for (int which = 0; which < 2; which++) {
+    for (int which = 1; which >= 0; which--) {
         OperandRequest request = tiled_request(lowering, product, which);
-        request.least_unit = 4;
-        request.by_elements = which == ARGUMENT_B && !halo->is_wgrad;
-        product->operands[which] = operand_find(&request);
+        request.least_unit = 4, request.line_bytes = 16;
+        bool is_filter = which == ARGUMENT_B && !halo->is_wgrad;
+        lowering->view.convolution = is_filter ? lowering->dag->convolution : halo->walked;
+        product->operands[which] = is_filter ? find_filter(request, halo) : operand_find(&request);
     }
+    bool splits_epilogue = !halo->is_wgrad && product->fusion.cuts.count;
+    if (halo->pack > 1 && !product->is_asked_for && (product->before.count || splits_epilogue))
+        return (Refusal){"packing its groups would take further kernels"};
     Tiling *tiling = &product->tiling;
     *tiling = (Tiling){{{64, 64, 16}, 0, EVT_SCHEDULE_COOPERATIVE, 1, 1}, .blocks = 1, .slots = 1};
     if (halo->is_wgrad)
         return divide_wgrad(lowering, product, halo);
-    tiling->footprint = at_most(cell_extent(lowering->dag->convolution->rank, 0), PATCH_ROWS);
-    for (tiling->used_columns = 8; tiling->used_columns < 8 * halo->bundle * halo->group_tiles;)
-        tiling->used_columns *= 2;
-    product->slices = halo->column_tiles = halo->depth_tiles = halo->slabs = lowering_literal(lowering, 1);
-    halo->terms = round_up(halo->terms + (halo->octets % 2 ? (int)size_pin(halo->residues) - 1 : 0), 2);
+    int columns = 8 * halo->bundle * halo->group_tiles;
+    tiling->footprint = at_most(cell_extent(halo->walked->rank, 0), PATCH_ROWS);
+    tiling->used_columns = columns == 8 ? 8 : round_up(columns, 16);
+    product->slices = halo->column_tiles = halo->slabs = lowering_literal(lowering, 1);
     Size fours = size_divide_up(halo->cells, lowering_literal(lowering, 4));
     fusion_store_partials(lowering, &product->fusion,
                           size_times(size_multiply(fours, halo->residues), CELL_PIXELS / PATCH_ROWS), PATCH_COLUMNS);
     return (Refusal){0};
 }
 
-/* As HaloBlock lays it out, which asserts the total. The blocks make one wave, so that each loads its filter once. */
+/* The blocks make one wave, so that each loads its filter once. */
 static Refusal settle(Lowering *lowering, ProductKernel *product) {
     Halo *halo = product->own;
     Tiling *tiling = &product->tiling;
-    plan_note(lowering, "a group has few channels, so all its taps read the same pixels in shared memory");
+    Target target = lowering->plan->target;
+    plan_note(lowering, "a group has few channels or filters, so all its taps read the same pixels in shared memory");
     if (halo->is_wgrad)
         return (Refusal){0};
-    int tiles = halo->bundle * halo->group_tiles, for_warp = product->epilogue.slot_bytes + halo->bytes;
-    int for_block = 16 + halo->terms * (128 * tiles + 4) + 4 * MOST_RESIDUES;
-    int most_warps = tiles <= 4 && product->epilogue.registers <= 48 ? 16 : 8; // that have registers enough
-    int of_four = at_most(target_blocks_that_fit(lowering->plan->target, 4 * for_warp + for_block), most_warps / 4);
-    int of_eight = at_most(target_blocks_that_fit(lowering->plan->target, 8 * for_warp + for_block), most_warps / 8);
+    int slot_bytes = product->epilogue.slot_bytes, tiles = halo->bundle * halo->group_tiles;
+    int most_warps = product->epilogue.registers > 48 || tiles > 4 ? 8
+                     : tiles > 3                                   ? 12
+                                                                   : 16; // that have registers enough
+    int of_four = at_most(target_blocks_that_fit(target, shared_bytes(halo, 4, slot_bytes)), most_warps / 4);
+    int of_eight = at_most(target_blocks_that_fit(target, shared_bytes(halo, 8, slot_bytes)), most_warps / 8);
     int warps = 2 * of_eight >= of_four ? 8 : 4;
-    if (!of_four)
+    if (!of_four || halo->taps * halo->octets > MOST_TERMS)
         return too_large;
     tiling->threads = 32 * warps;
     tiling->resident_blocks = warps == 8 ? of_eight : of_four;
-    tiling->staging_bytes = product->epilogue.slot_bytes;
-    tiling->shared_bytes = warps * for_warp + for_block;
+    tiling->staging_bytes = slot_bytes;
+    tiling->shared_bytes = shared_bytes(halo, warps, slot_bytes);
     Size shares = size_divide(size_times(lowering_processors(lowering), tiling->resident_blocks), halo->bundles);
-    shares = size_times(size_maximum(shares, lowering_literal(lowering, 1)), 4);
-    halo->in_block = size_times(size_divide_up(halo->cells, shares), 4);
+    halo->shares = size_minimum(size_maximum(shares, lowering_literal(lowering, 1)),
+                                size_divide_up(halo->cells, lowering_literal(lowering, 4)));
     return (Refusal){0};
+}
+
+static void declare_by_axis(Declaration *declaration, const char *name, int rank, const int *values) {
+    text_printf(&declaration->config,
+                "    static DEVICE constexpr int %s(int axis) { return axis == 0 ? %d : axis == 1 ? %d : %d; }\n", name,
+                values[0], rank > 1 ? values[1] : 1, rank > 2 ? values[2] : 1);
+}
+
+static void declare_config(const Lowering *lowering, const ProductKernel *product, Declaration *declaration) {
+    const Halo *halo = product->own;
+    int rank = halo->walked->rank, steps[MAX_SPATIAL_RANK] = {0};
+    tiled_declare_taps(lowering, declaration);
+    config_line(declaration, "int THREADS = %d, SHARED_BYTES = %d", product->tiling.threads,
+                product->tiling.shared_bytes);
+    for (int which = 0; which < 2; which++) {
+        const Operand *operand = &product->operands[which];
+        bool along_outer = !halo->is_wgrad && operand->access == ACCESS_MN_MAJOR;
+        Size length = along_outer ? operand->view.outer : operand->view.channels;
+        config_line(declaration, "int %c_UNIT = %d, %c_RAGGED = %d", "AB"[which], operand -> unit, "AB"[which],
+                    lowering -> sizes -> wants_generality || !size_divides(lowering_literal(lowering, 8), length));
+    }
+    config_line(declaration,
+                "int BUNDLE = %d, OCTETS = %d, GROUP_TILES = %d, PACK = %d, OWN_DEPTH = %d, OWN_WIDTH = %d",
+                halo->bundle, halo->octets, halo->group_tiles, halo->pack, halo->own_depth, halo->own_width);
+    for (int inner = 0; inner < rank; inner++)
+        steps[inner] = (int)product_axis(halo->walked, rank - 1 - inner).pixel_step->value;
+    declare_by_axis(declaration, "halo", rank, halo->extents);
+    declare_by_axis(declaration, "step", rank, steps);
+    if (halo->is_wgrad) {
+        config_line(declaration, "int PAIRS = %d, RING = %d, FOLDED_TAPS = %d, TAP_PITCH = %d", halo->pairs,
+                    halo->stages, halo->folded_taps,
+                    halo->folded_taps > 1 ? (int)size_pin(halo->depth) / halo->folded_taps : 1);
+        return;
+    }
+    config_line(declaration, "int TAPS_DOWN = %d, TAP_STEP = %d, TERMS = %d, KEPT_TERMS = %d", halo->taps_down,
+                halo->taps_down > 1 ? (int)halo->walked->dilation[rank - 2]->value : 0, listed_terms(halo),
+                kept_terms(halo));
+    config_line(declaration, "bool RESTAGES = %s", boolean_text(halo->restages));
+    config_line(declaration, "Access B_ACCESS = Access::%s", access_names[product->operands[ARGUMENT_B].access]);
 }
 
 static void declare(Writer *writer, const ProductKernel *product, Declaration *declaration) {
     const Lowering *lowering = writer->lowering;
-    const Convolution *convolution = lowering->dag->convolution;
     const Halo *halo = product->own;
-    int rank = convolution->rank;
-    tiled_declare_taps(lowering, declaration);
-    config_line(declaration, "int THREADS = %d, SHARED_BYTES = %d, A_UNIT = %d, B_UNIT = %d", product->tiling.threads,
-                product->tiling.shared_bytes, product->operands[ARGUMENT_A].unit, product->operands[ARGUMENT_B].unit);
-    config_line(declaration, "int BUNDLE = %d, OCTETS = %d, GROUP_TILES = %d, PIXEL_BYTES = %d", halo->bundle,
-                halo->octets, halo->group_tiles, halo->pixel_bytes);
-    config_line(declaration, "int TERMS = %d, PAIRS = %d, RING = %d", halo->terms, halo->pairs, halo->stages);
-    text_printf(&declaration->config,
-                "    static DEVICE constexpr int halo(int axis) { return axis == 0 ? %d : axis == 1 ? %d : %d; }\n",
-                halo->extents[0], rank > 1 ? halo->extents[1] : 1, rank > 2 ? halo->extents[2] : 1);
-    Size blocks =
-        size_multiply(size_multiply(halo->slabs, halo->bundles), size_multiply(halo->column_tiles, halo->depth_tiles));
-    declaration->shape.blocks = size_multiply(blocks, size_divide_up(halo->cells, halo->in_block));
+    int rank = halo->walked->rank;
+    declare_config(lowering, product, declaration);
+    declaration->shape.blocks = size_multiply(halo->is_wgrad ? wgrad_blocks(halo) : halo->bundles, halo->shares);
     declaration->shape.may_start_early = true;
 
     for (int which = 0; which < 2; which++)
         declare_view(writer, &product->operands[which], which);
     declare_convolution(writer, &product->arithmetic, product->operands);
     parameter_begin_struct(writer, "Cells", "cells", 4);
-    Size along[MAX_SPATIAL_RANK];
-    for (int axis = 0; axis < rank; axis++)
-        along[axis] = halo->along[rank - 1 - axis];
+    Size along[MAX_SPATIAL_RANK], turn[MAX_SPATIAL_RANK], rest = halo->shares;
+    for (int inner = 0; inner < rank; inner++) {
+        along[rank - 1 - inner] = halo->along[inner];
+        turn[rank - 1 - inner] = size_times(size_modulo(rest, halo->along[inner]), cell_extent(rank, inner));
+        rest = size_divide(rest, halo->along[inner]);
+    }
     declare_per_axis(writer, "along", along, 4);
     declare_per_axis(writer, "extents", lowering->dag->accum->shape.extents + 1, 4);
-    PARAMETER_MEMBERS(writer, "", 4, {"images", convolution->images}, {"count", halo->cells},
-                      {"in_block", halo->in_block}, {"bundles", halo->bundles}, {"residues", halo->residues},
-                      {"column_tiles", halo->column_tiles}, {"depth_tiles", halo->depth_tiles}, {"slabs", halo->slabs});
+    PARAMETER_MEMBERS(writer, "", 4, {"images", halo->walked->images}, {"count", halo->cells}, {"shares", halo->shares},
+                      {"bundles", halo->bundles}, {"residues", halo->residues}, {"depth_tiles", halo->depth_tiles},
+                      {"column_tiles", halo->column_tiles}, {"slabs", halo->slabs});
+    declare_per_axis(writer, "turn", turn, 4);
+    PARAMETER_MEMBERS(writer, "", 4, {"turn_images", rest});
     if (halo->is_wgrad)
         parameter_named_address(writer, "slices", product->fusion.stores.items[0].buffer);
 }

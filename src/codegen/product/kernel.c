@@ -43,8 +43,9 @@ static void declare_shared_config(Scope *scope, const ProductKernel *product, De
     const Config *config = &tiling->config;
     config_line(declaration, "Type A = %s, B = %s", cuda_type_name(scope, product->arithmetic.types[0]),
                 cuda_type_name(scope, product->arithmetic.types[1]));
-    config_line(declaration, "int TILE_M = %d, TILE_N = %d, BLOCKS = %d, STAGES = %d, CLUSTER = %d", config->tile[0],
-                config->tile[1], tiling->blocks, config->stages, config->cluster);
+    config_line(declaration, "int TILE_M = %d, TILE_N = %d, BLOCKS = %d, STAGES = %d", config->tile[0], config->tile[1],
+                tiling->blocks, config->stages);
+    config_line(declaration, "int CLUSTER_M = %d, CLUSTER_N = %d", config->cluster, config_cluster_n(config));
     config_line(declaration, "int PARTS = %d, PART_RUN = %d, STAGING_BYTES = %d", product->fusion.parts.count,
                 product->fusion.parts.run, tiling->staging_bytes);
     config_line(declaration, "int BORROWED_SLOTS = %d, USED_COLUMNS = %d, FOOTPRINT = %d", tiling->borrowed_slots,
@@ -61,7 +62,8 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
                           : product->fusion.cuts.count ? "the product, and what can be fused"
                                                        : "the product and its epilogue";
     Declaration declaration = {
-        {"evt_product", purpose, NULL, tiling->threads, tiling->config.cluster, tiling->shared_bytes}, {scope}};
+        {"evt_product", purpose, NULL, tiling->threads, config_cluster_blocks(&tiling->config), tiling->shared_bytes},
+        {scope}};
     declare_shared_config(scope, product, &declaration);
     product->mainloop->declare(writer, product, &declaration);
     if (product->stores_sums)
@@ -71,8 +73,10 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
                                 tiling->config.tile[1] / product->fusion.parts.count,
                                 tiling->slots + tiling->borrowed_slots, tiling->is_rolled});
     write_blank_line(writer);
-    write_line(writer, "KERNEL(%s, Parameters, %d, %d) { %s<Config, Visitor>(p); }", declaration.shape.name,
-               tiling->threads, tiling->resident_blocks ? tiling->resident_blocks : 1, product->mainloop->entry);
+    const char *policies = product->mainloop->policies[lowering->dag->convolution != NULL];
+    write_line(writer, "KERNEL(%s, Parameters, %d, %d) { %s<Config, Visitor%s%s>(p); }", declaration.shape.name,
+               tiling->threads, tiling->resident_blocks ? tiling->resident_blocks : 1, product->mainloop->entry,
+               policies ? ", " : "", policies ? policies : "");
     writer_finish(writer, module, &declaration.shape,
                   scope_printf(scope, "struct Config {\n%s};\n\n", text_string(&declaration.config)));
 }

@@ -34,10 +34,11 @@ typedef struct Declaration {
 } Declaration;
 
 typedef struct Mainloop {
-    const char *headers[2]; // of kernels/, with spaces between them: for a GEMM, and for a convolution
-    const char *entry;      // the function there
-    bool has_tma;           // on Hopper, the visitor may use it
-    const TileRules *tiles; // if it chooses from a menu
+    const char *headers[2];  // of kernels/, with spaces between them: for a GEMM, and for a convolution
+    const char *entry;       // the function there
+    const char *policies[2]; // its further template arguments, if any: the walk, and how it finds the operands
+    bool has_tma;            // on Hopper, the visitor may use it
+    const TileRules *tiles;  // if it chooses from a menu
 
     /* Sets the lowering's view, the arithmetic and the widths. */
     Refusal (*propose)(Lowering *lowering, ProductKernel *product);
@@ -62,5 +63,9 @@ extern const Mainloop empty_mainloop;
 /* Whether the options name a tile or its like, which only the mainloops with menus understand. */
 static inline bool options_describe_tile(const evt_options *options) {
     return options->tile[0] || options->tile[1] || options->tile[2] || options->stages || options->schedule ||
-           options->cluster;
+           options->cluster || options->cluster_n;
+}
+
+static inline bool options_ask_for_cluster(const evt_options *options) {
+    return options->cluster > 1 || options->cluster_n > 1;
 }

@@ -22,13 +22,17 @@ static OwnDigits batch_digits(const Lowering *lowering, int which) {
     return own;
 }
 
+static Size digit_stride(const Lowering *lowering, int which, int digit) {
+    Matmul matmul = dag_matmul(lowering->dag);
+    int axis = matmul_operand_axis(&matmul, which, lowering->view.digits[operand_coordinate(which)].items[digit].axis);
+    return axis < 0 ? lowering_literal(lowering, 0) : lowering->arguments[which].strides[axis];
+}
+
 static Size row_stride(const Lowering *lowering, int which) {
     const ViewDigits *digits = &lowering->view.digits[operand_coordinate(which)];
-    Matmul matmul = dag_matmul(lowering->dag);
-    Size zero = lowering_literal(lowering, 0), stride = zero, rows = NULL;
+    Size stride = lowering_literal(lowering, 0), rows = NULL;
     for (int i = digits->count - 1; i >= 0; i--) {
-        int axis = matmul_operand_axis(&matmul, which, digits->items[i].axis);
-        Size extent = digits->items[i].extent, next = axis < 0 ? zero : lowering->arguments[which].strides[axis];
+        Size extent = digits->items[i].extent, next = digit_stride(lowering, which, i);
         if (digits->count > 1 && size_is(extent, 1))
             continue;
         if (rows && !size_equal(next, size_multiply(stride, rows)))
@@ -93,6 +97,21 @@ static bool has_lines(const Lowering *lowering, const Operand *operand, Size len
     return true;
 }
 
+/* Such lines lie so close that all the blocks ask the same few lines of L2 for each of them, and wait their turns. */
+static bool is_crowded(const OperandRequest *request, const Operand *operand) {
+    enum { FEWEST_READERS = 1024, FEWEST_ELEMENTS = 8 << 20 }; // of the other operand, for a copy to pay
+    const Lowering *lowering = request->lowering;
+    const Matrix *matrix = &operand->matrix;
+    if (!request->by_tma || lowering->sizes->wants_generality || !size_within(matrix->k_stride, STEP_BYTES / 2 - 1))
+        return false;
+    Size other = request->which == ARGUMENT_A ? lowering->view.n : lowering->view.m;
+    Size readers =
+        size_multiply(other, size_is(matrix->layers, 1) ? lowering->view.batches : lowering_literal(lowering, 1));
+    Size elements = shape_count(lowering->sizes, &lowering->dag->accum->operands[1 - request->which]->shape);
+    return !size_within(readers, FEWEST_READERS - 1) &&
+           (operand->buffer->is_fixed || !size_within(elements, FEWEST_ELEMENTS));
+}
+
 /* Sets the operand's access, or says why the mainloop cannot read it in its unit. */
 static const char *find_access(const OperandRequest *request, Operand *operand) {
     const Lowering *lowering = request->lowering;
@@ -109,7 +128,9 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
     if (!has_lines(lowering, operand, matrix->rows, matrix->row_stride, lowering->view.k, &matrix->k_stride))
         return scope_printf(lowering->scope, "it is not stored as contiguous lines that start on %d bytes",
                             operand->unit);
-    return may_be_mn_major(request) ? NULL : "it must be contiguous along k";
+    if (!may_be_mn_major(request))
+        return "it must be contiguous along k";
+    return is_crowded(request, operand) ? "so few rows are read faster along k" : NULL;
 }
 
 const char *matrix_in_place(const OperandRequest *request, Operand *operand) {
@@ -151,26 +172,28 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
     int which = request->which, planes = request->arithmetic->planes, run = preparation_run(request);
     OwnDigits batches = batch_digits(lowering, which);
     Size one = lowering_literal(lowering, 1), matrices = shape_count(lowering->sizes, &batches.extents);
-    bool rows_are_adjacent = !lowering->sizes->wants_generality && from->row_stride && size_is(from->row_stride, 1);
+    const ViewDigits *digits = &lowering->view.digits[operand_coordinate(which)];
+    Size row_step = from->row_stride ? from->row_stride : digit_stride(lowering, which, digits->count - 1);
+    bool rows_are_adjacent = !lowering->sizes->wants_generality && size_is(row_step, 1);
     // The copy keeps the source's order where it may, so that both its reads and its writes coalesce.
     bool mn_major = rows_are_adjacent && !size_is(from->k_stride, 1) && may_be_mn_major(request) &&
-                    matmul.outer_axes[which] >= 0 && lowering->view.digits[operand_coordinate(which)].count == 1;
+                    !size_within(from->rows, STEP_BYTES / 2 - 1) && matmul.outer_axes[which] >= 0 && digits->count == 1;
     Size lines = mn_major ? lowering->view.k : from->rows, length = mn_major ? from->rows : lowering->view.k;
     Size pitch = padded_elements(length, request->arithmetic->types[which], STEP_BYTES);
     Size plane = size_multiply(pitch, lines);
     // In a transposing copy, neighbouring threads take neighbouring lines, so that they read together. They do so in
-    // pairs, which write a whole sector.
+    // teams, which write the 64 bytes that memory takes at once.
     bool turns = run > 1 && !mn_major && rows_are_adjacent;
-    Size units = size_divide_up(length, lowering_literal(lowering, run)), two = lowering_literal(lowering, 2);
+    Size units = size_divide_up(length, lowering_literal(lowering, run)), team = lowering_literal(lowering, 4);
     Shape walked =
-        turns ? (Shape){4, {matrices, size_divide_up(units, two), lines, two}} : (Shape){3, {matrices, lines, units}};
+        turns ? (Shape){4, {matrices, size_divide_up(units, team), lines, team}} : (Shape){3, {matrices, lines, units}};
     const Expr *element = expr_coordinate(exprs, COORDINATE_ELEMENT, shape_count(lowering->sizes, &walked));
     Tuple place = tuple_unflatten(exprs, index_of(exprs, element), &walked, ALL_AXES);
     const Index *line = place.axes[1 + turns],
                 *unit = index_apart(exprs, place.axes[2 - turns], walked.extents[2 - turns]);
-    if (turns) // an odd one out is written twice
+    if (turns) // the last may be written again
         unit = index_of(exprs, expr_of_index(exprs, EXPR_CLAMPED,
-                                             index_add(exprs, index_scale(exprs, unit, two), place.axes[3]), units));
+                                             index_add(exprs, index_scale(exprs, unit, team), place.axes[3]), units));
     Tuple at = element_at(lowering, which, place.axes[0], mn_major ? unit : line);
     at.axes[matmul.k_axes[which]] = mn_major ? line : unit;
     const Index *offset = index_add(

@@ -75,11 +75,12 @@ static bool join_in_place(const Lowering *lowering, int which, int axis, Rows *r
     return true;
 }
 
-/* Whether batches with these rows waste more of the tensor cores' time than a copy of the operand takes. */
+/* Whether batches with these rows lose more, to half-empty tiles or to reading the other operand again, than a copy
+ * takes. */
 static bool copy_pays(const Lowering *lowering, int which, Size rows) {
     Size others = which == ARGUMENT_A ? lowering->view.n : lowering->view.m;
     Size wasted = size_modulo(size_times(rows, TILE_ROWS - 1), lowering_literal(lowering, TILE_ROWS));
-    return size_within(rows, FEW_ROWS) ||
+    return (size_within(rows, FEW_ROWS) && !size_at_most(others, size_times(rows, 4))) ||
            size_at_most(size_times(rows, PRODUCTS_PER_COPY), size_multiply(wasted, others));
 }
 

@@ -25,8 +25,9 @@ static int fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
     Config *config = &tiling->config;
     Target target = tiler->lowering->plan->target;
     int stage_bytes = stage_bytes_of(tiler->arithmetic, config), beside_another = target.shared_bytes / 2 / stage_bytes;
-    if (!config->stages && tiler->arithmetic->is_shallow)
-        config->stages = at_most(target.shared_bytes / stage_bytes, target.arch < 80 ? 2 : 3);
+    if (!config->stages && tiler->arithmetic->shallow_steps)
+        config->stages =
+            at_most(target.shared_bytes / stage_bytes, target.arch < 80 ? 2 : tiler->arithmetic->shallow_steps + 1);
     if (!config->stages)
         config->stages =
             at_most(beside_another >= 3 ? beside_another : target.shared_bytes / stage_bytes, target.arch < 80 ? 2 : 4);
@@ -54,8 +55,21 @@ static const TileRules rules = {"mma.sync",
                                 .fit = fit_tile,
                                 .estimate = estimate_resident};
 
+/* Each 16 bytes that a thread copies must lie within one tap. */
+static bool joins_taps(const Lowering *lowering, const Arithmetic *arithmetic) {
+    const Convolution *convolution = lowering->dag->convolution;
+    Size channels = lowering->view.n;
+    return convolution && convolution->kind == EVT_CONV_WGRAD && !lowering->sizes->wants_generality &&
+           size_within(channels, 4L * PATCH_COLUMNS) &&
+           !size_divides(lowering_literal(lowering, PATCH_COLUMNS), channels) &&
+           size_divides(lowering_literal(lowering, arithmetic->step / 8), channels) &&
+           size_within(filter_taps(convolution), 1 << 16);
+}
+
 static Refusal propose(Lowering *lowering, ProductKernel *product) {
     product->arithmetic = arithmetic_on(lowering, mma_sync_cores);
+    if (joins_taps(lowering, &product->arithmetic))
+        lowering->view = view_of_filter_gradient(lowering->dag->convolution, COORDINATE_COLUMN);
     product->widths = tile_widths(&(Tiler){lowering, &rules, &product->arithmetic});
     return (Refusal){0};
 }
@@ -64,12 +78,12 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
  * so many multiplications. */
 enum { LAUNCH_PRODUCTS = 70000000, ELEMENT_PRODUCTS = 64, WIDE_LOADS_FACTOR = 3 };
 
-/* Its slower stores count as a further step of k. */
+/* Its slower stores count as a further step of k, and a few rows or columns as the 16 that it multiplies at once. */
 static Size count_products(const Lowering *lowering) {
     const ProductView *view = &lowering->view;
-    Size most = lowering_literal(lowering, INT32_MAX);
-    return size_multiply(size_minimum(size_multiply(view->batches, view->m), most),
-                         size_minimum(size_multiply(view->n, size_plus(view->k, 32)), most));
+    Size most = lowering_literal(lowering, INT32_MAX), fewest = lowering_literal(lowering, 16);
+    return size_multiply(size_minimum(size_multiply(view->batches, size_maximum(view->m, fewest)), most),
+                         size_minimum(size_multiply(size_maximum(view->n, fewest), size_plus(view->k, 32)), most));
 }
 
 static Size copy_products(const Lowering *lowering, int which) {
@@ -104,8 +118,13 @@ bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
                              .fusion = other->fusion};
     // Its taps take only the channels that there are, where TMA's are padded to a stage.
     Size break_even = size_times(product.arithmetic.steps, product.arithmetic.multiply == MULTIPLY_SPLIT ? 2 : 4);
+    // Most of a strided dgrad's tiles have fewer taps than the steps count, and wide ones then wait for their stores.
+    int fewest = lowering->dag->convolution && product_has_residues(lowering->dag->convolution) &&
+                         !size_within(lowering->view.n, 64)
+                     ? 5
+                     : 2;
     if (lowering->dag->convolution
-            ? size_at_most(size_maximum(size_plus(break_even, -1), lowering_literal(lowering, 2)),
+            ? size_at_most(size_maximum(size_plus(break_even, -1), lowering_literal(lowering, fewest)),
                            other->arithmetic.steps)
             : is_brief(lowering, &product.arithmetic))
         return true;
@@ -144,7 +163,13 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
         arithmetic->units[which] = product->operands[which].unit;
     }
     if (!is_small && !lowering->sizes->wants_generality) {
-        arithmetic->is_shallow = size_within(arithmetic->steps, 2);
+        arithmetic->shallow_steps = size_within(arithmetic->steps, 2) ? (int)size_pin(arithmetic->steps) : 0;
+        if (arithmetic->shallow_steps && arithmetic->multiply == MULTIPLY_SPLIT && !lowering->dag->convolution) {
+            Size last = size_plus(lowering->view.k, (1L - arithmetic->shallow_steps) * arithmetic->step);
+            arithmetic->unused_quarters = !size_within(last, arithmetic->step / 2)  ? 0
+                                          : size_within(last, arithmetic->step / 4) ? 3
+                                                                                    : 2;
+        }
         arithmetic->used_rows = arithmetic->multiply == MULTIPLY_SPLIT ? thin_extent(lowering->view.m) : 0;
         arithmetic->used_columns = product->fusion.parts.count == 1 ? thin_extent(lowering->view.n) : 0;
     }
@@ -160,17 +185,20 @@ static Refusal settle(Lowering *lowering, ProductKernel *product) {
 }
 
 static void declare(Writer *writer, const ProductKernel *product, Declaration *declaration) {
-    static const char *const accesses[] = {"k_major", "mn_major", "elements"};
     static const char *const multiplies[] = {"direct", "split", "scalar"};
     const Lowering *lowering = writer->lowering;
     config_line(declaration, "Access A_ACCESS = Access::%s, B_ACCESS = Access::%s",
-                accesses[product->operands[ARGUMENT_A].access], accesses[product->operands[ARGUMENT_B].access]);
+                access_names[product->operands[ARGUMENT_A].access], access_names[product->operands[ARGUMENT_B].access]);
     bool is_thin =
         product->arithmetic.used_rows && product->tiling.config.tile[0] == 64 && !product->tiling.used_columns;
     config_line(declaration, "int A_UNIT = %d, B_UNIT = %d, SHARERS = %d", product->operands[ARGUMENT_A].unit,
                 product->operands[ARGUMENT_B].unit, is_thin ? 64 / product->arithmetic.used_rows : 1);
+    config_line(declaration, "int LAST_QUARTERS = %d, ONE_STEP = %d", 4 - product->arithmetic.unused_quarters,
+                product->arithmetic.shallow_steps == 1);
     config_line(declaration, "Multiply MULTIPLY = Multiply::%s", multiplies[product->arithmetic.multiply]);
     tiled_declare_taps(lowering, declaration);
+    if (lowering->dag->convolution)
+        config_line(declaration, "bool TAPS_IN_COLUMNS = %s", boolean_text(view_has_taps_in_columns(&lowering->view)));
     tiled_declare_launch(lowering, product, declaration);
     for (int which = 0; which < 2; which++)
         (lowering->dag->convolution ? declare_view : declare_matrix)(writer, &product->operands[which], which);
@@ -179,8 +207,9 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
 }
 
 const Mainloop mma_sync_mainloop = {
-    {"mainloop/mma_sync.cuh operands/matrix_source.cuh", "mainloop/mma_sync.cuh operands/convolution_source.cuh"},
-    "run_product",
+    {"mainloop/mma_sync.cuh operands/matrix_points.cuh", "mainloop/mma_sync.cuh operands/convolution_points.cuh"},
+    "run_mma_sync",
+    {"TileWalk, MatrixPoints", "TileWalk, ConvolutionPoints"},
     .has_tma = false,
     &rules,
     propose,

@@ -40,7 +40,8 @@ static bool has_own_tile(const evt_options *options) {
 
 static bool options_allow(const evt_options *options, bool asked_for) {
     bool leaves_tile = !options->tile[0] && !options->tile[1] && (asked_for || !options->stages);
-    return options->cluster <= 1 && options->split_k <= 1 && options->schedule != EVT_SCHEDULE_COOPERATIVE &&
+    return !options_ask_for_cluster(options) && options->split_k <= 1 &&
+           options->schedule != EVT_SCHEDULE_COOPERATIVE &&
            (leaves_tile || ((asked_for || has_own_tile(options)) && options->tile[1] <= 128));
 }
 
@@ -238,7 +239,7 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
     tiled_declare_geometry(writer, product);
 }
 
-const Mainloop narrow_mainloop = {{NULL, "mainloop/narrow.cuh operands/convolution_feeder.cuh"},
+const Mainloop narrow_mainloop = {{NULL, "mainloop/narrow.cuh operands/convolution_boxes.cuh"},
                                   "run_narrow_product",
                                   .has_tma = true,
                                   &rules,

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+const char *const access_names[] = {"k_major", "mn_major", "elements"};
+
 const char *operand_conversion(const OperandRequest *request) {
     const Dag *dag = request->lowering->dag;
     const Node *node = dag->accum->operands[request->which];

@@ -4,7 +4,8 @@
 #include "codegen/emit/writer.h"
 #include "codegen/product/arithmetic.h"
 
-typedef enum Access { ACCESS_K_MAJOR, ACCESS_MN_MAJOR, ACCESS_ELEMENTS } Access; // as in loader.cuh
+typedef enum Access { ACCESS_K_MAJOR, ACCESS_MN_MAJOR, ACCESS_ELEMENTS } Access; // as in copies.cuh
+extern const char *const access_names[];
 
 /* "Rows" are m or n. Strides count elements. A batch reads the layer that its digits give, by their weights. */
 typedef struct Matrix {
@@ -12,7 +13,7 @@ typedef struct Matrix {
     Size layers, layer_stride, layer_weights[EVT_MAX_RANK];
 } Matrix;
 
-/* A convolution's tensor, as in convolution_source.cuh, but with the spatial axes outermost first. */
+/* A convolution's tensor, as in convolution_points.cuh, but with the spatial axes outermost first. */
 typedef struct View {
     Size outer, channels, extents[MAX_SPATIAL_RANK];
     Size outer_stride, channel_stride, group_stride, strides[MAX_SPATIAL_RANK];

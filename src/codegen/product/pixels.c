@@ -10,7 +10,7 @@ Refusal pixels_accept(const Lowering *lowering, const ProductKernel *product, in
     if ((tile[0] && tile[0] != 64) || tile[1] % 64 || tile[1] > widest || (tile[2] && tile[2] != depth))
         return (Refusal){
             scope_printf(lowering->scope, "its tiles are 64xNx%d, for a multiple of 64 up to %d", depth, widest)};
-    if (options->stages || options->cluster > 1 || options->schedule == EVT_SCHEDULE_PINGPONG)
+    if (options->stages || options_ask_for_cluster(options) || options->schedule == EVT_SCHEDULE_PINGPONG)
         return (Refusal){"it has no choice of stages, clusters or schedule"};
     if (options->split_k > 1 && (!is_wgrad || options->split_k_mode == EVT_SPLIT_SERIAL))
         return (Refusal){"only its wgrad splits k, in parallel"};

@@ -17,7 +17,7 @@ static int padded_channels(const Lowering *lowering) {
 const Convolution *stem_fold(Lowering *lowering) {
     const Convolution *convolution = lowering->dag->convolution;
     int w = convolution->rank - 1;
-    if (lowering->sizes->wants_generality || convolution->kind != EVT_CONV_FPROP || !size_is(convolution->groups, 1) ||
+    if (lowering->sizes->wants_generality || convolution->kind == EVT_CONV_DGRAD || !size_is(convolution->groups, 1) ||
         convolution->dilation[w]->value != 1 ||
         size_at_most(lowering_literal(lowering, 16 / element_bytes(lowering)), convolution->channels) ||
         size_is(convolution->filter[w], 1))
@@ -30,13 +30,17 @@ const Convolution *stem_fold(Lowering *lowering) {
     return folded;
 }
 
+static bool is_input(const OperandRequest *request) {
+    return (request->which == ARGUMENT_A) == (request->lowering->dag->convolution->kind == EVT_CONV_FPROP);
+}
+
 /* The pixels that one thread copies, which make whole vectors; 0 if it copies one element. */
 static int pixels_in_a_run(const OperandRequest *request, int channels) {
     enum { LONGEST_RUN = 32 };
     int vector = preparation_run(request), pixels = 1;
     while (pixels * channels % vector)
         pixels++;
-    return request->which == ARGUMENT_A && vector > 1 && pixels * channels <= LONGEST_RUN ? pixels : 0;
+    return is_input(request) && vector > 1 && pixels * channels <= LONGEST_RUN ? pixels : 0;
 }
 
 /* The index, moved into `extent` if it may lie outside. */
@@ -58,7 +62,7 @@ static CopiedElement source_of(const OperandRequest *request, Tuple in_copy) {
         source.at.axes[channel] = source_clamp(exprs, &source, in_copy.axes[channel], given->extents[channel]);
     else
         source.is_zero = size_at_most(given->extents[channel], in_copy.axes[channel]->constant);
-    if (request->which == ARGUMENT_A)
+    if (is_input(request))
         source.at.axes[along] = source_clamp(
             exprs, &source, index_plus(exprs, in_copy.axes[along], size_times(original->pad_before[w], -1)),
             given->extents[along]);
@@ -75,7 +79,7 @@ Operand stem_operand(const OperandRequest *request) {
     const Convolution *original = lowering->dag->convolution, *folded = lowering->view.convolution;
     const Shape *given = &lowering->dag->accum->operands[request->which]->shape;
     evt_type type = request->arithmetic->types[request->which];
-    bool is_filter = request->which == ARGUMENT_B;
+    bool is_filter = !is_input(request);
     int w = original->rank - 1, along = 1 + w, channel = 2 + w, channels = padded_channels(lowering);
     int pixels = pixels_in_a_run(request, channels);
     Size in_a_run = lowering_literal(lowering, pixels ? pixels : 1);

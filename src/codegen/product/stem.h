@@ -1,6 +1,6 @@
-/* A forward convolution of very few channels, such as a network's first. A pixel is too narrow for TMA, so both
- * operands are copied with their channels padded, and a whole filter row is taken as one tap: the windows along w are
- * then the pixels, which overlap in memory. */
+/* A convolution of very few channels, such as a network's first. A pixel is too narrow to load, so the input, and
+ * for fprop the filter, are copied with their channels padded. A whole filter row is taken as one tap: the windows
+ * along w are then the pixels, which overlap in memory. */
 #pragma once
 
 #include "codegen/product/operands.h"

@@ -42,12 +42,16 @@ static bool groups_are_narrow(const Lowering *lowering, const Stencil *stencil) 
     if (!is_grouped && size_is(taps, 1) && !size_within(depth, 8))
         return false;
     if (stencil->is_wgrad)
-        return size_within(size_multiply(stencil->group_columns, depth), type_bits(type) == 16 ? 256 : 1024);
-    int widest = type == EVT_F32 ? (is_grouped ? 32 : 16) : is_grouped ? 8 : 4;
-    if (size_within(stencil->group_columns, widest) && size_within(depth, is_grouped && type == EVT_F32 ? 128 : 64))
+        return size_within(size_multiply(stencil->group_columns, depth), type_bits(type) < 16                  ? 1024
+                                                                         : is_grouped || type_bits(type) == 16 ? 256
+                                                                                                               : 128);
+    int widest = type == EVT_F32 ? 16 : is_grouped ? 8 : 4;
+    if (size_within(stencil->group_columns, widest) &&
+        (type == EVT_F32 ? size_within(size_multiply(depth, taps), is_grouped ? 1024 : 350) && size_within(depth, 128)
+                         : size_within(depth, 64)))
         return true;
-    return (is_grouped || type == EVT_F32) &&
-           (size_within(depth, is_grouped ? 4 : 2) || size_within(size_multiply(depth, taps), 36));
+    return (is_grouped || type == EVT_F32) && (size_within(depth, is_grouped ? 4 : 2) ||
+                                               (size_within(size_multiply(depth, taps), 36) && size_within(depth, 12)));
 }
 
 static Refusal propose(Lowering *lowering, ProductKernel *product) {
@@ -122,7 +126,9 @@ static void divide_wgrad(Lowering *lowering, ProductKernel *product, Stencil *st
     enum { FEWEST_PATCHES = 16, MOST_SUMS_OF_TWO_BLOCKS = 36 };
     Tiling *tiling = &product->tiling;
     tiling->threads = WGRAD_THREADS;
-    tiling->resident_blocks = 2 * slab_depth(stencil) * slab_taps(stencil) <= MOST_SUMS_OF_TWO_BLOCKS ? 2 : 1;
+    bool leaves_registers = 2 * slab_depth(stencil) * slab_taps(stencil) <= MOST_SUMS_OF_TWO_BLOCKS &&
+                            operand_bytes(product, ARGUMENT_A) < 4;
+    tiling->resident_blocks = leaves_registers ? 2 : 1;
     stencil->block_patches = pixels_slice(lowering, product, stencil->shape.patches, FEWEST_PATCHES,
                                           size_multiply(stencil->across, stencil->slabs));
 }

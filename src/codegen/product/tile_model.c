@@ -12,6 +12,14 @@ static double smaller(double a, double b) { return a < b ? a : b; }
 
 static double size_of(const int64_t *sizes, int which) { return (double)sizes[which]; }
 
+/* Where an operand's lines start: on a line of the cache, on one of its 32-byte sectors, or within one. */
+typedef enum Starts { STARTS_ON_LINES, STARTS_ON_SECTORS, STARTS_IN_SECTORS } Starts;
+
+static Starts starts_of(const int64_t *sizes, int which) {
+    int64_t pitch = sizes[SIZE_OF_A_PITCH + which];
+    return pitch % 32 ? STARTS_IN_SECTORS : pitch % STEP_BYTES ? STARTS_ON_SECTORS : STARTS_ON_LINES;
+}
+
 static double count_waves(const TileMenu *menu, int64_t tiles, int slices) {
     return (double)divide_up((int64_t)smaller((double)tiles * slices, 0x1p60), menu->processors);
 }
@@ -20,13 +28,35 @@ static double count_waves(const TileMenu *menu, int64_t tiles, int slices) {
 static double with_memory(const TileMenu *menu, const int64_t *sizes, int slices, double computing, double exposed,
                           double second_launch) {
     double batches = size_of(sizes, SIZE_OF_BATCHES), m = size_of(sizes, SIZE_OF_M), n = size_of(sizes, SIZE_OF_N);
-    double loading = batches * (m / menu->reuse[0] + n / menu->reuse[1]) * size_of(sizes, SIZE_OF_STEPS) * STEP_BYTES /
-                     MEMORY_BYTES_PER_CLOCK;
+    double rows[] = {m, n}, loading = 0;
+    for (int which = 0; which < 2; which++)
+        loading += batches * rows[which] / menu->reuse[which] * (starts_of(sizes, which) ? 1.19 : 1);
+    loading *= size_of(sizes, SIZE_OF_STEPS) * STEP_BYTES / MEMORY_BYTES_PER_CLOCK;
     double clocks = larger(computing, loading) + exposed * smaller(computing, loading);
     if (slices > 1)
         clocks +=
             second_launch + batches * m * n * (8.0 * slices / SLICE_BYTES_PER_CLOCK + menu->epilogue_cost / 8192.0);
     return clocks;
+}
+
+/* A row that straddles two lines of the cache delays its own block, and L2 for all. One that TMA fills with zeros takes
+ * longer still. The blocks of a cluster split those costs for the operand that they share. */
+static double step_with_slow_loads(const Config *config, const int64_t *sizes, double multiplying, double feeding,
+                                   double crowding) {
+    static const double in_block[] = {0, 1.03, 1.45}, in_cache[] = {0, 2.2, 4.9},
+                        zero_filled = 5.6; // clocks, by Starts
+    const int sharers[] = {config_cluster_n(config), config->cluster};
+    double own = 0, shared = 0, filling = 0;
+    for (int which = 0; which < 2; which++) {
+        double extent = size_of(sizes, SIZE_OF_M + which), rows = smaller(extent, config->tile[which]) / sharers[which];
+        double tiles = (double)(divide_up(sizes[SIZE_OF_M + which], (int64_t)config->tile[which] * sharers[!which]) *
+                                sharers[!which]);
+        own += rows * in_block[starts_of(sizes, which)];
+        shared += crowding * extent / tiles / sharers[which] * in_cache[starts_of(sizes, which)];
+        filling += rows * zero_filled;
+    }
+    double step = larger(multiplying, larger(feeding + own, shared)) + 0.21 * smaller(multiplying, larger(own, shared));
+    return step + size_of(sizes, SIZE_OF_RAGGED_STEPS) / size_of(sizes, SIZE_OF_STEPS) * larger(filling - step, 0);
 }
 
 /* A block on each multiprocessor, which TMA feeds. */
@@ -35,6 +65,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     const double step_clocks = 114, clocks_per_row_loaded = 1.07, tile_clocks = 860, late_patch_clocks = 1000;
     const double row_reduction_clocks = 300; // for each block of 64 rows
     const double hidden_steps = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
+    const double cluster_clocks = 2400;
     const int *tile = tiling->config.tile;
     double area = tile[0] * tile[1], waves = count_waves(menu, tiles, slices);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
@@ -44,7 +75,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     double feeding = step_clocks + clocks_per_row_loaded * (smaller(size_of(sizes, SIZE_OF_M), tile[0]) +
                                                             smaller(size_of(sizes, SIZE_OF_N), tile[1]));
     double steps = (double)divide_up(sizes[SIZE_OF_STEPS], slices);
-    double multiplying = steps * larger(on_tensor_cores, feeding);
+    double multiplying = steps * step_with_slow_loads(&tiling->config, sizes, on_tensor_cores, feeding, crowding);
     double visiting = tile_clocks + area / 128 * (slices > 1 ? SLICE_STORE_COST : menu->epilogue_cost);
     visiting += menu->row_reductions * tiling->blocks * row_reduction_clocks;
     bool takes_turns = !menu->arithmetic.promotes && steps > tiling->config.stages;
@@ -56,6 +87,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
         double alone = 1.5 * visiting + waiting; // one warpgroup cannot fill the issue slots
         computing = waves * larger(multiplying + 0.4 * visiting, (multiplying + alone) / 2) + alone;
     }
+    computing += config_cluster_blocks(&tiling->config) > 1 ? cluster_clocks : 0;
     return with_memory(menu, sizes, slices, computing, 0.14, 5100);
 }
 
@@ -95,11 +127,17 @@ TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
         sizes[i] = steps ? steps[menu->sizes[i]->step] : menu->sizes[i]->value;
     TileChoice best = {0, 1};
     double best_clocks = INFINITY, depth = (double)sizes[SIZE_OF_STEPS];
+    bool loads_are_slow =
+        starts_of(sizes, ARGUMENT_A) || starts_of(sizes, ARGUMENT_B) || sizes[SIZE_OF_RAGGED_STEPS] > 1;
+    int holds = (loads_are_slow ? FOR_SLOW_LOADS : 0) | (sizes[SIZE_OF_M] <= 64 ? FOR_FEW_ROWS : 0);
     for (int i = 0; i < menu->tilings.count; i++) {
         const Tiling *tiling = &menu->tilings.items[i];
+        if (tiling->needs & ~holds)
+            continue;
         const Config *config = &tiling->config;
         int64_t tiles = divide_up(sizes[SIZE_OF_M], (int64_t)config->tile[0] * config->cluster) * config->cluster *
-                        divide_up(sizes[SIZE_OF_N], config->tile[1]) * sizes[SIZE_OF_BATCHES];
+                        divide_up(sizes[SIZE_OF_N], (int64_t)config->tile[1] * config_cluster_n(config)) *
+                        config_cluster_n(config) * sizes[SIZE_OF_BATCHES];
         double to_fill = menu->processors / (double)tiles, most = menu->split_k ? 1 : depth / menu->rules->fewest_steps;
         int splits[] = {menu->split_k ? (int)smaller(menu->split_k, depth) : 1, (int)smaller(to_fill, most),
                         (int)smaller(to_fill * tiling->residency, most)};

@@ -15,7 +15,8 @@ static Size tiles_down(const Lowering *lowering, const Config *config) {
 }
 
 static Size tiles_across(const Lowering *lowering, const Config *config) {
-    return size_divide_up(lowering->view.n, lowering_literal(lowering, config->tile[1]));
+    return size_divide_up(lowering->view.n,
+                          lowering_literal(lowering, (int64_t)config->tile[1] * config_cluster_n(config)));
 }
 
 Size product_items(const Lowering *lowering, const ProductKernel *product) {
@@ -25,7 +26,7 @@ Size product_items(const Lowering *lowering, const ProductKernel *product) {
 }
 
 static Size waves_of(const Lowering *lowering, const ProductKernel *product) {
-    int at_once = lowering->plan->target.processors / product->tiling.config.cluster;
+    int at_once = lowering->plan->target.processors / config_cluster_blocks(&product->tiling.config);
     return size_divide_up(product_items(lowering, product), lowering_literal(lowering, at_once ? at_once : 1));
 }
 
@@ -66,7 +67,8 @@ Size tile_order_band_height(const Lowering *lowering, const ProductKernel *produ
                                  lowering_literal(lowering, LOWEST_BAND));
     Size rows = by_limit(waves_of(lowering, product), WAVES_IN_STEP, usual, size_minimum(usual, resident));
     Size height = size_divide(rows, lowering_literal(lowering, (int64_t)config->tile[0] * config->cluster));
-    return by_limit(tiles_across(lowering, config), FEW_COLUMNS, lowering_literal(lowering, 1), height);
+    return by_limit(tiles_across(lowering, config), FEW_COLUMNS / config_cluster_n(config),
+                    lowering_literal(lowering, 1), height);
 }
 
 /* A single row of tiles streams B from memory, which is fastest with only so many bytes on their way. */
@@ -77,8 +79,9 @@ Size tile_order_ring_length(const Lowering *lowering, const ProductKernel *produ
     if (!product_is_persistent(product) || lowering->options->stages || config->stages <= FEWEST_STAGES)
         return stages;
     Size processors = lowering_processors(lowering);
-    Size ample = size_divide(lowering_literal(lowering, BYTES_IN_FLIGHT / (config->tile[1] * STEP_BYTES)),
-                             size_minimum(product_items(lowering, product), processors));
+    Size ample =
+        size_divide(lowering_literal(lowering, BYTES_IN_FLIGHT / (config->tile[1] * STEP_BYTES)),
+                    size_minimum(size_times(product_items(lowering, product), config_cluster_n(config)), processors));
     Size further_rows = size_divide(size_plus(lowering->view.m, -1), lowering_literal(lowering, config->tile[0]));
     return size_minimum(stages, size_add(size_maximum(ample, lowering_literal(lowering, FEWEST_STAGES)),
                                          size_times(further_rows, config->stages)));

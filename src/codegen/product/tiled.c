@@ -18,19 +18,25 @@ OperandRequest tiled_request(Lowering *lowering, ProductKernel *product, int whi
                             in_parts ? parts->distance : lowering_literal(lowering, 64), &product->before};
 }
 
-/* Lines that start in the middle of a 32-byte sector. */
-static bool has_awkward_pitch(const Lowering *lowering, const ProductKernel *product) {
-    Size sector = lowering_literal(lowering, product->arithmetic.step * 32 / STEP_BYTES);
-    for (int which = 0; product->mainloop->tiles->most_cluster > 1 && which < 2; which++) {
-        if (!size_divides(sector, product->operands[which].pitch))
-            return true;
-    }
-    return false;
+static Loads find_loads(const Lowering *lowering, const ProductKernel *product) {
+    const Convolution *convolution = lowering->view.convolution;
+    Size zero = lowering_literal(lowering, 0), step = lowering_literal(lowering, product->arithmetic.step);
+    Loads loads = {{zero, zero}, zero};
+    if (product->mainloop->tiles->most_cluster == 1)
+        return loads;
+    for (int which = 0; which < 2; which++)
+        loads.pitches[which] = size_times(product->operands[which].pitch, STEP_BYTES / product->arithmetic.step);
+    bool has_taps = convolution && convolution->kind != EVT_CONV_WGRAD;
+    loads.ragged_steps = size_minimum(size_modulo(has_taps ? product_channels(convolution) : lowering->view.k, step),
+                                      lowering_literal(lowering, 1));
+    if (has_taps)
+        loads.ragged_steps = size_multiply(loads.ragged_steps, product_taps(convolution));
+    return loads;
 }
 
 static void add_serial_workspace(Lowering *lowering, ProductKernel *product) {
     const Config *config = &product->tiling.config;
-    Size slice_tiles = size_times(product_items(lowering, product), config->cluster);
+    Size slice_tiles = size_times(product_items(lowering, product), config_cluster_blocks(config));
     Shape *counters = NEW(lowering->scope, Shape, 1);
     *counters = (Shape){
         1, {size_times(size_divide(slice_tiles, product->slices), config->tile[0] / (64 * product->tiling.blocks))}};
@@ -72,7 +78,7 @@ static Tiler tiler_of(Lowering *lowering, const ProductKernel *product) {
 
 void tiled_choose(Lowering *lowering, ProductKernel *product) {
     Tiler tiler = tiler_of(lowering, product);
-    TileMenu *menu = tile_menu(&tiler, &product->fusion, &product->epilogue, has_awkward_pitch(lowering, product));
+    TileMenu *menu = tile_menu(&tiler, &product->fusion, &product->epilogue, find_loads(lowering, product));
     TileChoice choice = tile_choose(menu, NULL);
     menu->chosen = choice.tiling;
     lowering->plan->menu = menu;
@@ -96,6 +102,7 @@ void tiled_declare_launch(const Lowering *lowering, const ProductKernel *product
     shape->may_start_early = tile_order_allows_early_start(lowering, product);
     if (product_is_persistent(product)) {
         Size clusters = size_divide(lowering_processors(lowering), lowering_literal(lowering, shape->cluster));
+        clusters = size_maximum(clusters, lowering_literal(lowering, 1));
         shape->blocks = size_times(size_minimum(shape->blocks, clusters), shape->cluster);
     }
 }

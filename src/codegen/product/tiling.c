@@ -56,9 +56,10 @@ static _Noreturn void refuse(const Tiler *tiler, const char *reason) {
 unsigned tile_widths(const Tiler *tiler) {
     Lowering *lowering = tiler->lowering;
     const evt_options *options = lowering->options;
-    if (options->cluster > tiler->rules->most_cluster)
+    int cluster = options->cluster > options->cluster_n ? options->cluster : options->cluster_n;
+    if (cluster > tiler->rules->most_cluster)
         fail(lowering->scope, EVT_ERROR_ARGUMENT,
-             "cluster %d is impossible: clusters need sm_90a and the wgmma mainloop", options->cluster);
+             "cluster %d is impossible: clusters need sm_90a and the wgmma mainloop", cluster);
     if (options->tile[2] && options->tile[2] != tiler->arithmetic->step)
         refuse(tiler, NULL);
     unsigned widths = 0;
@@ -109,7 +110,23 @@ static int count_row_reductions(const Epilogue *epilogue) {
     return count;
 }
 
-TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *epilogue, bool awkward_pitch) {
+static const int cluster_shapes[][2] = {{1, 0}, {2, 0}, {1, 2}}; // alone, sharing B, and sharing A
+
+/* Sharing an operand pays only where its loads bound the mainloop. */
+static void offer_clusters(const Lowering *lowering, TileMenu *menu, Tiling tiling, bool may_pay) {
+    const evt_options *options = lowering->options;
+    int count = !may_pay || options->cluster || options->cluster_n ? 1
+                : menu->is_convolution                             ? 2
+                                                                   : COUNT_OF(cluster_shapes);
+    for (int i = 0; i < count; i++) {
+        tiling.config.cluster = options->cluster ? options->cluster : cluster_shapes[i][0];
+        tiling.config.cluster_n = options->cluster_n > 1 ? options->cluster_n : cluster_shapes[i][1];
+        tiling.needs |= i ? FOR_SLOW_LOADS : 0;
+        PUSH(lowering->scope, menu->tilings, tiling);
+    }
+}
+
+TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *epilogue, Loads loads) {
     Lowering *lowering = tiler->lowering;
     const evt_options *options = lowering->options;
     TileMenu *menu = NEW(lowering->scope, TileMenu, 1);
@@ -121,7 +138,8 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                        tiler->rules->fewest_steps ? options->split_k : 1,
                        lowering->dag->convolution,
                        {product_reuse(lowering, ARGUMENT_A), product_reuse(lowering, ARGUMENT_B)},
-                       {lowering->view.batches, lowering->view.m, lowering->view.n, tiler->arithmetic->steps},
+                       {lowering->view.batches, lowering->view.m, lowering->view.n, tiler->arithmetic->steps,
+                        loads.ragged_steps, loads.pitches[ARGUMENT_A], loads.pitches[ARGUMENT_B]},
                        epilogue->slot_bytes};
     int uses = tiler->arithmetic->promotes ? FOR_PROMOTED : FOR_PLAIN | (menu->row_reductions ? FOR_ROW_REDUCTIONS : 0);
     const char *reason = NULL;
@@ -137,20 +155,18 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
             fit(tiler, shape, tiling.config.stages - 1, slot_bytes, &tiling);
             place_inputs(tiler, fusion, epilogue, &tiling);
         }
-        // Where rows start in mid-sector, loads bound the mainloop, and sharing B between two blocks relieves them.
-        tiling.config.cluster = options->cluster                                      ? options->cluster
-                                : awkward_pitch && shape->n >= 128 && shape->m >= 128 ? 2
-                                                                                      : 1;
-        if (awkward_pitch && shape->m + shape->n < 384)
-            tiling.efficiency *= 0.75;
         if (tiler->rules->is_persistent && tiling.config.stages < 4)
             tiling.efficiency *= tiling.config.stages == 3 ? 0.98 : 0.7;
         bool is_usual = shape->usual & uses;
         int rank = 2 * has_registers_for(tiler, &tiling, epilogue) + is_usual;
+        int needs = shape->usual & (FOR_SLOW_LOADS | FOR_FEW_ROWS);
+        if (!is_usual && needs && rank + 1 == best_rank && menu->tilings.count)
+            tiling.needs = needs, rank++;
         if (rank > best_rank)
             menu->tilings.count = 0;
         if (rank >= best_rank)
-            PUSH(lowering->scope, menu->tilings, tiling);
+            offer_clusters(lowering, menu, tiling,
+                           tiler->rules->most_cluster > 1 && shape->m >= 128 && shape->n >= 128);
         best_rank = rank > best_rank ? rank : best_rank;
     }
     if (!menu->tilings.count)
@@ -163,10 +179,13 @@ void tile_list_alternatives(const Tiler *tiler) {
     // Another width may have to cut the epilogue.
     int slot_bytes = plan->menu->slot_bytes > STORED_ACCUM_BYTES ? plan->menu->slot_bytes : STORED_ACCUM_BYTES;
     for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++)
-        for (int cluster = 1; cluster <= tiler->rules->most_cluster; cluster++) {
+        for (int i = 0; i < (tiler->rules->most_cluster == 1 ? 1
+                             : plan->dag->convolution        ? 2
+                                                             : COUNT_OF(cluster_shapes));
+             i++) {
             Tiling tiling;
             bool fits = !fit(tiler, shape, 0, slot_bytes, &tiling);
-            tiling.config.cluster = cluster;
+            tiling.config.cluster = cluster_shapes[i][0], tiling.config.cluster_n = cluster_shapes[i][1];
             if (fits)
                 PUSH(tiler->lowering->scope, plan->alternatives, tiling.config);
         }

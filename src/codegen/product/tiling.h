@@ -15,6 +15,7 @@ typedef struct Tiling {
     int late_patches;         // whose inputs must wait for a slot
     int used_columns;         // if fewer than a patch has
     int footprint;            // pixels across a patch, if its rows are a rectangle of them
+    int needs;                // of FOR_SLOW_LOADS and FOR_FEW_ROWS, what must hold for it to be considered
     bool is_rolled;           // the loop over patches
     double efficiency;        // the share of the tensor cores' peak that a persistent mainloop reaches
 } Tiling;
@@ -23,7 +24,13 @@ enum { MOST_SLOTS = 4 };
 enum { CONTROL_BYTES = 512 }; // of barriers and flags
 
 /* When a tile is considered without being asked for. Few are, so that a sweep over sizes compiles few kernels. */
-enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3, FOR_ROW_REDUCTIONS = 4 };
+enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3, FOR_ROW_REDUCTIONS = 4, FOR_SLOW_LOADS = 8, FOR_FEW_ROWS = 16 };
+
+/* What slows TMA down. */
+typedef struct Loads {
+    Size pitches[2];   // in bytes, of A's lines and B's
+    Size ragged_steps; // that it must fill with zeros
+} Loads;
 
 typedef struct TileShape {
     int m, n;
@@ -66,7 +73,16 @@ static inline int stage_bytes_of(const Arithmetic *arithmetic, const Config *con
     return arithmetic->planes * (config->tile[0] + config->tile[1]) * STEP_BYTES;
 }
 
-enum { SIZE_OF_BATCHES, SIZE_OF_M, SIZE_OF_N, SIZE_OF_STEPS, PRODUCT_SIZES };
+enum {
+    SIZE_OF_BATCHES,
+    SIZE_OF_M,
+    SIZE_OF_N,
+    SIZE_OF_STEPS,
+    SIZE_OF_RAGGED_STEPS,
+    SIZE_OF_A_PITCH,
+    SIZE_OF_B_PITCH,
+    PRODUCT_SIZES
+};
 
 /* All that the choice depends on, apart from the sizes. */
 typedef struct TileMenu {
@@ -90,7 +106,7 @@ typedef struct TileChoice {
 unsigned tile_widths(const Tiler *tiler);
 
 /* The tilings worth considering under the options, or a refusal. */
-TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *epilogue, bool awkward_pitch);
+TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *epilogue, Loads loads);
 
 /* Lists every configuration of the mainloop that can be asked for in the plan's alternatives. */
 void tile_list_alternatives(const Tiler *tiler);

@@ -47,26 +47,27 @@ bool product_has_residues(const Convolution *convolution) {
     return strided && convolution->kind == EVT_CONV_DGRAD;
 }
 
-static void view_filter_gradient(ProductView *view, const Convolution *convolution) {
+ProductView view_of_filter_gradient(const Convolution *convolution, Coordinate of_taps) {
+    ProductView view = view_empty(convolution->images->table);
+    view.convolution = convolution;
     Size filters = size_divide(convolution->filters, convolution->groups);
-    view_add_digit(view, COORDINATE_BATCH, (ViewDigit){convolution->groups, 0, filters});
-    view_add_axis(view, COORDINATE_ROW, 0, filters);
-    view->k = convolution->images;
+    view_add_digit(&view, COORDINATE_BATCH, (ViewDigit){convolution->groups, 0, filters});
+    view_add_axis(&view, COORDINATE_ROW, 0, filters);
+    view.k = convolution->images;
     for (int axis = 0; axis < convolution->rank; axis++) {
-        view_add_axis(view, COORDINATE_BATCH, 1 + axis, convolution->filter[axis]);
-        view->k = size_multiply(view->k, convolution->output[axis]);
+        view_add_axis(&view, of_taps, 1 + axis, convolution->filter[axis]);
+        view.k = size_multiply(view.k, convolution->output[axis]);
     }
-    view_add_axis(view, COORDINATE_COLUMN, 1 + convolution->rank,
+    view_add_axis(&view, COORDINATE_COLUMN, 1 + convolution->rank,
                   size_divide(convolution->channels, convolution->groups));
+    return view;
 }
 
 ProductView view_of_convolution(const Convolution *convolution) {
+    if (convolution->kind == EVT_CONV_WGRAD)
+        return view_of_filter_gradient(convolution, COORDINATE_BATCH);
     ProductView view = view_empty(convolution->images->table);
     view.convolution = convolution;
-    if (convolution->kind == EVT_CONV_WGRAD) {
-        view_filter_gradient(&view, convolution);
-        return view;
-    }
     bool is_dgrad = convolution->kind == EVT_CONV_DGRAD;
     view_add_axis(&view, COORDINATE_ROW, 0, convolution->images);
     for (int axis = 0; axis < convolution->rank; axis++) {
@@ -95,7 +96,8 @@ Size filter_taps(const Convolution *convolution) {
 
 double product_reuse(const Lowering *lowering, int which) {
     const Convolution *convolution = lowering->view.convolution;
-    return convolution && (which == ARGUMENT_A || convolution->kind == EVT_CONV_WGRAD)
+    return convolution && (which == ARGUMENT_A ? !view_has_taps_in_columns(&lowering->view)
+                                               : convolution->kind == EVT_CONV_WGRAD)
                ? (double)filter_taps(convolution)->value
                : 1;
 }

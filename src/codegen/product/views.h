@@ -5,6 +5,12 @@
 
 ProductView view_of_convolution(const Convolution *convolution);
 
+/* wgrad's taps are batches there. As columns, they fill the tiles that few channels would leave empty. */
+ProductView view_of_filter_gradient(const Convolution *convolution, Coordinate of_taps);
+static inline bool view_has_taps_in_columns(const ProductView *view) {
+    return view->convolution && view->digits[COORDINATE_COLUMN].count > 1;
+}
+
 /* For a convolution: how the product walks one spatial axis. The names are ConvolutionAxis's, in taps.cuh. */
 typedef struct ProductAxis {
     Size grid, pixel_step, residues, tap_step, shift_step, lower;

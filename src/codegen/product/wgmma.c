@@ -10,14 +10,14 @@
 // clang-format off
 static const TileShape shapes[] = {
     {128, 256, EVT_SCHEDULE_COOPERATIVE, 1.00, FOR_PLAIN},
-    {256, 128, EVT_SCHEDULE_COOPERATIVE, 0.98, FOR_PROMOTED},
+    {256, 128, EVT_SCHEDULE_COOPERATIVE, 0.98, FOR_PROMOTED | FOR_SLOW_LOADS},
     {128, 192, EVT_SCHEDULE_COOPERATIVE, 0.95},
     {128, 128, EVT_SCHEDULE_COOPERATIVE, 0.88, FOR_PROMOTED},
     {128,  64, EVT_SCHEDULE_COOPERATIVE, 0.65, FOR_PROMOTED},
     {128, 192, EVT_SCHEDULE_PINGPONG,    0.985, FOR_PLAIN},
     {128, 128, EVT_SCHEDULE_PINGPONG,    0.90, FOR_PLAIN},
     {128,  64, EVT_SCHEDULE_PINGPONG,    0.66, FOR_PLAIN},
-    { 64, 256, EVT_SCHEDULE_PINGPONG,    0.89, FOR_ROW_REDUCTIONS},
+    { 64, 256, EVT_SCHEDULE_PINGPONG,    0.89, FOR_ROW_REDUCTIONS | FOR_FEW_ROWS},
     { 64, 192, EVT_SCHEDULE_PINGPONG,    0.86},
     { 64, 128, EVT_SCHEDULE_PINGPONG,    0.72, FOR_BOTH},
     { 64,  64, EVT_SCHEDULE_PINGPONG,    0.455, FOR_PLAIN},
@@ -91,7 +91,7 @@ Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
         return (Refusal){"splitting f32 operands would take two more launches"};
     TensorCores cores = wgmma_cores;
     if (convolution) {
-        const Convolution *folded = stem_fold(lowering);
+        const Convolution *folded = convolution->kind == EVT_CONV_FPROP ? stem_fold(lowering) : NULL;
         lowering->view = view_of_convolution(folded ? folded : convolution);
         const char *obstacle = im2col_obstacle(lowering, insists || folded);
         if (obstacle)
@@ -104,7 +104,8 @@ Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
 
 static Refusal propose(Lowering *lowering, ProductKernel *product) {
     const evt_options *options = lowering->options;
-    bool insists = product->is_asked_for || options->schedule == EVT_SCHEDULE_PINGPONG || options->cluster > 1;
+    bool insists =
+        product->is_asked_for || options->schedule == EVT_SCHEDULE_PINGPONG || options_ask_for_cluster(options);
     Refusal refusal = wgmma_accept(lowering, product, insists);
     if (!refusal.reason)
         product->widths = tile_widths(&(Tiler){lowering, &rules, &product->arithmetic});
@@ -141,9 +142,17 @@ static int b_box_columns(const ProductKernel *product) {
     return in_slabs ? 64 : product->tiling.config.tile[1] / product->tiling.config.cluster;
 }
 
+/* Likewise of A, unless it is gathered by im2col. */
+static int a_box_rows(const Lowering *lowering, const ProductKernel *product) {
+    const Config *config = &product->tiling.config;
+    if (product->operands[ARGUMENT_A].access == ACCESS_MN_MAJOR)
+        return 64;
+    return config->tile[0] / (config->cluster_n && !lowering->dag->convolution ? 2 : 1);
+}
+
 TensorMapRecipe wgmma_operand_map(const Lowering *lowering, const ProductKernel *product, int which) {
     const Operand *operand = &product->operands[which];
-    int box_rows = which == ARGUMENT_A ? product->tiling.config.tile[0] : b_box_columns(product);
+    int box_rows = which == ARGUMENT_A ? a_box_rows(lowering, product) : b_box_columns(product);
     return lowering->dag->convolution ? convolution_map(lowering, &product->arithmetic, operand, which, box_rows)
                                       : matrix_map(lowering, &product->arithmetic, operand, box_rows);
 }
@@ -209,7 +218,8 @@ void wgmma_declare_config(const Lowering *lowering, const ProductKernel *product
     config_line(declaration, "bool A_MN_MAJOR = %s, B_MN_MAJOR = %s",
                 boolean_text(product->operands[ARGUMENT_A].access == ACCESS_MN_MAJOR),
                 boolean_text(product->operands[ARGUMENT_B].access == ACCESS_MN_MAJOR));
-    config_line(declaration, "int B_BOX = %d, PLANES = %d", b_box_columns(product), product->arithmetic.planes);
+    config_line(declaration, "int A_BOX = %d, B_BOX = %d, PLANES = %d", a_box_rows(lowering, product),
+                b_box_columns(product), product->arithmetic.planes);
     tiled_declare_taps(lowering, declaration);
     tiled_declare_launch(lowering, product, declaration);
 }
@@ -223,8 +233,9 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
 }
 
 const Mainloop wgmma_mainloop = {
-    {"mainloop/hopper.cuh operands/matrix_feeder.cuh", "mainloop/hopper.cuh operands/convolution_feeder.cuh"},
-    "run_product",
+    {"mainloop/hopper.cuh operands/matrix_boxes.cuh", "mainloop/hopper.cuh operands/convolution_boxes.cuh"},
+    "run_wgmma",
+    {"TileWalk, MatrixBoxes", "TileWalk, ConvolutionBoxes"},
     .has_tma = true,
     &rules,
     propose,

@@ -4,7 +4,7 @@
 #include "mainloop/stage.cuh"
 #include "operands/taps.cuh"
 
-template <class Config, class Parameters> struct TmaFeeder {
+template <class Config, class Parameters> struct ConvolutionBoxes {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>, RANK = Config::RANK;
     static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad;
     static constexpr bool EVEN_STEPS = !Config::STRIDED && Config::SPLIT_K == SplitK::none,
@@ -18,7 +18,7 @@ template <class Config, class Parameters> struct TmaFeeder {
     Pixel<RANK> pixel;
     const Pixel<RANK> step_in_pixels;
 
-    DEVICE TmaFeeder(const Parameters &parameters, const Tile &next)
+    DEVICE ConvolutionBoxes(const Parameters &parameters, const Tile &next)
         : p(parameters), convolution(p.convolution), tile(next), taps(convolution, next.batch),
           k(next.slice * p.geometry.steps * STEP), pixel(convolution, IS_WGRAD ? k : next.top),
           step_in_pixels(convolution, STEP) {
@@ -63,7 +63,7 @@ template <class Config, class Parameters> struct TmaFeeder {
         }
         UNROLL for (int plane = 0; plane < Config::PLANES; plane++) {
             if (stage.a_rows[0])
-                load_pixels(stage.a(plane), stage.a_map(p, {}), taps.group * convolution.a_group + k,
+                load_pixels(stage.a(plane), stage.a_map(p, 0, {}), taps.group * convolution.a_group + k,
                             pixel.image + plane * convolution.a_plane, stage.full);
             const int first = taps.group * convolution.b_group + plane * convolution.b_plane;
             stage.load_b(plane, p, [&](int column) {

@@ -1,10 +1,12 @@
 // A convolution's operands, for the mma.sync mainloop. Each 16 bytes find their own tap, so few channels waste little.
+//
+// Config adds TAPS_IN_COLUMNS, for a wgrad whose batches are only its groups.
 #pragma once
 
 #include "mainloop/loader.cuh"
 #include "operands/taps.cuh"
 
-template <class Config, bool IS_A> struct CopySource {
+template <class Config, bool IS_A> struct ConvolutionPoints {
     static constexpr int RANK = Config::RANK;
     static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad, HAS_WHOLE_STAGES = false;
     static constexpr bool IS_SHIFTED = IS_WGRAD != IS_A; // taps move over it, and may leave it
@@ -18,8 +20,9 @@ template <class Config, bool IS_A> struct CopySource {
     };
 
     template <class Parameters>
-    DEVICE CopySource(const Parameters &p, const Tile &tile)
-        : view(IS_A ? p.a : p.b), taps(p.convolution, tile.batch),
+    DEVICE ConvolutionPoints(const Parameters &p, const Tile &tile)
+        : view(IS_A ? p.a : p.b),
+          taps(p.convolution, tile.batch * (Config::TAPS_IN_COLUMNS ? filter_taps<RANK>(p.convolution) : 1)),
           data(view.data + taps.group * view.group_stride * BYTES<Config::A>) {}
 
     DEVICE int total_depth() const { return taps.total_depth(); }
@@ -34,24 +37,29 @@ template <class Config, bool IS_A> struct CopySource {
         return point;
     }
 
-    DEVICE Point channel_of_tap(int channel, int tap) const {
+    DEVICE Point channel_of_tap(const Taps<Config> &own, int channel, int tap) const {
         int nth[RANK];
-        taps.split(tap, nth);
-        Point point = {channel * view.channel_stride, tap < taps.total ? view.channels - channel : 0};
+        own.split(tap, nth);
+        Point point = {channel * view.channel_stride, tap < own.total ? view.channels - channel : 0};
         UNROLL for (int axis = 0; axis < RANK; axis++) {
-            point.at[axis] = IS_SHIFTED ? taps.shift(axis, nth[axis]) : IS_WGRAD ? 0 : taps.element(axis, nth[axis]);
+            point.at[axis] = IS_SHIFTED ? own.shift(axis, nth[axis]) : IS_WGRAD ? 0 : own.element(axis, nth[axis]);
             point.offset += point.at[axis] * view.strides[axis];
         }
         return point;
     }
 
     DEVICE Point row(int r) const {
-        return IS_WGRAD ? channel_of_tap(r, 0) : IS_A ? pixel(r) : Point{r * view.outer_stride, view.outer - r};
+        if constexpr (Config::TAPS_IN_COLUMNS && !IS_A) {
+            const int tap = u32(r) / view.channels;
+            return channel_of_tap({taps.convolution, u32(tap)}, r - tap * view.channels,
+                                  tap >= filter_taps<RANK>(taps.convolution));
+        }
+        return IS_WGRAD ? channel_of_tap(taps, r, 0) : IS_A ? pixel(r) : Point{r * view.outer_stride, view.outer - r};
     }
 
     DEVICE Point depth(int k) const {
         const u32 pitch = taps.convolution.channel_pitch;
-        return IS_WGRAD ? pixel(k) : channel_of_tap(k % pitch, k / pitch);
+        return IS_WGRAD ? pixel(k) : channel_of_tap(taps, k % pitch, k / pitch);
     }
 
     DEVICE bool meet(const Point &row, const Point &depth) const {

@@ -11,7 +11,7 @@ struct Operand {
     int rows, depth;
 };
 
-template <class Config, bool IS_A> struct CopySource {
+template <class Config, bool IS_A> struct MatrixPoints {
     static constexpr Access ACCESS = IS_A ? Config::A_ACCESS : Config::B_ACCESS;
     static constexpr bool HAS_WHOLE_STAGES = ACCESS != Access::elements;
     const Operand &operand;
@@ -23,7 +23,7 @@ template <class Config, bool IS_A> struct CopySource {
     };
 
     template <class Parameters>
-    DEVICE CopySource(const Parameters &p, const Tile &tile)
+    DEVICE MatrixPoints(const Parameters &p, const Tile &tile)
         : operand(IS_A ? p.a : p.b),
           data(operand.data + p.layers.of(IS_A, tile.batch) * operand.layer_stride * BYTES<Config::A>) {}
 

@@ -4,14 +4,14 @@
 #include "mainloop/stage.cuh"
 #include "operands/layers.cuh"
 
-template <class Config, class Parameters> struct TmaFeeder {
+template <class Config, class Parameters> struct MatrixBoxes {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
     static constexpr bool EVEN_STEPS = Config::SPLIT_K == SplitK::none, HAS_EMPTY_TILES = false;
     const Parameters &p;
     const Tile &tile;
     int k, a_layer, b_layer;
 
-    DEVICE TmaFeeder(const Parameters &parameters, const Tile &next)
+    DEVICE MatrixBoxes(const Parameters &parameters, const Tile &next)
         : p(parameters), tile(next), k(next.slice * p.geometry.steps * STEP),
           a_layer(int(p.layers.of(true, next.batch))), b_layer(int(p.layers.of(false, next.batch))) {}
 
