@@ -32,6 +32,7 @@ WEIGHTS = ((512, 512), (4096, 1024), (1024, 8192), (1001, 1001))  # n and k
 # Images, channels, side, filters, window and groups.
 CONVOLUTIONS = [(1, 64, 56, 64, 3, 1), (1, 512, 7, 512, 3, 1), (8, 256, 14, 1024, 1, 1), (16, 3, 224, 32, 3, 1)]
 CONVOLUTIONS += [(32, 96, 28, 96, 3, 1), (32, 256, 28, 256, 3, 4), (32, 24, 56, 144, 1, 1), (4, 320, 64, 320, 3, 1)]
+CONVOLUTIONS += [(64, 240, 28, 240, 5, 240), (32, 32, 112, 32, 3, 32), (32, 128, 56, 128, 3, 32), (8, 96, 64, 12, 3, 1)]
 LAYERS, ROUNDS, CALLS_IN_A_ROUND = 4, 21, 8
 HEAD_START_CYCLES = 3_000_000
 NOISE = {"reduce-overhead": 1.03, "default": 1.1}  # the most by which the same code differs from itself
@@ -41,13 +42,15 @@ class Case(NamedTuple):
     sizes: tuple[int, ...]
     type_name: str
     epilogue: str
+    is_channels_first: bool
 
 
 def cases() -> Iterator[Case]:
-    """Each size meets each type once, and the epilogues take turns."""
+    """Each size meets each type once, and the epilogues take turns. A convolution's second bf16 is channels first."""
     sizes = [*((m, n, k) for m in ROWS for n, k in WEIGHTS), *CONVOLUTIONS]
     epilogues = itertools.cycle(EPILOGUES)
-    return (Case(each, name, next(epilogues)) for each in sizes for name in ("bf16", "f32", "bf16", "tf32"))
+    kinds = list(enumerate(("bf16", "f32", "bf16", "tf32")))
+    return (Case(each, name, next(epilogues), len(each) > 3 and nth == 2) for each in sizes for nth, name in kinds)
 
 
 def layer_of(case: Case) -> tuple[Callable[..., torch.Tensor], list[torch.Tensor]]:
@@ -62,7 +65,8 @@ def layer_of(case: Case) -> tuple[Callable[..., torch.Tensor], list[torch.Tensor
         (filters, channels // groups, window, window),
         (images, filters, side, side),
     )
-    tensors = [torch.randn(shape, device="cuda", dtype=dtype).to(memory_format=torch.channels_last) for shape in shapes]
+    order = torch.contiguous_format if case.is_channels_first else torch.channels_last
+    tensors = [torch.randn(shape, device="cuda", dtype=dtype).to(memory_format=order) for shape in shapes]
     return lambda x, w, c: epilogue(functional.conv2d(x, w, padding=window // 2, groups=groups), c), tensors
 
 
@@ -142,7 +146,8 @@ def main() -> int:
         rows = sorted(shared[-1], key=lambda row: row["evtc_us"] / row["inductor_us"])
     ratios = [row["evtc_us"] / row["inductor_us"] for row in rows]
     for row, ratio in zip(rows, ratios, strict=True):
-        problem = f"{'x'.join(map(str, row['sizes'])):22}{row['type_name']:5}{row['epilogue']:10}{row['mode']:16}"
+        sizes = "x".join(map(str, row["sizes"])) + " NCHW" * row["is_channels_first"]
+        problem = f"{sizes:27}{row['type_name']:5}{row['epilogue']:10}{row['mode']:16}"
         times = f"{row['evtc_us']:9.1f}{row['inductor_us']:9.1f}{ratio:6.2f}  {row['reason']}"
         print(json.dumps(row) if options.json else problem + times)
     summary = (

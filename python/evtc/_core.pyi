@@ -40,9 +40,13 @@ def plan(program: Program, views: _Views, options: _Options, gpu: int, /) -> Pla
 def prepare(plan: Plan, views: _Views, gpu: int, stream: int, /) -> Plan:
     """evt_plan_prepare_in_place."""
 
-def work(plan: Plan, /) -> tuple[float, int, int, int, str | None]:
+def work(plan: Plan, /) -> tuple[float, int, int, int, str | None, int]:
     """The fields of evt_plan_work."""
 
+def budget() -> tuple[int, int, int, int]:
+    """The fields of evt_budget."""
+
+def primitive_cost(name: str, /) -> int: ...
 def signature(plan: Plan, /) -> list[tuple[str, int, Shape, Shape]]:
     """The name, type, shape and strides of A, B, the inputs and the outputs."""
 

@@ -198,8 +198,8 @@ static PyObject *work(PyObject *Py_UNUSED(module), PyObject *capsule) {
         return NULL;
     if (evt_plan_describe_work(plan, &described, &error))
         return raise_error(&error);
-    return Py_BuildValue("(dlllz)", described.flops, described.kernels, described.bytes_moved, described.bytes_outside,
-                         described.mainloop);
+    return Py_BuildValue("(dlllzl)", described.flops, described.kernels, described.bytes_moved, described.bytes_outside,
+                         described.mainloop, described.instructions);
 }
 
 PyMethodDef plan_functions[] = {

@@ -55,6 +55,19 @@ static PyObject *list_options(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
     return list;
 }
 
+static PyObject *primitive_cost(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *name;
+    if (!PyArg_ParseTuple(arguments, "s", &name))
+        return NULL;
+    int32_t cost = evt_primitive_cost(name);
+    return cost < 0 ? PyErr_Format(PyExc_KeyError, "'%s' is no primitive", name) : PyLong_FromLong(cost);
+}
+
+static PyObject *budget(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    const evt_budget *most = evt_epilogue_budget();
+    return Py_BuildValue("(iiii)", most->instructions, most->stores, most->loads, most->reductions);
+}
+
 static PyObject *names(PyObject *Py_UNUSED(module), PyObject *capsule) {
     evt_program *program;
     if (!read_program(capsule, &program))
@@ -187,6 +200,8 @@ static PyObject *differentiate(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 PyMethodDef program_functions[] = {
     {"list_options", list_options, METH_NOARGS, NULL},
+    {"primitive_cost", primitive_cost, METH_VARARGS},
+    {"budget", budget, METH_NOARGS},
     {"version", version, METH_NOARGS},
     {"type_from_name", type_from_name, METH_VARARGS},
     {"encode", encode, METH_VARARGS},

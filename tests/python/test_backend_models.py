@@ -103,6 +103,10 @@ def decisions_for_an_h100(function, *shapes, dtype=torch.half):
     return report.decisions
 
 
+def depthwise(x, w):
+    return F.conv2d(x, w, padding=1, groups=len(w))
+
+
 @pytest.mark.parametrize(
     ("function", "shapes", "taken"),
     [
@@ -111,7 +115,8 @@ def decisions_for_an_h100(function, *shapes, dtype=torch.half):
         (lambda x, w: x @ w, ((4096, 768), (768, 50257)), True),
         (lambda x, w: F.conv2d(x, w, padding=1).relu(), ((128, 128, 28, 28), (128, 128, 3, 3)), True),
         (lambda x, w: F.conv2d(x, w, stride=2, padding=3), ((128, 3, 224, 224), (64, 3, 7, 7)), True),
-        (lambda x, w: F.conv2d(x, w, padding=1, groups=128).relu(), ((128, 128, 28, 28), (128, 1, 3, 3)), False),
+        (lambda x, w: depthwise(x, w).relu(), ((128, 128, 28, 28), (128, 1, 3, 3)), False),  # it would be copied
+        (lambda x, w: depthwise(x.permute(0, 3, 1, 2), w).relu(), ((128, 28, 28, 128), (128, 1, 3, 3)), True),
     ],
 )
 def test_only_what_is_expected_to_win_is_taken(function, shapes, taken):

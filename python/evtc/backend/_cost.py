@@ -10,7 +10,7 @@ import torch
 from torch.fx import Node
 
 from .. import _core
-from ._graph import base_of, bytes_of, is_generated, name_of, readers_of, shape_of, tensor_of
+from ._graph import base_of, bytes_of, is_generated, memory_order, name_of, readers_of, shape_of, tensor_of
 from ._layout import ALIGNMENT, Layouts, has_unaligned_lines
 from ._products import Product
 from ._region import Epilogue, Region
@@ -41,6 +41,9 @@ _FULL_PRECISION_ARITHMETIC = 0.45  # on tensor cores, where the library uses non
 # Not measured beside the libraries, so only a large saving counts.
 _TF32 = (1.0, 1.2)
 _ELEMENTWISE_LOADS = (1.0, 5.0)
+# By mainloop, for convolutions of few channels. Nine in ten random ones gain at least this much.
+_FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
+_SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the library's own are as fast
 _MMA_SYNC_HANDICAP = 1.4
 # Where the plan spares a copy by taking mma.sync: its arithmetic over the library's, and its traffic over a copy's.
 _IN_PLACE_ARITHMETIC = {"half": 2.6, "tf32": 2.6, "f32": 1.25}
@@ -111,6 +114,27 @@ def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
     return _STEM if is_stem else _ELEMENTWISE_LOADS
 
 
+def _slowdowns_by_mainloop(product: Product) -> dict[str, tuple[float, float]]:
+    """For a convolution whose groups are so narrow that its plan may have a mainloop for few channels."""
+    if product.kind == "gemm":
+        return {}
+    narrowest = min(count(shape_of(node)[1:2]) for node in (product.a, product.b, product.node))
+    if narrowest >= _TILE_COLUMNS * product.options["groups"]:
+        return {}
+    taps = count(product.shape[1:-1] if product.kind == "wgrad" else shape_of(product.b)[2:])
+    is_depthwise = count(shape_of(product.a)[1:2]) == product.options["groups"]
+    return _SMALL_DEPTHWISE if is_depthwise and taps <= 25 else _FEW_CHANNELS
+
+
+def _reordering_for(product: Product) -> Work:
+    """PyTorch runs grouped convolutions on tensors as they lie. For evtc, Inductor copies them to channels last."""
+    if product.kind == "gemm" or product.options["groups"] == 1:
+        return Work()
+    images = (product.a, product.b) if product.kind == "wgrad" else (product.a,)
+    copied = [node for node in images if memory_order(node)[-1] != 1 and not is_generated(base_of(node))]
+    return Work(2 * sum(map(bytes_of, copied)), len(copied))
+
+
 class Model:
     def __init__(self, region: Region, layouts: Layouts) -> None:
         product = region.product
@@ -120,7 +144,10 @@ class Model:
         self._elements, self._waste = count(product.shape), _in_whole_tiles(count(product.shape[-1:]))
         is_half = tensor_of(product.a).dtype != torch.float32
         precision = "half" if is_half else product.options.get("dtype", "f32")
-        self._library, self._ours = _slowdowns(product, precision)
+        self._reordering = _reordering_for(product)
+        self._slowdowns = _slowdowns(product, precision)
+        self._by_mainloop = _slowdowns_by_mainloop(product)
+        self._best_slowdowns = min([self._slowdowns, *self._by_mainloop.values()], key=lambda each: each[1] - each[0])
         self._arithmetic = product.multiplications / _MULTIPLICATIONS[precision]
         self._our_arithmetic = self._arithmetic * (_FULL_PRECISION_ARITHMETIC if precision == "f32" else 1)
         self._product_bytes = sum(map(bytes_of, (product.a, product.b, product.node)))
@@ -135,26 +162,28 @@ class Model:
         """Before there is a call, with the least that its plan could do."""
         traffic = self._product_bytes - bytes_of(self._region.product.node) + self._traffic(epilogue)
         others = Work(0, sum(bool(step.reduces) for step in epilogue.steps.values()))
-        arithmetic = self._our_arithmetic
+        arithmetic, for_element, (library, ours) = self._our_arithmetic, epilogue.instructions, self._best_slowdowns
         if call:
-            _, kernels, moved, outside, mainloop = _core.work(call.plan)
+            _, kernels, moved, outside, mainloop, planned = _core.work(call.plan)
+            for_element, (library, ours) = (
+                max(for_element, planned),
+                self._by_mainloop.get(mainloop or "", self._slowdowns),
+            )
             traffic, others = max(traffic, moved - outside), Work(outside, kernels - 1) + padding_for(call)
             if mainloop == "mma.sync":
                 arithmetic = self._in_place
-        instructions = (
-            self._elements * self._waste * (epilogue.instructions + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
-        )
+        instructions = self._elements * self._waste * (for_element + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
         fused = max(arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
-        fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic) * (self._ours - 1)
-        fused += (others + self.rest(epilogue)).microseconds
-        return Estimate(fused, self._in_the_library() + self.without_evtc.microseconds)
+        fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic) * (ours - 1)
+        fused += (others + self.rest(epilogue) + self._reordering).microseconds
+        return Estimate(fused, self._in_the_library(library) + self.without_evtc.microseconds)
 
     def with_the_host(self, on_the_gpu: Estimate, epilogue: Epilogue, call: Call) -> Estimate:
         """Short kernels wait for the Python that issues them."""
         if torch._inductor.config.triton.cudagraphs:
             return on_the_gpu
         ours = _HOST_US["evtc"] + _HOST_US["evtc's kernel"] * (_core.work(call.plan)[1] - 1)
-        ours += _HOST_US["Inductor's kernel"] * (self.rest(epilogue) + padding_for(call)).kernels
+        ours += _HOST_US["Inductor's kernel"] * (self.rest(epilogue) + padding_for(call) + self._reordering).kernels
         product = self._region.product
         is_gemv = product.kind == "gemm" and tensor_of(product.a).dtype == torch.float32
         is_gemv &= count(product.shape[-2:-1]) == 1 or count(product.shape[-1:]) == 1
@@ -162,8 +191,8 @@ class Model:
         theirs += _HOST_US["Inductor's kernel"] * self.without_evtc.kernels
         return Estimate(max(on_the_gpu.fused, ours), max(on_the_gpu.unfused, theirs))
 
-    def _in_the_library(self) -> float:
-        product, bare = self._region.product, self._bare(self._arithmetic) * self._library
+    def _in_the_library(self, slowdown: float) -> float:
+        product, bare = self._region.product, self._bare(self._arithmetic) * slowdown
         if product.kind != "gemm" or tensor_of(product.a).dtype == torch.float32:
             return bare
         padded = [node for node in (product.a, product.b) if has_unaligned_lines(node)]

@@ -6,6 +6,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._python_dispatch import _disable_current_modes
 
+from .. import _core
 from ._consistency import REPEATED, is_repeated
 from ._graph import TYPE_NAMES, Refusal, arguments_of, is_plain_tensor, name_of, tensor_of
 from ._terms import ADD, COPY, CUBE, MULTIPLY, MULTIPLY_ADD, SQUARE, SUBTRACT
@@ -14,38 +15,44 @@ from ._terms import ADD, COPY, CUBE, MULTIPLY, MULTIPLY_ADD, SQUARE, SUBTRACT
 class Formula(NamedTuple):
     template: str
     operands: tuple[Any, ...]  # nodes and numbers
-    instructions: int  # about how many for an element
+    primitives: str  # that the template comes to, with spaces between them
     operand_type: torch.dtype | None = None  # to which eager mode converts all but a condition
 
+    @property
+    def instructions(self) -> int:
+        """About how many for an element."""
+        return sum(map(_core.primitive_cost, self.primitives.split()))
 
-_FUNCTIONS = {"abs": 0, "floor": 1, "ceil": 1, "round": 1, "relu": 1, "isnan": 1, "exp": 9, "exp2": 4, "expm1": 20}
-_FUNCTIONS |= {"log": 18, "log2": 24, "log1p": 15, "sqrt": 4, "rsqrt": 4, "erf": 18, "erfc": 31, "sin": 6, "cos": 6}
-_FUNCTIONS |= {"tanh": 4, "sigmoid": 4}
+
+_FUNCTIONS = ["abs", "floor", "ceil", "round", "isnan", "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt"]
+_FUNCTIONS += ["erf", "erfc", "sin", "cos", "tanh", "sigmoid"]
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _TEMPLATES = {
-    **{name: (name + "({0})", instructions) for name, instructions in _FUNCTIONS.items()},
-    **{name: (f"{{0}} {sign} {{1}}", 1) for name, sign in _COMPARISONS.items()},
-    **dict.fromkeys(("maximum", "clamp_min"), ("maximum({0}, {1})", 1)),
-    **dict.fromkeys(("minimum", "clamp_max"), ("minimum({0}, {1})", 1)),
-    "add": (ADD, 1),
-    "sub": (SUBTRACT, 1),
-    "mul": (MULTIPLY, 1),
-    "div": ("{0} / {1}", 12),
-    "neg": ("-{0}", 0),
-    "reciprocal": ("1.0 / {0}", 12),
-    "pow": ("{0} ** {1}", 40),
-    "sign": ("cast(({0} > 0) - ({0} < 0), f32)", 3),
-    "fma": (MULTIPLY_ADD, 1),
-    "where": ("where({0}, {1}, {2})", 1),
-    "logical_and": ("({0} != 0) & ({1} != 0)", 1),
-    "logical_or": ("({0} != 0) | ({1} != 0)", 1),
-    "logical_not": ("{0} == 0", 1),
-    "bitwise_and": ("{0} & {1}", 1),
-    "bitwise_or": ("{0} | {1}", 1),
-    "bitwise_not": ("~{0}", 1),
+    **{name: (name + "({0})", name) for name in _FUNCTIONS},
+    **{name: (f"{{0}} {sign} {{1}}", "less") for name, sign in _COMPARISONS.items()},
+    **dict.fromkeys(("maximum", "clamp_min"), ("maximum({0}, {1})", "maximum")),
+    **dict.fromkeys(("minimum", "clamp_max"), ("minimum({0}, {1})", "minimum")),
+    "relu": ("relu({0})", "maximum"),
+    "add": (ADD, "add"),
+    "sub": (SUBTRACT, "subtract"),
+    "mul": (MULTIPLY, "multiply"),
+    "div": ("{0} / {1}", "divide"),
+    "neg": ("-{0}", "negative"),
+    "reciprocal": ("1.0 / {0}", "divide"),
+    "pow": ("{0} ** {1}", "power"),
+    "sign": ("cast(({0} > 0) - ({0} < 0), f32)", "greater less subtract"),
+    "fma": (MULTIPLY_ADD, "multiply_add"),
+    "where": ("where({0}, {1}, {2})", "where"),
+    "logical_and": ("({0} != 0) & ({1} != 0)", "bitwise_and"),
+    "logical_or": ("({0} != 0) | ({1} != 0)", "bitwise_or"),
+    "logical_not": ("{0} == 0", "equal"),
+    "bitwise_and": ("{0} & {1}", "bitwise_and"),
+    "bitwise_or": ("{0} | {1}", "bitwise_or"),
+    "bitwise_not": ("~{0}", "invert"),
 }
 _GIVING_BOOL = {*_COMPARISONS, "isnan", *(name for name in _TEMPLATES if name.startswith(("logical", "bitwise")))}
-_POWERS = {1: (COPY, 0), 2: (SQUARE, 1), 3: (CUBE, 2), 0.5: ("sqrt({0})", 4), -0.5: ("rsqrt({0})", 4)}
+_POWERS: dict[float, tuple[str, str]] = {1: (COPY, ""), 2: (SQUARE, "multiply"), 3: (CUBE, "multiply multiply")}
+_POWERS |= {0.5: _TEMPLATES["sqrt"], -0.5: _TEMPLATES["rsqrt"]}
 _READABLE_TYPES = {*TYPE_NAMES, torch.int8, torch.uint8, torch.int32, torch.int64}
 _EXACT = {*_GIVING_BOOL, "abs", "neg", "sign", "floor", "ceil", "round", "relu", "where", "convert_element_type"}
 _EXACT |= {"clone", "maximum", "minimum", "clamp_min", "clamp_max", "amax", "amin"}
@@ -74,8 +81,8 @@ def check_readable(operand: Any, reader: Node) -> None:
 
 def _cast(node: Node) -> Formula:
     if tensor_of(node).dtype == torch.bool:
-        return Formula("{0} != 0", node.args[:1], 1)
-    return Formula(COPY, node.args[:1], int(not tensor_of(node.args[0]).is_floating_point()), torch.float32)
+        return Formula("{0} != 0", node.args[:1], "not_equal")
+    return Formula(COPY, node.args[:1], "" if tensor_of(node.args[0]).is_floating_point() else "cast", torch.float32)
 
 
 def _holds(dtype: torch.dtype, operand: Any) -> bool:
@@ -113,13 +120,13 @@ def _formula(node: Node) -> Formula:
     if arguments.get("rounding_mode") or "decimals" in arguments:
         raise Refusal("the language does not round in that way")
     if name in ("add", "sub") and arguments["alpha"] != 1:
-        return Formula(_TEMPLATES[name][0] + " * {2}", (*node.args[:2], arguments["alpha"]), 2)
+        return Formula(_TEMPLATES[name][0] + " * {2}", (*node.args[:2], arguments["alpha"]), "multiply add")
     if name == "pow" and node.args[1] in _POWERS:
         return Formula(_POWERS[node.args[1]][0], node.args[:1], _POWERS[node.args[1]][1])
     if name == "div" and _divides_by_a_reciprocal(node):
-        return Formula(MULTIPLY, (node.args[0], 1 / node.args[1]), 1)
-    template, instructions = _TEMPLATES[name]
-    return Formula(template, node.args, instructions)
+        return Formula(MULTIPLY, (node.args[0], 1 / node.args[1]), "multiply")
+    template, primitives = _TEMPLATES[name]
+    return Formula(template, node.args, primitives)
 
 
 def formula_of(node: Node) -> Formula:

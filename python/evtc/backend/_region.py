@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch.fx import Node
 
+from .. import _core
 from ._elementwise import constant_of, formula_of, is_elementwise, is_widening
 from ._graph import Refusal, has_effects, is_generated, is_product, name_of, readers_of, shape_of, tensor_of
 from ._products import Product
@@ -15,8 +16,7 @@ from ._translate import Step, Translator
 
 _MOST_STEPS = 96
 _MOST_INLINED = 48
-# What the product's kernel can hold.
-_MOST_INSTRUCTIONS, _MOST_STORES, _MOST_LOADS, _MOST_REDUCTIONS = 150, 8, 16, 8
+_MOST_INSTRUCTIONS, _MOST_STORES, _MOST_LOADS, _MOST_REDUCTIONS = _core.budget()
 
 
 class _Awaits(Refusal):
