@@ -25,7 +25,7 @@
 %left AMPERSAND.
 %left SHIFT.
 %left PLUS MINUS.
-%left STAR DIVISION.
+%left STAR DIVISION AT.
 %right TILDE.
 %right POWER.
 %left LEFT_BRACKET.
@@ -109,6 +109,9 @@ expression(result) ::= expression(left) PLUS|MINUS(sign) expression(right). {
 }
 expression(result) ::= expression(left) STAR|DIVISION(sign) expression(right). {
     result = syntax_binary(parser, left, sign, right);
+}
+expression(result) ::= expression(left) AT(sign) expression(right). {
+    result = syntax_product(parser, left, sign, right);
 }
 expression(result) ::= expression(left) POWER(sign) expression(right). {
     result = syntax_binary(parser, left, sign, right);

@@ -408,6 +408,12 @@ EVT_API const evt_named_type *evt_program_names(const evt_program *program, size
 /* Whether an input is listed there as EVT_I32 only because `random` reads it, so that any integer will do. */
 EVT_API int evt_program_is_seed(const evt_program *program, const char *name);
 
+/* Whether an output is written only at some places, as by `Cache[slots] = x`, so that the caller must bring it. */
+EVT_API int evt_program_is_stored(const evt_program *program, const char *name);
+
+/* Whether the program says what is multiplied, so that accum's shape does not follow from those of A and B alone. */
+EVT_API int evt_program_writes_product(const evt_program *program);
+
 /* evt_plan_prepare without the copies, for a caller that has made its own and never changes them. Launches may also
  * name those very same views. */
 EVT_API evt_status evt_plan_prepare_in_place(const evt_plan *plan, const evt_tensor *tensors, size_t count,

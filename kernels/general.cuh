@@ -4,6 +4,7 @@
 #include "indexing.cuh"
 #include "random.cuh"
 #include "reducers.cuh"
+#include "rows.cuh"
 
 // The threads that share one element's reductions.
 template <int THREADS> struct Team {
@@ -71,3 +72,18 @@ template <int THREADS> struct Team {
             store_results();
     }
 };
+
+// How many of the `length` elements from `start` on, which fall, come before the key. NaN is the greatest.
+template <Type T, class Index>
+DEVICE int count_ahead(const char *run, Index start, Value<T> key, int length, bool counts_equals) {
+    int low = 0;
+    NO_UNROLL while (low < length) {
+        const int middle = low + (length - low) / 2;
+        const Value<T> x = load<T>(run, start + middle);
+        if (counts_equals ? (x >= key) | (x != x) : !(x <= key) & (key == key))
+            low = middle + 1;
+        else
+            length = middle;
+    }
+    return low;
+}

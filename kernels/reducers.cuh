@@ -3,6 +3,7 @@
 #pragma once
 
 #include "formats.cuh"
+#include "indexing.cuh"
 #include "math.cuh"
 #include "ptx/threads.cuh"
 
@@ -97,6 +98,37 @@ template <bool LOGARITHM> struct Exponentials {
 template <class T> using LogSumExp = Exponentials<true>;
 template <class T> using SumExp = Exponentials<false>;
 
+// The COUNT greatest elements, as keys that fall: a value's bits in a rising order, and below them its position,
+// inverted, and the sign of a zero, which the order ignores.
+template <class T, int COUNT> struct Top {
+    u64 keys[COUNT] = {};
+
+    static DEVICE u64 key_of(int x, int at) { return u64(x ^ SIGN_BIT) << 32 | ~(u32(at) << 1); }
+    static DEVICE u64 key_of(float x, int at) {
+        const u32 bits = x != x ? ~SIGN_BIT : float_bits(op_add(x, 0.0f));
+        return key_of(int(bits ^ u32(int(bits) >> 31) >> 1), at) ^ (float_bits(x) == SIGN_BIT);
+    }
+
+    DEVICE void insert(u64 key) {
+        UNROLL for (int j = COUNT - 1; j > 0; j--) keys[j] = key > keys[j - 1] ? keys[j - 1]
+                                                             : key > keys[j]   ? key
+                                                                               : keys[j];
+        keys[0] = greatest(keys[0], key);
+    }
+    DEVICE void add(T x, int at) { insert(key_of(x, at)); }
+    DEVICE void merge(const Top &other) { UNROLL for (u64 key : other.keys) insert(key); }
+
+    DEVICE const Top &result() const { return *this; }
+    DEVICE int place_at(int number) const { return ~u32(pick(keys, number)) >> 1; }
+    DEVICE T value_at(int number) const { return value_of(pick(keys, number), T()); }
+
+    static DEVICE int value_of(u64 key, int) { return int(u32(key >> 32) ^ SIGN_BIT); }
+    static DEVICE float value_of(u64 key, float) {
+        const int order = value_of(key, 0);
+        return bits_float(key & 1 ? order ^ u32(order >> 31) >> 1 : SIGN_BIT);
+    }
+};
+
 // A state as plain words, for shuffles and shared memory.
 template <class State> using StateWords = Words<sizeof(State) / 4>;
 
@@ -106,16 +138,33 @@ template <class State> DEVICE State state_from_lane_xor(State state, int lane_ma
     return same_bits<State>(words);
 }
 
+template <class T, int COUNT> DEVICE Top<T, COUNT> state_from_lane_xor(Top<T, COUNT> state, int lane_mask) {
+    UNROLL for (u64 &key : state.keys) key = state_from_lane_xor(key, lane_mask);
+    return state;
+}
+
 // Every lane of each aligned group of LANES ends with the whole group's state.
 template <int LANES, class State> DEVICE void merge_lanes(State &state) {
     UNROLL for (int mask = 1; mask < LANES; mask *= 2) state.merge(state_from_lane_xor(state, mask));
 }
 
+template <class State> constexpr bool IS_TOP = false;
+template <class T, int COUNT> constexpr bool IS_TOP<Top<T, COUNT>> = true;
+
 template <class State> DEVICE void store_state(Shared to, State state) {
-    store_shared(to, same_bits<StateWords<State>>(state));
+    if constexpr (IS_TOP<State>)
+        UNROLL for (u32 j = 0; j < sizeof state / 8; j++) store_shared(to + 8 * j, state.keys[j]);
+    else
+        store_shared(to, same_bits<StateWords<State>>(state));
 }
 template <class State> DEVICE State load_state(Shared from) {
-    return same_bits<State>(load_shared<StateWords<State>>(from));
+    if constexpr (IS_TOP<State>) {
+        State state;
+        UNROLL for (u32 j = 0; j < sizeof state / 8; j++) state.keys[j] = load_shared<u64>(from + 8 * j);
+        return state;
+    } else {
+        return same_bits<State>(load_shared<StateWords<State>>(from));
+    }
 }
 
 // Word by word, since a choice between whole structs would move them to local memory.
@@ -130,4 +179,8 @@ template <class State, class... Element> DEVICE void add_if(bool inside, State &
     State added = state;
     added.add(element...);
     state = select_state(inside, added, state);
+}
+
+template <class T, int COUNT> DEVICE void add_if(bool inside, Top<T, COUNT> &state, T x, int at) {
+    state.insert(inside ? state.key_of(x, at) : 0);
 }

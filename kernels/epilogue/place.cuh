@@ -19,13 +19,6 @@ constexpr int PATCH_ROWS = 16, PATCH_COLUMNS = 64, PATCH_ELEMENTS = 32;
 DEVICE int lane_index() { return u32(thread_index()) % 32; }
 DEVICE int uniform_warp() { return shuffle_from(thread_index() / 32, 0); } // the compiler then knows that it is uniform
 
-// values[index], without indexing registers.
-template <class T, int COUNT> DEVICE T pick(const T (&values)[COUNT], int index) {
-    T picked = values[0];
-    UNROLL for (int j = 1; j < COUNT; j++) picked = index == j ? values[j] : picked;
-    return picked;
-}
-
 // Moves patch `number`'s registers, which are value(number, i), to the first's.
 template <int PATCHES, int COUNT, int FROM = 1, class T, class Value>
 DEVICE void bring_forward(T *first, int number, Value value) {

@@ -32,6 +32,7 @@ _OPERATIONS = """
     identity relu leaky_relu elu gelu gelu_tanh silu sigmoid tanh hardswish hardsigmoid softplus mish
     drelu dgelu dgelu_tanh dsilu
     sum mean max min logsumexp sumexp argmax argmin softmax log_softmax
+    square isinf isfinite detach logsigmoid var rms_norm layer_norm matmul repeat take_along_axis add_along_axis topk
     permute transpose reshape broadcast_to concat stack chunk deinterleave interleave index size random
 """
 OPERATIONS = frozenset(_OPERATIONS.split())

@@ -211,6 +211,10 @@ static void run(Scope *scope, void *context) {
         const evt_tensor *argument = &bound.arguments[i];
         bool is_staged_output = i >= first_output && (device || argument->memory == EVT_DEVICE);
         host[i] = is_staged_output ? host_twin(scope, argument) : fetched(scope, argument);
+        if (is_staged_output && argument_is_stored(&bound.dag->arguments.items[i])) {
+            evt_tensor contents = fetched(scope, argument);
+            copy_elements(&host[i], &contents);
+        }
     }
     if (device)
         run_from_host(scope, device, bound.dag, host, tuned_options(scope, call->binding, &bound, device));
@@ -226,9 +230,10 @@ static void check(Scope *scope, void *context) {
     Bound bound = bind_again(scope, call->binding);
     int count = bound.dag->arguments.count, first_output = count - call->binding->output_count;
     require_sound_memory(scope, bound.arguments, first_output, 0);
-    for (int i = 0; i < first_output; i++) {
+    for (int i = 0; i < count; i++) {
         evt_tensor *input = &bound.arguments[i];
-        *input = tensor_count(input) ? fetched(scope, input) : host_twin(scope, input);
+        if (i < first_output || (input->data && argument_is_stored(&bound.dag->arguments.items[i])))
+            *input = tensor_count(input) ? fetched(scope, input) : host_twin(scope, input);
     }
     const Device *device = open_executor(scope, call->binding, call->executor);
     CheckRequest request = {.dag = bound.dag,

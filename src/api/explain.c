@@ -65,7 +65,8 @@ const char *explain_signature(Scope *scope, const Dag *dag, const evt_tensor *ar
         text_printf(&text, "problem\n  %s\n", convolution_text(scope, dag->convolution));
     text_append(&text, "signature\n");
     for (int i = 0; i < dag->arguments.count; i++)
-        text_printf(&text, "  %-*s  %s%s\n", width, declarations[i], argument_role(dag, i),
+        text_printf(&text, "  %-*s  %s%s%s\n", width, declarations[i], argument_role(dag, i),
+                    argument_is_stored(&dag->arguments.items[i]) ? ", written in part" : "",
                     storage_text(scope, &dag->arguments.items[i], &arguments[i]));
     return text_string(&text);
 }

@@ -24,8 +24,9 @@ const Plan *run_from_host(Scope *scope, const Device *device, const Dag *dag, co
         const Argument *argument = &dag->arguments.items[i];
         ByteRange range = tensor_bytes(&arguments[i]);
         bool has_gaps = (range.end - range.begin) * 8 != tensor_count(&arguments[i]) * type_bits(arguments[i].type);
-        copies[i] = argument->by_value ? arguments[i]
-                                       : device_copy(memory, device, &arguments[i], !argument->is_output || has_gaps);
+        copies[i] = argument->by_value
+                        ? arguments[i]
+                        : device_copy(memory, device, &arguments[i], argument_has_contents(argument) || has_gaps);
     }
     const Plan *plan = plan_build(scope, dag, copies, options, device_target(scope, device, options->arch));
     Executable executable = executable_load(scope, device, plan);

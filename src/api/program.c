@@ -106,3 +106,11 @@ const evt_named_type *evt_program_names(const evt_program *program, size_t *coun
 int evt_program_is_seed(const evt_program *program, const char *name) {
     return program && name && frontend_is_open_seed(program->program, name);
 }
+
+int evt_program_is_stored(const evt_program *program, const char *name) {
+    return program && name && frontend_is_stored(program->program, name);
+}
+
+int evt_program_writes_product(const evt_program *program) {
+    return program && frontend_writes_product(program->program);
+}

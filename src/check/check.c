@@ -33,7 +33,7 @@ typedef struct Checker {
 
 static bool needs_filling(const CheckRequest *request, int argument) {
     const evt_tensor *tensor = &request->arguments[argument];
-    return !request->dag->arguments.items[argument].is_output && !tensor->data && tensor_count(tensor) > 0;
+    return argument_has_contents(&request->dag->arguments.items[argument]) && !tensor->data && tensor_count(tensor) > 0;
 }
 
 /* -1 if every input is given. */
@@ -178,10 +178,10 @@ static void run_kernels(Checker *checker, Fill fill, uint64_t seed) {
     GuardedMemory *memory = &checker->memory;
     int launch = checker->result.runs.count;
     guarded_begin(memory, launch);
-    for (int i = 0; !request->dag->arguments.items[i].is_output; i++) {
+    for (int i = 0; i < request->dag->arguments.count; i++) {
         if (needs_filling(request, i))
             fill_argument(scope, request->dag, i, &memory->on_host[i], fill, seed);
-        else
+        else if (argument_has_contents(&request->dag->arguments.items[i]))
             copy_elements(&memory->on_host[i], &request->arguments[i]);
     }
     guarded_upload(scope, memory, launch);

@@ -16,7 +16,8 @@ typedef struct CheckPlacement {
 typedef struct CheckRequest {
     const Dag *dag; // as written
     /* From problem_arguments; the kernel gets these strides. A, B and inputs with data, which is in host memory, keep
-     * their values in every run, and the others are filled. The outputs' data is neither read nor written. */
+     * their values in every run, and the others are filled. So it is with what an output holds
+     * that is written only in part. No output's data is written. */
     const evt_tensor *arguments;
     const CheckPlacement *placements; // NULL, or one for each argument
     const evt_options *options;       // of full size

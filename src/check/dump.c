@@ -79,8 +79,9 @@ const char *dump_write(Scope *scope, const char *folder, const Dump *dump) {
     stage_text(&files, path, "report.txt", dump->report);
     if (dump->plan)
         stage_text(&files, path, "kernel.cu", plan_standalone_source(files.scope, dump->plan));
-    for (int i = 0; !dump->dag->arguments.items[i].is_output; i++)
-        stage_tensor(&files, path, dump->dag, &dump->arguments[i], "");
+    for (int i = 0; i < dump->dag->arguments.count; i++)
+        if (argument_has_contents(&dump->dag->arguments.items[i]))
+            stage_tensor(&files, path, dump->dag, &dump->arguments[i], "");
     for (int i = 0; i < dump->run->outputs.count; i++) {
         stage_tensor(&files, path, dump->dag, dump->comparisons[i].result, ".result");
         if (dump->comparisons[i].expected.data)

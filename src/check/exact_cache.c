@@ -32,12 +32,11 @@ CacheKey exact_cache_key(Scope *scope, const GuardedMemory *memory) {
     Conv conv = conv_of(memory->dag->convolution);
     cache_key_add(&key, &conv, sizeof conv);
     for (int i = 0; i < memory->dag->arguments.count; i++) {
-        const Guarded *argument = &memory->arguments[i];
-        const evt_tensor *tensor = &argument->host;
+        const evt_tensor *tensor = &memory->on_host[i];
         cache_key_add_text(&key, tensor->name);
         cache_key_add_text(&key, type_name(tensor->type));
         cache_key_add(&key, tensor->shape, sizeof(int64_t) * (size_t)tensor->rank);
-        if (memory->dag->arguments.items[i].is_output)
+        if (!argument_has_contents(&memory->dag->arguments.items[i]))
             continue;
         ByteRange range = tensor_bytes(tensor);
         cache_key_add(&key, tensor->strides, sizeof(int64_t) * (size_t)tensor->rank);

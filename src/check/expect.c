@@ -34,8 +34,15 @@ static void finish_interval(const Domain *domain, const Node *node, const void *
 
 Expectation *expectation_create(Scope *scope, const Dag *dag, Budget budget, const Device *device, Sample sample) {
     Expectation *expectation = NEW(scope, Expectation, 1);
-    expectation->domain = (Domain){
-        sizeof(Interval) / sizeof(double), lift_intervals, read_accum, map_intervals, interval_fold, finish_interval};
+    expectation->domain = (Domain){sizeof(Interval) / sizeof(double),
+                                   lift_intervals,
+                                   read_accum,
+                                   map_intervals,
+                                   interval_fold,
+                                   finish_interval,
+                                   interval_candidates,
+                                   interval_admit,
+                                   interval_rank};
     expectation->dag = dag;
     expectation->budget = budget;
     expectation->accum = accum_bounds_create(scope, dag, &expectation->budget, device, sample.count > 0);

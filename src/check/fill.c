@@ -2,6 +2,7 @@
 
 #include "check/fill_values.h"
 #include "interp/strides.h"
+#include "ir/matmul.h"
 #include "support/tensor.h"
 
 #include <math.h>
@@ -41,12 +42,51 @@ static void note_uses(FillRecipe *recipe, const Dag *dag, const Node *input) {
     }
 }
 
-static FillRecipe recipe_for(const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
-    FillRecipe recipe = {fill, seed, argument, tensor->type, .product = product_of(dag)};
+/* An integer that reaches an index, through arithmetic too, gets values that the shortest such axis has. */
+static void note_places(Scope *scope, FillRecipe *recipe, const Dag *dag, const Node *input) {
+    struct Use {
+        int64_t extent;
+        bool is_stored;
+    } *uses = NEW(scope, struct Use, dag->nodes.count);
+    for (int id = dag->nodes.count - 1; id > input->id; id--) {
+        const Node *node = dag->nodes.items[id];
+        for (int i = 0; i < node->operand_count; i++) {
+            struct Use use = uses[id], *own = &uses[node->operands[i]->id];
+            if (node->kind == NODE_STORE ? i == STORE_PLACES
+                                         : i == 1 && (node->kind == NODE_GATHER || node->kind == NODE_SCATTER))
+                use = (struct Use){
+                    (node->kind == NODE_GATHER ? node->operands[0] : node)->shape.extents[node->axis]->value,
+                    node->kind == NODE_STORE};
+            if (!use.extent || type_is_float(node->operands[i]->type) || node->operands[i]->type == EVT_BOOL ||
+                node == dag->accum)
+                continue;
+            own->extent = own->extent && own->extent < use.extent ? own->extent : use.extent;
+            own->is_stored |= use.is_stored;
+        }
+    }
+    recipe->places = uses[input->id].extent;
+    recipe->names_slots = uses[input->id].is_stored;
+}
+
+/* Of a tensor that a written product moves into an operand, as if it were that operand. */
+static LineLayout own_lines(const evt_tensor *tensor, int operand) {
+    int64_t last = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
+    return operand == ARGUMENT_B && tensor->rank > 1 ? (LineLayout){tensor->shape[tensor->rank - 2], last}
+                                                     : (LineLayout){last, 1};
+}
+
+static FillRecipe recipe_for(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill,
+                             uint64_t seed) {
+    FillRecipe recipe = {
+        fill, seed, argument, dag_operand_sources(scope, dag)[argument], tensor->type, .product = product_of(dag)};
     recipe.product_type = dag->accum->operands[0]->type;
     recipe.count = tensor_count(tensor);
     recipe.columns = tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
     note_uses(&recipe, dag, dag->arguments.items[argument].node);
+    note_places(scope, &recipe, dag, dag->arguments.items[argument].node);
+    recipe.operand = recipe.places ? -1 : recipe.operand;
+    if (recipe.operand >= 0)
+        recipe.lines = dag->writes_product ? own_lines(tensor, recipe.operand) : line_layout(&recipe.product, argument);
     fill_recipe_complete(&recipe);
     return recipe;
 }
@@ -86,7 +126,9 @@ static void fill_everywhere(const FillRecipe *recipe, const evt_tensor *tensor) 
 void fill_argument(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
     if ((unsigned)fill >= FILL_COUNT)
         fail(scope, EVT_ERROR_ARGUMENT, "there is no fill number %d", (int)fill);
-    FillRecipe recipe = recipe_for(dag, argument, tensor, fill, seed);
+    Scope *scratch = scope_child(scope);
+    FillRecipe recipe = recipe_for(scratch, dag, argument, tensor, fill, seed);
+    scope_destroy(scratch);
     if (recipe.count > 0)
         (fill_selects(&recipe) ? fill_selection : fill_everywhere)(&recipe, tensor);
 }

@@ -85,8 +85,8 @@ static bool is_wild(const FillRecipe *recipe) { return recipe->seed % 2 == 1; }
 /* For even seeds the sparse fill has A select elements of B, and for odd ones B selects those of A. */
 bool fill_selects(const FillRecipe *recipe) {
     if (recipe->fill == FILL_SPARSE)
-        return (uint64_t)recipe->argument == recipe->seed % 2;
-    return recipe->argument == ARGUMENT_A && (recipe->fill == FILL_IDENTITY || recipe->fill == FILL_SPECIAL);
+        return recipe->operand == (int)(recipe->seed % 2);
+    return recipe->operand == ARGUMENT_A && (recipe->fill == FILL_IDENTITY || recipe->fill == FILL_SPECIAL);
 }
 
 /* Whether a pixel is on a lattice that no window meets twice. In the last image it holds the last pixel. */
@@ -123,7 +123,7 @@ static int64_t chosen_activation(const Product *product, Dice *dice, int64_t lin
 
 int64_t fill_selected(const FillRecipe *recipe, int64_t line) {
     const Product *product = &recipe->product;
-    bool is_a = recipe->argument == ARGUMENT_A;
+    bool is_a = recipe->operand == ARGUMENT_A;
     if (is_a && sums_over_windows(product) && !is_on_lattice(recipe, line / product->conv.groups))
         return -1;
     if (recipe->fill == FILL_IDENTITY)
@@ -194,7 +194,7 @@ static Place place_of(const FillRecipe *recipe, int64_t position) {
 }
 
 static double operand_value(const FillRecipe *recipe, int64_t position, Dice *dice) {
-    bool is_a = recipe->argument == ARGUMENT_A, is_float = type_is_float(recipe->type);
+    bool is_a = recipe->operand == ARGUMENT_A, is_float = type_is_float(recipe->type);
     switch (recipe->fill) {
     case FILL_INTEGER:
         if (is_a && unit(dice) >= recipe->density)
@@ -264,9 +264,28 @@ static double scalar_value(const FillRecipe *recipe, Dice *dice) {
     return fabs(number_round(recipe->type, value)) == 1 ? 3 * value : value;
 }
 
+/* Slots differ from one another, so that each has one right value, and only the special fill repeats them. It also has
+ * places outside the extent: for reads only with odd seeds, since their NaNs would hide much else. */
+static double place_value(const FillRecipe *recipe, int64_t position, Dice *dice) {
+    static const int64_t prime = 2654435761;
+    int64_t extent = (int64_t)fmin((double)recipe->places, type_table[recipe->type].highest + 1);
+    bool is_special = recipe->fill == FILL_SPECIAL;
+    if (is_special && (recipe->names_slots || is_wild(recipe)) && recipe->count > 1 && below(dice, 8) == 0) {
+        const double outside[] = {-1,     -1,     (double)recipe->places, -(double)extent, INT32_MAX, INT32_MIN,
+                                  0x1p32, -0x1p63};
+        return number_round(recipe->type, outside[below(dice, COUNT_OF(outside))]);
+    }
+    if (!recipe->names_slots || (is_special && is_wild(recipe)))
+        return (double)below(dice, extent);
+    Dice whole = dice_for(recipe, FOR_TENSOR, 0);
+    return (double)((below(&whole, extent) + (__int128)position * prime) % extent);
+}
+
 static double real_value(const FillRecipe *recipe, int64_t position) {
     Dice dice = dice_for(recipe, FOR_ELEMENT, position);
-    if (recipe->argument <= ARGUMENT_B)
+    if (recipe->places > 0)
+        return place_value(recipe, position, &dice);
+    if (recipe->operand >= 0)
         return operand_value(recipe, position, &dice);
     if (recipe->is_seed)
         return signed_at_random(&dice, recipe->type, between(&dice, 2, INT32_MAX));
@@ -282,7 +301,8 @@ Number fill_value(const FillRecipe *recipe, int64_t position) {
         return value;
     Dice dice = dice_for(recipe, FOR_LINE, position); // only A and B have lines
     value = number_convert(EVT_I64, EVT_F32, value);
-    if (recipe->is_seed || (recipe->fill == FILL_SPARSE && recipe->count > 1 && below(&dice, 4) == 0))
+    if (recipe->is_seed ||
+        (recipe->fill == FILL_SPARSE && recipe->count > 1 && below(&dice, recipe->places ? 64 : 4) == 0))
         value.whole ^= (int64_t)(roll(&dice) >> 32 >> below(&dice, 32) << 32);
     return value;
 }
@@ -295,7 +315,6 @@ static double operand_scale(const FillRecipe *recipe, double size) {
 void fill_recipe_complete(FillRecipe *recipe) {
     recipe->stream = mix_bits(mix_bits(recipe->seed) + (uint64_t)recipe->argument * FILL_COUNT + recipe->fill);
     recipe->k = longest_sum(&recipe->product);
-    recipe->lines = line_layout(&recipe->product, recipe->argument);
     for (int axis = 0; sums_over_windows(&recipe->product) && axis < MAX_SPATIAL_RANK; axis++)
         recipe->window[axis] = window_axis(&recipe->product.conv, axis);
     // The integer fill's products average 4, half of them of either sign, so partial sums stay near half the limit.

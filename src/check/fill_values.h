@@ -8,21 +8,24 @@ typedef struct FillRecipe {
     Fill fill;
     uint64_t seed;
     int argument;
+    int operand; // of the product, that it supplies; or -1
     evt_type type;
     evt_type product_type; // of A, after any transform
     Product product;
     int64_t count, columns;
+    LineLayout lines; // of an operand
 
     // What the program does with the argument.
     bool program_reduces;
     bool is_seed;
     int64_t positions; // it is compared with an index that has this many values, or 0
+    int64_t places;    // it indexes an axis of this extent, or 0
+    bool names_slots;  // it does so in a store
 
     // Set by fill_recipe_complete.
     uint64_t stream;
     int64_t k;             // the longest sum
     double density, scale; // of an operand
-    LineLayout lines;      // likewise
     WindowAxis window[MAX_SPATIAL_RANK];
 } FillRecipe;
 

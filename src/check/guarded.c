@@ -88,12 +88,16 @@ GuardedMemory guarded_create(Scope *scope, const CheckRequest *request) {
     for (int i = 0; i < count; i++) {
         const Argument *argument = &request->dag->arguments.items[i];
         CheckPlacement placement = request->placements ? request->placements[i] : (CheckPlacement){0};
+        if (argument_is_stored(argument) && placement.in_place)
+            fail(scope, EVT_ERROR_ARGUMENT, "'%s' is written only in part, so it cannot take an input's place",
+                 argument->name);
         if (argument->is_output && placement.in_place)
             memory.arguments[i] = guard_in_place(scope, &memory, &request->arguments[i], placement.in_place);
         else
             memory.arguments[i] =
                 guard(scope, argument->by_value ? NULL : request->device, &request->arguments[i], placement.offset);
-        memory.on_host[i] = memory.arguments[i].host;
+        memory.on_host[i] = argument_is_stored(argument) ? guard(scope, NULL, &request->arguments[i], 0).host
+                                                         : memory.arguments[i].host;
         memory.on_device[i] = memory.arguments[i].device;
     }
     return memory;
@@ -121,9 +125,14 @@ void guarded_upload(Scope *scope, const GuardedMemory *memory, int launch) {
     for (int i = 0; i < memory->dag->arguments.count; i++) {
         const Guarded *guarded = &memory->arguments[i];
         bool is_output = memory->dag->arguments.items[i].is_output;
-        if (is_output && !guarded->in_place)
+        bool has_contents = argument_has_contents(&memory->dag->arguments.items[i]);
+        if (is_output && has_contents) {
+            fill_bytes(guarded->host_bytes, memory->poison, guarded->size);
+            copy_elements(&guarded->host, &memory->on_host[i]);
+        }
+        if (!has_contents && !guarded->in_place)
             device->fill(scope, guarded->device_bytes, memory->poison, guarded->size);
-        else if (!is_output && guarded->device_bytes)
+        else if (has_contents && guarded->device_bytes)
             device->upload(scope, guarded->device_bytes, guarded->host_bytes, guarded->size);
     }
     const Guarded *workspace = &memory->workspace;

@@ -19,7 +19,7 @@ typedef struct GuardedMemory {
     const Dag *dag;
     Guarded *arguments;
     Guarded workspace;
-    evt_tensor *on_host, *on_device; // the arguments' tensors, side by side
+    evt_tensor *on_host, *on_device; // side by side. On the host, an output that is written in part is as before
     bool samples_inputs;             // only some pieces of an input, and both its ends, are checked for changes
     int poison;                      // the byte for this launch
 } GuardedMemory;

@@ -4,6 +4,8 @@
 #include "check/budget.h"
 #include "interp/walk.h"
 
+#include <float.h>
+
 /* An element of a walk, so every field is a double that the node's widened type can hold. */
 typedef struct Interval {
     double value;             // the interpreter's, which is always allowed
@@ -56,6 +58,16 @@ Interval interval_anything(evt_type type, double value);
 
 /* Allows these numbers too. Of two gaps, the wider stays. */
 void interval_include(Interval *interval, double low, double high);
+
+/* A Domain's candidates, admit and rank. */
+Candidates interval_candidates(evt_type type, const void *element);
+void interval_admit(evt_type type, void *element, const void *other);
+void interval_rank(const Node *node, const void *line, int64_t length, void *results, void *scratch);
+
+/* Orders values as argmax does, with NaN beyond both infinities. */
+static inline double value_rank(double value) {
+    return isnan(value) ? DBL_MAX : isinf(value) ? copysign(DBL_MAX / 2, value) : value;
+}
 
 /* A primitive, and how the kernel may err in it. */
 typedef struct IntervalOp {

@@ -81,13 +81,7 @@ static void finish_float_sum(const FloatSum *sum, bool is_scaled, Interval *resu
         interval_include(result, INFINITY, INFINITY);
 }
 
-/* Orders values as argmax or argmin does, with NaN beyond both infinities. */
-static double rank_of(Reducer reducer, double value) {
-    if (isnan(value))
-        return DBL_MAX;
-    double rank = isinf(value) ? copysign(DBL_MAX / 2, value) : value;
-    return reducer == REDUCE_ARGMAX ? rank : -rank;
-}
+static double rank_of(Reducer reducer, double value) { return value_rank(reducer == REDUCE_ARGMAX ? value : -value); }
 
 static void merge_nearest_candidates(Contest *contest) {
     Candidate *candidates = contest->candidates;

@@ -1,6 +1,7 @@
 #include "cli/job.h"
 
 #include "cli/convolution.h"
+#include "ir/matmul.h"
 #include "support/file.h"
 #include "support/suggest.h"
 
@@ -162,7 +163,7 @@ static evt_tensor describe_operand(const Job *job, Gemm gemm, int operand) {
     const Input *input = find_input(job, operand_names[operand]);
     evt_tensor tensor = input ? describe_input(job, input)
                               : operand_of_problem(job, gemm, operand, job_placement(job, operand_names[operand]));
-    if (input && gemm.given)
+    if (input && gemm.given && !frontend_writes_product(job->program))
         require_agreement(job, gemm, operand, &tensor);
     if (job->settings->layouts[operand])
         operand_set_layout(&tensor, job->settings->layouts[operand]);
@@ -204,6 +205,21 @@ static evt_tensor describe_conv_operand(const Job *job, const Extents *shape, in
     return tensor;
 }
 
+/* Such an operand has no tensor until the program has given it a shape. */
+static bool is_left_to_program(const Job *job, int operand) {
+    const char *name = operand_names[operand];
+    return frontend_writes_product(job->program) && frontend_declares_shape(job->program, name) &&
+           !find_input(job, name);
+}
+
+static void expect_sizes(const Job *job, GemmSizes gemm, Problem *problem) {
+    int64_t *sizes = NEW(job->scope, int64_t, gemm.leading_count + 3);
+    for (int i = 0; i < gemm.leading_count + 3; i++)
+        sizes[(i + gemm.leading_count) % (gemm.leading_count + 3)] = *gemm_size(&gemm, i);
+    problem->sizes = sizes;
+    problem->size_count = gemm.leading_count + 3;
+}
+
 /* Also settles the options' convolution. */
 static Problem describe_problem(Job *job, MissingProblem missing) {
     bool convolves = job->settings->conv.kinds;
@@ -212,9 +228,10 @@ static Problem describe_problem(Job *job, MissingProblem missing) {
     job->options.convolution = conv.options;
     LIST(evt_tensor) tensors = {0};
     for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
-        PUSH(job->scope, tensors,
-             convolves ? describe_conv_operand(job, &conv.shapes[operand], operand)
-                       : describe_operand(job, gemm, operand));
+        if (convolves || !is_left_to_program(job, operand))
+            PUSH(job->scope, tensors,
+                 convolves ? describe_conv_operand(job, &conv.shapes[operand], operand)
+                           : describe_operand(job, gemm, operand));
     for (int i = 0; i < job->inputs.count; i++)
         if (!is_operand(job->inputs.items[i].name))
             PUSH(job->scope, tensors, describe_input(job, &job->inputs.items[i]));
@@ -227,7 +244,23 @@ static Problem describe_problem(Job *job, MissingProblem missing) {
     require_valid(job->scope, tensors.items, tensors.count);
     for (int i = 0; i < tensors.count; i++)
         tensors.items[i] = conv_problem_store(job->scope, &conv, i <= ARGUMENT_B ? i : CONV_ACCUM, &tensors.items[i]);
-    return (Problem){tensors.items, tensors.count, job->options};
+    Problem problem = {tensors.items, tensors.count, job->options};
+    if (gemm.given)
+        expect_sizes(job, gemm.sizes, &problem);
+    return problem;
+}
+
+/* What a written product moves into an operand is laid out as that operand is, unless a tensor says otherwise. */
+static void lay_out_sources(const Job *job, const Problem *problem) {
+    const int *sources = dag_operand_sources(job->scope, job->dag);
+    for (int i = 0; i < job->argument_count; i++)
+        if (sources[i] >= 0 && !problem_tensor(problem, job->arguments[i].name))
+            operand_set_layout(&job->arguments[i], job_layout(job, sources[i]));
+}
+
+Layout job_layout(const Job *job, int operand) {
+    Layout asked = job->settings->layouts[operand];
+    return asked ? asked : operand == ARGUMENT_B ? LAYOUT_COLUMN : LAYOUT_ROW;
 }
 
 void job_require_name(const Job *job, const char *option, const char *name, bool is_output) {
@@ -235,7 +268,7 @@ void job_require_name(const Job *job, const char *option, const char *name, bool
     Text names = {job->scope};
     for (int i = 0; i < job->argument_count; i++) {
         const Argument *argument = &job->dag->arguments.items[i];
-        if (argument->is_output != is_output)
+        if (is_output ? !argument->is_output : !argument_has_contents(argument))
             continue;
         if (strcmp(argument->name, name) == 0)
             return;
@@ -262,6 +295,7 @@ Job job_create(Scope *scope, const Settings *settings, Report *report, MissingPr
     for (int i = 0; i < job.inputs.count; i++)
         job_require_name(&job, "--in", job.inputs.items[i].name, false);
     job.arguments = problem_arguments(scope, &problem, job.dag);
+    lay_out_sources(&job, &problem);
     require_valid(scope, job.arguments, job.argument_count);
     return job;
 }
@@ -271,7 +305,8 @@ static void require_bound(const Job *job, const Bindings *bindings, bool is_outp
     int missing = 0;
     for (int i = 0; i < job->argument_count; i++) {
         const Argument *argument = &job->dag->arguments.items[i];
-        if (argument->is_output != is_output || binding_find(bindings, argument->name))
+        if ((is_output ? !argument->is_output : !argument_has_contents(argument)) ||
+            binding_find(bindings, argument->name))
             continue;
         text_printf(&names, "%s'%s'", missing++ ? ", " : "", argument->name);
         text_printf(&advice, " %s %s=%s", is_output ? "--out" : "--in", argument->name,

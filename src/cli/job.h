@@ -30,6 +30,9 @@ Job job_create(Scope *scope, const Settings *settings, Report *report, MissingPr
 void job_require_inputs(const Job *job);
 void job_require_outputs(const Job *job, const Bindings *bindings);
 
+/* Of ARGUMENT_A or ARGUMENT_B, if no file gives it. */
+Layout job_layout(const Job *job, int operand);
+
 /* What --place says of the tensor. */
 Placement job_placement(const Job *job, const char *name);
 

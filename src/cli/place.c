@@ -1,15 +1,14 @@
 #include "cli/place.h"
 
 #include "interp/strides.h"
+#include "ir/matmul.h"
 #include "support/tensor.h"
 
 #include <string.h>
 
 static Order usual_order(const Job *job, int argument) {
-    if (job->dag->convolution)
-        return ORDER_ROW;
-    Layout layout = argument <= ARGUMENT_B ? job->settings->layouts[argument] : LAYOUT_ROW;
-    return layout == LAYOUT_COLUMN || (!layout && argument == ARGUMENT_B) ? ORDER_COLUMN : ORDER_ROW;
+    int operand = job->dag->convolution ? -1 : dag_operand_sources(job->scope, job->dag)[argument];
+    return operand >= 0 && job_layout(job, operand) == LAYOUT_COLUMN ? ORDER_COLUMN : ORDER_ROW;
 }
 
 static int argument_to_place(const Job *job, const char *name) {

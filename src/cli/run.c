@@ -43,7 +43,7 @@ static bool perform_run(Scope *scope, const Settings *settings, Report *report) 
 
     job_load_inputs(&job);
     for (int i = 0; i < job.argument_count; i++)
-        if (job.dag->arguments.items[i].is_output)
+        if (!argument_has_contents(&job.dag->arguments.items[i]))
             tensor_allocate_host(scope, &job.arguments[i]);
     const Device *device = job_choose_device(&job, CHOICE_CPU);
     if (device) {

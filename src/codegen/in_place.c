@@ -17,6 +17,9 @@ static bool reads_before_writing(Lowering *lowering, const StoreList *stores, co
     for (int i = 0; i < stores->count; i++)
         if (stores->items[i].group != 1)
             PUSH(lowering->scope, last_of_all, stores->items[i].value);
+    for (int i = 0; i < stores->count; i++) // an address is worked out after the stores before it
+        if (stores->items[i].when)
+            PUSH(lowering->scope, last_of_all, stores->items[i].when);
     last_of_all = exprs_reachable(lowering->scope, last_of_all, false);
     if (loads_from(&last_of_all, input))
         return false;
@@ -74,7 +77,14 @@ static void write_through_workspace(Lowering *lowering, Sequence *sequence, cons
     PUSH(lowering->scope, sequence->after, kernel);
 }
 
-void sequence_in_place(Lowering *lowering, Sequence *sequence) {
+static bool is_read_back(const Lowering *lowering, const Buffer *output) {
+    for (int id = 0; id < lowering->dag->nodes.count; id++)
+        if (lowering->residences[id].buffer == output)
+            return true;
+    return false;
+}
+
+bool sequence_in_place(Lowering *lowering, Sequence *sequence) {
     const Dag *dag = lowering->dag;
     LIST(InPlacePair) pairs = {0};
     dag_check_in_place(lowering->scope, dag, lowering->tensors);
@@ -82,10 +92,15 @@ void sequence_in_place(Lowering *lowering, Sequence *sequence) {
         for (int input = 0; input < output; input++) {
             if (!is_in_place(dag, lowering->tensors, output, input))
                 continue;
-            if (!is_safe_in_place(lowering, sequence, &lowering->arguments[output], &lowering->arguments[input]))
-                write_through_workspace(lowering, sequence, &lowering->arguments[output]);
+            const Buffer *buffer = &lowering->arguments[output];
+            if (!is_safe_in_place(lowering, sequence, buffer, &lowering->arguments[input])) {
+                if (is_read_back(lowering, buffer))
+                    return false;
+                write_through_workspace(lowering, sequence, buffer);
+            }
             PUSH(lowering->scope, pairs, (InPlacePair){output, input});
         }
     lowering->plan->launch.in_place = pairs.items;
     lowering->plan->launch.in_place_count = pairs.count;
+    return true;
 }

@@ -18,7 +18,7 @@ static bool is_fixed(Lowering *lowering, const GeneralKernel *kernel) {
     ExprList all = stores_reachable(lowering, &kernel->stores);
     int reads = 0, fixed_reads = 0;
     for (int i = 0; i < all.count; i++)
-        if (all.items[i]->kind == EXPR_LOAD || all.items[i]->kind == EXPR_SCALAR) {
+        if (expr_reads_memory(all.items[i]) || all.items[i]->kind == EXPR_SCALAR) {
             reads++;
             fixed_reads += all.items[i]->buffer->is_fixed;
         }
@@ -33,7 +33,9 @@ void sequence_keep(Lowering *lowering, Sequence *sequence) {
         if (!is_fixed(lowering, &kernel))
             continue;
         for (int j = 0; j < lowering->temporaries.count; j++)
-            lowering->temporaries.items[j]->is_fixed |= lowering->temporaries.items[j] == kernel.stores.items[0].buffer;
+            for (int k = 0; k < kernel.stores.count; k++)
+                lowering->temporaries.items[j]->is_fixed |=
+                    lowering->temporaries.items[j] == kernel.stores.items[k].buffer;
         kernel.purpose = scope_printf(lowering->scope, "%s (once, and it is kept)", kernel.purpose);
         memmove(kernels + sequence->kept + 1, kernels + sequence->kept, (size_t)(i - sequence->kept) * sizeof kernel);
         kernels[sequence->kept++] = kernel;

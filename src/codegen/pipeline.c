@@ -28,29 +28,31 @@ bool plan_suits(const Plan *plan, const int64_t *steps) {
 typedef struct Attempt {
     Lowering *lowering;
     Sequence sequence;
+    Refusal refusal;
 } Attempt;
 
-static Attempt begin_attempt(const Lowering *start) {
-    Plan *plan = scope_copy(start->scope, start->plan, 1, sizeof *plan);
-    return (Attempt){lowering_create(start->scope, plan, start->tensors, start->options, &start->view)};
-}
-
 /* `mainloop` may be NULL, for general kernels alone. */
-static Refusal plan_kernels(Attempt *attempt, const Mainloop *mainloop) {
-    Lowering *lowering = attempt->lowering;
-    Sequence *sequence = &attempt->sequence;
+static Attempt attempt_with(const Lowering *start, const Mainloop *mainloop, bool spares_outputs) {
+    Plan *plan = scope_copy(start->scope, start->plan, 1, sizeof *plan);
+    Lowering *lowering = lowering_create(start->scope, plan, start->tensors, start->options, &start->view);
+    Attempt attempt = {lowering};
+    Sequence *sequence = &attempt.sequence;
+    lowering->spares_outputs = spares_outputs;
     if (mainloop) {
         sequence->product = scope_copy(lowering->scope, &(ProductKernel){mainloop, lowering->options->mainloop}, 1,
                                        sizeof(ProductKernel));
-        Refusal refusal = product_plan(lowering, sequence->product);
-        if (refusal.reason)
-            return refusal;
+        attempt.refusal = product_plan(lowering, sequence->product);
+        if (attempt.refusal.reason)
+            return attempt;
         sequence->before = sequence->product->before;
     }
     sequence_general_kernels(lowering, sequence);
     sequence_keep(lowering, sequence);
-    sequence_in_place(lowering, sequence);
-    return mainloop ? product_settle(lowering, sequence->product) : (Refusal){0};
+    if (!sequence_in_place(lowering, sequence))
+        return attempt_with(start, mainloop, true);
+    if (mainloop)
+        attempt.refusal = product_settle(lowering, sequence->product);
+    return attempt;
 }
 
 static bool is_same_tile(const Config *left, const Config *right) {
@@ -73,12 +75,8 @@ static void record_configuration(Lowering *lowering, const ProductKernel *produc
 }
 
 static Attempt without_product(const Lowering *start) {
-    Attempt attempt = begin_attempt(start);
-    if (plan_kernels(&attempt, &empty_mainloop).reason) {
-        attempt = begin_attempt(start);
-        plan_kernels(&attempt, NULL);
-    }
-    return attempt;
+    Attempt attempt = attempt_with(start, &empty_mainloop, false);
+    return attempt.refusal.reason ? attempt_with(start, NULL, false) : attempt;
 }
 
 static Attempt first_to_accept(Lowering *start) {
@@ -88,8 +86,8 @@ static Attempt first_to_accept(Lowering *start) {
         const char *name = mainloop_names[row];
         if (options->mainloop && options->mainloop != name)
             continue;
-        Attempt attempt = begin_attempt(start);
-        Refusal refusal = plan_kernels(&attempt, mainloops[row]);
+        Attempt attempt = attempt_with(start, mainloops[row], false);
+        Refusal refusal = attempt.refusal;
         if (!refusal.reason) {
             record_configuration(attempt.lowering, attempt.sequence.product, name);
             return attempt;

@@ -1,5 +1,7 @@
 #include "codegen/sequence.h"
 
+#include "codegen/scalar/rows.h"
+#include "codegen/scalar/sort.h"
 #include "support/text.h"
 
 /* A kernel that exists because its node was overused may compute this many nodes regardless, or else every node
@@ -26,44 +28,113 @@ static bool same_shape(const Shape *left, const Shape *right) {
     return same;
 }
 
-/* Outputs of one shape share a kernel, and so share their work. */
-static GeneralKernelList output_kernels(Lowering *lowering, bool *stored) {
-    const Dag *dag = lowering->dag;
-    GeneralKernelList kernels = {0};
-    for (int first = 0; first < dag->arguments.count; first++) {
-        const Shape *shape = &dag->arguments.items[first].node->shape;
-        if (!dag->arguments.items[first].is_output || stored[first] || size_is(shape_count(lowering->sizes, shape), 0))
+typedef struct Sequencer {
+    Lowering *lowering;
+    const Node **row_reductions; // by node id
+    bool *is_done;               // by write
+} Sequencer;
+
+static Size count_of(const Sequencer *sequencer, const Node *node) {
+    return shape_count(sequencer->lowering->sizes, &node->shape);
+}
+
+/* The number of rows of a kernel that could compute the node; NULL if there is none. */
+static Size rows_of(const Sequencer *sequencer, const Node *node) {
+    const Node *reduction = sequencer->row_reductions[node->id];
+    return reduction && reduction_suits_rows(reduction) ? reduction_rows(reduction) : NULL;
+}
+
+/* The same, if it would use a reduction again, where a plain kernel would need another before it. */
+static Size rows_needed(const Sequencer *sequencer, const Node *node) {
+    const Node *reduction = sequencer->row_reductions[node->id];
+    if (!reduction ||
+        (reduction->kind != NODE_TOP && size_equal(count_of(sequencer, node), count_of(sequencer, reduction))))
+        return NULL;
+    return rows_of(sequencer, node);
+}
+
+static void start_rows(Puller *puller, GeneralKernel *kernel, Size rows) {
+    kernel->element = puller->row = expr_coordinate(&puller->lowering->exprs, COORDINATE_ELEMENT, rows);
+    kernel->takes_rows = true;
+}
+
+static void add_write(Puller *puller, GeneralKernel *kernel, const Write *write, const Tuple *at) {
+    const Expr *value = pull_value(puller, write->value, at, true);
+    PUSH(puller->lowering->scope, kernel->stores, pull_store(puller, write, at, value));
+}
+
+static bool may_join(const Sequencer *sequencer, const GeneralKernel *kernel, const Write *first, const Write *write) {
+    if (first == write || first->is_ordered || write->is_ordered)
+        return first == write;
+    if (!kernel->takes_rows)
+        return same_shape(&first->value->shape, &write->value->shape);
+    Size rows = rows_of(sequencer, write->value);
+    return rows && size_equal(rows, kernel->element->extent);
+}
+
+/* Outputs of one shape share a kernel, and so share their work, as do those that have the same rows. */
+static GeneralKernel output_kernel(Sequencer *sequencer, const Write *first, Size rows) {
+    Lowering *lowering = sequencer->lowering;
+    GeneralKernel kernel = {0};
+    Text purpose = {lowering->scope};
+    Puller puller = {lowering, {lowering->scope}};
+    Tuple at = {0};
+    if (rows)
+        start_rows(&puller, &kernel, rows);
+    else
+        at = general_kernel_start(lowering, &kernel, first->buffer, &first->value->shape);
+    for (int i = 0; i < lowering->writes.count && kernel.stores.count < MOST_OUTPUTS_IN_A_KERNEL; i++) {
+        const Write *write = &lowering->writes.items[i];
+        if (sequencer->is_done[i] || !may_join(sequencer, &kernel, first, write))
             continue;
-        GeneralKernel kernel = {0};
-        Text purpose = {lowering->scope};
-        Puller puller = {lowering, {lowering->scope}};
-        Tuple at = general_kernel_start(lowering, &kernel, &lowering->arguments[first], shape);
-        for (int number = first; number < dag->arguments.count && kernel.stores.count < MOST_OUTPUTS_IN_A_KERNEL;
-             number++) {
-            const Argument *output = &dag->arguments.items[number];
-            if (stored[number] || !same_shape(shape, &output->node->shape))
-                continue;
-            stored[number] = true;
-            const Expr *value = pull_value(&puller, output->node, &at, true);
-            PUSH(lowering->scope, kernel.stores,
-                 lowering_store(lowering, &lowering->arguments[number], shape, &at, value));
-            text_printf(&purpose, "%s%s", number == first ? "computes " : ", ", output->name);
-        }
-        kernel.purpose = text_string(&purpose);
-        PUSH(lowering->scope, kernels, kernel);
+        sequencer->is_done[i] = true;
+        if (rows)
+            rows_add_write(&puller, &kernel, write, -1);
+        else
+            add_write(&puller, &kernel, write, &at);
+        text_printf(&purpose, "%s%s", purpose.length ? ", " : "computes ", write->buffer->name);
     }
+    text_append(&purpose, rows ? ", a row at a time" : "");
+    kernel.purpose = text_string(&purpose);
+    return kernel;
+}
+
+static GeneralKernelList output_kernels(Sequencer *sequencer) {
+    Lowering *lowering = sequencer->lowering;
+    GeneralKernelList kernels = {0};
+    for (int i = 0; i < lowering->writes.count; i++)
+        sequencer->is_done[i] =
+            sequencer->is_done[i] || size_is(count_of(sequencer, lowering->writes.items[i].value), 0);
+    for (int plain_too = 0; plain_too < 2; plain_too++)
+        for (int i = 0; i < lowering->writes.count; i++) {
+            const Write *write = &lowering->writes.items[i];
+            while (!sequencer->is_done[i]) {
+                Size rows = rows_needed(sequencer, write->value);
+                if (!plain_too && (!rows || write->is_ordered))
+                    break;
+                GeneralKernel kernel = output_kernel(sequencer, write, rows);
+                PUSH(lowering->scope, kernels, kernel);
+            }
+        }
     return kernels;
 }
 
-static GeneralKernel filling_kernel(Lowering *lowering, const Node *node) {
+static GeneralKernel filling_kernel(const Sequencer *sequencer, const Node *node) {
+    Lowering *lowering = sequencer->lowering;
     const Residence *residence = &lowering->residences[node->id];
     GeneralKernel kernel = {
         scope_printf(lowering->scope, "computes %s, %s", node_description(lowering->scope, node),
                      residence->reason ? residence->reason : "a reduction that later kernels read")};
     Puller puller = {lowering, {lowering->scope}, node, GRACE_NODES};
-    Tuple at = general_kernel_start(lowering, &kernel, residence->buffer, &node->shape);
-    const Expr *value = pull_value(&puller, node, &at, true);
-    PUSH(lowering->scope, kernel.stores, lowering_store(lowering, residence->buffer, &node->shape, &at, value));
+    const Write write = {node, residence->buffer};
+    Size rows = node->kind == NODE_TOP ? reduction_rows(node) : rows_needed(sequencer, node);
+    if (rows) {
+        start_rows(&puller, &kernel, rows);
+        rows_add_write(&puller, &kernel, &write, node->kind == NODE_TOP ? node->axis : -1);
+    } else {
+        Tuple at = general_kernel_start(lowering, &kernel, residence->buffer, &node->shape);
+        add_write(&puller, &kernel, &write, &at);
+    }
     return kernel;
 }
 
@@ -71,7 +142,7 @@ BufferList buffers_read(Lowering *lowering, const StoreList *stores) {
     ExprList all = stores_reachable(lowering, stores);
     BufferList buffers = {0};
     for (int i = 0; i < all.count; i++)
-        if (all.items[i]->kind == EXPR_LOAD)
+        if (expr_reads_memory(all.items[i]))
             PUSH(lowering->scope, buffers, all.items[i]->buffer);
     return buffers;
 }
@@ -91,26 +162,48 @@ static void prepend_reversed(Scope *scope, GeneralKernelList *list, const Genera
     *list = joined;
 }
 
+/* Kernels that come from a backward pass, and the buffers that those so far read. */
+typedef struct Backlog {
+    GeneralKernelList early, late; // around the product; the last to run first
+    Map is_read;
+} Backlog;
+
+static bool is_read(const Backlog *backlog, const Buffer *buffer) {
+    return map_find(&backlog->is_read, &buffer, sizeof(const Buffer *));
+}
+
+static void add_to_backlog(Lowering *lowering, Backlog *backlog, const Node *subject, GeneralKernelList kernels) {
+    GeneralKernelList *list = lowering->needs_accum[subject->id] ? &backlog->late : &backlog->early;
+    for (int i = kernels.count - 1; i >= 0; i--) {
+        mark_reads(lowering, &kernels.items[i].stores, &backlog->is_read);
+        PUSH(lowering->scope, *list, kernels.items[i]);
+    }
+}
+
 void sequence_general_kernels(Lowering *lowering, Sequence *sequence) {
     Scope *scope = lowering->scope;
     const Dag *dag = lowering->dag;
-    sequence->after = output_kernels(lowering, sequence->product ? sequence->product->fusion.stores_output
-                                                                 : NEW(scope, bool, dag->arguments.count));
-    Map is_read = {scope};
+    Sequencer sequencer = {lowering, find_row_reductions(lowering),
+                           sequence->product ? sequence->product->fusion.is_written
+                                             : NEW(scope, bool, lowering->writes.count)};
+    sequence->after = output_kernels(&sequencer);
+    Backlog backlog = {.is_read = {scope}};
     for (int position = 0; position < sequence_length(sequence); position++)
-        mark_reads(lowering, sequence_stores(sequence, position), &is_read);
+        mark_reads(lowering, sequence_stores(sequence, position), &backlog.is_read);
 
     // A node's kernel reads only earlier nodes, so one backward pass finds them all.
-    GeneralKernelList early = {0}, late = {0};
     for (int id = dag->nodes.count - 1; id >= 0; id--) {
+        const Node *node = dag->nodes.items[id];
         const Residence *residence = &lowering->residences[id];
-        if (residence->from_product || !map_find(&is_read, &residence->buffer, sizeof(const Buffer *)))
-            continue;
-        GeneralKernel kernel = filling_kernel(lowering, dag->nodes.items[id]);
-        GeneralKernelList *list = lowering->needs_accum[id] ? &late : &early;
-        mark_reads(lowering, &kernel.stores, &is_read);
-        PUSH(scope, *list, kernel);
+        if (!residence->from_product && is_read(&backlog, residence->buffer)) {
+            bool sorts = node->kind == NODE_TOP && !top_is_reduction(node);
+            GeneralKernel kernel = sorts ? (GeneralKernel){0} : filling_kernel(&sequencer, node);
+            add_to_backlog(lowering, &backlog, node,
+                           sorts ? sort_kernels(lowering, node) : (GeneralKernelList){&kernel, 1});
+        }
+        if (is_read(&backlog, residence->bounds))
+            add_to_backlog(lowering, &backlog, node->operands[1], sort_kernels(lowering, node));
     }
-    prepend_reversed(scope, &sequence->before, &early);
-    prepend_reversed(scope, &sequence->after, &late);
+    prepend_reversed(scope, &sequence->before, &backlog.early);
+    prepend_reversed(scope, &sequence->after, &backlog.late);
 }

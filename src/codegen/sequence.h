@@ -16,8 +16,9 @@ typedef struct Sequence {
 void sequence_general_kernels(Lowering *lowering, Sequence *sequence);
 
 /* Lists the outputs that share an input's memory, or refuses them. One that would be written before the input's last
- * read goes through the workspace instead. Call it before the epilogue's routes are final. */
-void sequence_in_place(Lowering *lowering, Sequence *sequence);
+ * read goes through the workspace instead. Call it before the epilogue's routes are final. Returns false if a later
+ * kernel reads such an output back, and the plan must be made again without that. */
+bool sequence_in_place(Lowering *lowering, Sequence *sequence);
 
 /* Gives each temporary its offset, and returns the workspace's size. */
 Size sequence_workspace(Lowering *lowering, const Sequence *sequence);

@@ -75,7 +75,9 @@ static void find_free_sizes(Prober *prober) {
     const Sizes *sizes = prober->dag->sizes;
     bool *is_read = NEW(prober->scope, bool, sizes->steps.count);
     for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
-        const Shape *shape = &prober->dag->arguments.items[operand].node->shape;
+        const Dag *dag = prober->dag;
+        const Shape *shape =
+            &(dag->writes_product ? dag->accum->operands[operand] : dag->arguments.items[operand].node)->shape;
         for (int axis = 0; axis < shape->rank; axis++)
             is_read[shape->extents[axis]->step] = true;
     }
@@ -83,7 +85,8 @@ static void find_free_sizes(Prober *prober) {
         if (is_read[i] && sizes->steps.items[i].op >= SIZE_ADD)
             is_read[sizes->steps.items[i].left] = is_read[sizes->steps.items[i].right] = true;
     for (int i = 0; i < sizes->steps.count; i++)
-        if (is_read[i] && sizes->steps.items[i].op == SIZE_EXTENT && !is_fixed(prober, sizes->recipes.items[i]))
+        if (is_read[i] && sizes->steps.items[i].op == SIZE_EXTENT && !is_fixed(prober, sizes->recipes.items[i]) &&
+            prober->free_sizes.count < 2 * EVT_MAX_RANK)
             PUSH(prober->scope, prober->free_sizes, sizes->recipes.items[i]);
 }
 
@@ -125,6 +128,34 @@ static void lay_out_like(evt_tensor *tensor, const evt_tensor *given, int gap) {
     }
 }
 
+static bool compute_steps(const Sizes *sizes, int64_t *values) {
+    for (int i = 0; i < sizes->steps.count; i++) {
+        SizeStep step = sizes->steps.items[i];
+        if (step.op >= SIZE_ADD && !size_step_compute(step.op, values[step.left], values[step.right], &values[i]))
+            return false;
+    }
+    return true;
+}
+
+/* A written product's inputs, and an output that is written in part, have extents of their own, which the program
+ * only requires to equal others. Those of later arguments follow. Returns whether any changed. */
+static bool follow_equalities(const Prober *prober) {
+    const Sizes *sizes = prober->dag->sizes;
+    bool has_changed = false;
+    for (const Guard *guard = sizes->guards.items; guard < sizes->guards.items + sizes->guards.count; guard++) {
+        int follower = guard->left, leader = guard->right;
+        const SizeStep *steps = sizes->steps.items;
+        if (steps[follower].op != SIZE_EXTENT || (steps[leader].op == SIZE_EXTENT && leader > follower))
+            follower = guard->right, leader = guard->left;
+        if (guard->relation != RELATION_EQUAL || steps[follower].op != SIZE_EXTENT ||
+            (!prober->dag->writes_product && !prober->dag->arguments.items[steps[follower].left].is_output))
+            continue;
+        has_changed |= prober->values[follower] != prober->values[leader];
+        prober->values[follower] = prober->values[leader];
+    }
+    return has_changed;
+}
+
 /* Makes the tensors for `extents`, one for each free size. False if they are too large to be of interest. */
 static bool make_probe(Prober *prober, const int64_t *extents) {
     const Dag *dag = prober->dag;
@@ -136,11 +167,8 @@ static bool make_probe(Prober *prober, const int64_t *extents) {
         values[prober->free_sizes.items[i]->step] = extents[i];
     if (dag->convolution && dag->convolution->kind == EVT_CONV_WGRAD)
         follow_input(dag->convolution, values);
-    for (int i = 0; i < dag->sizes->steps.count; i++) {
-        SizeStep step = dag->sizes->steps.items[i];
-        if (step.op >= SIZE_ADD && !size_step_compute(step.op, values[step.left], values[step.right], &values[i]))
-            return false;
-    }
+    if (!compute_steps(dag->sizes, values) || (follow_equalities(prober) && !compute_steps(dag->sizes, values)))
+        return false;
     for (int i = 0; i < dag->arguments.count; i++) {
         evt_tensor *tensor = &prober->tensors[i];
         *tensor = prober->given[i];

@@ -112,22 +112,32 @@ static void require_interleaved_type(const Binder *binder, const char *name, evt
              name, type_name(type));
 }
 
+static evt_type operand_type(const Binder *binder, int operand) {
+    const Port *port = &binder->program->inputs.items[operand];
+    evt_type asked = asked_type(binder, port);
+    return settled_type(binder, port, asked ? asked : binder->problem->options.dtype);
+}
+
+static void require_operands(const Binder *binder) {
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
+        const Port *port = &binder->program->inputs.items[operand];
+        bool is_declared = binder->awaits_product && port->shape && binder->problem->sizes;
+        if (!problem_tensor(binder->problem, port->name) && !is_declared)
+            fail(binder->dag->scope, EVT_ERROR_ARGUMENT, "no tensor is given for '%s'", port->name);
+    }
+}
+
 static void add_operands(Binder *binder) {
     Shape shapes[2];
     const Port *ports = binder->program->inputs.items;
-    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
-        const evt_tensor *tensor = problem_tensor(binder->problem, ports[operand].name);
-        if (!tensor)
-            fail(binder->dag->scope, EVT_ERROR_ARGUMENT, "no tensor is given for '%s'", ports[operand].name);
-        shapes[operand] = shape_of_symbols(binder, tensor, operand);
-    }
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        shapes[operand] = shape_of_symbols(binder, problem_tensor(binder->problem, ports[operand].name), operand);
     if (binder->problem->options.convolution.kind)
         settle_convolution(binder, shapes);
     else
-        binder->accum_shape = matmul_settle(binder->dag->sizes, &shapes[ARGUMENT_A], &shapes[ARGUMENT_B]);
+        binder->accum_shape = matmul_settle(binder->dag->sizes, &shapes[ARGUMENT_A], &shapes[ARGUMENT_B], false);
     for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
-        evt_type asked = asked_type(binder, &ports[operand]);
-        evt_type type = settled_type(binder, &ports[operand], asked ? asked : binder->problem->options.dtype);
+        evt_type type = operand_type(binder, operand);
         require_interleaved_type(binder, ports[operand].name, type);
         binder->operands[operand] =
             add_input(binder, operand, type, &shapes[operand], convolution_packing(binder->dag->convolution, operand));
@@ -139,19 +149,25 @@ static evt_type find_default_type(const Binder *binder) {
     for (int i = 0; i < program->inputs.count && !binder->problem->options.dtype; i++)
         if (strcmp(program->inputs.items[i].name, "C") == 0 && given_type(binder, &program->inputs.items[i]) == EVT_F32)
             return EVT_F32;
-    evt_type type = binder->dag->arguments.items[ARGUMENT_A].node->type;
+    evt_type type = operand_type(binder, ARGUMENT_A);
     if (type_is_fp8(type))
         return EVT_BF16;
     return type_is_float(type) ? type_stored(type) : EVT_F32;
 }
 
 Binder binder_create(Dag *dag, const Program *program, const Problem *problem, bool defaults_to_f32) {
-    Binder binder = {dag, program, problem};
+    Binder binder = {dag, program, problem, .awaits_product = program->writes_product};
+    dag->writes_product = program->writes_product;
     if ((unsigned)problem->options.dtype >= TYPE_COUNT)
         fail(dag->scope, EVT_ERROR_ARGUMENT, "the options' dtype is not a valid type");
     convolution_check_options(dag->scope, &problem->options.convolution);
     check_names(&binder);
-    add_operands(&binder);
+    require_operands(&binder);
+    if (program->writes_product && problem->options.convolution.kind)
+        source_fail(dag->scope, &program->source, program->accum.span,
+                    "a convolution's program cannot multiply: its accum is the convolution of A and B");
+    if (!program->writes_product)
+        add_operands(&binder);
     binder.default_type = defaults_to_f32 ? EVT_F32 : find_default_type(&binder);
     return binder;
 }
@@ -169,12 +185,34 @@ static Size letter_of_convolution(const Dag *dag, char letter) {
          dag->convolution->rank, text_string(&letters));
 }
 
+static int64_t extent_from_end(const evt_tensor *tensor, int back) {
+    return tensor->rank >= back ? tensor->shape[tensor->rank - back] : 1;
+}
+
+/* For the shapes of inputs that are not given: what the product should come to have, or else what A @ B would. */
+static Size expected_letter(const Binder *binder, char letter) {
+    const Problem *problem = binder->problem;
+    const evt_tensor *a = problem_tensor(problem, "A"), *b = problem_tensor(problem, "B");
+    int place = (int)(strchr(GEMM_LETTERS, letter) - GEMM_LETTERS) - 1;
+    int leading = problem->sizes ? problem->size_count - 3 : a->rank - 2;
+    int64_t value = 1;
+    for (int axis = 0; letter == 'l' && axis < leading; axis++)
+        value *= (problem->sizes ? problem->sizes : a->shape)[axis];
+    if (letter != 'l')
+        value = problem->sizes  ? problem->sizes[leading + place]
+                : letter == 'n' ? extent_from_end(b, 1)
+                                : extent_from_end(a, letter == 'm' ? 2 : 1);
+    return size_literal(binder->dag->sizes, value);
+}
+
 Size binder_letter(const Binder *binder, char letter) {
     if (binder->dag->convolution)
         return letter_of_convolution(binder->dag, letter);
     if (!strchr(GEMM_LETTERS, letter))
         fail(binder->dag->scope, EVT_ERROR_SOURCE,
              "unknown size '%c'; in a GEMM a shape holds l, m, n, k, size(dim) and integers", letter);
+    if (binder->awaits_product)
+        return expected_letter(binder, letter);
     Matmul matmul = dag_matmul(binder->dag);
     if (letter == 'l' && !matmul.leading.rank)
         fail(binder->dag->scope, EVT_ERROR_SOURCE, "'l' is the batch size, but neither A nor B has a batch dimension");
@@ -211,12 +249,15 @@ static Shape shape_from_tensor(const Binder *binder, const evt_tensor *tensor, i
     return shape;
 }
 
+static bool has_capital(const Port *port) { return port->name[0] >= 'A' && port->name[0] <= 'Z'; }
+static bool is_bias(const Port *port) { return strcmp(port->name, "bias") == 0; }
+
 static Shape shape_from_name(const Binder *binder, const Port *port) {
     if (port->is_seed)
         return (Shape){0};
-    if (strcmp(port->name, "bias") == 0 && binder->accum_shape.rank)
+    if (is_bias(port) && binder->accum_shape.rank)
         return (Shape){1, {binder->accum_shape.extents[binder->accum_shape.rank - 1]}};
-    return port->name[0] >= 'A' && port->name[0] <= 'Z' ? binder->accum_shape : (Shape){0};
+    return has_capital(port) ? binder->accum_shape : (Shape){0};
 }
 
 static evt_type input_type(Binder *binder, const Port *port) {
@@ -262,6 +303,40 @@ static Packing input_packing(const Binder *binder, const Port *port, const Shape
 static void require_packed_shape(const Binder *binder, const evt_tensor *bound, const Shape *packed) {
     if (bound && !has_shape(bound, packed))
         fail_shape(binder, bound, "of accum's shape, and so interleaved", packed);
+}
+
+/* The product's sizes follow from such inputs, so each has extents of its own. */
+static const Node *add_before_product(Binder *binder, int number, const Shape *declared) {
+    const Port *port = &binder->program->inputs.items[number];
+    const evt_tensor *bound = problem_tensor(binder->problem, port->name);
+    if (!bound && !declared && (has_capital(port) || is_bias(port)))
+        fail(binder->dag->scope, EVT_ERROR_SOURCE,
+             "the product reads '%1$s', so its shape cannot come from accum's; give its tensor, or declare it, as in "
+             "'%1$s: bf16[k, n // 2]'",
+             port->name);
+    evt_tensor tensor = bound ? *bound : (evt_tensor){.memory = EVT_HOST, .rank = declared ? declared->rank : 0};
+    for (int axis = 0; !bound && axis < tensor.rank; axis++)
+        tensor.shape[axis] = declared->extents[axis]->value;
+    Shape shape = shape_of_symbols(binder, &tensor, number);
+    evt_type type = number <= ARGUMENT_B ? operand_type(binder, number) : input_type(binder, port);
+    return dag_input(binder->dag, number, port->name, type, &shape, shape.rank == 0 && tensor.memory == EVT_HOST);
+}
+
+const Node *binder_confirm_input(const Binder *binder, int number, const Shape *declared) {
+    Dag *dag = binder->dag;
+    const Argument *input = &dag->arguments.items[number];
+    const evt_tensor *bound = problem_tensor(binder->problem, input->name);
+    if (shape_equal(declared, &input->node->shape))
+        return dag_reshape(dag, input->node, declared);
+    if (!bound)
+        fail(dag->scope, EVT_ERROR_ARGUMENT,
+             "'%s' is declared with sizes of the product, which depend on it in turn: with the shape %s it would have "
+             "to "
+             "be %s; give its tensor, or declare the product's other inputs too",
+             input->name, shape_text(dag->scope, &input->node->shape), shape_text(dag->scope, declared));
+    if (number <= ARGUMENT_B || !size_is(shape_count(dag->sizes, &input->node->shape), 1))
+        fail_shape(binder, bound, "declared", declared);
+    return dag_broadcast(dag, dag_reshape(dag, input->node, &(Shape){0}), declared);
 }
 
 static const Node *add_port(Binder *binder, int number, const Shape *declared) {
@@ -310,6 +385,8 @@ static bool has_accums_shape(const Binder *binder, const Node *input, bool is_de
 }
 
 const Node *binder_input(Binder *binder, int number, const Shape *declared) {
+    if (binder->awaits_product)
+        return add_before_product(binder, number, declared);
     const Node *input = add_port(binder, number, declared);
     if (number > ARGUMENT_B && input->type == EVT_F32 && binder->default_type != EVT_F32 &&
         !binder->problem->options.dtype && has_accums_shape(binder, input, declared)) {
@@ -319,8 +396,43 @@ const Node *binder_input(Binder *binder, int number, const Shape *declared) {
     return input;
 }
 
-const Node *binder_accum(const Binder *binder, const Node *a, const Node *b) {
+static void require_expected_sizes(const Binder *binder) {
+    Matmul matmul = dag_matmul(binder->dag);
+    for (const char *letter = GEMM_LETTERS; binder->problem->sizes && *letter; letter++) {
+        int64_t found = matmul_letter(&matmul, *letter)->value, expected = expected_letter(binder, *letter)->value;
+        if (found != expected)
+            fail(binder->dag->scope, EVT_ERROR_SOURCE,
+                 "this product has %c = %lld, but %lld was asked for; declare the shapes of its inputs, A and B among "
+                 "them, as in 'B: bf16[k, n // 2]'",
+                 *letter, (long long)found, (long long)expected);
+    }
+}
+
+const Node *binder_contents(const Binder *binder, const Port *port, const Shape *declared) {
+    const Program *program = binder->program;
+    const evt_tensor *bound = problem_tensor(binder->problem, port->name);
+    int number = program->inputs.count + (int)(port - program->outputs.items);
+    if (!bound && !declared)
+        fail(binder->dag->scope, EVT_ERROR_SOURCE,
+             "'%1$s' is written only in part, so it must be bound to a tensor by that name, or declared, as in '%1$s: "
+             "bf16[4096, size(-1)]'",
+             port->name);
+    if (bound && declared && !has_shape(bound, declared))
+        fail_shape(binder, bound, "declared", declared);
+    Shape shape = declared ? *declared : shape_of_symbols(binder, bound, number);
+    evt_type type = given_type(binder, port);
+    const Node *contents = dag_contents(binder->dag, number, type ? type : binder->default_type, &shape);
+    dag_name(binder->dag, contents, port->name);
+    return contents;
+}
+
+const Node *binder_accum(Binder *binder, const Node *a, const Node *b) {
     const Node *accum = dag_accum(binder->dag, a, b);
+    if (binder->awaits_product) {
+        require_expected_sizes(binder);
+        binder->accum_shape = accum->shape;
+        binder->awaits_product = false;
+    }
     evt_type asked = asked_type(binder, &binder->program->accum);
     if (asked && asked != accum->type && !(asked == EVT_F16 && accum->type == EVT_F32))
         fail(binder->dag->scope, EVT_ERROR_SOURCE, "with %s operands accum is %s, and cannot be %s", type_name(a->type),
@@ -371,6 +483,10 @@ void binder_output(const Binder *binder, const Port *port, const Value *value) {
     if (value_is_sequence(value))
         fail(binder->dag->scope, EVT_ERROR_SOURCE, "the output '%s' is a tuple; unpack it, as in 'a, b = ...'",
              port->name);
+    if (port->contents) {
+        dag_output(binder->dag, port->name, value->node);
+        return;
+    }
     evt_type type = given_type(binder, port);
     const Node *node = value_cast(binder->dag, value, type ? type : type_from_value(binder, port, value));
     const evt_tensor *bound = problem_tensor(binder->problem, port->name);

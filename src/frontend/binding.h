@@ -10,12 +10,13 @@ typedef struct Binder {
     const Problem *problem;
     const Node *operands[2]; // A and B as the program sees them
     Shape accum_shape;
+    bool awaits_product; // the program writes it out, and accum has no shape yet
     evt_type default_type;
     bool has_used_default, is_outdated; // an input took the default type; and a later one then changed that
 } Binder;
 
-/* Refuses names that the program lacks, and adds A and B to the DAG. After one that is outdated, start again with
- * `defaults_to_f32`. */
+/* Refuses names that the program lacks, and adds A and B to the DAG unless the program writes its product. After one
+ * that is outdated, start again with `defaults_to_f32`. */
 Binder binder_create(Dag *dag, const Program *program, const Problem *problem, bool defaults_to_f32);
 
 /* The size that a letter stands for. Fails if the problem lacks it. */
@@ -24,7 +25,13 @@ Size binder_letter(const Binder *binder, char letter);
 /* The value of input `number`. `declared` may be NULL. Inputs may come in any order, but each once. */
 const Node *binder_input(Binder *binder, int number, const Shape *declared);
 
+/* An input that came before a written product, whose sizes its declaration may use. */
+const Node *binder_confirm_input(const Binder *binder, int number, const Shape *declared);
+
 /* The product, in the type that was asked for. */
-const Node *binder_accum(const Binder *binder, const Node *a, const Node *b);
+const Node *binder_accum(Binder *binder, const Node *a, const Node *b);
+
+/* What an output that is written in part holds before. `declared` may be NULL. */
+const Node *binder_contents(const Binder *binder, const Port *port, const Shape *declared);
 
 void binder_output(const Binder *binder, const Port *port, const Value *value);

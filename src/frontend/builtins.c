@@ -173,8 +173,64 @@ static Value chunk(const BuiltinCall *call) {
 
 static Value deinterleave(const BuiltinCall *call) { return split(call, 2, -1, false); }
 
+static Value repeat(const BuiltinCall *call) {
+    Dag *dag = call->dag;
+    const Node *node = tensor_at(call, 0);
+    Size times = value_size(dag, &call->arguments[1], "'times'");
+    if (!size_at_most(size_literal(dag->sizes, 0), times))
+        fail(dag->scope, EVT_ERROR_SOURCE, "cannot repeat an element %" PRId64 " times", times->value);
+    if (call->arguments[2].kind == VALUE_NONE)
+        node = dag_reshape(dag, node, &(Shape){1, {shape_count(dag->sizes, &node->shape)}});
+    int axis = dag_axis(dag, dim_at(call, 2, 0), node->shape.rank);
+    Shape joined = node->shape;
+    joined.extents[axis] = size_multiply(joined.extents[axis], times);
+    node = dag_insert_axis(dag, node, axis + 1);
+    Shape spread = node->shape;
+    spread.extents[axis + 1] = times;
+    return value_of_node(dag_reshape(dag, dag_broadcast(dag, node, &spread), &joined));
+}
+
+static Value take_along_axis(const BuiltinCall *call) {
+    const Node *places = value_places(call->dag, &call->arguments[1]);
+    return value_of_node(dag_gather(call->dag, tensor_at(call, 0), places, dim_at(call, 2, -1)));
+}
+
+static Value add_along_axis(const BuiltinCall *call) {
+    const Node *places = value_places(call->dag, &call->arguments[1]);
+    Size extent = value_size(call->dag, &call->arguments[2], "the size");
+    return value_of_node(dag_scatter(call->dag, tensor_at(call, 0), places, extent, dim_at(call, 3, -1)));
+}
+
+static Value topk(const BuiltinCall *call) {
+    Size count = value_size(call->dag, &call->arguments[1], "the count");
+    Value pair = {VALUE_TUPLE, .count = 2, .items = NEW(call->dag->scope, Value, 2)};
+    for (int i = 0; i < pair.count; i++)
+        pair.items[i] = value_of_node(
+            dag_top(call->dag, i ? REDUCE_ARGMAX : REDUCE_MAX, tensor_at(call, 0), count, dim_at(call, 2, -1)));
+    return pair;
+}
+
+static Value detach(const BuiltinCall *call) {
+    const Value *value = call->arguments;
+    if (value_is_sequence(value) || (value->node && !value->size))
+        return value_of_node(dag_mark_detached(call->dag, tensor_at(call, 0)));
+    return *value;
+}
+
+static Value first_given(const BuiltinCall *call) { return call->arguments[call->arguments[0].kind == VALUE_NONE]; }
+
+static const Shape *accum_shape(const BuiltinCall *call) {
+    if (!call->accum_shape)
+        fail(call->dag->scope, EVT_ERROR_SOURCE,
+             "'%s' is about accum here, which has no shape until its operands do; %s", call->builtin->name,
+             call->builtin->takes_seed
+                 ? "draw the numbers in another call"
+                 : scope_printf(call->dag->scope, "name a tensor, as in %s(0, A)", call->builtin->name));
+    return call->accum_shape;
+}
+
 static const Shape *shape_asked_about(const BuiltinCall *call) {
-    return call->arguments[1].kind == VALUE_NONE ? call->accum_shape : &tensor_at(call, 1)->shape;
+    return call->arguments[1].kind == VALUE_NONE ? accum_shape(call) : &tensor_at(call, 1)->shape;
 }
 
 static Value coordinates(const BuiltinCall *call) {
@@ -189,7 +245,7 @@ static Value extent_of(const BuiltinCall *call) {
 }
 
 static Value uniform(const BuiltinCall *call) {
-    return value_of_node(dag_random(call->dag, call->accum_shape, tensor_at(call, 0)));
+    return value_of_node(dag_random(call->dag, accum_shape(call), tensor_at(call, 0)));
 }
 
 #define REDUCTION(name, reducer)                                                                                       \
@@ -212,9 +268,15 @@ const Builtin builtins[] = {
     {"chunk", chunk, {"x", "chunks", "dim"}, 2, 3, DEPENDS_BY_LAYOUT},
     {"deinterleave", deinterleave, {"x"}, 1, 1, DEPENDS_BY_LAYOUT},
     {"interleave", interleave, {"even", "odd"}, 2, 2, DEPENDS_BY_LAYOUT},
+    {"repeat", repeat, {"x", "times", "dim"}, 2, 3, DEPENDS_BY_LAYOUT},
+    {"take_along_axis", take_along_axis, {"x", "ids", "dim"}, 2, 3, DEPENDS_BY_LAYOUT},
+    {"add_along_axis", add_along_axis, {"x", "ids", "size", "dim"}, 3, 4, DEPENDS_BY_REDUCTION},
+    {"topk", topk, {"x", "count", "dim"}, 2, 3, DEPENDS_BY_REDUCTION},
+    {"detach", detach, {"x"}, 1, 1, DEPENDS_BY_ELEMENT},
     {"index", coordinates, {"dim", "x"}, 1, 2, DEPENDS_ON_SHAPE_ONLY},
     {"size", extent_of, {"dim", "x"}, 1, 2, DEPENDS_ON_SHAPE_ONLY},
     {"random", uniform, {"seed"}, 1, 1, DEPENDS_BY_LAYOUT, .takes_seed = true},
+    {"_or", first_given, {"x", "otherwise"}, 2, 2, DEPENDS_BY_ELEMENT},
     {"_float", to_float, {"x"}, 1, 1, DEPENDS_BY_ELEMENT},
     {"_roughly", roughly, {"x"}, 1, 1, DEPENDS_BY_ELEMENT},
     {"_peak", peak, {"x", "dim"}, 2, 2, DEPENDS_BY_REDUCTION},

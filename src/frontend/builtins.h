@@ -3,13 +3,13 @@
 
 #include "frontend/value.h"
 
-enum { MAX_BUILTIN_PARAMETERS = 3 };
+enum { MAX_BUILTIN_PARAMETERS = 4 };
 
 typedef struct BuiltinCall {
     Dag *dag;
     const struct Builtin *builtin;
-    const Value *arguments; // one for each parameter, None where it was left out
-    const Shape *accum_shape;
+    const Value *arguments;   // one for each parameter, None where it was left out
+    const Shape *accum_shape; // NULL among the operands of a product that is written out
 } BuiltinCall;
 
 /* How the result depends on the elements of the arguments. */

@@ -50,7 +50,8 @@ static Value evaluate_builtin(Evaluator *evaluator, const Term *term, const Valu
         require_by_element(evaluator, reach);
     if (dependence == DEPENDS_BY_REDUCTION && reach)
         reach = REACH_REDUCED_ACCUM;
-    BuiltinCall call = {evaluator->dag, term->builtin, operands, &evaluator->binder.accum_shape};
+    const Binder *binder = &evaluator->binder;
+    BuiltinCall call = {evaluator->dag, term->builtin, operands, binder->awaits_product ? NULL : &binder->accum_shape};
     Value result = term->builtin->evaluate(&call);
     result.reach = reach;
     result.has_loose_axes |= any_has_loose_axes(operands, term->operand_count);
@@ -70,18 +71,35 @@ static void check_shape(Dag *dag, const char *name, const Node *node, const Valu
              shape_text(dag->scope, &shape), shape_text(dag->scope, &node->shape));
 }
 
-static Value evaluate_input(Evaluator *evaluator, int number) {
-    const Term *declared = evaluator->program->inputs.items[number].shape;
+/* NULL if the port has none, or if it has to wait for a written product. */
+static const Shape *declared_shape(Evaluator *evaluator, const Port *port) {
+    if (!port->shape || (evaluator->binder.awaits_product && problem_tensor(evaluator->problem, port->name)))
+        return NULL;
     const Span *use = evaluator->span;
-    Shape shape = {0};
-    if (declared) {
-        evaluator->span = &declared->span;
-        shape = value_shape(evaluator->dag, &evaluator->values[declared->id]);
-        evaluator->span = use;
-    }
-    const Node *node = binder_input(&evaluator->binder, number, declared ? &shape : NULL);
-    return (Value){VALUE_TENSOR, number <= ARGUMENT_B ? 1U << number : 0, number > ARGUMENT_B && !declared,
-                   .node = node};
+    evaluator->span = &port->shape->span;
+    Shape shape = value_shape(evaluator->dag, &evaluator->values[port->shape->id]);
+    evaluator->span = use;
+    return scope_copy(evaluator->scratch, &shape, 1, sizeof shape);
+}
+
+static Value evaluate_input(Evaluator *evaluator, const Term *term) {
+    int number = term->number;
+    const Shape *declared = declared_shape(evaluator, &evaluator->program->inputs.items[number]);
+    Value early = evaluator->values[term->id];
+    if (early.node && declared)
+        return value_of_node(binder_confirm_input(&evaluator->binder, number, declared));
+    if (early.node)
+        return early;
+    bool is_operand = number <= ARGUMENT_B && !evaluator->program->writes_product;
+    return (Value){VALUE_TENSOR, is_operand ? 1U << number : 0, number > ARGUMENT_B && !declared,
+                   .node = binder_input(&evaluator->binder, number, declared)};
+}
+
+static Value evaluate_contents(Evaluator *evaluator, const Term *term) {
+    const Port *port = evaluator->program->outputs.items;
+    while (port->contents != term)
+        port++;
+    return value_of_node(binder_contents(&evaluator->binder, port, declared_shape(evaluator, port)));
 }
 
 static Value evaluate_transform(Dag *dag, const Term *term, const Value *old, const Value *assigned) {
@@ -96,6 +114,8 @@ static Value evaluate_transform(Dag *dag, const Term *term, const Value *old, co
              "...' if that is meant",
              name, type_name(kept));
     const Node *node = value_cast(dag, assigned, term->type ? term->type : kept);
+    if (dag->writes_product)
+        return value_of_node(node);
     Shape common = dag_broadcast_shapes(dag, &old->node->shape, &node->shape);
     if (!shape_equal(&common, &old->node->shape))
         fail(dag->scope, EVT_ERROR_SOURCE, "%s must keep its shape %s, but would have the shape %s", name,
@@ -105,11 +125,17 @@ static Value evaluate_transform(Dag *dag, const Term *term, const Value *old, co
     return (Value){VALUE_TENSOR, old->reach, .node = node};
 }
 
-static Value evaluate_accum(Evaluator *evaluator, const Value *operands) {
-    const Node *node = binder_accum(&evaluator->binder, operands[ARGUMENT_A].node, operands[ARGUMENT_B].node);
+static Value evaluate_accum(Evaluator *evaluator, const Term *term, const Value *operands) {
+    Dag *dag = evaluator->dag;
+    bool is_early = evaluator->binder.awaits_product;
+    const Node *node = evaluator->values[term->id].node;
+    if (!node) {
+        const Node *a = value_node(dag, &operands[ARGUMENT_A]);
+        node = binder_accum(&evaluator->binder, a, value_node(dag, &operands[ARGUMENT_B]));
+    }
     const Term *declared = evaluator->program->accum.shape;
-    if (declared)
-        check_shape(evaluator->dag, "accum", node, &evaluator->values[declared->id]);
+    if (declared && !is_early)
+        check_shape(dag, "accum", node, &evaluator->values[declared->id]);
     return (Value){VALUE_TENSOR, REACH_ACCUM, .node = node};
 }
 
@@ -163,11 +189,16 @@ static Value evaluate_term(Evaluator *evaluator, const Term *term) {
             return operands[0];
         return value_of_size(binder_letter(&evaluator->binder, term->letter));
     case TERM_INPUT:
-        return evaluate_input(evaluator, term->number);
+        return evaluate_input(evaluator, term);
+    case TERM_CONTENTS:
+        return evaluate_contents(evaluator, term);
+    case TERM_STORE:
+        result = value_of_node(value_store(dag, operands[0].node, &operands[1], &operands[2]));
+        break;
     case TERM_TRANSFORM:
         return evaluate_transform(dag, term, &operands[0], &operands[1]);
     case TERM_ACCUM:
-        return evaluate_accum(evaluator, operands);
+        return evaluate_accum(evaluator, term, operands);
     case TERM_BUILTIN:
         return evaluate_builtin(evaluator, term, operands);
     case TERM_UNPACK:
@@ -209,6 +240,40 @@ static void add_outputs(Evaluator *evaluator) {
         fail(evaluator->dag->scope, EVT_ERROR_SOURCE, "no output depends on accum, the product of A and B");
 }
 
+static void evaluate_one(Evaluator *evaluator, const Term *term) {
+    evaluator->span = &term->span;
+    Value value = evaluator->values[term->id] = evaluate_term(evaluator, term);
+    if (value.node)
+        dag_name(evaluator->dag, value.node, term->name);
+}
+
+/* A written product comes first, since the shapes of all else may be stated in its sizes. So may those of its own
+ * inputs, which are therefore confirmed later. Returns, by id, the terms that it reads. */
+static const bool *evaluate_product(Evaluator *evaluator) {
+    const Program *program = evaluator->program;
+    bool *is_read = NEW(evaluator->scratch, bool, program->terms.count);
+    bool *is_needed = NEW(evaluator->scratch, bool, program->terms.count);
+    if (!program->writes_product)
+        return is_read;
+    int last = program->accum.term->id;
+    is_read[last] = is_needed[last] = true;
+    for (int id = last; id >= 0; id--) {
+        const Term *term = program->terms.items[id];
+        const Port *input = term->kind == TERM_INPUT ? &program->inputs.items[term->number] : NULL;
+        is_needed[id] |= input && term->number <= ARGUMENT_B;
+        if (is_needed[id] && input && input->shape && !problem_tensor(evaluator->problem, input->name))
+            is_needed[input->shape->id] = true;
+        for (int i = 0; i < term->operand_count; i++) {
+            is_read[term->operands[i]->id] |= is_read[id];
+            is_needed[term->operands[i]->id] |= is_needed[id];
+        }
+    }
+    for (int id = 0; id <= last; id++)
+        if (is_needed[id])
+            evaluate_one(evaluator, program->terms.items[id]);
+    return is_read;
+}
+
 static void evaluate_terms(Scope *scope, Evaluator *evaluator, bool defaults_to_f32) {
     const Program *program = evaluator->program;
     evaluator->items_handled = 0;
@@ -216,12 +281,11 @@ static void evaluate_terms(Scope *scope, Evaluator *evaluator, bool defaults_to_
     evaluator->dag->is_for_gradients = program->has_rules;
     evaluator->binder = binder_create(evaluator->dag, program, evaluator->problem, defaults_to_f32);
     evaluator->values = NEW(evaluator->scratch, Value, program->terms.count);
+    const bool *is_done = evaluate_product(evaluator);
     for (int id = 0; id < program->terms.count; id++) {
         const Term *term = program->terms.items[id];
-        evaluator->span = &term->span;
-        evaluator->values[id] = evaluate_term(evaluator, term);
-        if (evaluator->values[id].node)
-            dag_name(evaluator->dag, evaluator->values[id].node, term->name);
+        if (!is_done[id] || term->kind == TERM_INPUT || term->kind == TERM_ACCUM)
+            evaluate_one(evaluator, term);
     }
 }
 

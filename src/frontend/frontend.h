@@ -22,5 +22,12 @@ Dag *frontend_build(Scope *scope, const Program *program, const Problem *problem
  * outermost cast. An undeclared input that is given to `random` counts as i32. Otherwise EVT_TYPE_UNSET. */
 evt_type frontend_declared_type(const Program *program, const char *name);
 
+/* Whether it is an output of which the program writes only some places, so that the caller must bring it. */
+bool frontend_is_stored(const Program *program, const char *name);
+
+/* Whether the program says what is multiplied, and then whether it declares that input's shape. */
+bool frontend_writes_product(const Program *program);
+bool frontend_declares_shape(const Program *program, const char *name);
+
 /* Whether it is an undeclared input that is given to `random`, and so may be an i64 as well as an i32. */
 bool frontend_is_open_seed(const Program *program, const char *name);

@@ -34,6 +34,8 @@ static const Term *inline_operation(Inliner *inliner, const Expression *expressi
     };
     if (expression->kind == EXPRESSION_CALL)
         return inline_call(inliner, expression, operands);
+    if (expression->kind == EXPRESSION_PRODUCT)
+        return inline_product(inliner, expression->focus, operands);
     if (expression->kind == EXPRESSION_NAME)
         return name_read(inliner, expression->name, expression->focus);
     if (expression->kind == EXPRESSION_STRING)
@@ -162,7 +164,9 @@ const Expression *inline_body(Inliner *inliner, const Function *skipped_def) {
         }
         if (is_program)
             permit_operands(inliner, statement->target);
-        if (statement->kind == STATEMENT_UPDATE)
+        if (statement->kind == STATEMENT_STORE)
+            inline_store(inliner, statement);
+        else if (statement->kind == STATEMENT_UPDATE)
             inline_update(inliner, statement);
         else
             inline_assignment(inliner, statement);
@@ -172,14 +176,15 @@ const Expression *inline_body(Inliner *inliner, const Function *skipped_def) {
     return NULL;
 }
 
-/* The last def, unless the top level reads accum, calls that def or returns. */
+/* The last def, unless the top level reads accum, multiplies, calls that def or returns. */
 static const Function *find_program_def(const Function *top) {
     if (!top->last_def || top->has_return)
         return NULL;
     for (int i = 0; i < top->statements.count; i++) {
         const Expression *root = top->statements.items[i].value;
         for (const Expression *part = root ? expression_first(root) : NULL; part; part = expression_next(root, part))
-            if (part->name && strcmp(part->name, part->kind == EXPRESSION_CALL ? top->last_def->name : "accum") == 0)
+            if (part->kind == EXPRESSION_PRODUCT ||
+                (part->name && strcmp(part->name, part->kind == EXPRESSION_CALL ? top->last_def->name : "accum") == 0))
                 return NULL;
     }
     return top->last_def;
@@ -208,7 +213,8 @@ void inline_program(Scope *scope, Scope *scratch, Program *program, const Functi
                        program,
                        .prelude = {.is_helper = true, .is_prelude = true},
                        .declarations = {scratch},
-                       .inputs = {scratch}};
+                       .inputs = {scratch},
+                       .stored = {scratch}};
     inliner.prelude.helpers.scope = scratch;
     inliner.frame = frame_create(&inliner, NULL, top);
     if (!top->statements.count)
@@ -218,6 +224,9 @@ void inline_program(Scope *scope, Scope *scratch, Program *program, const Functi
     program->accum.name = "accum";
 
     const Function *def = find_program_def(top);
+    stores_find(&inliner, top);
+    if (def)
+        stores_find(&inliner, def);
     const Expression *returned = inline_body(&inliner, def);
     if (def) {
         inliner.frame = frame_create(&inliner, inliner.frame, def);

@@ -32,8 +32,14 @@ static const char *const synonyms[][2] = {
     {"rand", "random"},
     {"select", "where"},
     {"arange", "index"},
-    {"min", "lo"},
-    {"max", "hi"},
+    {"gather", "take_along_axis"},
+    {"take_along_dim", "take_along_axis"},
+    {"scatter_add", "add_along_axis"},
+    {"repeat_interleave", "repeat"},
+    {"repeats", "times"},
+    {"k", "count"},
+    {"dot", "matmul"},
+    {"mm", "matmul"},
     {"negative_slope", "slope"},
 };
 
@@ -68,10 +74,21 @@ static _Noreturn void fail_count(Inliner *inliner, const Expression *call, const
                  call->child_count);
 }
 
+/* The parameter that has a keyword for its second name, or NULL. */
+static const char *parameter_also_called(const char *function, const char *keyword) {
+    static const char *const names[][3] = {{"clamp", "min", "lo"}, {"clamp", "max", "hi"}};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(function, names[i][0]) == 0 && strcmp(keyword, names[i][1]) == 0)
+            return names[i][2];
+    return NULL;
+}
+
 static int keyword_index(Inliner *inliner, const Expression *argument, const Signature *signature) {
-    for (int i = 0; i < signature->count; i++)
-        if (strcmp(argument->keyword, parameter_name(signature, i)) == 0)
-            return i;
+    const char *names[] = {argument->keyword, parameter_also_called(argument->parent->name, argument->keyword)};
+    for (int name = 0; name < COUNT_OF(names) && names[name]; name++)
+        for (int i = 0; i < signature->count; i++)
+            if (strcmp(names[name], parameter_name(signature, i)) == 0)
+                return i;
     Suggestion suggestion = {synonym_of(argument->keyword)};
     for (int i = 0; i < signature->count; i++)
         suggestion_consider(&suggestion, parameter_name(signature, i));
@@ -116,6 +133,11 @@ static const Term *call_cast(Inliner *inliner, const Expression *call, const Ter
     Term *term = add_call(inliner, TERM_CAST, call, bindings, 1);
     term->type = inline_type(inliner, bindings[1].argument);
     return term;
+}
+
+static const Term *call_matmul(Inliner *inliner, const Expression *call, const Term *const *arguments) {
+    const Binding *bindings = bind(inliner, call, arguments, (Signature){2, 2, 2, {"x", "y"}});
+    return inline_product(inliner, call->focus, (const Term *[]){bindings[0].term, bindings[1].term});
 }
 
 static const Term *call_primitive(Inliner *inliner, const Expression *call, const Term *const *arguments, Op op) {
@@ -261,6 +283,7 @@ static _Noreturn void fail_unknown(Inliner *inliner, const Expression *call) {
             if (frame->function->statements.items[i].function)
                 suggestion_consider(&suggestion, frame->function->statements.items[i].function->name);
     prelude_suggest(inliner->scope, &suggestion);
+    suggestion_consider(&suggestion, "matmul");
     for (const Builtin *builtin = builtins; builtin->name; builtin++)
         if (builtin->name[0] != '_')
             suggestion_consider(&suggestion, builtin->name);
@@ -274,6 +297,8 @@ const Term *inline_call(Inliner *inliner, const Expression *call, const Term *co
     const char *name = call->name;
     Helper *helper = find_helper(inliner, name);
     if (!helper && (name[0] != '_' || inliner->frame->is_prelude)) {
+        if (strcmp(name, "matmul") == 0)
+            return call_matmul(inliner, call, arguments);
         for (int op = 0; op < OP_COUNT; op++)
             if (strcmp(name, op_table[op].name) == 0)
                 return call_primitive(inliner, call, arguments, (Op)op);

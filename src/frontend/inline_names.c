@@ -24,6 +24,8 @@ static const double *named_constant(const char *name) {
     return NULL;
 }
 
+bool name_is_reserved(const char *name) { return is_accum(name) || name_operand(name) >= 0 || named_constant(name); }
+
 static void *find(const Map *map, const char *name) { return map_find(map, name, strlen(name)); }
 
 static const char *lasting_copy(const Inliner *inliner, const char *name) {
@@ -90,6 +92,31 @@ static const Term *read_accum(Inliner *inliner, Span span) {
     return accum->term;
 }
 
+const Term *inline_product(Inliner *inliner, Span span, const Term *const *operands) {
+    Program *program = inliner->program;
+    if (program->accum.term)
+        INLINER_FAIL(inliner, span,
+                     "a program has one product, and %s; join the operands, as in concat((A, U), dim=-1) @ concat((B, "
+                     "V), dim=0), or make a second call",
+                     program->writes_product ? "this is a second" : "accum was read before this, as A @ B");
+    program->writes_product = true;
+    read_operand(inliner, ARGUMENT_A, span);
+    read_operand(inliner, ARGUMENT_B, span);
+    open_port(inliner, &program->accum, inliner_add(inliner, TERM_ACCUM, span, operands, 2));
+    return program->accum.term;
+}
+
+static void assign_accum(Inliner *inliner, Span span, const Term *value, Annotation annotation) {
+    Port *accum = &inliner->program->accum;
+    if (inliner->has_assigned_accum)
+        INLINER_FAIL(inliner, span, "'accum' is assigned a second time, but it is the product; assign to another name");
+    if (inliner->frame->is_helper || !inliner->program->writes_product || value != accum->term)
+        INLINER_FAIL(inliner, span,
+                     "'accum' is reserved for the product, as in 'accum = A[rows] @ B'; assign to another name");
+    inliner->has_assigned_accum = true;
+    accum->type = annotation.type ? annotation.type : accum->type;
+}
+
 static const Term *read_unassigned(Inliner *inliner, const char *name, Span span) {
     const double *constant = named_constant(name);
     if (constant) {
@@ -100,10 +127,16 @@ static const Term *read_unassigned(Inliner *inliner, const char *name, Span span
     if (is_accum(name))
         return read_accum(inliner, span);
     int operand = name_operand(name);
-    if (operand >= 0 && !inliner->may_read[operand] && !inliner->program->is_in_steps)
+    if (store_find(inliner, name))
         INLINER_FAIL(inliner, span,
-                     "'%s' can be read only to transform it, as in '%s = relu(%s)', before accum is used", name, name,
+                     "'%s' is written in part, so it cannot be read; to change part of a value, build the whole with "
+                     "where() or concat()",
                      name);
+    if (operand >= 0 && !inliner->may_read[operand] && !inliner->program->is_in_steps &&
+        !inliner->stray_read[operand]) {
+        Span place = inliner_place(inliner, span);
+        inliner->stray_read[operand] = scope_copy(inliner->scope, &place, 1, sizeof place);
+    }
     if (operand >= 0)
         return read_operand(inliner, operand, span);
     if (inliner->in_shape && !find(&inliner->inputs, name))
@@ -180,8 +213,15 @@ void name_assign(Inliner *inliner, const char *name, Span span, const Term *valu
     refuse_constant(inliner, name, span);
     check_shape(inliner, name, span, value, annotation.shape);
     if (!find(&frame->variables, name)) { // a helper's parameter may take a reserved name
-        if (is_accum(name))
-            INLINER_FAIL(inliner, span, "'accum' is reserved for the product; assign to another name");
+        if (is_accum(name)) {
+            assign_accum(inliner, span, value, annotation);
+            return;
+        }
+        if (!frame->is_helper && store_find(inliner, name))
+            INLINER_FAIL(inliner, store_find(inliner, name)->span,
+                         "cannot assign to part of '%s', which the program computes; build the whole with where() or "
+                         "concat()",
+                         name);
         if (name_operand(name) >= 0) {
             transform_operand(inliner, name, span, value, annotation.type);
             return;
@@ -209,6 +249,7 @@ void name_declare(Inliner *inliner, const char *name, Span span, Annotation anno
     *slot = scope_copy(inliner->scope, &annotation, 1, sizeof annotation);
 
     const Variable *variable = find(&inliner->frame->variables, name);
+    const Port *stored = store_find(inliner, name);
     if (variable && variable->is_input && !variable->is_read) { // a parameter, declared in the body
         Term *term = inliner->program->terms.items[variable->term->id];
         Term *moved = inliner_add(inliner, TERM_INPUT, span, NULL, 0);
@@ -217,7 +258,8 @@ void name_declare(Inliner *inliner, const char *name, Span span, Annotation anno
         open_port(inliner, &inliner->program->inputs.items[moved->number], moved);
         *map_slot(&inliner->inputs, name, strlen(name)) = moved;
         set_variable(inliner, name, span, moved)->is_input = true;
-    } else if (variable || find(&inliner->inputs, name) || (is_accum(name) && inliner->program->accum.term)) {
+    } else if (variable || find(&inliner->inputs, name) || (stored && stored->term) ||
+               (is_accum(name) && inliner->program->accum.term)) {
         INLINER_FAIL(inliner, span, "'%s' must be declared before it is used", name);
     }
 }
@@ -235,24 +277,28 @@ void name_bind_input(Inliner *inliner, const Parameter *parameter) {
     refuse_constant(inliner, name, parameter->span);
     if (parameter->annotation)
         name_declare(inliner, name, parameter->span, inline_annotation(inliner, parameter->annotation));
-    if (!is_accum(name) && name_operand(name) < 0)
+    if (!name_is_reserved(name) && !store_find(inliner, name))
         set_variable(inliner, name, parameter->span, read_input(inliner, name, parameter->span))->is_input = true;
 }
 
-static void add_output(Inliner *inliner, const Variable *variable, Span span) {
+static void add_port(Inliner *inliner, Port port) {
     Program *program = inliner->program;
+    if (program_port(program, port.name))
+        INLINER_FAIL(inliner, port.span, "'%s' is returned twice%s", port.name,
+                     strcmp(port.name, "D") == 0 ? ": an expression without a name is called D, so name the others"
+                                                 : "");
+    if (program->inputs.count + program->outputs.count == MAX_ARGUMENTS)
+        INLINER_FAIL(inliner, port.span, "too many outputs: the limit is %d, with A, B and the inputs", MAX_ARGUMENTS);
+    PUSH(inliner->program_scope, program->outputs, port);
+}
+
+static void add_output(Inliner *inliner, const Variable *variable, Span span) {
     const char *name = variable->name;
     if (find(&inliner->inputs, name) || is_accum(name)) // tensors bind by name, so the two need different ones
         name = scope_printf(inliner->scope, "%s" REASSIGNED_SUFFIX, name);
-    if (program_port(program, name))
-        INLINER_FAIL(inliner, span, "'%s' is returned twice%s", name,
-                     strcmp(name, "D") == 0 ? ": an expression without a name is called D, so name the others" : "");
-    if (program->inputs.count + program->outputs.count == MAX_ARGUMENTS)
-        INLINER_FAIL(inliner, span, "too many outputs: the limit is %d, with A, B and the inputs", MAX_ARGUMENTS);
     check_shape(inliner, name, variable->span, variable->term, name_declaration(inliner, name).shape);
     evt_type type = variable->term->kind == TERM_CAST ? variable->term->type : variable->annotated;
-    PUSH(inliner->program_scope, program->outputs,
-         (Port){lasting_copy(inliner, name), span, type, NULL, variable->term});
+    add_port(inliner, (Port){lasting_copy(inliner, name), span, type, NULL, variable->term});
 }
 
 /* NULL for an expression, an input or accum. */
@@ -270,6 +316,11 @@ static bool yields_d(const Inliner *inliner, const Expression *item) {
 }
 
 static void add_returned(Inliner *inliner, const Expression *item) {
+    const Port *stored = item->kind == EXPRESSION_NAME ? store_find(inliner, item->name) : NULL;
+    if (stored) {
+        add_port(inliner, *stored);
+        return;
+    }
     const Variable *variable = assigned_variable(inliner, item);
     Variable unnamed = {"D", item->span, .annotated = name_declaration(inliner, "D").type};
     if (!variable && item->kind == EXPRESSION_NAME && !named_constant(item->name) && yields_d(inliner, item))
@@ -302,7 +353,18 @@ void inline_outputs(Inliner *inliner, const Expression *returned) {
     else
         for (const Expression *item = returned->first_child; item; item = item->next_sibling)
             add_returned(inliner, item);
+    for (int i = 0; i < inliner->stores.count; i++) {
+        const Port *listed = program_port(program, inliner->stores.items[i]->name);
+        if (!listed || !listed->contents)
+            add_port(inliner, *inliner->stores.items[i]);
+    }
 
+    for (int operand = ARGUMENT_A; !program->writes_product && operand <= ARGUMENT_B; operand++)
+        if (inliner->stray_read[operand])
+            INLINER_FAIL(inliner, *inliner->stray_read[operand],
+                         "'%1$s' can be read only to transform it, as in '%1$s = relu(%1$s)', before accum is used, or "
+                         "in a program that writes its product, as in 'accum = A @ B'",
+                         program->inputs.items[operand].name);
     if (!program->outputs.count)
         INLINER_FAIL(inliner, returned ? returned->span : inliner->frame->function->span,
                      "the program has no output; assign to D, or return something");

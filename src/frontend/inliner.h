@@ -44,12 +44,16 @@ typedef struct Inliner {
     Program *program;
     Frame *frame;
     Frame prelude;
-    Span prelude_call;        // the user's call that led into the prelude
-    LIST(const Term *) stack; // of operands that wait for their operator
-    Map declarations;         // name to Annotation
-    Map inputs;               // name to TERM_INPUT
-    const Term *operands[2];  // the present values of A and B, or NULL before their first use
-    bool may_read[2];         // the statement at hand transforms A, B
+    Span prelude_call;         // the user's call that led into the prelude
+    LIST(const Term *) stack;  // of operands that wait for their operator
+    Map declarations;          // name to Annotation
+    Map inputs;                // name to TERM_INPUT
+    const Term *operands[2];   // the present values of A and B, or NULL before their first use
+    bool may_read[2];          // the statement at hand transforms A, B
+    const Span *stray_read[2]; // of A or B, which only a program that writes its product may make
+    bool has_assigned_accum;
+    Map stored;          // name to Port: the outputs that are written in part
+    LIST(Port *) stores; // the same, in order
     bool in_shape;
     int steps, depth;
 } Inliner;
@@ -77,12 +81,21 @@ void helper_settle_defaults(Inliner *inliner, const Function *function);
 Frame *frame_create(Inliner *inliner, Frame *parent, const Function *function);
 Variable *name_find(const Inliner *inliner, const char *name);
 const Term *name_read(Inliner *inliner, const char *name, Span span);
+bool name_is_reserved(const char *name);
 int name_operand(const char *name); // ARGUMENT_A, ARGUMENT_B or -1
 void name_assign(Inliner *inliner, const char *name, Span span, const Term *value, Annotation annotation);
 void name_declare(Inliner *inliner, const char *name, Span span, Annotation annotation);
 void name_bind_parameter(Inliner *inliner, const Parameter *parameter, const Term *value);
 void name_bind_input(Inliner *inliner, const Parameter *parameter);
 Annotation name_declaration(const Inliner *inliner, const char *name);
+
+/* The product, written out. */
+const Term *inline_product(Inliner *inliner, Span span, const Term *const *operands);
+
+/* Outputs that are written in part. Their names are found before anything is inlined. */
+void stores_find(Inliner *inliner, const Function *function);
+Port *store_find(const Inliner *inliner, const char *name);
+void inline_store(Inliner *inliner, const Statement *statement);
 
 /* Runs the statements of the current frame, and gives what it returns, not yet evaluated, or NULL. */
 const Expression *inline_body(Inliner *inliner, const Function *skipped_def);

@@ -95,7 +95,7 @@ static const Spelling symbols[] = {
     {"=", TOKEN_ASSIGN},
     {"...", TOKEN_ELLIPSIS},
     {".", .advice = "there are no modules, methods or attributes: write relu(x), sum(x), transpose(x), size(0, x)"},
-    {"@", .advice = "the product of A and B is called accum, and a def takes no decorator"},
+    {"@", TOKEN_AT},
     {"!", .advice = use_not},
     {"?", .advice = use_where},
     {"{", .advice = "group with ( ), and indent the body of a def"},

@@ -32,6 +32,8 @@ void parser_fail_unexpected(const Parser *parser) {
                              : "; an operator is missing before it";
     else if (token.kind == TOKEN_DIVISION && (parser->previous.kind == TOKEN_NEWLINE || !parser->previous.kind))
         advice = "; a comment begins with '#'";
+    else if (token.kind == TOKEN_AT && (parser->previous.kind == TOKEN_NEWLINE || !parser->previous.kind))
+        advice = "; a def takes no decorator";
     FAIL(parser, token.span, "unexpected '%.*s'%s", token.span.end - token.span.begin, text + token.span.begin, advice);
 }
 
@@ -88,12 +90,21 @@ static bool is_sequence(const Expression *expression) {
 
 static void require_name(const Parser *parser, const Expression *target) {
     if (target->kind == EXPRESSION_SUBSCRIPT)
-        FAIL(parser, target->span, "cannot assign to part of a tensor; build the whole with where() or concat()");
+        FAIL(parser, target->span,
+             "part of a tensor can be assigned only in a statement of its own, as in 'Cache[slots] = x'");
     if (target->kind != EXPRESSION_NAME)
         FAIL(parser, target->span, "expected a name to assign to");
 }
 
 void syntax_assignment(Parser *parser, const Expression *targets, const Expression *value) {
+    const Expression *first = targets->first_child;
+    if (targets->child_count == 1 && first->kind == EXPRESSION_SUBSCRIPT) {
+        if (first->first_child->kind == EXPRESSION_SUBSCRIPT)
+            FAIL(parser, first->span, "a store takes one subscript; join them, as in 'Cache[0, slots] = x'");
+        require_name(parser, first->first_child);
+        add_statement(parser, (Statement){STATEMENT_STORE, first->span, first, .value = value});
+        return;
+    }
     for (const Expression *part = expression_first(targets); part != targets; part = expression_next(targets, part)) {
         if (!is_sequence(part->parent))
             require_name(parser, part->parent);
@@ -190,6 +201,10 @@ Expression *syntax_unary(Parser *parser, Token sign, Expression *operand) {
 
 Expression *syntax_binary(Parser *parser, Expression *left, Token sign, Expression *right) {
     return syntax_append(new_operator(parser, sign.op, sign, left), right);
+}
+
+Expression *syntax_product(Parser *parser, Expression *left, Token sign, Expression *right) {
+    return syntax_append(syntax_append(new_expression(parser, EXPRESSION_PRODUCT, sign.span), left), right);
 }
 
 Expression *syntax_comparison(Parser *parser, Expression *left, Token sign, Expression *right) {

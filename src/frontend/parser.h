@@ -35,6 +35,7 @@ void syntax_return(Parser *parser, Token word, const Expression *value);
 Expression *syntax_leaf(Parser *parser, Token token);
 Expression *syntax_unary(Parser *parser, Token sign, Expression *operand);
 Expression *syntax_binary(Parser *parser, Expression *left, Token sign, Expression *right);
+Expression *syntax_product(Parser *parser, Expression *left, Token sign, Expression *right);
 Expression *syntax_comparison(Parser *parser, Expression *left, Token sign, Expression *right);
 Expression *syntax_tuple(Parser *parser, Expression *first); // which may be NULL
 Expression *syntax_append(Expression *parent, Expression *child);

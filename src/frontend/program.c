@@ -19,6 +19,18 @@ bool frontend_is_open_seed(const Program *program, const char *name) {
     return port && port->is_seed && !port->type;
 }
 
+bool frontend_is_stored(const Program *program, const char *name) {
+    const Port *port = program_port(program, name);
+    return port && port->contents;
+}
+
+bool frontend_writes_product(const Program *program) { return program->writes_product; }
+
+bool frontend_declares_shape(const Program *program, const char *name) {
+    const Port *port = program_port(program, name);
+    return port && port->shape;
+}
+
 evt_type frontend_declared_type(const Program *program, const char *name) {
     const Port *port = program_port(program, name);
     if (!port)

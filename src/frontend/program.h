@@ -18,7 +18,9 @@ typedef enum TermKind {
     TERM_LETTER,    // in a declared shape; an operand is its meaning in problems that lack the letter
     TERM_INPUT,     // A, B or an input, by its number
     TERM_TRANSFORM, // the new value of A or B, by its number, from the old one and what was assigned
-    TERM_ACCUM,     // of the last values of A and B
+    TERM_ACCUM,     // of the last values of A and B, or of what the program multiplies
+    TERM_CONTENTS,  // of an output that is written in part
+    TERM_STORE,     // such an output so far, a subscript, and the value for it
     TERM_PRIMITIVE,
     TERM_BUILTIN, // an operand for each parameter, None where it was left out
     TERM_SUBSCRIPT,
@@ -57,9 +59,10 @@ typedef struct Port {
     const char *name;
     Span span;
     evt_type type;     // that the program fixes, or EVT_TYPE_UNSET
-    const Term *shape; // that it declares for an input, or NULL
+    const Term *shape; // that it declares for an input or for contents, or NULL
     const Term *term;
-    bool is_seed; // an input that reaches `random`
+    bool is_seed;         // an input that reaches `random`
+    const Term *contents; // of an output that is written in part
 } Port;
 
 struct Program {
@@ -68,6 +71,7 @@ struct Program {
     LIST(Port) inputs; // A and B first
     LIST(Port) outputs;
     Port accum;
+    bool writes_product;
     bool is_in_steps; // see frontend_parse_steps
     bool has_rules;   // see frontend_with_rules
 };

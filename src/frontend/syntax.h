@@ -11,6 +11,7 @@ typedef enum ExpressionKind {
     EXPRESSION_NONE,
     EXPRESSION_ELLIPSIS,
     EXPRESSION_OPERATOR,
+    EXPRESSION_PRODUCT,
     EXPRESSION_CALL,
     EXPRESSION_TUPLE,
     EXPRESSION_LIST,
@@ -36,6 +37,7 @@ typedef enum StatementKind {
     STATEMENT_ASSIGN,   // each child of `target` gets the value
     STATEMENT_UPDATE,   // target += value
     STATEMENT_ANNOTATE, // an assignment with an annotation or, without a value, a declaration
+    STATEMENT_STORE,    // `target` is a subscript of a name
     STATEMENT_RETURN,
     STATEMENT_DEF,
 } StatementKind;

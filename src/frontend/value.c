@@ -5,7 +5,7 @@
 
 static const double largest_exact_integer = 0x1p53;
 
-static const char *describe(Dag *dag, const Value *value) {
+const char *value_description(Dag *dag, const Value *value) {
     static const char *const kinds[] = {[VALUE_NONE] = "None",
                                         [VALUE_ELLIPSIS] = "'...'",
                                         [VALUE_TUPLE] = "a tuple",
@@ -30,7 +30,7 @@ static const char *describe(Dag *dag, const Value *value) {
 }
 
 static _Noreturn void fail_kind(Dag *dag, const Value *value, const char *role, const char *expected) {
-    fail(dag->scope, EVT_ERROR_SOURCE, "%s must be %s, not %s", role, expected, describe(dag, value));
+    fail(dag->scope, EVT_ERROR_SOURCE, "%s must be %s, not %s", role, expected, value_description(dag, value));
 }
 
 const Value *value_items(const Value *value, int *count) {
@@ -42,7 +42,7 @@ const Node *value_node(Dag *dag, const Value *value) {
     if (value->kind == VALUE_TENSOR)
         return value->node ? value->node : dag_size(dag, value->size);
     if (value->kind != VALUE_LITERAL)
-        fail(dag->scope, EVT_ERROR_SOURCE, "expected a tensor or a number, not %s", describe(dag, value));
+        fail(dag->scope, EVT_ERROR_SOURCE, "expected a tensor or a number, not %s", value_description(dag, value));
     Literal literal = value->literal;
     if (literal.type == EVT_F32 || literal.type == EVT_BOOL)
         return dag_constant(dag, literal.type, literal.value);
@@ -102,79 +102,4 @@ Shape value_shape(Dag *dag, const Value *value) {
         if (!size_at_most(size_literal(dag->sizes, 0), shape.extents[axis]))
             fail(dag->scope, EVT_ERROR_SOURCE, "the shape %s has a negative extent", shape_text(dag->scope, &shape));
     return shape;
-}
-
-/* From 0 to extent - 1. */
-static Size position_in(Dag *dag, const Value *index, Size extent) {
-    if (index->kind == VALUE_LIST || (index->node && index->node->shape.rank))
-        fail(dag->scope, EVT_ERROR_SOURCE,
-             "cannot index with %s; select with where(), as in sum(where(index(-1) == i, x, 0), dim=-1)",
-             describe(dag, index));
-    Size given = value_size(dag, index, "an index"), zero = size_literal(dag->sizes, 0);
-    bool from_start = size_at_most(zero, given);
-    Size position = from_start ? given : size_add(extent, given);
-    if (from_start ? size_at_most(extent, position) : !size_at_most(zero, position))
-        fail(dag->scope, EVT_ERROR_SOURCE, "index %" PRId64 " is out of range for the extent %" PRId64, given->value,
-             extent->value);
-    return position;
-}
-
-static const Node *apply_slice(Dag *dag, const Node *node, int axis, const Value *parts) {
-    Size bounds[2];
-    for (int i = 0; i < 2; i++)
-        bounds[i] = parts[i].kind == VALUE_NONE ? NULL : value_size(dag, &parts[i], "the bound of a slice");
-    int64_t step = parts[2].kind == VALUE_NONE ? 1 : value_integer(dag, &parts[2], "the step of a slice");
-    return dag_slice_range(dag, node, axis, bounds[0], bounds[1], step);
-}
-
-/* The number of axes that no index names, which go where the ellipsis is or else last. */
-static int count_unnamed_axes(Dag *dag, const Shape *shape, const Value *indices, int count) {
-    int named = 0, ellipses = 0;
-    for (int i = 0; i < count; i++) {
-        ellipses += indices[i].kind == VALUE_ELLIPSIS;
-        named += indices[i].kind != VALUE_ELLIPSIS && indices[i].kind != VALUE_NONE;
-    }
-    if (ellipses > 1)
-        fail(dag->scope, EVT_ERROR_SOURCE, "an index can hold only one '...'");
-    if (named > shape->rank)
-        fail(dag->scope, EVT_ERROR_SOURCE,
-             "too many indices for the shape %s; an input that is neither declared nor bound takes its shape from its "
-             "name",
-             shape_text(dag->scope, shape));
-    return shape->rank - named;
-}
-
-static const Node *index_tensor(Dag *dag, const Node *node, const Value *indices, int count) {
-    int unnamed = count_unnamed_axes(dag, &node->shape, indices, count), axis = 0;
-    Size one = size_literal(dag->sizes, 1);
-    Shape shape = {0};
-    for (const Value *index = indices; index < indices + count; index++) {
-        if (index->kind == VALUE_NONE) {
-            dag_append_extent(dag, &shape, one);
-        } else if (index->kind == VALUE_ELLIPSIS) {
-            for (int i = 0; i < unnamed; i++)
-                dag_append_extent(dag, &shape, node->shape.extents[axis++]);
-        } else if (index->kind == VALUE_SLICE) {
-            node = apply_slice(dag, node, axis, index->items);
-            dag_append_extent(dag, &shape, node->shape.extents[axis++]);
-        } else {
-            node = dag_slice(dag, node, axis, position_in(dag, index, node->shape.extents[axis]), one, 1);
-            axis++;
-        }
-    }
-    while (axis < node->shape.rank)
-        dag_append_extent(dag, &shape, node->shape.extents[axis++]);
-    return dag_reshape(dag, node, &shape);
-}
-
-Value value_subscript(Dag *dag, const Value *base, const Value *index) {
-    if (value_is_sequence(base))
-        return base->items[size_pin(position_in(dag, index, size_literal(dag->sizes, base->count)))];
-    bool several = index->kind == VALUE_TUPLE;
-    const Node *node =
-        index_tensor(dag, value_node(dag, base), several ? index->items : index, several ? index->count : 1);
-    bool is_placed = index->kind == VALUE_ELLIPSIS || index->kind == VALUE_NONE;
-    for (int i = 0; several && i < index->count; i++)
-        is_placed |= index->items[i].kind == VALUE_NONE;
-    return (Value){VALUE_TENSOR, base->reach, is_placed || base->has_loose_axes, .node = node};
 }

@@ -52,4 +52,11 @@ const Node *value_cast(Dag *dag, const Value *value, evt_type type);
 bool value_is_known_integer(const Value *value);
 
 Value value_map(Dag *dag, Op op, const Value *operands);
+
+/* "a tuple" or "a tensor of shape (3, 5)", for errors. */
+const char *value_description(Dag *dag, const Value *value);
+
+/* subscript.c */
+const Node *value_places(Dag *dag, const Value *value); // refuses what is not of an integer type
 Value value_subscript(Dag *dag, const Value *base, const Value *index);
+const Node *value_store(Dag *dag, const Node *before, const Value *index, const Value *value);

@@ -32,6 +32,8 @@ static const Pattern float_patterns[] = {
     {"drelu($x, $y)"}, {"drelu($y, $x)", 2}, {"dgelu($x, $y)"}, {"dgelu($y, $t)", 2}, {"dgelu_tanh($y, $t)", 2},
     {"dsilu($y, $t)", 2}, {"$x * ($x < $y)"}, {"$x + ($x >= $y)"}, {"$x > $y"}, {"($x <= $y) ^ $c"},
     {"($x > 0) & $c | ~$c"}, {"$x - (round($t) == $j)"}, {"where(floor($t) != $j, $x, $y)"},
+    {"square($t)", 4}, {"logsigmoid($t)", 2}, {"where(isinf($x / $y), 1, $x)"}, {"$x * isfinite(log($x))"},
+    {"clamp($x, min=$y)"}, {"clamp($t, max=1)", 2}, {"detach($x)"},
 };
 
 static const Pattern integer_patterns[] = {

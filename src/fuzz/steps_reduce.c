@@ -53,6 +53,9 @@ const Known *step_reduce(Author *author, const Known *value) {
 
 const Known *step_softmax(Author *author, const Known *value) {
     int axis = dice_percent(author->dice, 75) ? -1 : dice_below(author->dice, value->shape.rank);
+    if (axis < 0 && dice_percent(author->dice, 40))
+        return author_assign(author, 2, ONE_TEXT(author->dice, "rms_norm(%s)", "layer_norm(%s)", "var(%s, dim=-1)"),
+                             author_tamed(author, value));
     return author_assign(author, 2, "%s(%s, dim=%d)", ONE_TEXT(author->dice, "softmax", "log_softmax"),
                          author_tamed(author, value), axis);
 }

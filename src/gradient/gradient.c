@@ -40,7 +40,8 @@ static bool *find_active(const Dag *dag, const bool *involved) {
             fail(dag->scope, EVT_ERROR_ARGUMENT, "'%s' is %s, and only floats have gradients",
                  dag->arguments.items[node->argument].name, type_name(node->type));
         active[id] = is_wanted;
-        for (int i = 0; type_is_float(node->type) && i < node->operand_count; i++)
+        bool passes = type_is_float(node->type) && !(node_is_mark(node) && node->argument == MARK_DETACHED);
+        for (int i = 0; passes && i < node->operand_count; i++)
             active[id] |= active[node->operands[i]->id];
     }
     return active;
@@ -58,8 +59,8 @@ static const Node *converted(Dag *dag, const Node *node, evt_type type) {
 /* Its gradient is then wanted in the same order, as that of a linear layer's weight is. */
 static bool is_stored_by_columns(const Derivation *derivation, int operand) {
     const evt_tensor *tensor = problem_tensor(derivation->problem, derivation->dag->arguments.items[operand].name);
-    return !derivation->dag->convolution && tensor->rank > 1 && tensor->strides[tensor->rank - 2] == 1 &&
-           tensor->strides[tensor->rank - 1] > 1;
+    return !derivation->dag->convolution && !derivation->dag->writes_product && tensor->rank > 1 &&
+           tensor->strides[tensor->rank - 2] == 1 && tensor->strides[tensor->rank - 1] > 1;
 }
 
 static Shape with_last_swapped(Shape shape) {

@@ -44,4 +44,5 @@ Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved);
 /* For the front end. A placeholder is a leaf that equals no other. A mark has its operand's value. */
 const Node *dag_placeholder(Dag *dag, evt_type type, const Shape *shape);
 const Node *dag_mark_rough(Dag *dag, const Node *value); // whoever reads the mark can bear it rounded to 16 bits
+const Node *dag_mark_detached(Dag *dag, const Node *value);
 const Node *dag_mark_rule(Dag *dag, const Node *result, OwnRule rule);

@@ -8,7 +8,7 @@
 /* A mark is a broadcast to its operand's own shape, told apart by `argument`: one of these, or its rule's place plus 1.
  * MARK_ZEROS is on a gradient that reads no seed. It must not be taken for a value of the forward call, which does not
  * know which outputs will get gradients. */
-enum { MARK_ROUGH = -1, MARK_ZEROS = -2 };
+enum { MARK_ROUGH = -1, MARK_ZEROS = -2, MARK_DETACHED = -3 };
 
 static inline bool node_is_mark(const Node *node) { return node->kind == NODE_BROADCAST && node->argument; }
 static inline bool node_is_placeholder(const Node *node) { return node->kind == NODE_ARGUMENT && node->argument < 0; }

@@ -61,11 +61,14 @@ static void find_origins(const Chooser *chooser) {
 /* It is not computed again. */
 static bool is_source(const Chooser *chooser, const Node *node) {
     return !chooser->candidates[node->id].needs_seed &&
-           (node->kind == NODE_ACCUM || node->kind == NODE_REDUCE || original_of(chooser, node)->exact);
+           (node->kind == NODE_ACCUM || node->kind == NODE_REDUCE || node->kind == NODE_TOP ||
+            node->kind == NODE_SCATTER || original_of(chooser, node)->exact);
 }
 
 static bool keeps_errors_small(const Node *node) {
     Op op = node->op;
+    if (node->kind == NODE_TOP || node->kind == NODE_SCATTER)
+        return false;
     return node->kind != NODE_MAP || op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_NEGATIVE || op == OP_SIGMOID ||
            op == OP_TANH || op == OP_ERF || op == OP_ERFC;
 }

@@ -26,6 +26,10 @@ const Node *dag_mark_rough(Dag *dag, const Node *value) {
     return value->type == EVT_F32 && value->operand_count ? marked(dag, value, MARK_ROUGH) : value;
 }
 
+const Node *dag_mark_detached(Dag *dag, const Node *value) {
+    return dag->is_for_gradients ? marked(dag, value, MARK_DETACHED) : value;
+}
+
 const Node *dag_mark_rule(Dag *dag, const Node *result, OwnRule rule) {
     PUSH(dag->scope, dag->own_rules, rule);
     return marked(dag, result, dag->own_rules.count);
@@ -105,6 +109,47 @@ static const Node *unpermuted(Dag *dag, const Node *node, const Node *gradient) 
     return dag_permute(dag, gradient, order);
 }
 
+/* The elements at those places, and zero for a place that there is not. */
+static const Node *taken(Dag *dag, const Node *gradient, const Node *places, int axis) {
+    const Node *zero = dag_constant(dag, EVT_F32, 0), *extent = dag_size(dag, gradient->shape.extents[axis]);
+    const Node *exists =
+        dag_binary(dag, OP_AND, dag_binary(dag, OP_GREATER_EQUAL, places, dag_constant(dag, EVT_I32, 0)),
+                   dag_binary(dag, OP_LESS, places, extent));
+    return dag_map(dag, OP_WHERE, (const Node *[]){exists, dag_gather(dag, gradient, places, axis), zero});
+}
+
+/* As in PyTorch, all the values that are stored at one place get its gradient. */
+static void follow_store(Sweep *sweep, const Node *node, const Node *gradient) {
+    Dag *dag = sweep->dag;
+    const Node *before = node->operands[STORE_BEFORE], *values = node->operands[STORE_VALUES], *places = NULL;
+    const Node *slices[EVT_MAX_RANK + 1] = {gradient};
+    const Slices *region = node->region;
+    int rank = node->shape.rank;
+    for (int axis = 0; axis < rank; axis++)
+        slices[axis + 1] =
+            dag_slice(dag, slices[axis], axis, region->starts[axis], region->counts[axis], region->steps[axis]);
+    if (node->operand_count > STORE_PLACES)
+        places = dag_places_along(dag, node->operands[STORE_PLACES], rank, node->axis);
+    if (sweep->active[values->id])
+        hand(sweep, values, places ? taken(dag, slices[rank], places, node->axis) : slices[rank]);
+    if (!sweep->active[before->id])
+        return;
+    bool covers_none = true;
+    for (const Node *earlier = before; earlier->kind == NODE_STORE; earlier = earlier->operands[STORE_BEFORE])
+        covers_none = covers_none && stores_are_apart(earlier, node);
+    if (!covers_none) {
+        const Node *zero = dag_constant(dag, EVT_F32, 0);
+        const Node *writes = dag_broadcast(dag, dag_constant(dag, EVT_F32, 1), &values->shape);
+        if (places)
+            writes = dag_scatter(dag, writes, places, region->counts[node->axis], node->axis);
+        for (int axis = rank - 1; axis >= 0; axis--)
+            if (slices[axis + 1] != slices[axis])
+                writes = gradient_of_slices(dag, slices[axis], &(Flows){&(Flow){slices[axis + 1], writes}, 1});
+        gradient = dag_map(dag, OP_WHERE, (const Node *[]){writes, zero, gradient});
+    }
+    hand(sweep, before, gradient);
+}
+
 static void follow(Sweep *sweep, const Node *node, const Node *gradient) {
     Dag *dag = sweep->dag;
     const Node *operand = node->operands[0];
@@ -135,6 +180,18 @@ static void follow(Sweep *sweep, const Node *node, const Node *gradient) {
         else
             hand(sweep, operand, gradient);
         break;
+    case NODE_GATHER:
+        hand(sweep, operand,
+             dag_scatter(dag, gradient, node->operands[1], operand->shape.extents[node->axis], node->axis));
+        break;
+    case NODE_SCATTER:
+        hand(sweep, operand, taken(dag, gradient, node->operands[1], node->axis));
+        break;
+    case NODE_STORE:
+        follow_store(sweep, node, gradient);
+        break;
+    case NODE_TOP:
+    case NODE_CONTENTS:
     case NODE_ACCUM:
     case NODE_RANDOM:
     case NODE_ARGUMENT:

@@ -58,7 +58,7 @@ static const Node *copy_of(Copier *copier, const Node *original) {
         return replayed(copier, original, node.operands[0]);
     if (node.kind == NODE_CONCAT)
         return dag_concat(copier->to, node.operands, node.operand_count, node.axis);
-    if (node.kind >= NODE_RESHAPE && node.kind <= NODE_BROADCAST)
+    if (node_is_view(&node) || node.kind == NODE_GATHER)
         node.type = node.operands[0]->type;
     const Node *copy = node_is_mark(original) ? node.operands[0] : dag_intern(copier->to, &node);
     dag_name(copier->to, copy, original->name);
@@ -86,6 +86,7 @@ static const char *stem_of(const Node *node) {
 
 const char *gradient_print_forward(const Dag *dag, const Nodes *saved) {
     Copier copier = copier_create(dag, &dag->accum->shape);
+    copier.to->writes_product = dag->writes_product;
     Nodes roots = {0};
     for (int i = 0; i < dag->arguments.count; i++)
         PUSH(dag->scope, roots, dag->arguments.items[i].node);

@@ -54,10 +54,20 @@ static void store_operand(void *product, const WalkChunk *chunk) {
         matrix[chunk->first + i] = (float)((const Number *)chunk->elements)[i].real;
 }
 
+typedef struct Result {
+    evt_tensor copy;
+    bool is_stored; // so the copy starts as what the output holds
+} Result;
+
+/* An element that keeps its value keeps its very bits too. */
 static void store_output(void *outputs, const WalkChunk *chunk) {
-    const evt_tensor *output = (const evt_tensor *)outputs + chunk->root;
-    for (int i = 0; i < chunk->count; i++)
-        number_write(output->type, output->data, chunk->first + i, ((const Number *)chunk->elements)[i]);
+    const Result *result = (const Result *)outputs + chunk->root;
+    for (int i = 0; i < chunk->count; i++) {
+        Number value = ((const Number *)chunk->elements)[i];
+        if (!result->is_stored ||
+            number_read(result->copy.type, result->copy.data, chunk->first + i).whole != value.whole)
+            number_write(result->copy.type, result->copy.data, chunk->first + i, value);
+    }
 }
 
 static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor *arguments, const Domain *domain) {
@@ -93,15 +103,18 @@ void dag_interpret(Scope *scope, const Dag *dag, const evt_tensor *arguments) {
 
     // Results go to copies first, since an output may share memory with an input that is still to be read.
     const Node *roots[MAX_ARGUMENTS];
-    evt_tensor *copies = NEW(own, evt_tensor, dag->arguments.count);
+    Result *results = NEW(own, Result, dag->arguments.count);
     int output_count = 0;
     for (int i = 0; i < dag->arguments.count; i++)
         if (dag->arguments.items[i].is_output) {
             roots[output_count] = dag->arguments.items[i].node;
-            copies[output_count++] = dense_tensor_like(own, &arguments[i]);
+            Result *result = &results[output_count++];
+            *result = (Result){dense_tensor_like(own, &arguments[i]), argument_is_stored(&dag->arguments.items[i])};
+            if (result->is_stored)
+                copy_elements(&result->copy, &arguments[i]);
         }
-    walk_run(own, &(Walk){dag, arguments, &numbers.domain, roots, output_count, store_output, copies});
+    walk_run(own, &(Walk){dag, arguments, &numbers.domain, roots, output_count, store_output, results});
     for (int i = 0; i < output_count; i++)
-        copy_elements(&arguments[dag->arguments.count - output_count + i], &copies[i]);
+        copy_elements(&arguments[dag->arguments.count - output_count + i], &results[i].copy);
     scope_destroy(own);
 }

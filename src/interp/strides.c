@@ -27,6 +27,15 @@ Strides strides_dense(const Node *node) {
     return strides;
 }
 
+Strides strides_broadcast(const Node *node, const Node *operand) {
+    Strides strides = strides_dense(node), source = strides_dense(operand);
+    for (int64_t axis = 0; axis < strides.rank; axis++) {
+        int64_t source_axis = axis - (strides.rank - source.rank);
+        strides.steps[axis] = source_axis >= 0 && source.extents[source_axis] > 1 ? source.steps[source_axis] : 0;
+    }
+    return strides;
+}
+
 Strides strides_merged(const Strides *strides) {
     Strides merged = {.start = strides->start};
     for (int axis = 0; axis < strides->rank; axis++)

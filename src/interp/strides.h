@@ -24,6 +24,9 @@ int64_t node_count(const Node *node);
 /* The node's shape, in C order. */
 Strides strides_dense(const Node *node);
 
+/* From the node's elements to those of an operand that is broadcast to it. */
+Strides strides_broadcast(const Node *node, const Node *operand);
+
 /* The same map with the fewest axes. */
 Strides strides_merged(const Strides *strides);
 

@@ -1,5 +1,6 @@
 #include "interp/walk.h"
 
+#include "interp/indexed.h"
 #include "interp/walk_stages.h"
 #include "ir/evaluate.h"
 
@@ -9,17 +10,11 @@
 /* A reduction's operand is evaluated this many elements at a time, and then folded. */
 enum { SLAB = 2048 * WALK_CHUNK };
 
-/* A whole node, in its widened type. */
-typedef struct Storage {
-    Scope *scope;
-    void *numbers;
-} Storage;
-
 /* One stage at work. */
 typedef struct Runner {
     const Walk *walk;
     const Stage *stage;
-    Storage *storage; // by node id
+    const Held *held;
     int width, threads;
     int64_t *positions; // by thread and path
     Number *slots;      // by thread and slot
@@ -32,31 +27,6 @@ typedef struct FoldState {
 int walk_threads(void) { return omp_get_max_threads(); }
 
 static int64_t lesser(int64_t left, int64_t right) { return left < right ? left : right; }
-
-static void load_element(const Runner *runner, const Node *node, int64_t position, Number *element) {
-    const void *numbers = runner->storage[node->id].numbers;
-    evt_type type = type_widened(node->type);
-    for (int64_t i = 0, at = position * runner->width; i < runner->width; i++, at++) {
-        if (type == EVT_I64)
-            element[i] = ((const Number *)numbers)[at];
-        else
-            element[i].real = type == EVT_F32 ? (double)((const float *)numbers)[at] : ((const int32_t *)numbers)[at];
-    }
-}
-
-static void store_elements(const Runner *runner, int64_t first, int count, const Number *elements) {
-    const Node *node = runner->stage->node;
-    void *numbers = runner->storage[node->id].numbers;
-    evt_type type = type_widened(node->type);
-    for (int64_t i = 0, at = first * runner->width; i < (int64_t)count * runner->width; i++, at++) {
-        if (type == EVT_F32)
-            ((float *)numbers)[at] = (float)elements[i].real;
-        else if (type == EVT_I32)
-            ((int32_t *)numbers)[at] = (int32_t)elements[i].real;
-        else
-            ((Number *)numbers)[at] = elements[i];
-    }
-}
 
 static void gather_concat(const Runner *runner, const Node *node, const int64_t *positions, int count,
                           Number *elements) {
@@ -72,7 +42,7 @@ static void gather_concat(const Runner *runner, const Node *node, const int64_t 
             begin += length;
             part++;
         }
-        load_element(runner, *part, row * length + column - begin, elements + i * runner->width);
+        held_load(runner->held, *part, row * length + column - begin, elements + i * runner->width);
     }
 }
 
@@ -99,9 +69,11 @@ static void read_leaf(const Runner *runner, const Node *node, const int64_t *pos
         domain->read_accum(domain, positions, count, elements);
     } else if (node->kind == NODE_CONCAT) {
         gather_concat(runner, node, positions, count, elements);
+    } else if (node->kind == NODE_GATHER) {
+        indexed_gather(runner->held, node, positions, count, elements);
     } else if (node->kind == NODE_RANDOM) {
         Number seed[MAX_ELEMENT_WIDTH] = {0};
-        load_element(runner, node->operands[0], 0, seed);
+        held_load(runner->held, node->operands[0], 0, seed);
         int64_t key = number_convert(EVT_I64, node->operands[0]->type, seed[0]).whole;
         for (int i = 0; i < count; i++)
             values[i].real = random_element(key, positions[i]);
@@ -127,7 +99,7 @@ static void run_step(const Runner *runner, const Step *step, int thread, int cou
         read_leaf(runner, step->node, positions, count, elements);
     } else if (step->kind == STEP_STORED) {
         for (int64_t i = 0; i < count; i++)
-            load_element(runner, step->node, positions[i], elements + i * runner->width);
+            held_load(runner->held, step->node, positions[i], elements + i * runner->width);
     } else {
         const void *operands[MAX_MAP_OPERANDS] = {0};
         for (int i = 0; i < step->node->operand_count; i++)
@@ -165,7 +137,7 @@ static void run_range(const Runner *runner, int64_t begin, int64_t end, Number *
             if (slab)
                 memcpy(slab + (first - begin) * runner->width, elements, sizeof(Number) * count * runner->width);
             else if (stage->node)
-                store_elements(runner, first, count, elements);
+                held_store(runner->held, runner->stage->node, first, count, elements);
             else
                 runner->walk->consume(runner->walk->context, &(WalkChunk){result.root, thread, first, count, elements});
         }
@@ -200,7 +172,7 @@ static void run_sample(const Runner *runner) {
 static void finish_row(const Runner *runner, const FoldState *state, int64_t row, int64_t length) {
     Number element[MAX_ELEMENT_WIDTH];
     runner->walk->domain->finish(runner->walk->domain, runner->stage->node, state, length, element);
-    store_elements(runner, row, 1, element);
+    held_store(runner->held, runner->stage->node, row, 1, element);
 }
 
 /* `carried` is the state of a row that the slab before left unfinished, and becomes that of this slab's. */
@@ -233,38 +205,36 @@ static void run_reduction(Scope *scope, const Runner *runner) {
     }
 }
 
-static void run_stage(Scope *scope, const Walk *walk, const Stage *stage, Storage *storage) {
-    Runner runner = {walk, stage, storage, walk->domain->width};
+static void run_stage(Scope *scope, const Walk *walk, const Stage *stage, const Held *held) {
+    Runner runner = {walk, stage, held, walk->domain->width};
     bool samples = walk->sample.count > 0 && !stage->node; // each element may then be a long sum
     runner.threads =
         !samples && (double)stage->count * stage->steps.count < 4.0 * PARALLEL_ELEMENTS ? 1 : walk_threads();
-    if (stage->node) {
-        Storage *own = &storage[stage->node->id];
-        own->scope = scope_child(scope);
-        size_t bytes = (size_t)type_bits(type_widened(stage->node->type)) / 8 * runner.width;
-        own->numbers = scope_allocate(own->scope, (size_t)node_count(stage->node), bytes);
-    }
+    if (stage->node)
+        held_allocate(scope, held, stage->node);
     Scope *scratch = scope_child(scope);
     int64_t lanes = (int64_t)runner.threads * WALK_CHUNK;
     runner.positions = NEW(scratch, int64_t, lanes * stage->paths.count);
     runner.slots = NEW(scratch, Number, runner.width * lanes * stage->slot_count);
     if (stage->node && stage->node->kind == NODE_REDUCE)
         run_reduction(scratch, &runner);
+    else if (stage->node && node_is_computed_whole(stage->node))
+        indexed_compute(scratch, held, stage->node);
     else if (samples)
         run_sample(&runner);
     else
         run_range(&runner, 0, stage->count, NULL);
     scope_destroy(scratch);
     for (int i = stage->last_reads.count - 1; i >= 0; i--)
-        scope_destroy(storage[stage->last_reads.items[i]->id].scope);
+        scope_destroy(held->storage[stage->last_reads.items[i]->id].scope);
 }
 
 void walk_run(Scope *scope, const Walk *walk) {
     Scope *own = scope_child(scope);
     Stages stages = walk_stages(own, walk->dag, walk->roots, walk->root_count);
-    Storage *storage = NEW(own, Storage, walk->dag->nodes.count);
+    Held held = held_create(own, walk);
     for (int i = 0; i < stages.count; i++)
-        run_stage(own, walk, stages.items[i], storage);
+        run_stage(own, walk, stages.items[i], &held);
     scope_destroy(own);
 }
 

@@ -4,7 +4,12 @@
 
 #include "ir/dag.h"
 
-enum { WALK_CHUNK = 256, MAX_ELEMENT_WIDTH = 8, FOLD_BYTES = 512 };
+enum { WALK_CHUNK = 256, MAX_ELEMENT_WIDTH = 8, FOLD_BYTES = 512, RANK_BYTES = 32 };
+
+/* The integers from `least` to `most`, but for those strictly between the ends of the gap. */
+typedef struct Candidates {
+    int64_t least, most, gap_low, gap_high;
+} Candidates;
 
 /* An element is `width` Numbers, each a value of its node's widened type. The first is the interpreter's value.
  * The functions are called from several threads at once. */
@@ -20,6 +25,14 @@ struct Domain {
     /* A reduction folds its elements in order, the first being number `first`, into FOLD_BYTES that start as zero. */
     void (*fold)(const Node *node, void *state, const void *elements, int64_t first, int64_t count);
     void (*finish)(const Domain *domain, const Node *node, const void *state, int64_t length, void *element);
+
+    /* The rest are NULL where an element is one value. `admit` lets an element be `other` too, or anything for NULL. */
+    Candidates (*candidates)(evt_type type, const void *element);
+    void (*admit)(evt_type type, void *element, const void *other);
+
+    /* Lets the results of a NODE_TOP, which have their values, be all that the line's elements allow. `scratch` has
+     * RANK_BYTES for each of those. */
+    void (*rank)(const Node *node, const void *line, int64_t length, void *results, void *scratch);
 };
 
 /* Elements `first` and on, in C order, of one of the roots. */

@@ -1,5 +1,7 @@
 #include "interp/walk_stages.h"
 
+#include "interp/indexed.h"
+
 /* Each use retraces the views before it, so a longer chain is cut by storing one. */
 enum { LONGEST_VIEW_CHAIN = 16 };
 
@@ -34,18 +36,9 @@ typedef struct Planner {
     LIST(Draft *) drafts; // the last to run first
 } Planner;
 
-static Strides broadcast_strides(const Node *node, const Node *operand) {
-    Strides strides = strides_dense(node), source = strides_dense(operand);
-    for (int64_t axis = 0; axis < strides.rank; axis++) {
-        int64_t source_axis = axis - (strides.rank - source.rank);
-        strides.steps[axis] = source_axis >= 0 && source.extents[source_axis] > 1 ? source.steps[source_axis] : 0;
-    }
-    return strides;
-}
-
 static Strides view_strides(const Node *view) {
     if (view->kind == NODE_BROADCAST)
-        return broadcast_strides(view, view->operands[0]);
+        return strides_broadcast(view, view->operands[0]);
     Strides strides = strides_dense(view), source = strides_dense(view->operands[0]);
     if (view->kind == NODE_RESHAPE)
         return strides;
@@ -136,8 +129,11 @@ static void plan_store(Planner *planner, const Node *node) {
     add_result(planner, draft, 0, result);
 }
 
-/* Concats and random numbers read their operands from storage. */
-static bool gathers(const Node *node) { return node->kind == NODE_CONCAT || node->kind == NODE_RANDOM; }
+/* Whether it reads operands that are held. */
+static bool gathers(const Node *node) {
+    return node->kind == NODE_CONCAT || node->kind == NODE_RANDOM || node->kind == NODE_GATHER ||
+           node_is_computed_whole(node);
+}
 
 /* Every user of the node has been planned. */
 static void plan_node(Planner *planner, const Node *node) {
@@ -146,10 +142,10 @@ static void plan_node(Planner *planner, const Node *node) {
         plan_store(planner, node);
     for (int i = 0; i < node->operand_count; i++) {
         const Node *operand = node->operands[i];
-        if (gathers(node))
+        if (gathers(node) && !node_is_in_memory(operand))
             planner->nodes[operand->id].live = planner->nodes[operand->id].stored = true;
         if (node->kind == NODE_MAP) {
-            int path = route_through(planner, plan->draft, plan->path, broadcast_strides(node, operand));
+            int path = route_through(planner, plan->draft, plan->path, strides_broadcast(node, operand));
             plan->operands[i] = demand(planner, plan->draft, operand, path);
         }
     }
@@ -226,7 +222,8 @@ Stages walk_stages(Scope *scope, const Dag *dag, const Node *const *roots, int r
         const Node *node = dag->nodes.items[id];
         NodeUse *plan = &planner.nodes[id];
         plan->view_depth = node_is_view(node) ? planner.nodes[node->operands[0]->id].view_depth + 1 : 0;
-        plan->stored = node->kind == NODE_REDUCE || (node_is_view(node) && plan->view_depth % LONGEST_VIEW_CHAIN == 0);
+        plan->stored = node->kind == NODE_REDUCE || node_is_computed_whole(node) ||
+                       (node_is_view(node) && plan->view_depth % LONGEST_VIEW_CHAIN == 0);
     }
     for (int root = 0; root < root_count; root++)
         plan_root(&planner, roots[root], root);

@@ -1,5 +1,5 @@
 /* The order of a walk. Views are arithmetic on positions, and a map is computed where it is used, so few nodes are ever
- * held whole: reductions, the parts of a concat, and maps that would otherwise be computed more than once. */
+ * held whole: reductions, what is joined or indexed, and maps that would otherwise be computed more than once. */
 #pragma once
 
 #include "interp/strides.h"

@@ -60,7 +60,7 @@ static double tolerance_of_store(evt_type type) {
 /* Whether a small error in a float operand is only a small error in the node. Casts to integers and bool, argmax and
  * argmin are told by their type. */
 static bool is_smooth(const Node *node) {
-    return type_is_float(node->type) && node->kind != NODE_ACCUM &&
+    return type_is_float(node->type) && node->kind != NODE_ACCUM && node->kind != NODE_TOP &&
            (node->kind != NODE_MAP || op_table[node->op].errors != ERRORS_JUMP);
 }
 
@@ -68,7 +68,7 @@ static bool is_smooth(const Node *node) {
 static bool magnifies(const Node *node) {
     if (node->kind == NODE_REDUCE)
         return node->reducer != REDUCE_MAX && node->reducer != REDUCE_MIN;
-    return node->kind == NODE_MAP && op_table[node->op].errors != ERRORS_KEPT;
+    return node->kind == NODE_SCATTER || (node->kind == NODE_MAP && op_table[node->op].errors != ERRORS_KEPT);
 }
 
 const MathForm *dag_math_forms(Scope *scope, const Dag *dag, evt_math math) {

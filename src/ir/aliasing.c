@@ -40,7 +40,10 @@ bool is_in_place(const Dag *dag, const evt_tensor *arguments, int output, int in
 void dag_check_in_place(Scope *scope, const Dag *dag, const evt_tensor *arguments) {
     for (int output = 0; output < dag->arguments.count; output++)
         for (int input = 0; input < output; input++)
-            if (is_in_place(dag, arguments, output, input) && reads_elsewhere(scope, dag, output, input))
+            if (is_in_place(dag, arguments, output, input) && argument_is_stored(&dag->arguments.items[output]))
+                fail(scope, EVT_ERROR_ARGUMENT, "'%s' is written only in part, so it cannot share the memory of '%s'",
+                     arguments[output].name, arguments[input].name);
+            else if (is_in_place(dag, arguments, output, input) && reads_elsewhere(scope, dag, output, input))
                 fail(
                     scope, EVT_ERROR_ARGUMENT,
                     "'%s' cannot share the memory of '%s', which it reads at other elements than the one being written",

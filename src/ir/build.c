@@ -29,32 +29,47 @@ void dag_output(Dag *dag, const char *name, const Node *value) {
     set_argument(dag, dag->arguments.count, (Argument){.name = name, .is_output = true, .node = value});
 }
 
-static Shape product_shape(Dag *dag, Shape a, Shape b) {
-    return dag->convolution ? convolution_shape(dag->convolution, CONV_ACCUM) : matmul_settle(dag->sizes, &a, &b);
-}
-
 static bool is_byte_integer(evt_type type) { return type == EVT_I8 || type == EVT_U8; }
 
-const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
+static void require_factor_types(Dag *dag, const Node *a, const Node *b) {
     const Node *wide = type_bits(a->type) > 8 && !type_is_float(a->type) ? a : b;
-    if (type_bits(wide->type) > 8 && !type_is_float(wide->type))
+    bool is_too_wide = type_bits(wide->type) > 8 && !type_is_float(wide->type);
+    bool go_together = a->type == b->type || (type_is_fp8(a->type) && type_is_fp8(b->type)) ||
+                       (is_byte_integer(a->type) && is_byte_integer(b->type));
+    if (dag->writes_product && (is_too_wide || !go_together))
+        fail(
+            dag->scope, EVT_ERROR_SOURCE,
+            "the operands are %s and %s, but they must have one type other than i32 or i64, or both be fp8, or both be "
+            "8-bit integers; arithmetic widens, so convert its result, as in cast(x, bf16)",
+            type_name(a->type), type_name(b->type));
+    if (is_too_wide)
         fail(
             dag->scope, EVT_ERROR_SOURCE,
             "%1$s is %2$s, which tensor cores do not multiply; convert it first, as in '%1$s: i8 = %1$s' or '%1$s: f32 "
             "= %1$s'",
             wide == a ? "A" : "B", type_name(wide->type));
-    if (a->type != b->type && !(type_is_fp8(a->type) && type_is_fp8(b->type)) &&
-        !(is_byte_integer(a->type) && is_byte_integer(b->type)))
+    if (!go_together)
         fail(dag->scope, EVT_ERROR_SOURCE,
              "A is %s and B is %s, but they must have one type, or both be fp8, or both be 8-bit integers; "
              "convert one first, as in 'B: %s = B'",
              type_name(a->type), type_name(b->type), type_name(a->type));
+}
+
+const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
+    require_factor_types(dag, a, b);
+    const Node *operands[] = {a, b};
+    Shape shapes[2];
+    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)
+        shapes[i] = (dag->writes_product ? operands[i] : dag->arguments.items[i].node)->shape;
+    Shape shape = dag->convolution ? convolution_shape(dag->convolution, CONV_ACCUM)
+                                   : matmul_settle(dag->sizes, &shapes[0], &shapes[1], dag->writes_product);
+    for (int i = ARGUMENT_A; dag->writes_product && i <= ARGUMENT_B; i++)
+        operands[i] = dag_reshape(dag, operands[i], &shapes[i]);
     dag->accum = dag_intern(dag, &(Node){.kind = NODE_ACCUM,
                                          .type = type_widened(a->type),
-                                         .shape = product_shape(dag, dag->arguments.items[ARGUMENT_A].node->shape,
-                                                                dag->arguments.items[ARGUMENT_B].node->shape),
+                                         .shape = shape,
                                          .operand_count = 2,
-                                         .operands = (const Node *[]){a, b}});
+                                         .operands = operands});
     dag_name(dag, dag->accum, "accum");
     return dag->accum;
 }

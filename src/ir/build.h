@@ -10,7 +10,7 @@
 const Node *dag_input(Dag *dag, int number, const char *name, evt_type type, const Shape *shape, bool by_value);
 void dag_output(Dag *dag, const char *name, const Node *value);
 
-/* Also sets Dag.accum. */
+/* Also sets Dag.accum. Unless the DAG writes its product, the operands have the shapes of A and B. */
 const Node *dag_accum(Dag *dag, const Node *a, const Node *b);
 
 const Node *dag_constant(Dag *dag, evt_type type, double value); // rounded to `type`
@@ -45,6 +45,25 @@ const Node *dag_slice(Dag *dag, const Node *operand, int axis, Size start, Size 
 
 /* Python's start:stop:step, which clamps. `start` and `stop` may be NULL. */
 const Node *dag_slice_range(Dag *dag, const Node *operand, int axis, Size start, Size stop, int64_t step);
+
+/* Indexing by tensors. `places` are integers, of the other operand's rank. */
+const Node *dag_gather(Dag *dag, const Node *operand, const Node *places, int64_t axis);
+const Node *dag_scatter(Dag *dag, const Node *operand, const Node *places, Size extent, int64_t axis);
+const Node *dag_top(Dag *dag, Reducer reducer, const Node *operand, Size count, int64_t axis);
+
+/* A vector of places, with the rank that lays it along `axis`. */
+const Node *dag_places_along(Dag *dag, const Node *places, int rank, int axis);
+
+/* `number` is the output's place among the arguments. */
+const Node *dag_contents(Dag *dag, int number, evt_type type, const Shape *shape);
+
+/* `slices` is a chain of them, perhaps empty, on the contents. `places` may be NULL. The values have the type, and
+ * the shape but for the places' count along `axis`. */
+const Node *dag_store(Dag *dag, const Node *before, const Node *slices, const Node *places, int axis,
+                      const Node *values);
+
+/* A predicate in the sense of size.h: whether two stores to one output are certain to write different elements. */
+bool stores_are_apart(const Node *left, const Node *right);
 
 /* From 0 to rank - 1. */
 int dag_axis(Dag *dag, int64_t axis, int rank);

@@ -49,6 +49,13 @@ Dag *dag_create(Scope *scope, Sizes *sizes) {
     return dag;
 }
 
+Dag *dag_create_like(Scope *scope, const Dag *other) {
+    Dag *dag = dag_create(scope, other->sizes);
+    dag->convolution = other->convolution;
+    dag->writes_product = other->writes_product;
+    return dag;
+}
+
 static void **slot_for(Dag *dag, const Node *node) {
     NodeKey key = {.step = node->step,
                    .constant = node->constant,

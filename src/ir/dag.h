@@ -5,6 +5,8 @@
 #include "ir/op.h"
 #include "ir/size.h"
 
+#include <math.h>
+
 enum { MAX_NODES = 100000 };
 
 typedef struct Shape {
@@ -26,7 +28,21 @@ typedef enum NodeKind {
     NODE_BROADCAST, // to the node's shape
     NODE_CONCAT,    // along `axis`; the operands have the node's type
     NODE_REDUCE,    // over `axes`, which stay with extent 1
+    NODE_GATHER,    // along `axis`, the elements of its first operand that its second names; they broadcast elsewhere
+    NODE_SCATTER,   // along `axis`, the sum of its first operand's elements whose places, in its second, are this one
+    NODE_TOP,       // along `axis`, the greatest elements in falling order: REDUCE_MAX, or their places: REDUCE_ARGMAX
+    NODE_CONTENTS,  // what the output `argument` holds before the launch. Only a store reads it
+    NODE_STORE,     // its first operand, with `region` replaced. Only an output or another store reads it
 } NodeKind;
+
+/* The operands of NODE_STORE. The places are optional: a vector that stands in for the region along `axis`. */
+enum { STORE_BEFORE, STORE_VALUES, STORE_PLACES };
+
+/* A slice along every axis. */
+typedef struct Slices {
+    Size starts[EVT_MAX_RANK], counts[EVT_MAX_RANK];
+    int64_t steps[EVT_MAX_RANK];
+} Slices;
 
 typedef struct Node {
     int id; // its place in Dag.nodes
@@ -40,12 +56,13 @@ typedef struct Node {
     Number constant;         // NODE_CONSTANT
     Size size;               // NODE_SIZE
     Op op;                   // NODE_MAP
-    int axis;                // NODE_INDEX, NODE_SLICE, NODE_CONCAT
+    int axis;                // of the kinds that name one
     int order[EVT_MAX_RANK]; // NODE_PERMUTE
     Size start;              // NODE_SLICE
     int64_t step;            // NODE_SLICE; not 0
-    Reducer reducer;         // NODE_REDUCE
+    Reducer reducer;         // NODE_REDUCE, NODE_TOP
     unsigned axes;           // NODE_REDUCE; bit i is axis i
+    const Slices *region;    // NODE_STORE. No two have the same first operand, so it need not tell them apart
 } Node;
 
 enum { ARGUMENT_A, ARGUMENT_B };
@@ -97,6 +114,7 @@ typedef struct Dag {
     LIST(Argument) arguments; // A, B, the inputs, then the outputs
     const Node *accum;
     const Convolution *convolution; // NULL for a GEMM
+    bool writes_product;            // so accum's operands need not have the shapes of A and B
     LIST(OwnRule) own_rules;
     bool is_for_gradients; // a sum of nothing then keeps its operand, whose gradient is zero
     Map known_nodes;
@@ -119,12 +137,33 @@ _Noreturn void node_refuse(Scope *scope, const Node *node);
 static inline bool node_is_view(const Node *node) { return node->kind >= NODE_RESHAPE && node->kind <= NODE_BROADCAST; }
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
 
+/* Whether it is an output of which the program writes only some places. */
+static inline bool argument_is_stored(const Argument *argument) { return argument->node->kind == NODE_STORE; }
+
+/* Whether the caller's tensor has values that matter. */
+static inline bool argument_has_contents(const Argument *argument) {
+    return !argument->is_output || argument_is_stored(argument);
+}
+
+/* Whether a NODE_GATHER reads an operand's greatest elements, at the places that a NODE_TOP has found for them. */
+static inline bool node_reads_own_top(const Node *gather) {
+    const Node *places = gather->operands[1];
+    return places->kind == NODE_TOP && places->reducer == REDUCE_ARGMAX && places->operands[0] == gather->operands[0] &&
+           places->axis == gather->axis;
+}
+
+/* What a NODE_GATHER gives for a place that its operand lacks. */
+static inline Number node_missing(const Node *gather) { return (Number){type_is_float(gather->type) ? NAN : 0}; }
+
 /* One element of a NODE_MAP. */
 static inline Number node_evaluate(const Node *map, const Number *operands) {
     return op_evaluate_numbers(map->op, map->type, map->operands[map->operand_count - 1]->type, operands);
 }
 
 Dag *dag_create(Scope *scope, Sizes *sizes);
+
+/* An empty one for the same problem and kind of product. */
+Dag *dag_create_like(Scope *scope, const Dag *other);
 
 /* The DAG's node that equals `node`, which is added if it is new. Checks limits only: build.h has the constructors. */
 const Node *dag_intern(Dag *dag, const Node *node);

@@ -21,18 +21,21 @@ static bool settle_leading(Size *a, Size *b) {
     return true;
 }
 
-Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b) {
+Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b, bool is_written) {
     const Shape given_a = *a, given_b = *b;
     const char *fault = NULL;
     if (!a->rank || !b->rank)
         fault = "each needs at least one dimension";
     else if (!size_equal(a->extents[k_axis(a, ARGUMENT_A)], b->extents[k_axis(b, ARGUMENT_B)]))
-        fault = "A's columns and B's rows differ in number";
+        fault = is_written ? "the first's columns and the second's rows differ in number"
+                           : "A's columns and B's rows differ in number";
     for (int back = 3; !fault && back <= a->rank && back <= b->rank; back++)
         if (!settle_leading(&a->extents[a->rank - back], &b->extents[b->rank - back]))
             fault = "their batch sizes differ, and neither is 1";
     if (fault)
-        fail(sizes->scope, EVT_ERROR_ARGUMENT, "cannot multiply A of shape %s by B of shape %s: %s",
+        fail(sizes->scope, is_written ? EVT_ERROR_SOURCE : EVT_ERROR_ARGUMENT,
+             is_written ? "cannot multiply the shapes %s and %s: %s"
+                        : "cannot multiply A of shape %s by B of shape %s: %s",
              shape_text(sizes->scope, &given_a), shape_text(sizes->scope, &given_b), fault);
     b->extents[k_axis(b, ARGUMENT_B)] = a->extents[k_axis(a, ARGUMENT_A)];
     Matmul matmul = matmul_of(sizes, a, b);
@@ -88,4 +91,25 @@ int matmul_operand_axis(const Matmul *matmul, int operand, int accum_axis) {
     if (accum_axis < matmul->leading.rank)
         return matmul->leading_axes[operand][accum_axis];
     return accum_axis == matmul->own_axes[operand] ? matmul->outer_axes[operand] : -1;
+}
+
+int *dag_operand_sources(Scope *scope, const Dag *dag) {
+    int *sources = NEW(scope, int, dag->arguments.count);
+    for (int i = 0; i < dag->arguments.count; i++)
+        sources[i] = i <= ARGUMENT_B ? i : -1;
+    for (int operand = ARGUMENT_B; dag->writes_product && operand >= ARGUMENT_A; operand--) {
+        bool *is_moved = NEW(scope, bool, dag->accum->id);
+        is_moved[dag->accum->operands[operand]->id] = true;
+        for (int id = dag->accum->id - 1; id >= 0; id--) {
+            const Node *node = dag->nodes.items[id];
+            int moved = node->kind == NODE_CONCAT
+                            ? node->operand_count
+                            : node_is_view(node) || node->kind == NODE_GATHER || node_is_map(node, OP_CAST);
+            for (int i = 0; is_moved[id] && i < moved; i++)
+                is_moved[node->operands[i]->id] = true;
+            if (is_moved[id] && node->kind == NODE_ARGUMENT)
+                sources[node->argument] = operand;
+        }
+    }
+    return sources;
 }

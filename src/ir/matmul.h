@@ -5,8 +5,8 @@
 #include "ir/dag.h"
 
 /* accum's shape, or a failure with the reason. Gives the operands' extents accum's recipes, or a literal 1 where they
- * are broadcast. */
-Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b);
+ * are broadcast. A fault in a product that `is_written` is the program's. */
+Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b, bool is_written);
 
 typedef struct Matmul {
     Shape leading; // of accum
@@ -21,9 +21,14 @@ typedef struct Matmul {
 Matmul matmul_of(Sizes *sizes, const Shape *a, const Shape *b);
 
 static inline Matmul dag_matmul(const Dag *dag) {
+    if (dag->writes_product)
+        return matmul_of(dag->sizes, &dag->accum->operands[0]->shape, &dag->accum->operands[1]->shape);
     return matmul_of(dag->sizes, &dag->arguments.items[ARGUMENT_A].node->shape,
                      &dag->arguments.items[ARGUMENT_B].node->shape);
 }
+
+/* By argument, the operand of the product whose elements it supplies as they are; else -1. A and B always have one. */
+int *dag_operand_sources(Scope *scope, const Dag *dag);
 
 /* Whether one matrix of the operand serves all batches, for every problem. */
 bool matmul_shares(const Matmul *matmul, int operand);

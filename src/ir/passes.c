@@ -26,20 +26,26 @@ static const Node *fold_constants(Dag *dag, const Node *node) {
     return dag_number(dag, node->type, node_evaluate(node, operands));
 }
 
-/* x * 1, x / 1, x ** 1 and x - 0. Only an integer x + 0 joins them, since -0.0 + 0.0 is not -0.0. */
+/* x * 1, x / 1, x ** 1, x - 0 and x + -0.0. Only an integer x + 0 joins them, since -0.0 + 0.0 is not -0.0. */
 static const Node *drop_neutral_operand(Dag *dag, const Node *node) {
     if (node->kind != NODE_MAP)
         return NULL;
     Op op = node->op;
     bool scales = op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_POWER;
-    if (!scales && op != OP_SUBTRACT && !(op == OP_ADD && !type_is_float(node->type)))
+    if (!scales && op != OP_SUBTRACT && op != OP_ADD)
         return NULL;
-    double neutral = scales ? 1 : 0;
+    double neutral = scales ? 1 : op == OP_ADD && type_is_float(node->type) ? -0.0 : 0;
     if (is_constant(node->operands[1], neutral))
         return dag_cast(dag, node->operands[0], node->type);
     if ((op == OP_MULTIPLY || op == OP_ADD) && is_constant(node->operands[0], neutral))
         return dag_cast(dag, node->operands[1], node->type);
     return NULL;
+}
+
+static const Node *drop_idle_extreme(Dag *dag, const Node *node) {
+    bool is_idle =
+        (node_is_map(node, OP_MAXIMUM) || node_is_map(node, OP_MINIMUM)) && node->operands[0] == node->operands[1];
+    return is_idle ? dag_cast(dag, node->operands[0], node->type) : NULL;
 }
 
 /* x / 2^k is x * 2^-k, when both are normal numbers. */
@@ -87,6 +93,37 @@ static const Node *drop_idle_cast(Dag *dag, const Node *node) {
     return node_is_map(node, OP_CAST) ? dag_cast(dag, node->operands[0], node->type) : NULL;
 }
 
+/* The values and the places then share one search. */
+static const Node *look_up_top_values(Dag *dag, const Node *node) {
+    if (node->kind != NODE_TOP || node->reducer != REDUCE_MAX)
+        return NULL;
+    const Node *places = dag_top(dag, REDUCE_ARGMAX, node->operands[0], node->shape.extents[node->axis], node->axis);
+    return dag_gather(dag, node->operands[0], places, node->axis);
+}
+
+/* A few terms are summed where they are needed, which takes no sort and can be fused. */
+static const Node *unroll_short_scatter(Dag *dag, const Node *node) {
+    enum { MOST_TERMS = 8 };
+    if (node->kind != NODE_SCATTER)
+        return NULL;
+    const Node *values = node->operands[0], *places = node->operands[1];
+    Size count = values->shape.extents[node->axis], one = size_literal(dag->sizes, 1);
+    if (!size_within(count, dag->sizes->wants_generality && !size_is_literal(count) ? 0 : MOST_TERMS))
+        return NULL;
+    const Node *own = dag_index(dag, &node->shape, node->axis), *zero = dag_constant(dag, node->type, 0);
+    const Node *total = dag_broadcast(dag, zero, &node->shape);
+    for (int64_t i = 0, terms = size_pin(count); i < terms; i++) {
+        Size at = size_literal(dag->sizes, i);
+        const Node *place = dag_slice(dag, places, node->axis, at, one, 1);
+        if (place->type == EVT_I64) // saturated, it still names no position
+            place = dag_cast(dag, place, EVT_I32);
+        const Node *choice[] = {dag_binary(dag, OP_EQUAL, own, place), dag_slice(dag, values, node->axis, at, one, 1),
+                                zero};
+        total = dag_binary(dag, OP_ADD, total, dag_map(dag, OP_WHERE, choice));
+    }
+    return total;
+}
+
 static const Node *merge_reshapes(Dag *dag, const Node *node) {
     if (node->kind != NODE_RESHAPE || node->operands[0]->kind != NODE_RESHAPE)
         return NULL;
@@ -117,8 +154,9 @@ static void skip_widening_casts(Node *node) {
 
 static const Node *simplify(Dag *dag, Node *node) {
     static Rule *const rules[] = {
-        fold_constants, drop_neutral_operand, multiply_by_reciprocal, square_by_multiplying,
-        drop_idle_cast, merge_reshapes,       merge_permutations,     compare_positions_narrowly};
+        fold_constants,    drop_neutral_operand, multiply_by_reciprocal, square_by_multiplying,
+        drop_idle_cast,    merge_reshapes,       merge_permutations,     compare_positions_narrowly,
+        drop_idle_extreme, look_up_top_values,   unroll_short_scatter};
     skip_widening_casts(node);
     for (int i = 0; i < COUNT_OF(rules); i++) {
         const Node *simpler = rules[i](dag, node);
@@ -144,8 +182,7 @@ static bool *find_needed(Scope *scope, const Dag *dag) {
 
 /* Replaces each needed node by what `replace` makes of it, once its operands are replaced. */
 static Dag *rewrite(Scope *scope, const Dag *input, const Node *(*replace)(Dag *dag, Node *node)) {
-    Dag *output = dag_create(scope, input->sizes);
-    output->convolution = input->convolution;
+    Dag *output = dag_create_like(scope, input);
     Scope *scratch = scope_child(scope);
     const bool *needed = find_needed(scratch, input);
     const Node **replaced = NEW(scratch, const Node *, input->nodes.count);
@@ -177,8 +214,7 @@ static const Node *merge_views(Dag *dag, Node *node) {
 
 /* Puts the opposite views next to those of each interleaved argument. */
 static Dag *with_plain_arguments(Scope *scope, const Dag *input) {
-    Dag *output = dag_create(scope, input->sizes);
-    output->convolution = input->convolution;
+    Dag *output = dag_create_like(scope, input);
     const Node **replaced = NEW(scope, const Node *, input->nodes.count);
     for (int id = 0; id < input->nodes.count; id++) {
         Node node = *input->nodes.items[id];

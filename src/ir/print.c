@@ -71,9 +71,15 @@ const char *constant_text(Scope *scope, const Node *constant) {
     return type == EVT_F32 || type == EVT_I32 ? number : scope_printf(scope, "cast(%s, %s)", number, type_name(type));
 }
 
-/* NULL unless it is an extent of accum, or of an input other than A and B. */
+/* NULL unless it is an extent of accum, or of an input other than A and B. A product that is written out has no
+ * extents before its operands do, so there every size is traced back to an input. */
 static const char *extent_text(const Printer *printer, Size size) {
     const Dag *dag = printer->dag;
+    SizeStep step = size->table->steps.items[size->step];
+    if (dag->writes_product)
+        return step.op == SIZE_EXTENT && !dag->arguments.items[step.left].is_output
+                   ? scope_printf(printer->scope, "size(%d, %s)", (int)step.right, dag->arguments.items[step.left].name)
+                   : NULL;
     for (int back = 1; back <= dag->accum->shape.rank; back++)
         if (size == dag->accum->shape.extents[dag->accum->shape.rank - back])
             return scope_printf(printer->scope, "size(-%d)", back);
@@ -102,6 +108,8 @@ static const char *recipe_text(const Printer *printer, Size size, int depth) {
 static const char *size_text(const Printer *printer, Size size, bool in_declaration) {
     if (printer->is_for_any_size)
         return recipe_text(printer, size, 0);
+    if (printer->dag->writes_product)
+        return scope_printf(printer->scope, "%" PRId64, size->value);
     const Shape *accum = &printer->dag->accum->shape;
     const Convolution *convolution = printer->dag->convolution;
     for (const char *letter = CONV_LETTERS; convolution && in_declaration && *letter; letter++)
@@ -174,21 +182,32 @@ static void print_map(Printer *printer, const Node *node) {
         text_printf(&printer->text, "%s %s %s", first, sign, operand_text(printer, node, 1));
 }
 
-static const char *numbered_bounds(const Printer *printer, const Node *node) {
-    int64_t count = node->shape.extents[node->axis]->value, start = count ? node->start->value : 0;
-    int64_t stop = count ? start + (count - 1) * node->step + (node->step > 0 ? 1 : -1) : 0;
+typedef struct Range {
+    Size start, count;
+    int64_t step;
+} Range;
+
+static const char *numbered_bounds(const Printer *printer, Range range) {
+    int64_t count = range.count->value, start = count ? range.start->value : 0;
+    int64_t stop = count ? start + (count - 1) * range.step + (range.step > 0 ? 1 : -1) : 0;
     return stop >= 0 ? scope_printf(printer->scope, "%" PRId64 ":%" PRId64, start, stop)
                      : scope_printf(printer->scope, "%" PRId64 ":", start);
 }
 
 /* A negative bound would count from the end. */
-static const char *computed_bounds(const Printer *printer, const Node *node) {
-    Size count = node->shape.extents[node->axis], stop = size_add(node->start, size_times(count, node->step));
-    if (node->step < 0 && size_is(count, 0))
+static const char *computed_bounds(const Printer *printer, Range range) {
+    Size stop = size_add(range.start, size_times(range.count, range.step));
+    if (range.step < 0 && size_is(range.count, 0))
         return "0:0";
-    bool has_stop = node->step > 0 || size_at_most(size_literal(stop->table, 0), stop);
-    const char *start = size_text(printer, node->start, false);
+    bool has_stop = range.step > 0 || size_at_most(size_literal(stop->table, 0), stop);
+    const char *start = size_text(printer, range.start, false);
     return scope_printf(printer->scope, "%s:%s", start, has_stop ? size_text(printer, stop, false) : "");
+}
+
+static void print_range(Printer *printer, Range range) {
+    text_append(&printer->text, (printer->is_for_any_size ? computed_bounds : numbered_bounds)(printer, range));
+    if (range.step != 1)
+        text_printf(&printer->text, ":%" PRId64, range.step);
 }
 
 static void print_slice(Printer *printer, const Node *node) {
@@ -196,10 +215,24 @@ static void print_slice(Printer *printer, const Node *node) {
     text_printf(text, "%s[", operands_of(printer, node, false));
     for (int axis = 0; axis < node->axis; axis++)
         text_append(text, ":, ");
-    text_append(text, printer->is_for_any_size ? computed_bounds(printer, node) : numbered_bounds(printer, node));
-    if (node->step != 1)
-        text_printf(text, ":%" PRId64, node->step);
+    print_range(printer, (Range){node->start, node->shape.extents[node->axis], node->step});
     text_append(text, "]");
+}
+
+static void print_store(Printer *printer, const Node *node) {
+    Text *text = &printer->text;
+    const Slices *region = node->region;
+    text_printf(text, "%s[%s", printer->spellings[node->id], node->shape.rank ? "" : "...");
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+        text_append(text, axis ? ", " : "");
+        if (node->operand_count > STORE_PLACES && axis == node->axis)
+            text_append(text, printer->spellings[node->operands[STORE_PLACES]->id]);
+        else if (region->counts[axis] == node->shape.extents[axis] && region->steps[axis] == 1)
+            text_append(text, ":");
+        else
+            print_range(printer, (Range){region->starts[axis], region->counts[axis], region->steps[axis]});
+    }
+    text_printf(text, "] = %s", printer->spellings[node->operands[STORE_VALUES]->id]);
 }
 
 static void print_value(Printer *printer, const Node *node) {
@@ -213,7 +246,7 @@ static void print_value(Printer *printer, const Node *node) {
         print_slice(printer, node);
         break;
     case NODE_INDEX:
-        if (shape_identical(&node->shape, &printer->dag->accum->shape))
+        if (!printer->dag->writes_product && shape_identical(&node->shape, &printer->dag->accum->shape))
             text_printf(text, "index(%d)", node->axis);
         else
             text_printf(text, "index(%d, broadcast_to(0, %s))", node->axis, extents_of(printer, node, false));
@@ -236,17 +269,33 @@ static void print_value(Printer *printer, const Node *node) {
         text_printf(text, "%s(%s, %s)", node->kind == NODE_RESHAPE ? "reshape" : "broadcast_to", operands,
                     extents_of(printer, node, false));
         break;
-    case NODE_ARGUMENT:
+    case NODE_GATHER:
+        text_printf(text, "take_along_axis(%s, dim=%d)", operands, node->axis);
+        break;
+    case NODE_SCATTER:
+        text_printf(text, "add_along_axis(%s, %s, dim=%d)", operands,
+                    size_text(printer, node->shape.extents[node->axis], false), node->axis);
+        break;
+    case NODE_TOP:
+        text_printf(text, "topk(%s, %s, dim=%d)[%d]", operands,
+                    size_text(printer, node->shape.extents[node->axis], false), node->axis,
+                    node->reducer == REDUCE_ARGMAX);
+        break;
     case NODE_ACCUM:
+        text_printf(text, "matmul(%s)", operands);
+        break;
+    case NODE_ARGUMENT:
     case NODE_CONSTANT:
     case NODE_SIZE:
+    case NODE_CONTENTS:
+    case NODE_STORE:
         node_refuse(text->scope, node);
     }
 }
 
 static bool has_statement(const Node *node) {
     return node->kind != NODE_ARGUMENT && node->kind != NODE_ACCUM && node->kind != NODE_CONSTANT &&
-           node->kind != NODE_SIZE;
+           node->kind != NODE_SIZE && node->kind != NODE_CONTENTS;
 }
 
 /* False if it is already taken. */
@@ -268,8 +317,10 @@ static const char *unused_name(Printer *printer, const char *stem, int id) {
 }
 
 static const char *spelling_of(Printer *printer, const Node *node) {
-    if (node->kind == NODE_ARGUMENT)
+    if (node->kind == NODE_ARGUMENT || node->kind == NODE_CONTENTS)
         return printer->dag->arguments.items[node->argument].name;
+    if (node->kind == NODE_STORE)
+        return printer->spellings[node->operands[STORE_BEFORE]->id];
     if (node->kind == NODE_ACCUM)
         return "accum";
     if (node->kind == NODE_CONSTANT)
@@ -280,7 +331,7 @@ static const char *spelling_of(Printer *printer, const Node *node) {
 }
 
 static unsigned origin_of(const Printer *printer, const Node *node) {
-    if (node->kind == NODE_ACCUM)
+    if (node->kind == NODE_ACCUM || node->kind == NODE_STORE || printer->dag->writes_product)
         return FROM_ACCUM;
     unsigned origin = node->kind == NODE_ARGUMENT && node->argument <= ARGUMENT_B ? 1U << node->argument : 0;
     for (int i = 0; i < node->operand_count; i++)
@@ -319,19 +370,25 @@ static void settle_spellings(Printer *printer, bool outputs_name_nodes) {
 static void print_statements(Printer *printer, const char *indentation, unsigned origin, unsigned other_origin) {
     for (int id = 0; id < printer->dag->nodes.count; id++) {
         const Node *node = printer->dag->nodes.items[id];
-        if (!has_statement(node) || (printer->origins[id] != origin && printer->origins[id] != other_origin))
+        bool is_written = has_statement(node) || (node == printer->dag->accum && printer->dag->writes_product);
+        if (!is_written || (printer->origins[id] != origin && printer->origins[id] != other_origin))
             continue;
-        text_printf(&printer->text, "%s%s", indentation, printer->spellings[id]);
-        if (printer->is_output[id] || node_is_map(node, OP_CAST))
-            text_printf(&printer->text, ": %s", type_name(node->type));
-        text_append(&printer->text, " = ");
-        print_value(printer, node);
+        text_append(&printer->text, indentation);
+        if (node->kind == NODE_STORE) {
+            print_store(printer, node);
+        } else {
+            text_append(&printer->text, printer->spellings[id]);
+            if (printer->is_output[id] || node_is_map(node, OP_CAST))
+                text_printf(&printer->text, ": %s", type_name(node->type));
+            text_append(&printer->text, " = ");
+            print_value(printer, node);
+        }
         text_append(&printer->text, "\n");
     }
 }
 
 static bool is_transformed(const Dag *dag, int operand) {
-    return dag->accum->operands[operand] != dag->arguments.items[operand].node;
+    return !dag->writes_product && dag->accum->operands[operand] != dag->arguments.items[operand].node;
 }
 
 /* A and B can be read only in the statement that assigns them, so a transform is a helper. */
@@ -346,8 +403,10 @@ static void print_transform(Printer *printer, int operand) {
 
 static void print_parameters(Printer *printer) {
     text_append(&printer->text, "def epilogue(accum");
-    for (int i = 0; i < printer->dag->arguments.count && !printer->dag->arguments.items[i].is_output; i++) {
+    for (int i = 0; i < printer->dag->arguments.count; i++) {
         const Argument *input = &printer->dag->arguments.items[i];
+        if (!argument_has_contents(input))
+            continue;
         text_printf(&printer->text, ", %s: %s", input->name, type_name(input->node->type));
         if (!printer->is_for_any_size)
             text_printf(&printer->text, "[%s]", extents_of(printer, input->node, true));
@@ -364,7 +423,9 @@ static void print_outputs(Printer *printer, bool reads_accum) {
         const char *name = output->name, *holder = name;
         if (!output->is_output)
             continue;
-        if (!reads_accum)
+        if (argument_is_stored(output))
+            holder = value;
+        else if (!reads_accum)
             value = scope_printf(printer->scope, "where(True, %s, sum(isnan(accum)))", value);
         if (strcmp(name, "accum" REASSIGNED_SUFFIX) == 0) { // which cannot be assigned
             name = holder = unused_name(printer, "accum", output->node->id);

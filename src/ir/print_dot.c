@@ -22,7 +22,8 @@ static void append_operation(Text *text, const Node *node) {
     static const char *const kinds[] = {
         [NODE_ARGUMENT] = "input", [NODE_ACCUM] = "product",       [NODE_SIZE] = "size",       [NODE_INDEX] = "index",
         [NODE_RANDOM] = "random",  [NODE_RESHAPE] = "reshape",     [NODE_PERMUTE] = "permute", [NODE_SLICE] = "slice",
-        [NODE_CONCAT] = "concat",  [NODE_BROADCAST] = "broadcast",
+        [NODE_CONCAT] = "concat",  [NODE_BROADCAST] = "broadcast", [NODE_GATHER] = "take",     [NODE_SCATTER] = "add",
+        [NODE_TOP] = "top",        [NODE_CONTENTS] = "contents",   [NODE_STORE] = "store",
     };
     if (node->kind == NODE_CONSTANT)
         text_append(text, constant_text(text->scope, node));
@@ -39,7 +40,10 @@ static void append_operation(Text *text, const Node *node) {
         text_printf(text, " %" PRId64, node->size->value);
     if (node->kind == NODE_SLICE)
         text_printf(text, " from %" PRId64 " by %" PRId64, node->start->value, node->step);
-    if (node->kind == NODE_SLICE || node->kind == NODE_INDEX || node->kind == NODE_CONCAT)
+    if (node->kind == NODE_TOP)
+        text_append(text, node->reducer == REDUCE_MAX ? " values" : " places");
+    if (node->kind == NODE_SLICE || node->kind == NODE_INDEX || node->kind == NODE_CONCAT ||
+        (node->kind >= NODE_GATHER && node->kind <= NODE_TOP))
         text_printf(text, " along %d", node->axis);
 }
 

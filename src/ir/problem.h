@@ -7,6 +7,11 @@ typedef struct Problem {
     const evt_tensor *tensors; // validated; A, B and any inputs and outputs, in any order
     int tensor_count;
     evt_options options; // of full size
+
+    /* NULL, or the leading extents and then m, n and k, which a product that the program writes must come to have.
+     * Shapes may be declared in terms of them, A's and B's too, in place of a tensor. */
+    const int64_t *sizes;
+    int size_count;
 } Problem;
 
 /* NULL if the name is not bound. */

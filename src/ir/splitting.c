@@ -1,6 +1,7 @@
 /* A cut runs along the axes that have the very recipe of accum's, so it is enough to see that no node mixes their
  * elements, or uses their extent for anything else. */
 #include "ir/splitting.h"
+#include "ir/matmul.h"
 
 typedef struct Cutter {
     Scope *scope;
@@ -35,6 +36,10 @@ static int64_t count_before(const Node *node, int axis) {
  */
 static bool keeps_apart(const Node *node, int own, const Node *operand, int its) {
     int shift = node->shape.rank - operand->shape.rank;
+    if (node->kind == NODE_GATHER && operand == node->operands[0] && (own == node->axis || its == node->axis))
+        return its == NOT_SPLIT;
+    if (node->kind > NODE_GATHER && (own == node->axis || its == node->axis))
+        return false;
     if (own == NOT_SPLIT)
         return its == NOT_SPLIT;
     if (node->kind == NODE_RESHAPE)
@@ -62,12 +67,15 @@ void dag_split(Scope *scope, const Dag *dag, int axis, int32_t *axes) {
         cutter.follows[step] = step == cutter.extent->step ||
                                (recipe.op >= SIZE_ADD && (cutter.follows[recipe.left] || cutter.follows[recipe.right]));
     }
+    require(&cutter, !dag->writes_product || !cutter.follows[dag_matmul(dag).k->step],
+            "the product also sums along that dimension");
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         int own = cut_axis(&cutter, node);
         Size number = node->kind == NODE_SIZE ? node->size : node->start;
         require(&cutter, node->kind != NODE_RANDOM && !(node->kind == NODE_INDEX && node->axis == own),
                 "the program uses positions along that dimension, through index or random");
+        require(&cutter, node->kind != NODE_STORE, "the program writes only some places of an output");
         require(&cutter, !number || !cutter.follows[number->step], "the program uses that dimension's size");
         for (int i = 0; node != dag->accum && i < node->operand_count; i++)
             require(&cutter, keeps_apart(node, own, node->operands[i], cut_axis(&cutter, node->operands[i])),

@@ -35,8 +35,9 @@ static CheckRequest request_for(const TuningSubject *subject, const Plan *plan) 
 /* With the checker's seed, so that the integer fill is the one that it judges. */
 static void fill_inputs(Bench *bench, Fill fill) {
     const Dag *dag = bench->subject->dag;
-    for (int i = 0; !dag->arguments.items[i].is_output; i++)
-        fill_argument(bench->scope, dag, i, &bench->memory.on_host[i], fill, 0);
+    for (int i = 0; i < dag->arguments.count; i++)
+        if (argument_has_contents(&dag->arguments.items[i]))
+            fill_argument(bench->scope, dag, i, &bench->memory.on_host[i], fill, 0);
 }
 
 static void prepare_memory(Bench *bench) {

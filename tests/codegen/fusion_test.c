@@ -74,7 +74,8 @@ Test(fusion, a_program_that_only_reduces_never_stores_the_product) {
 static const struct {
     const char *text, *reason;
 } cut[] = {
-    {"D = softmax(accum, dim=-1)", "it needs a reduction that spans several tiles"},
+    {"D = softmax(accum, dim=-1)", "its rows are wider than the kernel holds"},
+    {"D = softmax(accum, dim=0)", "it needs a reduction that spans several tiles"},
     {"D = accum[:, :4096] + transpose(accum[:, :4096])", "elements of the product that different threads hold"},
     {"D = accum[:, ::-1]", "it keeps neither a range of the product's columns"},
     {"D = concat((accum, C), dim=0)", "it joins the product with values that do not come from it"},

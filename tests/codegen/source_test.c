@@ -8,7 +8,7 @@ static const char *const unpinned[] = {
     "D = relu(accum + alpha) + C",
     "D = accum * size(0) + index(1) + bias; S = mean(D, dim=0); return D, S",
     "gate, up = chunk(accum, 2); D = silu(gate) * up",
-    "D = softmax(accum * alpha, dim=-1)",
+    "D = softmax(accum * alpha, dim=0)",
     "D = where(random(seed) < p, accum, 0.0)",
 };
 

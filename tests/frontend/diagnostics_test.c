@@ -56,7 +56,7 @@ Test(diagnostics, bad_syntax) {
         {"x = 1\r\ny = 2\rD = rleu(accum)", "unknown function", 3, 5},
         {"// scale\nD = accum", "a comment begins with '#'", 1, 1},
         {"relu(accum)", "assign it, as in 'D = ...'", 1, 1},
-        {"D[0] = accum", "cannot assign to part of a tensor", 1, 1},
+        {"D[0] = accum", "so it must be bound to a tensor", 1, 1},
         {"D + 1 = accum", "expected a name", 1, 1},
         {"a, b += accum", "expected a name", 1, 1},
         {"D = accum\nreturn", "'return' needs a value", 2, 1},
@@ -79,7 +79,7 @@ Test(diagnostics, other_python_is_told_what_to_write) {
         {"D = accum > 0 & C > 0", "cannot be chained", 1, 19},
         {"import torch", "bare name", 1, 1},
         {"D = torch.relu(accum)", "write relu(x)", 1, 10},
-        {"D = A @ B", "is called accum", 1, 7},
+        {"@cache\nD = accum", "a def takes no decorator", 1, 1},
         {"D = lambda * accum", "cannot be a name", 1, 5},
         {"D = float(accum)", "cast(x, f32)", 1, 5},
         {"D = cast(accum, 'f16')", "without quotes", 1, 17},
@@ -91,7 +91,7 @@ Test(diagnostics, other_python_is_told_what_to_write) {
         {"D = sum(accum, keepdims=True)", "did you mean 'keepdim'?", 1, 16},
         {"D = clip(accum, 0, 1)", "did you mean 'clamp'?", 1, 5},
         {"D = accum[[0, 1]]", "cannot index with a list", 1, 10},
-        {"D = accum[accum > 0]", "select with where()", 1, 10},
+        {"D = accum[accum > 0]", "choose by a mask with where(", 1, 10},
     };
     expect_faults(faults, COUNT_OF(faults));
 }
@@ -100,7 +100,7 @@ Test(diagnostics, bad_names_and_calls) {
     static const Fault faults[] = {
         {"D = relu(accum, C)", "'relu' takes 1 argument, not 2", 1, 5},
         {"D = leaky_relu(accum, 1, 2)", "takes at most 2 arguments, not 3", 1, 5},
-        {"D = clamp(accum, 0)", "missing its argument 'hi'", 1, 5},
+        {"D = maximum(accum)", "missing its argument 'y'", 1, 5},
         {"D = relu(accum, x=C)", "is given 'x' twice", 1, 17},
         {"D = rleu(accum)", "unknown function 'rleu'; did you mean 'relu'?", 1, 5},
         {"D = GELU(accum)", "did you mean 'gelu'?", 1, 5},

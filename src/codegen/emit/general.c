@@ -19,14 +19,15 @@ static Loops survey_loops(Lowering *lowering, const GeneralKernel *kernel) {
     for (int i = 0; i < all.count; i++) {
         const Expr *expr = all.items[i];
         if (expr->reduction) {
-            Size steps = expr->reduction->over->extent;
+            Size steps = expr->reduction->steps ? expr->reduction->usual_steps : expr->reduction->over->extent;
             loops.longest = loops.longest ? size_maximum(loops.longest, steps) : steps;
             if (reduction_state_bytes(expr->reduction) > loops.state_bytes)
                 loops.state_bytes = reduction_state_bytes(expr->reduction);
         }
         for (int j = 0; expr->kind == EXPR_LOAD && j < expr->index->count; j++) {
             const Digit *term = &expr->index->terms[j];
-            loops.read_adjacent |= expr_uses(term->variable, COORDINATE_STEP) && term->weight->value == 1;
+            loops.read_adjacent |= expr_uses(term->variable, COORDINATE_STEP) && term->weight->value == 1 &&
+                                   term->variable->kind != EXPR_CHOSEN;
         }
     }
     loops.ways = kernel->stores_vectors ? VECTOR_WAYS : !loops.longest && all.count <= SHORT_BODY ? SHORT_BODY_WAYS : 1;
@@ -75,13 +76,19 @@ static void write_stores(Writer *writer, const GeneralKernel *kernel) {
         for (int j = 0; j < run; j++)
             text_printf(&values, ", %s", value_name(writer, store_source(&stores[j])));
         const char *offset = emit_index(writer, stores->offset);
-        write_line(writer, "%s<%s>(%s, %s%s);", run > 1 ? "store_vector" : "store",
+        const char *test =
+            stores->when ? scope_printf(writer->scope, "if (%s) ", value_name(writer, stores->when)) : "";
+        write_line(writer, "%s%s<%s>(%s, %s%s);", test, run > 1 ? "store_vector" : "store",
                    cuda_type_name(writer->scope, stores->buffer->type), parameter_address(writer, stores->buffer),
                    offset, text_string(&values));
     }
 }
 
 void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kernel) {
+    if (kernel->takes_rows) {
+        emit_rows(lowering, module, kernel);
+        return;
+    }
     Scope *scope = lowering->scope;
     Writer *writer = writer_create(lowering, &kernel->stores);
     Loops loops = survey_loops(lowering, kernel);
@@ -106,8 +113,13 @@ void emit_general(Lowering *lowering, Module *module, const GeneralKernel *kerne
     write_line(writer, "team.for_each<Index, %d>(%s, [&](Index element) {", loops.ways,
                parameter_size(writer, elements));
     value_declare(writer, kernel->element);
-    for (int i = 0; i < kernel->stores.count; i++)
-        emit_value(writer, store_source(&kernel->stores.items[i]));
+    for (const Store *store = kernel->stores.items; store < kernel->stores.items + kernel->stores.count; store++) {
+        emit_value(writer, store_source(store));
+        if (store->when) {
+            emit_value(writer, store->when);
+            emit_index(writer, store->offset);
+        }
+    }
     write_line(writer, "return [=, &p] {");
     write_stores(writer, kernel);
     write_line(writer, "};");

@@ -31,7 +31,7 @@ static bool is_row_of_exponentials(const KernelReduction *reduction) {
 /* Whether a thread meets the positions of a row in rising order, from its very first element on. */
 static bool rises_along_row(const Visitor *visitor, const KernelReduction *reduction) {
     const Expr *position = reduction->contributions.items[0].position, *column = visitor->fusion->column;
-    return position && is_plain_row(reduction) && reduction->over == column &&
+    return position && !reduction->count && is_plain_row(reduction) && reduction->over == column &&
            position->index == index_of(&visitor->writer->lowering->exprs, column);
 }
 
@@ -108,7 +108,7 @@ void finish_sweep_reductions(const Visitor *visitor, int sweep) {
 static void write_single_store(const Visitor *visitor, const Store *store) {
     Writer *writer = visitor->writer;
     const char *value = emit_value(writer, store_source(store)), *offset = emit_index(writer, store->offset);
-    const char *inside = emit_inside(writer, visitor->fusion->row, store->window);
+    const char *inside = emit_store_test(writer, store, emit_inside(writer, visitor->fusion->row, store->window));
     write_line(writer, "if (%s) store<%s>(%s, %s, %s);", inside, cuda_type_name(visitor->scope, store->buffer->type),
                parameter_address(writer, store->buffer), offset, value);
 }

@@ -50,6 +50,8 @@ const char *value_name(Writer *writer, const Expr *expr) {
 
 void value_define(Writer *writer, const Expr *expr, const char *text) { value_of(writer, expr)->definition = text; }
 
+const char *value_definition(Writer *writer, const Expr *expr) { return value_of(writer, expr)->definition; }
+
 void value_declare(Writer *writer, const Expr *expr) {
     Written *value = value_of(writer, expr);
     value->in_scope = true;
@@ -101,6 +103,10 @@ const char *emit_inside(Writer *writer, const Expr *row, const Expr *window) {
     return text.length ? text_string(&text) : "true";
 }
 
+const char *emit_store_test(Writer *writer, const Store *store, const char *inside) {
+    return store->when ? scope_printf(writer->scope, "%s && %s", inside, emit_value(writer, store->when)) : inside;
+}
+
 const char *emit_load_arguments(Writer *writer, const Expr *load) {
     const char *address = parameter_address(writer, load->buffer), *offset = emit_index(writer, load->index);
     if (!writer->row)
@@ -111,6 +117,9 @@ const char *emit_load_arguments(Writer *writer, const Expr *load) {
 
 const char *reducer_state_type(Writer *writer, const KernelReduction *reduction) {
     static const char *const states[REDUCER_COUNT] = {"Sum", "Max", "Min", "LogSumExp", "SumExp", "ArgMax", "ArgMin"};
+    if (reduction->count)
+        return scope_printf(writer->scope, "Top<%s, %d>", cuda_value_type(reduction_operand_type(reduction)),
+                            reduction->count);
     return scope_printf(writer->scope, "%s<%s>", states[reduction->reducer],
                         cuda_value_type(reduction_operand_type(reduction)));
 }
@@ -147,10 +156,12 @@ static bool may_unroll(Writer *writer, const Expr *reduced) {
 static const char *emit_loop(Writer *writer, const Expr *reduced) {
     const KernelReduction *reduction = reduced->reduction;
     const char *state = scope_printf(writer->scope, "%s_state", value_name(writer, reduced));
+    const char *steps = reduction->steps ? emit_value(writer, reduction->steps) : NULL;
     int mark = values_mark(writer);
     write_line(writer, "%s %s;", reducer_state_type(writer, reduction), state);
     write_line(writer, "team.for_each_step<%s, Index>(%s, [&](Index step, bool inside) {",
-               may_unroll(writer, reduced) ? "true" : "false", parameter_size(writer, reduction->over->extent));
+               may_unroll(writer, reduced) ? "true" : "false",
+               steps ? steps : parameter_size(writer, reduction->over->extent));
     value_declare(writer, reduction->over);
     emit_contributions(writer, reduction, state, "inside");
     write_line(writer, "});");
@@ -188,8 +199,19 @@ static const char *definition_text(Writer *writer, const Expr *expr) {
     if (expr->kind == EXPR_SPLIT)
         return scope_printf(scope, "split_%s(%s)", expr->variant ? "low" : "high",
                             value_name(writer, expr->operands[0]));
+    if (expr->kind == EXPR_CHOSEN || expr->kind == EXPR_EXISTS)
+        return scope_printf(scope, "%s<Index>(%s, %s)", expr->kind == EXPR_CHOSEN ? "chosen_place" : "is_place",
+                            value_name(writer, expr->operands[0]), parameter_size(writer, expr->extent));
     const char *index = emit_index(writer, expr->index);
     switch (expr->kind) {
+    case EXPR_PICKED:
+        return scope_printf(scope, "%s.%s_at(%s)", value_name(writer, expr->operands[0]),
+                            expr->variant ? "value" : "place", index);
+    case EXPR_AHEAD:
+        return scope_printf(scope, "count_ahead<%s, Index>(%s, %s, %s, %s, %s)",
+                            cuda_type_name(scope, expr->buffer->type), parameter_address(writer, expr->buffer), index,
+                            value_name(writer, expr->operands[0]), value_name(writer, expr->operands[1]),
+                            value_name(writer, expr->operands[2]));
     case EXPR_CLAMPED:
         return scope_printf(scope, "least<Index>(greatest<Index>(%s, 0), %s - 1)", index,
                             parameter_size(writer, expr->extent));
@@ -227,7 +249,10 @@ const char *emit_value(Writer *writer, const Expr *expr) {
         if (is_readable(writer, next))
             continue;
         definition = definition ? definition : definition_text(writer, next);
-        write_line(writer, "const %s %s = %s;", expr_is_variable(next) ? "Index" : cuda_value_type(next->type),
+        write_line(writer, "const %s %s = %s;",
+                   expr_is_variable(next)                      ? "Index"
+                   : next->reduction && next->reduction->count ? "auto"
+                                                               : cuda_value_type(next->type),
                    value_name(writer, next), definition);
         value_declare(writer, next);
     }

@@ -10,6 +10,9 @@ const char *emit_index(Writer *writer, const Index *index);
 /* A test that the row and the column exist; either may be NULL. */
 const char *emit_inside(Writer *writer, const Expr *row, const Expr *window);
 
+/* `inside`, and the store's own condition if it has one. */
+const char *emit_store_test(Writer *writer, const Store *store, const char *inside);
+
 /* "p.t2_C, offset, inside": the arguments of a load. */
 const char *emit_load_arguments(Writer *writer, const Expr *load);
 
@@ -18,6 +21,7 @@ const char *value_name(Writer *writer, const Expr *expr);
 
 /* From now on, `text` computes the Expr, whatever its operands are; NULL restores the usual way. */
 void value_define(Writer *writer, const Expr *expr, const char *text);
+const char *value_definition(Writer *writer, const Expr *expr);
 
 /* Says that a variable of the Expr's name is in scope, as a lambda's or a loop's is. */
 void value_declare(Writer *writer, const Expr *expr);

@@ -158,7 +158,7 @@ static ExprList values_to_keep(const Visitor *visitor, int number) {
     while (needed.count) {
         const Expr *expr = needed.items[--needed.count];
         void **mark = map_slot(&seen, &expr->id, sizeof expr->id);
-        if (!*mark && !exprs_contain(&done, expr))
+        if (!*mark && (!exprs_contain(&done, expr) || expr->kind == EXPR_CHOSEN || expr->kind == EXPR_EXISTS))
             expr_push_operands(scope, expr, &needed);
         else if (!*mark && (expr->kind == EXPR_MAP || expr->kind == EXPR_LOAD || expr->kind == EXPR_RANDOM))
             PUSH(scope, kept, expr);
@@ -220,10 +220,20 @@ static void write_patch_store(const Visitor *visitor, int number) {
         scope_printf(visitor->scope, "staging.store<%s, Spread::%s, %d>(patch, %s, %s, ", type, spreads[patch->route],
                      patch->vector_bytes, values, parameter_address(writer, store->buffer));
     int mark = open_lambda(visitor, head, true, true, "");
-    const char *offset = emit_index(writer, store->offset),
-               *inside = emit_inside(writer, visitor->fusion->row, store->window);
+    ExprList places = store->when ? exprs_reachable(visitor->scope, (ExprList){(const Expr **)&store->when, 1}, false)
+                                  : (ExprList){0};
+    const char **definitions = NEW(visitor->scope, const char *, places.count);
+    for (int i = 0; i < places.count; i++) { // a lane stores other elements than those that it has fetched and kept
+        definitions[i] = value_definition(writer, places.items[i]);
+        if (places.items[i]->kind != EXPR_COORDINATE)
+            value_define(writer, places.items[i], NULL);
+    }
+    const char *offset = emit_index(writer, store->offset);
+    const char *inside = emit_store_test(writer, store, emit_inside(writer, visitor->fusion->row, store->window));
     write_line(writer, "return Destination<Index>{%s, %s};", offset, inside);
     close_block(visitor, mark, ");");
+    for (int i = 0; i < places.count; i++)
+        value_define(writer, places.items[i], definitions[i]);
 }
 
 static void write_sweep(const Visitor *visitor, int sweep) {
@@ -257,7 +267,8 @@ static void write_sweep(const Visitor *visitor, int sweep) {
 static void leave_sweeps(const Visitor *visitor) {
     ExprList swept = epilogue_sweep_exprs(visitor->scope, visitor->epilogue, 0, visitor->epilogue->last_sweep);
     for (int i = 0; i < swept.count; i++) // what the sweeps kept has gone out of scope
-        if (swept.items[i]->kind == EXPR_MAP || swept.items[i]->kind == EXPR_RANDOM)
+        if (swept.items[i]->kind == EXPR_MAP || swept.items[i]->kind == EXPR_RANDOM ||
+            swept.items[i]->kind == EXPR_LOAD)
             value_define(visitor->writer, swept.items[i], NULL);
     define_fetches(visitor, false);
 }

@@ -35,7 +35,7 @@ static bool needs_wide_indices(Lowering *lowering, const StoreList *stores) {
     for (int i = 0; narrow && i < all.count; i++) {
         const Expr *expr = all.items[i];
         narrow = (!expr->extent || is_narrow(expr->extent)) &&
-                 (expr->kind != EXPR_LOAD || has_narrow_offsets(lowering, expr->buffer)) &&
+                 (!expr_reads_memory(expr) || has_narrow_offsets(lowering, expr->buffer)) &&
                  (expr->kind != EXPR_RANDOM || is_narrow(shape_count(lowering->sizes, &lowering->dag->accum->shape)));
     }
     return !narrow;

@@ -28,13 +28,18 @@ static const Digit *contiguous_term(const Index *offset, const Expr *variable, i
     return NULL;
 }
 
+static bool varies_along_row(const Expr *expr) {
+    return expr_uses(expr, COORDINATE_COLUMN) || expr->needs_accum || expr->sweep;
+}
+
 /* Whether every run of `run` columns starts at an offset that is a multiple of `multiple`. */
 static bool runs_are_aligned(const Index *offset, const Digit *along, int run, int multiple) {
     bool aligned = is_multiple(offset->constant, multiple) && is_multiple(window_begin(along->variable), run) &&
                    (along->is_top || is_multiple(along->radix, run));
     for (int i = 0; aligned && i < offset->count; i++) {
         const Digit *term = &offset->terms[i];
-        bool is_plain = term->variable->kind == EXPR_COORDINATE || term->variable == along->variable;
+        bool is_plain = term->variable->kind == EXPR_COORDINATE || term->variable == along->variable ||
+                        (term->variable->kind == EXPR_CHOSEN && !varies_along_row(term->variable));
         aligned = term == along || (is_plain && is_multiple(term->weight, multiple));
     }
     return aligned;
@@ -62,7 +67,7 @@ static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *b
     for (const Digit *term = offset->terms; term < offset->terms + offset->count; term++) {
         if (term == along)
             continue;
-        if (!size_at_most(one, term->weight) ||
+        if (term->variable->kind == EXPR_CHOSEN || !size_at_most(one, term->weight) ||
             !size_at_most(term->weight, lowering_literal(lowering, (int64_t)1 << 37)))
             return false;
         if (term->variable == fusion->row && size_is(term->stride, 1)) {
@@ -107,19 +112,20 @@ static Route route_store(Lowering *lowering, const Fusion *fusion, bool has_tma,
     const Store *store = patch->ways[0];
     const Buffer *buffer = store->buffer;
     const Digit *along = contiguous_term(store->offset, store->window, patch->way_count);
-    if (!along)
+    if (!along || (store->when && varies_along_row(store->when)))
         return contiguous_term(store->offset, fusion->row, 1) ? ROUTE_DOWN : ROUTE_ALONG;
     patch->vector_bytes = widest_vector(lowering, patch, along);
     if (patch->vector_bytes < 16) // TMA too stores whole 16 bytes, even past the end of a row
         return patch->vector_bytes ? ROUTE_VECTORS : ROUTE_ALONG;
     bool has_boxes =
-        has_tma && find_boxes(lowering, fusion, buffer, store->offset, store->window, patch->way_count, &patch->boxes);
+        has_tma && !store->when &&
+        find_boxes(lowering, fusion, buffer, store->offset, store->window, patch->way_count, &patch->boxes);
     return has_boxes ? ROUTE_TMA : ROUTE_VECTORS;
 }
 
 static bool alternate(Lowering *lowering, const Store *first, const Store *second) {
     return first->buffer == second->buffer && first->window == second->window && second->group == 1 &&
-           first->buffer->type != EVT_I64 &&
+           first->when == second->when && first->buffer->type != EVT_I64 &&
            type_widened(store_source(first)->type) == type_widened(store_source(second)->type) &&
            contiguous_term(first->offset, first->window, 2) &&
            index_equal(index_plus(&lowering->exprs, first->offset, lowering_literal(lowering, 1)), second->offset);
@@ -222,6 +228,8 @@ static void route_fetches(Lowering *lowering, const Fusion *fusion, bool has_tma
         Fetch fetch = {is_last ? last.items[i - earlier.count] : earlier.items[i], ROUTE_QUADS};
         if (is_last && exprs_contain(&earlier, fetch.expr))
             continue;
+        if (fetch.expr->kind == EXPR_LOAD && (fetch.expr->needs_accum || fetch.expr->sweep))
+            continue; // where it reads is known only in the sweep
         if (fetch.expr->kind == EXPR_LOAD)
             fetch.route = route_load(lowering, fusion, has_tma && is_last, epilogue, &fetch);
         else if (fetch.expr->kind != EXPR_RANDOM || !draws_in_quads(fusion, fetch.expr))
@@ -253,6 +261,7 @@ static void estimate(const Fusion *fusion, Epilogue *epilogue) {
     for (int i = 0; i < epilogue->reductions.count; i++) {
         Reach reach = epilogue->reductions.items[i]->reach;
         epilogue->registers += reach == REACH_COLUMN || reach == REACH_GROUP ? 24 : 8;
+        epilogue->registers += 4 * epilogue->reductions.items[i]->count;
     }
     epilogue->registers += 32 * epilogue->last_sweep;
     epilogue->cost = fusion->cost + cost / fusion->parts.count;
@@ -261,7 +270,7 @@ static void estimate(const Fusion *fusion, Epilogue *epilogue) {
 /* Results that are read again, and groups of columns, need every patch's registers at hand. */
 static bool may_roll(const Epilogue *epilogue) {
     for (int i = 0; i < epilogue->reductions.count; i++)
-        if (epilogue->reductions.items[i]->reach == REACH_GROUP)
+        if (epilogue->reductions.items[i]->reach == REACH_GROUP || epilogue->reductions.items[i]->count)
             return false;
     return !epilogue->last_sweep;
 }

@@ -26,7 +26,7 @@ void fuser_want_parts(Fuser *fuser, Size distance, Size count) {
     fuser->wanted = parts;
 }
 
-static const Piece *find_piece(const Pieces *pieces, const Tuple *at, int rank, const Expr *window) {
+const Piece *find_piece(const Pieces *pieces, const Tuple *at, int rank, const Expr *window) {
     for (int i = 0; i < pieces->count; i++) {
         const Piece *piece = &pieces->items[i];
         if ((piece->window == window || piece->group == WHOLE_TILE) && tuple_equal(&piece->at, at, rank))

@@ -1,6 +1,5 @@
 #include "codegen/fuse/fusion.h"
-
-/* The epilogue is unrolled up to 192 times, so past these it compiles slowly and runs out of registers. */
+#include "codegen/scalar/rows.h"
 
 static Tuple accum_element(Lowering *lowering, const Index *batch, const Index *row, const Index *column,
                            ExprList *row_tests) {
@@ -44,6 +43,7 @@ static Fuser start_fuser(Lowering *lowering, Puller *puller, Parts parts, unsign
     fuser.column = expr_coordinate(exprs, COORDINATE_COLUMN,
                                    size_divide(lowering->view.n, lowering_literal(lowering, parts.count)));
     fuser.pieces = NEW(lowering->scope, Pieces, lowering->dag->nodes.count);
+    fuser.is_deferred = NEW(lowering->scope, bool, lowering->dag->nodes.count);
     fuser.pieces[lowering->dag->accum->id] = accum_pieces(&fuser);
     return fuser;
 }
@@ -59,6 +59,12 @@ static const char *fuse_node(Fuser *fuser, const Node *node, Pieces *result) {
         return fuse_concat(fuser, node, result);
     case NODE_REDUCE:
         return fuse_reduce(fuser, node, result);
+    case NODE_TOP:
+        return fuse_top(fuser, node, result);
+    case NODE_GATHER:
+        return fuse_gather(fuser, node, result);
+    case NODE_SCATTER:
+        return "it adds elements that other tiles hold";
     case NODE_RANDOM:
         return "its seed comes from the product";
     case NODE_RESHAPE:
@@ -70,6 +76,8 @@ static const char *fuse_node(Fuser *fuser, const Node *node, Pieces *result) {
     case NODE_CONSTANT:
     case NODE_SIZE:
     case NODE_INDEX:
+    case NODE_CONTENTS:
+    case NODE_STORE:
         break;
     }
     node_refuse(fuser->lowering->scope, node);
@@ -87,7 +95,8 @@ static void fuse_nodes(Fuser *fuser, Fusion *fusion) {
             reads_late |= lowering->needs_accum[operand] && !fuser->pieces[operand].count;
             follows_cut[id] |= follows_cut[operand];
         }
-        if (!reads_fused || follows_cut[id])
+        fuser->pieces[id] = (Pieces){0};
+        if (!reads_fused || follows_cut[id] || node->kind == NODE_STORE)
             continue;
         Pieces pieces = {0};
         const char *reason =
@@ -101,15 +110,29 @@ static void fuse_nodes(Fuser *fuser, Fusion *fusion) {
     }
 }
 
-static void store_pieces(Lowering *lowering, Fusion *fusion, const Node *node, const Pieces *pieces,
-                         const Buffer *buffer) {
-    for (int p = 0; p < pieces->count; p++) {
-        const Piece *piece = &pieces->items[p];
-        Store store = lowering_store(lowering, buffer, &node->shape, &piece->at, piece->value);
-        store.window = piece->group == WHOLE_TILE ? NULL : piece->window;
-        store.group = piece->group;
-        PUSH(lowering->scope, fusion->stores, store);
+/* A row that is stored, to meet its own reduction again, is best reduced where it is read. Returns whether any is. */
+static bool defer_reductions(Fuser *fuser) {
+    const Lowering *lowering = fuser->lowering;
+    const Dag *dag = lowering->dag;
+    bool *is_partial = fuser_find_partials(fuser), *meets_fused = NEW(lowering->scope, bool, dag->nodes.count);
+    bool has_deferred = false;
+    for (int id = dag->nodes.count - 1; id > dag->accum->id; id--) {
+        const Node *node = dag->nodes.items[id];
+        if (fuser->pieces[id].count || is_partial[id] || node->kind == NODE_STORE)
+            continue;
+        for (int i = 0; i < node->operand_count; i++)
+            meets_fused[id] |=
+                fuser->pieces[node->operands[i]->id].count && fuser->pieces[node->operands[i]->id].items->group == 1;
+        for (int i = 0; i < node->operand_count; i++)
+            meets_fused[node->operands[i]->id] |= meets_fused[id];
     }
+    for (int i = 0; i < fuser->partials.count; i++) {
+        const Node *node = fuser->partials.items[i].node;
+        if (meets_fused[node->id] && node->kind == NODE_REDUCE &&
+            fuser->partials.items[i].reduction->reach != REACH_COLUMN && reduction_suits_rows(node))
+            has_deferred = fuser->is_deferred[node->id] = true;
+    }
+    return has_deferred;
 }
 
 static void forget_residences(Lowering *lowering) {
@@ -118,46 +141,20 @@ static void forget_residences(Lowering *lowering) {
             lowering->residences[id] = (Residence){0};
 }
 
-/* Stores the fused outputs, and, unrounded, each fused value that a node outside the kernel reads. Without a
- * product, computing such a value again costs less. */
-static void add_stores(Fuser *fuser, Fusion *fusion) {
-    Lowering *lowering = fuser->lowering;
-    const Dag *dag = lowering->dag;
-    bool *is_partial = NEW(lowering->scope, bool, dag->nodes.count);
-    for (int i = 0; i < fuser->partials.count; i++) {
-        PUSH(lowering->scope, fusion->partials, fuser->partials.items[i]);
-        is_partial[fuser->partials.items[i].node->id] = true;
-    }
-    for (int number = 0; number < dag->arguments.count; number++) {
-        const Node *node = dag->arguments.items[number].node;
-        fusion->stores_output[number] = dag->arguments.items[number].is_output && fuser->pieces[node->id].count;
-        if (fusion->stores_output[number])
-            store_pieces(lowering, fusion, node, &fuser->pieces[node->id], &lowering->arguments[number]);
-    }
-    for (int id = 0; lowering->has_product && id < dag->nodes.count; id++) {
-        const Node *user = dag->nodes.items[id];
-        for (int i = 0; !fuser->pieces[id].count && !is_partial[id] && i < user->operand_count; i++) {
-            const Node *node = user->operands[i];
-            Residence *residence = &lowering->residences[node->id];
-            if (!fuser->pieces[node->id].count || residence->buffer)
-                continue;
-            const char *name = node == dag->accum ? "accum" : node->name;
-            residence->buffer =
-                lowering_temporary(lowering, name, node->type, shape_count(lowering->sizes, &node->shape));
-            residence->from_product = true;
-            store_pieces(lowering, fusion, node, &fuser->pieces[node->id], residence->buffer);
-        }
-    }
-}
-
 static Fusion finish_fusion(Fuser *fuser, bool fuses) {
     Lowering *lowering = fuser->lowering;
     Fusion fusion = {fuser->parts, 0, fuser->batch, fuser->row, fuser->column, fuser->row_tests};
-    fusion.stores_output = NEW(lowering->scope, bool, lowering->dag->arguments.count);
+    fusion.is_written = NEW(lowering->scope, bool, lowering->writes.count);
     forget_residences(lowering);
+    Fuser start = *fuser;
     if (fuses)
         fuse_nodes(fuser, &fusion);
-    add_stores(fuser, &fusion);
+    if (fuses && defer_reductions(fuser)) {
+        *fuser = start;
+        fusion.cuts.count = 0;
+        fuse_nodes(fuser, &fusion);
+    }
+    fusion_add_stores(fuser, &fusion);
     fusion.widths = fuser->widths;
     return fusion;
 }
@@ -168,7 +165,8 @@ static int expr_cost(const Expr *expr) {
     case EXPR_MAP:
         return op_cost((Op)expr->variant, expr->form);
     case EXPR_REDUCED:
-        return reducer_costs[expr->reduction->reducer] * expr->reduction->contributions.count;
+        return (expr->reduction->count ? 4 + 5 * expr->reduction->count : reducer_costs[expr->reduction->reducer]) *
+               expr->reduction->contributions.count;
     case EXPR_RANDOM:
         return 16;
     case EXPR_POSITION:
@@ -188,19 +186,28 @@ ExprList fusion_exprs(Lowering *lowering, const Fusion *fusion) {
 
 static const char *measure(Lowering *lowering, Fusion *fusion) {
     ExprList all = fusion_exprs(lowering, fusion);
-    int loads = 0, reductions = 0, parts = fusion->parts.count;
+    int loads = 0, stores = 0, reductions = 0, lookups = 0, parts = fusion->parts.count;
+    bool *is_picked = NEW(lowering->scope, bool, lowering->exprs.count); // from a few elements of each row, by id
     for (int i = 0; i < all.count; i++) {
-        fusion->cost += expr_cost(all.items[i]);
-        loads += all.items[i]->kind == EXPR_LOAD;
-        reductions += all.items[i]->kind == EXPR_REDUCED;
+        const Expr *expr = all.items[i];
+        is_picked[expr->id] = expr->kind == EXPR_PICKED || (expr->reduction && expr->reduction->is_lookup);
+        bool is_full = expr->kind == EXPR_REDUCED || expr->needs_accum || expr_uses(expr, COORDINATE_COLUMN);
+        for (int j = 0; j < COUNT_OF(expr->operands) && expr->operands[j] && expr->kind != EXPR_PICKED; j++)
+            is_picked[expr->id] |= is_picked[expr->operands[j]->id] && !is_full;
+        fusion->cost += is_picked[expr->id] && !is_full ? 0 : expr_cost(expr);
+        loads += expr->kind == EXPR_LOAD;
+        *(expr->reduction && expr->reduction->is_lookup ? &lookups : &reductions) += expr->kind == EXPR_REDUCED;
     }
+    for (int i = 0; i < fusion->stores.count; i++)
+        stores += fusion->stores.items[i].group == 1 || !is_picked[fusion->stores.items[i].value->id];
+    reductions += (lookups + 3) / 4; // each has a register or two
     fusion->cost /= parts;
     const struct {
         const char *what;
         int needed, budget;
     } items[] = {
         {"instructions for each element", fusion->cost, BUDGET_INSTRUCTIONS},
-        {"stores", fusion->stores.count / parts, BUDGET_STORES},
+        {"stores", stores / parts, BUDGET_STORES},
         {"loads", loads / parts, BUDGET_LOADS},
         {"reductions", reductions, BUDGET_REDUCTIONS},
     };
@@ -239,7 +246,7 @@ Fusion fusion_of_slices(Lowering *lowering, Size slices) {
     Fuser fuser = start_fuser(lowering, NULL, no_parts(lowering), 0);
     Size count = shape_count(lowering->sizes, &accum->shape), layers = size_multiply(slices, lowering->view.batches);
     Fusion fusion = {fuser.parts, 0, expr_coordinate(exprs, COORDINATE_BATCH, layers), fuser.row, fuser.column};
-    fusion.stores_output = NEW(lowering->scope, bool, lowering->dag->arguments.count);
+    fusion.is_written = NEW(lowering->scope, bool, lowering->writes.count);
     forget_residences(lowering);
     Residence *residence = &lowering->residences[accum->id];
     residence->partials = lowering_temporary(lowering, "slices", accum->type, size_multiply(slices, count));

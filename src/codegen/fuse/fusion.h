@@ -4,7 +4,9 @@
 #include "codegen/fuse/pieces.h"
 
 enum { ALL_WIDTHS = 0x1E };
-enum { BUDGET_INSTRUCTIONS = 150, BUDGET_STORES = 8, BUDGET_LOADS = 16, BUDGET_REDUCTIONS = 8 }; // of one epilogue
+
+/* An epilogue is unrolled up to 192 times, so past these it compiles slowly and runs out of registers. */
+enum { BUDGET_INSTRUCTIONS = 150, BUDGET_STORES = 8, BUDGET_LOADS = 16, BUDGET_REDUCTIONS = 8 };
 
 typedef struct Fusion {
     Parts parts;
@@ -13,7 +15,7 @@ typedef struct Fusion {
     ExprList row_tests;
     StoreList stores; // outputs, and values that general kernels go on from
     LIST(Partial) partials;
-    bool *stores_output; // by argument
+    bool *is_written; // by the lowering's write
     LIST(const char *) cuts;
     const Expr *row_group, *column_tile; // once partials are stored
     int cost; // about how many instructions it spends on each accumulator, apart from loads and stores
@@ -30,3 +32,6 @@ ExprList fusion_exprs(Lowering *lowering, const Fusion *fusion);
 
 /* Adds the stores of partial reductions, one for each warpgroup's rows and each tile's columns. */
 void fusion_store_partials(Lowering *lowering, Fusion *fusion, Size row_groups, int tile_columns);
+
+/* fusion_stores.c: adds the stores of the fused outputs, and of what general kernels go on from. */
+void fusion_add_stores(Fuser *fuser, Fusion *fusion);

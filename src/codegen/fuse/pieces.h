@@ -44,6 +44,7 @@ typedef struct Fuser {
     ExprList row_tests; // which a row must pass to exist, beside being below m
     Pieces *pieces;     // by node id; none if the node is not fused
     LIST(Partial) partials;
+    bool *is_deferred; // by node id: a reduction that a kernel of rows does better alone
 } Fuser;
 
 /* Each of these fills the node's pieces, or returns why it cannot. Its operands that need accum are fused. */
@@ -51,6 +52,26 @@ const char *fuse_map(Fuser *fuser, const Node *node, Pieces *result);
 const char *fuse_view(Fuser *fuser, const Node *node, Pieces *result);
 const char *fuse_concat(Fuser *fuser, const Node *node, Pieces *result);
 const char *fuse_reduce(Fuser *fuser, const Node *node, Pieces *result); // or adds partials, and no pieces
+const char *fuse_top(Fuser *fuser, const Node *node, Pieces *result);
+const char *fuse_gather(Fuser *fuser, const Node *node, Pieces *result); // or adds partials
+
+/* A reduction of pieces that have the shape of a node's first operand, on behalf of that node. */
+typedef struct Reducing {
+    const Node *node;
+    const Pieces *pieces;
+    Reducer reducer;
+    unsigned axes;
+    const Index *place; // of the results along those axes
+    int count;          // see KernelReduction
+} Reducing;
+
+const char *fuse_reducing(Fuser *fuser, const Reducing *reducing, Pieces *result);
+
+/* NULL if there is none that is known at those columns. */
+const Piece *find_piece(const Pieces *pieces, const Tuple *at, int rank, const Expr *window);
+
+/* By node id: whether the kernel leaves partial results of it. */
+bool *fuser_find_partials(const Fuser *fuser);
 
 /* Asks for the digit (column / distance) % count as parts, if the mainloops can deliver that. */
 void fuser_want_parts(Fuser *fuser, Size distance, Size count);

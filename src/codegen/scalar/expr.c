@@ -13,6 +13,7 @@ void expr_push_operands(Scope *scope, const Expr *expr, ExprList *list) {
 
 static void inherit(Expr *expr, const Expr *operand) {
     expr->uses |= operand->uses;
+    expr->needs_accum |= operand->needs_accum;
     expr->sweep = operand->sweep > expr->sweep ? operand->sweep : expr->sweep;
 }
 
@@ -21,6 +22,7 @@ static Expr *intern(Exprs *exprs, const Expr *key) {
     if (!*slot) {
         Expr *expr = scope_copy(exprs->scope, key, 1, sizeof *key);
         expr->id = exprs->count++;
+        expr->needs_accum = expr->kind == EXPR_ACCUM;
         for (int i = 0; i < COUNT_OF(expr->operands) && expr->operands[i]; i++)
             inherit(expr, expr->operands[i]);
         for (int i = 0; expr->index && i < expr->index->count; i++) {
@@ -50,6 +52,14 @@ const Expr *expr_window(Exprs *exprs, const Expr *column, Size begin, Size exten
     Expr *expr = intern(exprs, &(Expr){EXPR_POSITION, .variant = 1, .index = shifted, .extent = extent});
     expr->window = expr;
     return expr;
+}
+
+const Index *expr_chosen(Exprs *exprs, const Expr *integer, Size extent) {
+    return index_of(exprs, expr_intern(exprs, (Expr){EXPR_CHOSEN, .operands = {integer}, .extent = extent}));
+}
+
+const Expr *expr_exists(Exprs *exprs, const Expr *integer, Size extent) {
+    return expr_intern(exprs, (Expr){EXPR_EXISTS, EVT_BOOL, .operands = {integer}, .extent = extent});
 }
 
 const Expr *expr_number(Exprs *exprs, evt_type type, Number value) {
@@ -93,6 +103,8 @@ void reduction_contribute(Exprs *exprs, KernelReduction *reduction, Contribution
 }
 
 void reduction_push_contributions(Scope *scope, const KernelReduction *reduction, ExprList *list) {
+    if (reduction->steps)
+        PUSH(scope, *list, reduction->steps);
     for (int i = 0; i < reduction->contributions.count; i++) {
         PUSH(scope, *list, reduction->contributions.items[i].value);
         if (reduction->contributions.items[i].position)
@@ -105,6 +117,8 @@ evt_type reduction_operand_type(const KernelReduction *reduction) {
 }
 
 int reduction_state_bytes(const KernelReduction *reduction) {
+    if (reduction->count)
+        return 8 * reduction->count;
     return reducer_finds_position(reduction->reducer) && reduction_operand_type(reduction) == EVT_I64 ? 16 : 8;
 }
 
@@ -112,6 +126,11 @@ const Expr *expr_reduced(Exprs *exprs, const KernelReduction *reduction, bool ex
     bool is_position = reducer_finds_position(reduction->reducer) && !extreme;
     return expr_intern(exprs, (Expr){EXPR_REDUCED, is_position ? EVT_I32 : reduction_operand_type(reduction), extreme,
                                      .reduction = reduction, .sweep = reduction->sweep + 1, .name = reduction->name});
+}
+
+const Expr *expr_picked(Exprs *exprs, const Expr *reduced, const Index *number, bool is_value) {
+    evt_type type = is_value ? reduction_operand_type(reduced->reduction) : EVT_I32;
+    return expr_intern(exprs, (Expr){EXPR_PICKED, type, is_value, .operands = {reduced}, .index = number});
 }
 
 static int compare_ids(const void *left, const void *right) {

@@ -66,16 +66,22 @@ typedef struct KernelReduction {
     Reducer reducer;
     Reach reach;
     int group;
-    const Expr *over; // the step variable, or the window of columns that count
+    int count;         // if not 0, it keeps so many of the greatest elements, which EXPR_PICKED reads
+    const Expr *over;  // the step variable, or the window of columns that count
+    const Expr *steps; // NULL, or how many of that variable's values it takes, which is usually about `usual_steps`
+    Size usual_steps;
+    bool is_lookup; // it only finds one element
     LIST(Contribution) contributions;
     int sweep; // that feeds it
     const char *name;
 } KernelReduction;
 
 typedef enum ExprKind {
-    EXPR_COORDINATE, // these three are variables, with values below `extent`
+    EXPR_COORDINATE, // these four are variables, with values below `extent`
     EXPR_POSITION,   // `index`
+    EXPR_CHOSEN,     // its operand, an integer; or 0 if that is out of range
     EXPR_CLAMPED,    // `index`, moved into range
+    EXPR_EXISTS,     // whether its operand, an integer, lies from 0 to below `extent`
     EXPR_INTEGER,    // `index` as an i32
     EXPR_BELOW,      // whether `index` is less than `extent`
     EXPR_CONSTANT,
@@ -86,13 +92,16 @@ typedef enum ExprKind {
     EXPR_SPLIT,   // the high or low tf32 part of its operand
     EXPR_RANDOM,  // element `index` for its operand, the seed
     EXPR_REDUCED, // the result of `reduction`, or the extreme that goes with it
+    EXPR_PICKED,  // of the greatest elements that its operand has kept, the place of number `index`, or its value
+    EXPR_AHEAD,   // in a falling run of `buffer` from `index`, how many come before a key. Has the key, the run's
+                  // length, and whether equals count
 } ExprKind;
 
 struct Expr {
     // These fields are its identity, and are laid out without padding.
     ExprKind kind;
     evt_type type; // unset for variables
-    int variant;   // the Coordinate, the Op, the part of accum, 1 for a low part, or 1 for an extreme
+    int variant;   // the Coordinate, the Op, the part of accum, 1 for a low part, or 1 for an extreme or a value
     MathForm form;
     const Expr *operands[3];
     const Index *index;
@@ -104,6 +113,7 @@ struct Expr {
     int id;
     unsigned uses;      // a bit for each Coordinate that it depends on
     int sweep;          // the first sweep over the accumulators in which it is known
+    bool needs_accum;   // other than through a reduction, which shows in `sweep`
     const Expr *window; // the column variable that its `index` reads, outside whose extent that means nothing
     const char *name;   // the user's
 };
@@ -127,6 +137,14 @@ const Expr *expr_load(Exprs *exprs, const Buffer *buffer, const Index *offset, c
 /* The primitive of a NODE_MAP. */
 const Expr *expr_map(Exprs *exprs, const Node *node, MathForm form, const Expr *const *operands);
 
+/* A primitive that the planner itself adds, with as many operands as it takes. */
+#define EXPR_OF(exprs, result_type, op, ...)                                                                           \
+    expr_intern(exprs, (Expr){EXPR_MAP, result_type, op, .operands = {__VA_ARGS__}})
+
+/* The index that an integer names along an axis, and whether it is one that the axis has. */
+const Index *expr_chosen(Exprs *exprs, const Expr *integer, Size extent);
+const Expr *expr_exists(Exprs *exprs, const Expr *integer, Size extent);
+
 /* The columns from `begin`, counted from there. */
 const Expr *expr_window(Exprs *exprs, const Expr *column, Size begin, Size extent);
 
@@ -137,6 +155,9 @@ evt_type reduction_operand_type(const KernelReduction *reduction);
 int reduction_state_bytes(const KernelReduction *reduction); // the room that it takes in shared memory
 const Expr *expr_reduced(Exprs *exprs, const KernelReduction *reduction, bool extreme);
 
+const Expr *expr_picked(Exprs *exprs, const Expr *reduced, const Index *number, bool is_value);
+
+static inline bool expr_reads_memory(const Expr *expr) { return expr->kind == EXPR_LOAD || expr->kind == EXPR_AHEAD; }
 static inline bool expr_uses(const Expr *expr, Coordinate coordinate) { return expr->uses >> coordinate & 1; }
 static inline bool expr_is_variable(const Expr *expr) { return expr->kind <= EXPR_CLAMPED; }
 

@@ -1,5 +1,6 @@
 #include "codegen/scalar/lowering.h"
 
+#include "ir/build.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -19,10 +20,22 @@ const char *safe_identifier(Scope *scope, const char *prefix, int number, const 
 
 const char *node_description(Scope *scope, const Node *node) {
     static const char *const kinds[] = {
-        [NODE_ARGUMENT] = "an input",     [NODE_ACCUM] = "accum",       [NODE_CONSTANT] = "a constant",
-        [NODE_SIZE] = "a size",           [NODE_INDEX] = "an index",    [NODE_RANDOM] = "random",
-        [NODE_RESHAPE] = "a reshape",     [NODE_PERMUTE] = "a permute", [NODE_SLICE] = "a slice",
-        [NODE_BROADCAST] = "a broadcast", [NODE_CONCAT] = "a concat",
+        [NODE_ARGUMENT] = "an input",
+        [NODE_ACCUM] = "accum",
+        [NODE_CONSTANT] = "a constant",
+        [NODE_SIZE] = "a size",
+        [NODE_INDEX] = "an index",
+        [NODE_RANDOM] = "random",
+        [NODE_RESHAPE] = "a reshape",
+        [NODE_PERMUTE] = "a permute",
+        [NODE_SLICE] = "a slice",
+        [NODE_BROADCAST] = "a broadcast",
+        [NODE_CONCAT] = "a concat",
+        [NODE_GATHER] = "a lookup",
+        [NODE_SCATTER] = "add_along_axis(...)",
+        [NODE_TOP] = "topk(...)",
+        [NODE_CONTENTS] = "an output",
+        [NODE_STORE] = "a store",
     };
     if (node->name)
         return scope_printf(scope, "'%s'", node->name);
@@ -53,6 +66,24 @@ static Buffer argument_buffer(Lowering *lowering, int number) {
     return buffer;
 }
 
+static void list_writes(Lowering *lowering, int number) {
+    enum { MOST_COMPARED = 32 };
+    const Node *output = lowering->dag->arguments.items[number].node;
+    const Buffer *buffer = &lowering->arguments[number];
+    LIST(const Node *) stores = {0}; // the last first
+    for (const Node *node = output; node->kind == NODE_STORE; node = node->operands[STORE_BEFORE])
+        PUSH(lowering->scope, stores, node);
+    if (!stores.count)
+        PUSH(lowering->scope, lowering->writes, (Write){output, buffer});
+    for (int i = stores.count - 1; i >= 0; i--) {
+        bool is_ordered = stores.count > MOST_COMPARED;
+        for (int other = 0; !is_ordered && other < stores.count; other++)
+            is_ordered = other != i && !stores_are_apart(stores.items[i], stores.items[other]);
+        PUSH(lowering->scope, lowering->writes,
+             (Write){stores.items[i]->operands[STORE_VALUES], buffer, stores.items[i], is_ordered});
+    }
+}
+
 Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, const evt_options *options,
                           const ProductView *view) {
     const Dag *dag = plan->dag;
@@ -63,6 +94,9 @@ Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, c
     lowering->arguments = NEW(scope, Buffer, dag->arguments.count);
     for (int number = 0; number < dag->arguments.count; number++)
         lowering->arguments[number] = argument_buffer(lowering, number);
+    for (int number = 0; number < dag->arguments.count; number++)
+        if (dag->arguments.items[number].is_output)
+            list_writes(lowering, number);
     lowering->forms = dag_math_forms(scope, dag, options->math);
     lowering->residences = NEW(scope, Residence, dag->nodes.count);
     lowering->needs_accum = NEW(scope, bool, dag->nodes.count);
@@ -111,6 +145,8 @@ ExprList stores_reachable(Lowering *lowering, const StoreList *stores) {
     ExprList roots = {0};
     for (int i = 0; i < stores->count; i++) {
         PUSH(lowering->scope, roots, stores->items[i].value);
+        if (stores->items[i].when)
+            PUSH(lowering->scope, roots, stores->items[i].when);
         PUSH(lowering->scope, roots, expr_of_index(&lowering->exprs, EXPR_INTEGER, stores->items[i].offset, NULL));
     }
     return exprs_reachable(lowering->scope, roots, true);

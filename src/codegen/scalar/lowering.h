@@ -11,8 +11,9 @@ typedef struct Store {
     const Expr *value;
     const Shape *shape; // with `at`, the element of the tensor; NULL for partial results and prepared operands
     Tuple at;
-    const Expr *window; // the product's columns that it covers; NULL for all
+    const Expr *window; // the product's columns that it covers, or NULL for all; in a kernel of rows, its step or NULL
     int group;          // it is stored once for this many columns, or WHOLE_TILE
+    const Expr *when;   // NULL, or else it is dropped unless this holds
 } Store;
 typedef LIST(Store) StoreList;
 
@@ -24,6 +25,7 @@ typedef struct GeneralKernel {
     const Expr *element;
     StoreList stores;
     bool stores_vectors; // they come in runs of 16 aligned bytes
+    bool takes_rows;     // each element is a row, which a team reduces and then stores step by step
 } GeneralKernel;
 typedef LIST(GeneralKernel) GeneralKernelList;
 
@@ -37,7 +39,19 @@ typedef struct Residence {
     /* Or partial results, [slots, the node's elements], which the node's reducer still has to combine. */
     const Buffer *partials, *partial_positions;
     Size slots;
+
+    /* For a NODE_SCATTER, by line of its places: its terms in the falling order of those, and for each place, and one
+     * more, how many terms have that or a later one. */
+    const Buffer *order, *bounds;
 } Residence;
+
+/* An output, or one of the statements that write a part of it. */
+typedef struct Write {
+    const Node *value;
+    const Buffer *buffer;
+    const Node *store; // NULL for a whole output
+    bool is_ordered;   // it may meet another such statement
+} Write;
 
 typedef struct Lowering {
     Scope *scope;
@@ -50,6 +64,8 @@ typedef struct Lowering {
     ProductView view;
     bool has_product; // or else accum is empty or zero
     Buffer *arguments;
+    LIST(Write) writes;
+    bool spares_outputs; // no kernel may read one back
     LIST(Buffer *) temporaries;
     int unrolled_exprs; // so far, in the loops of general kernels
 

@@ -19,7 +19,7 @@ typedef struct Frame {
     LIST(Demand) needs;
     const Expr **values;
     int answered;
-    const Expr *step; // of a reduction's loop
+    const Expr *step, *steps; // of a reduction's loop: its variable, and how far that goes if not to its extent
 } Frame;
 
 static bool same_count(const Lowering *lowering, const Node *left, const Node *right) {
@@ -43,12 +43,30 @@ static const char *reason_to_store(Puller *puller, const Node *node, int depth) 
     const Lowering *lowering = puller->lowering;
     int earlier = lowering->residences[node->id].computations++;
     bool has_grace = puller->grace-- > 0;
-    if (is_one_step_from_memory(lowering, node))
+    if (is_one_step_from_memory(lowering, node) || node->kind == NODE_TOP)
         return NULL;
     if (!has_grace && earlier >= MOST_COMPUTATIONS)
         return "which is read in many places";
     bool is_deep = depth > (earlier > 1 ? LONGEST_REPEATED_CHAIN : LONGEST_CHAIN);
     return is_deep && lowering->heights[node->id] > SHORT_BRANCH ? "a link in a long chain" : NULL;
+}
+
+bool top_is_reduction(const Node *node) {
+    enum { MOST_KEPT = 16 };
+    return node->operands[0]->type != EVT_I64 && size_within(node->shape.extents[node->axis], MOST_KEPT);
+}
+
+static bool may_loop_here(const Puller *puller, const Demand *demand) {
+    const Node *node = demand->node;
+    if (!puller->row)
+        return demand->may_loop && node->kind != NODE_TOP;
+    unsigned axes = node->kind == NODE_TOP ? ~(1U << node->axis) : ALL_AXES;
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        for (int i = 0; axes >> axis & 1 && i < demand->at.axes[axis]->count; i++)
+            if (expr_uses(demand->at.axes[axis]->terms[i].variable, COORDINATE_STEP))
+                return false;
+    return node->kind != NODE_SCATTER && (node->kind != NODE_TOP || top_is_reduction(node)) &&
+           size_equal(axes_count(puller->lowering->sizes, &node->shape, axes), puller->row->extent);
 }
 
 static bool must_load(Puller *puller, const Demand *demand, int depth) {
@@ -58,10 +76,11 @@ static bool must_load(Puller *puller, const Demand *demand, int depth) {
     if (node == puller->target || is_leaf(lowering, node))
         return false;
     if (!residence->buffer) {
-        bool loops = node->kind == NODE_REDUCE || residence->partials;
+        bool loops =
+            node->kind == NODE_REDUCE || node->kind == NODE_SCATTER || node->kind == NODE_TOP || residence->partials;
         residence->reason = puller->repeats ? NULL : reason_to_store(puller, node, depth);
         puller->has_stored |= residence->reason != NULL;
-        if (residence->reason || (loops && !demand->may_loop))
+        if (residence->reason || (loops && !may_loop_here(puller, demand)))
             residence->buffer =
                 lowering_temporary(lowering, node->name, node->type, shape_count(lowering->sizes, &node->shape));
     }
@@ -112,6 +131,57 @@ static Tuple reduced_element(Lowering *lowering, Frame *frame) {
     return at;
 }
 
+static Tuple along_line(Lowering *lowering, Frame *frame) {
+    const Node *node = frame->demand.node;
+    Tuple at = frame->demand.at;
+    frame->step = expr_coordinate(&lowering->exprs, COORDINATE_STEP, node->operands[0]->shape.extents[node->axis]);
+    at.axes[node->axis] = index_of(&lowering->exprs, frame->step);
+    return at;
+}
+
+/* The term that a step of the loop adds, among those that a sort has brought together. */
+static Tuple scattered_term(Lowering *lowering, Frame *frame) {
+    Exprs *exprs = &lowering->exprs;
+    const Node *node = frame->demand.node;
+    const Shape *places = &node->operands[1]->shape;
+    Residence *residence = &lowering->residences[node->id];
+    unsigned across = ~(1U << node->axis);
+    Size terms = places->extents[node->axis], bounds = size_plus(node->shape.extents[node->axis], 1);
+    if (!residence->order) {
+        Size lines = axes_count(lowering->sizes, places, across);
+        residence->order = lowering_temporary(lowering, "order", EVT_I32, size_multiply(lines, terms));
+        residence->bounds = lowering_temporary(lowering, "bounds", EVT_I32, size_multiply(lines, bounds));
+    }
+    Tuple in_places = tuple_unbroadcast(exprs, &frame->demand.at, &node->shape, places);
+    const Index *line = tuple_flatten(exprs, &in_places, places, across);
+    const Index *bound = index_add(exprs, index_scale(exprs, line, bounds), frame->demand.at.axes[node->axis]);
+    const Expr *first =
+        expr_load(exprs, residence->bounds, index_plus(exprs, bound, lowering_literal(lowering, 1)), "first");
+    frame->steps = EXPR_OF(exprs, EVT_I32, OP_SUBTRACT, expr_load(exprs, residence->bounds, bound, "end"), first);
+    Tuple at = along_line(lowering, frame);
+    const Expr *rank =
+        EXPR_OF(exprs, EVT_I32, OP_ADD, first, expr_of_index(exprs, EXPR_INTEGER, at.axes[node->axis], NULL));
+    const Index *offset = index_add(exprs, index_scale(exprs, line, terms), expr_chosen(exprs, rank, terms));
+    at.axes[node->axis] = expr_chosen(exprs, expr_load(exprs, residence->order, offset, "term"), terms);
+    return at;
+}
+
+static Demand gathered_demand(Exprs *exprs, const Node *node, const Tuple *at, const Expr *place) {
+    const Node *source = node->operands[0];
+    Shape spread = node->shape;
+    Tuple chosen = *at;
+    spread.extents[node->axis] = source->shape.extents[node->axis];
+    chosen.axes[node->axis] = expr_chosen(exprs, place, spread.extents[node->axis]);
+    return (Demand){source, tuple_unbroadcast(exprs, &chosen, &spread, &source->shape)};
+}
+
+static const Expr *gathered_value(Exprs *exprs, const Node *node, const Expr *place, const Expr *found) {
+    if (node_reads_own_top(node))
+        return found;
+    return EXPR_OF(exprs, node->type, OP_WHERE, expr_exists(exprs, place, node->operands[0]->shape.extents[node->axis]),
+                   found, expr_number(exprs, node->type, node_missing(node)));
+}
+
 static Demand operand_demand(Lowering *lowering, Frame *frame, const Node *operand) {
     Exprs *exprs = &lowering->exprs;
     const Node *node = frame->demand.node;
@@ -132,9 +202,16 @@ static Demand operand_demand(Lowering *lowering, Frame *frame, const Node *opera
     case NODE_REDUCE:
         need = (Demand){operand, reduced_element(lowering, frame)};
         break;
+    case NODE_TOP:
+        need = (Demand){operand, along_line(lowering, frame)};
+        break;
+    case NODE_SCATTER:
+        need = (Demand){operand, scattered_term(lowering, frame)};
+        break;
     case NODE_RANDOM:
         need = (Demand){operand, tuple_unflatten(exprs, index_zero(exprs), &operand->shape, 0)};
         break;
+    case NODE_GATHER: // its places; where to read the other operand follows from them
     case NODE_MAP:
     case NODE_BROADCAST:
         need.at = tuple_unbroadcast(exprs, at, &node->shape, &operand->shape);
@@ -146,6 +223,8 @@ static Demand operand_demand(Lowering *lowering, Frame *frame, const Node *opera
     case NODE_CONSTANT:
     case NODE_SIZE:
     case NODE_INDEX:
+    case NODE_CONTENTS:
+    case NODE_STORE:
         node_refuse(lowering->scope, node);
     }
     return need;
@@ -157,11 +236,11 @@ static Frame open_frame(Lowering *lowering, const Demand *demand) {
     if (node->kind == NODE_CONCAT)
         demand_concat(lowering, &frame);
     else if (!is_leaf(lowering, node) && !lowering->residences[node->id].partials)
-        for (int i = 0; i < node->operand_count; i++) {
+        for (int i = node->kind == NODE_GATHER; i < (node->kind == NODE_SCATTER ? 1 : node->operand_count); i++) {
             Demand need = operand_demand(lowering, &frame, node->operands[i]);
             PUSH(lowering->scope, frame.needs, need);
         }
-    frame.values = NEW(lowering->scope, const Expr *, frame.needs.count);
+    frame.values = NEW(lowering->scope, const Expr *, frame.needs.count + (node->kind == NODE_GATHER));
     return frame;
 }
 
@@ -170,13 +249,28 @@ static const Expr *load_node(Lowering *lowering, const Buffer *buffer, const Dem
                      buffer_offset(&lowering->exprs, buffer, &demand->at, &demand->node->shape), name);
 }
 
-static const Expr *loop_over(Lowering *lowering, const Node *node, const Expr *step, Contribution contribution) {
-    Reducer reducer = node->kind == NODE_REDUCE ? node->reducer : REDUCE_SUM;
+static KernelReduction *loop_over(Lowering *lowering, const Node *node, const Expr *step, Contribution contribution) {
+    Reducer reducer = node->kind == NODE_REDUCE || node->kind == NODE_TOP ? node->reducer
+                      : node->kind == NODE_GATHER                         ? REDUCE_MAX // see fuse_indexed.c
+                                                                          : REDUCE_SUM;
     KernelReduction *reduction = reduction_create(&lowering->exprs, reducer, REACH_LOOP, step, node->name);
-    if (reducer_finds_position(reducer) && !contribution.position)
-        contribution.position = expr_of_index(&lowering->exprs, EXPR_INTEGER, index_of(&lowering->exprs, step), NULL);
     reduction_contribute(&lowering->exprs, reduction, contribution);
-    return expr_reduced(&lowering->exprs, reduction, false);
+    return reduction;
+}
+
+static KernelReduction *loop_of_frame(Lowering *lowering, const Frame *frame) {
+    Exprs *exprs = &lowering->exprs;
+    const Node *node = frame->demand.node;
+    Contribution contribution = {frame->values[0]};
+    if (reducer_finds_position(node->reducer))
+        contribution.position = expr_of_index(exprs, EXPR_INTEGER, index_of(exprs, frame->step), NULL);
+    KernelReduction *reduction = loop_over(lowering, node, frame->step, contribution);
+    if (node->kind == NODE_TOP)
+        reduction->count = (int)size_pin(node->shape.extents[node->axis]);
+    reduction->steps = frame->steps;
+    if (frame->steps)
+        reduction->usual_steps = size_divide_up(frame->step->extent, node->shape.extents[node->axis]);
+    return reduction;
 }
 
 static const Expr *combine_partials(Lowering *lowering, const Demand *demand) {
@@ -190,7 +284,7 @@ static const Expr *combine_partials(Lowering *lowering, const Demand *demand) {
     Contribution partial = {expr_load(exprs, residence->partials, offset, "partial")};
     if (residence->partial_positions)
         partial.position = expr_load(exprs, residence->partial_positions, offset, "position");
-    return loop_over(lowering, node, step, partial);
+    return expr_reduced(exprs, loop_over(lowering, node, step, partial), false);
 }
 
 static const Expr *close_frame(Lowering *lowering, const Frame *frame) {
@@ -221,8 +315,15 @@ static const Expr *close_frame(Lowering *lowering, const Frame *frame) {
         return expr_map(exprs, node, lowering->forms[node->id], frame->values);
     case NODE_CONCAT:
         return finish_concat(lowering, frame);
+    case NODE_GATHER:
+        return gathered_value(exprs, node, frame->values[0], frame->values[1]);
     case NODE_REDUCE:
-        return loop_over(lowering, node, frame->step, (Contribution){frame->values[0]});
+    case NODE_SCATTER:
+    case NODE_TOP:
+        return expr_reduced(exprs, loop_of_frame(lowering, frame), false);
+    case NODE_CONTENTS:
+    case NODE_STORE:
+        node_refuse(lowering->scope, node);
     case NODE_RESHAPE:
     case NODE_PERMUTE:
     case NODE_SLICE:
@@ -236,26 +337,43 @@ static const Expr **answer_of(Puller *puller, const Demand *demand) {
     return (const Expr **)map_slot(&puller->known, demand, sizeof *demand);
 }
 
+/* A NODE_TOP is searched once for each line, and all its elements are picked from that. */
+static Demand whole_line(Exprs *exprs, Demand demand) {
+    demand.at.axes[demand.node->axis] = index_zero(exprs);
+    return demand;
+}
+
 static const Expr *pull(Puller *puller, Demand first) {
     Lowering *lowering = puller->lowering;
+    Exprs *exprs = &lowering->exprs;
     const Expr *value = NULL;
     LIST(Frame) stack = {0}; // not recursion: a chain can be as long as the program
     PUSH(lowering->scope, stack, (Frame){.needs = {&first, 1}, .values = &value});
     while (!value) {
         Frame *frame = &stack.items[stack.count - 1];
+        const Node *node = frame->demand.node;
+        if (frame->answered == 1 && frame->needs.count == 1 && node->kind == NODE_GATHER)
+            PUSH(lowering->scope, frame->needs, gathered_demand(exprs, node, &frame->demand.at, frame->values[0]));
         if (frame->answered == frame->needs.count) {
             *answer_of(puller, &frame->demand) = close_frame(lowering, frame);
             stack.count--;
             continue;
         }
         const Demand *need = &frame->needs.items[frame->answered];
-        const Expr **answer = answer_of(puller, need);
-        if (!*answer && must_load(puller, need, stack.count))
-            *answer = load_node(lowering, lowering->residences[need->node->id].buffer, need, need->node->name);
-        if (*answer)
+        const Buffer *const *buffer = &lowering->residences[need->node->id].buffer;
+        bool picks = need->node->kind == NODE_TOP && !must_load(puller, need, 0);
+        Demand key = picks ? whole_line(exprs, *need) : *need;
+        const Expr **answer = answer_of(puller, &key);
+        if (need->node->kind == NODE_TOP && !picks)
+            frame->values[frame->answered++] = load_node(lowering, *buffer, need, need->node->name);
+        else if (picks && *answer)
+            frame->values[frame->answered++] = expr_picked(exprs, *answer, need->at.axes[need->node->axis], false);
+        else if (*answer)
             frame->values[frame->answered++] = *answer;
+        else if (!picks && must_load(puller, need, stack.count))
+            *answer = load_node(lowering, *buffer, need, need->node->name);
         else
-            PUSH(lowering->scope, stack, open_frame(lowering, need));
+            PUSH(lowering->scope, stack, open_frame(lowering, &key));
     }
     return value;
 }
@@ -271,4 +389,32 @@ const Expr *pull_value(Puller *puller, const Node *node, const Tuple *at, bool m
     value = pull(puller, (Demand){node, *at, may_loop});
     puller->repeats = false;
     return value;
+}
+
+const Expr *pull_gathered(Puller *puller, const Node *node, const Tuple *at, const Expr *place) {
+    Exprs *exprs = &puller->lowering->exprs;
+    Demand demand = gathered_demand(exprs, node, at, place);
+    return gathered_value(exprs, node, place, pull_value(puller, demand.node, &demand.at, false));
+}
+
+Store pull_store(Puller *puller, const Write *write, const Tuple *at, const Expr *value) {
+    Lowering *lowering = puller->lowering;
+    Exprs *exprs = &lowering->exprs;
+    const Node *node = write->store;
+    if (!node)
+        return lowering_store(lowering, write->buffer, &write->value->shape, at, value);
+    Tuple target = {0};
+    const Expr *exists = NULL;
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+        const Index *moved = index_scale(exprs, at->axes[axis], lowering_literal(lowering, node->region->steps[axis]));
+        target.axes[axis] = index_plus(exprs, moved, node->region->starts[axis]);
+    }
+    if (node->operand_count > STORE_PLACES) {
+        const Expr *place = pull_value(puller, node->operands[STORE_PLACES], &(Tuple){{at->axes[node->axis]}}, false);
+        target.axes[node->axis] = expr_chosen(exprs, place, node->shape.extents[node->axis]);
+        exists = expr_exists(exprs, place, node->shape.extents[node->axis]);
+    }
+    Store store = lowering_store(lowering, write->buffer, &node->shape, &target, value);
+    store.when = exists;
+    return store;
 }

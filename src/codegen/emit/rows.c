@@ -1,0 +1,296 @@
+/* A general kernel that takes rows, over kernels/rows.cuh. */
+#include "codegen/emit/general.h"
+
+#include "codegen/fuse/epilogue.h"
+
+enum { RUN = 8, FEWEST_MEMBERS = 4, MOST_MEMBERS = 1024, LEAST_THREADS = 128, BLOCKS_PER_PROCESSOR = 32 };
+
+/* A member takes a few runs, so that enough bytes are in flight, unless rows are too few to fill the GPU. */
+enum { USUAL_ELEMENTS = 32, FEW_ROWS = 256, GENERAL_MEMBERS = 128 };
+
+/* Beyond these a loop is not unrolled, and reads its row again from L2. */
+enum { MOST_ELEMENTS = 64, MOST_UNROLLED_EXPRS = 4096, HELD_WORDS_IN_A_BLOCK = 32 * 1024, MOST_HELD_WORDS = 96 };
+
+typedef struct Rows {
+    Writer *writer;
+    Lowering *lowering;
+    const GeneralKernel *kernel;
+    ExprList all;
+    int members;
+    bool *is_held; // by expression
+} Rows;
+
+/* How the members share the steps of a loop. */
+typedef struct Loop {
+    const Expr *step;
+    int run, turns; // 0 turns for as many as it takes
+} Loop;
+
+static bool is_step(const Expr *expr) { return expr->kind == EXPR_COORDINATE && expr->variant == COORDINATE_STEP; }
+
+static int run_of(const Rows *rows, Size steps) {
+    return !rows->lowering->sizes->wants_generality && size_divides(lowering_literal(rows->lowering, RUN), steps) ? RUN
+                                                                                                                  : 1;
+}
+
+static int choose_members(const Rows *rows) {
+    if (rows->lowering->sizes->wants_generality)
+        return GENERAL_MEMBERS;
+    int members = FEWEST_MEMBERS,
+        elements = size_within(rows->kernel->element->extent, FEW_ROWS) ? RUN : USUAL_ELEMENTS;
+    for (int i = 0; i < rows->all.count; i++)
+        while (is_step(rows->all.items[i]) && members < MOST_MEMBERS &&
+               !size_within(rows->all.items[i]->extent, (int64_t)members * elements))
+            members *= 2;
+    return members;
+}
+
+static Loop loop_of(const Rows *rows, const Expr *step) {
+    Loop loop = {step, run_of(rows, step->extent)};
+    int most =
+        MOST_UNROLLED_EXPRS / rows->all.count < MOST_ELEMENTS ? MOST_UNROLLED_EXPRS / rows->all.count : MOST_ELEMENTS;
+    if (!rows->lowering->sizes->wants_generality && size_within(step->extent, (int64_t)rows->members * most))
+        loop.turns = (int)size_pin(
+            size_divide_up(step->extent, lowering_literal(rows->lowering, (int64_t)rows->members * loop.run)));
+    return loop;
+}
+
+/* Whether each run of the loop is contiguous there, and aligned as its vectors need. */
+static bool is_in_runs(const Rows *rows, const Loop *loop, const Buffer *buffer, const Index *offset) {
+    const Lowering *lowering = rows->lowering;
+    int bytes = loop->run * type_bits(buffer->type) / 8, unit = bytes < 16 ? bytes : 16;
+    if (buffer->type == EVT_I4 || loop->run == 1)
+        return buffer->type != EVT_I4;
+    bool is_found = false, is_aligned = true;
+    for (const Digit *term = offset->terms; is_aligned && term < offset->terms + offset->count; term++) {
+        bool is_lowest = term->variable == loop->step && size_is(term->stride, 1);
+        Size run = lowering_literal(lowering, loop->run);
+        if (is_lowest && !is_found)
+            is_found = is_aligned = size_is(term->weight, 1) && size_divides(run, term->radix);
+        else
+            is_aligned = (term->variable == loop->step ? size_divides(run, term->stride)
+                                                       : !expr_uses(term->variable, COORDINATE_STEP)) &&
+                         lowering_aligned(lowering, buffer, term->weight, unit);
+    }
+    return is_found && is_aligned && lowering_aligned(lowering, buffer, offset->constant, unit) &&
+           lowering_starts_aligned(lowering, buffer, unit);
+}
+
+static bool follows_step(const Expr *load, const Expr *step) {
+    for (int i = 0; load->kind == EXPR_LOAD && i < load->index->count; i++)
+        if (load->index->terms[i].variable == step)
+            return true;
+    return false;
+}
+
+static const char *run_name(const Rows *rows, const Expr *load) {
+    return scope_printf(rows->writer->scope, "%s_run", value_name(rows->writer, load));
+}
+
+static const char *run_type(const Rows *rows, const Loop *loop, evt_type type) {
+    return scope_printf(rows->writer->scope, "Run<%s, %d>", cuda_type_name(rows->writer->scope, type), loop->run);
+}
+
+/* Inside it, the step is a run's first. */
+static int open_loop(const Rows *rows, const Loop *loop) {
+    Writer *writer = rows->writer;
+    write_line(writer, "team.for_each_run<%d, %d, Index>(%s, [&](int turn, Index first) {", loop->run, loop->turns,
+               parameter_size(writer, loop->step->extent));
+    value_define(writer, loop->step, "first");
+    return values_mark(writer);
+}
+
+static void close_scope(const Rows *rows, int mark, const char *line) {
+    write_line(rows->writer, "}%s", line);
+    values_forget(rows->writer, mark);
+}
+
+static void write_run_load(const Rows *rows, const Loop *loop, const Expr *load, const char *to) {
+    Writer *writer = rows->writer;
+    const char *offset = emit_index(writer, load->index);
+    write_line(writer, "%s = %s::load(%s, %s);", to, run_type(rows, loop, load->type),
+               parameter_address(writer, load->buffer), offset);
+}
+
+/* Each row's own elements come first, since they would otherwise be read twice from memory. */
+static void hold_loads(Rows *rows, const Loop *loop, int *words) {
+    Writer *writer = rows->writer;
+    ExprList held = {0};
+    for (int shared = 0; loop->turns && shared < 2; shared++)
+        for (int i = 0; i < rows->all.count; i++) {
+            const Expr *load = rows->all.items[i];
+            if (!follows_step(load, loop->step) || load->sweep || expr_uses(load, COORDINATE_ELEMENT) == shared)
+                continue;
+            int needed = loop->turns * ((loop->run * type_bits(load->type) + 31) / 32);
+            if (needed > *words / (1 + shared) || !is_in_runs(rows, loop, load->buffer, load->index))
+                continue;
+            *words -= needed;
+            rows->is_held[load->id] = true;
+            PUSH(writer->scope, held, load);
+            write_line(writer, "%s %s[%d];", run_type(rows, loop, load->type), run_name(rows, load), loop->turns);
+        }
+    if (!held.count)
+        return;
+    int mark = open_loop(rows, loop);
+    for (int i = 0; i < held.count; i++)
+        write_run_load(rows, loop, held.items[i],
+                       scope_printf(writer->scope, "%s[turn]", run_name(rows, held.items[i])));
+    close_scope(rows, mark, ");");
+}
+
+/* Loads the runs that `roots` need, and starts the loop over their elements. */
+static int open_elements(const Rows *rows, const Loop *loop, ExprList roots) {
+    Writer *writer = rows->writer;
+    Scope *scope = writer->scope;
+    ExprList used = exprs_reachable(scope, roots, false);
+    for (int i = 0; i < used.count; i++) {
+        const Expr *load = used.items[i];
+        if (!follows_step(load, loop->step))
+            continue;
+        const char *name = run_name(rows, load);
+        if (rows->is_held[load->id]) {
+            value_define(writer, load, scope_printf(scope, "%s[turn].at(i)", name));
+        } else if (loop->run > 1 && is_in_runs(rows, loop, load->buffer, load->index)) {
+            int mark = values_mark(writer);
+            write_line(writer, "%s %s;", run_type(rows, loop, load->type), name);
+            write_line(writer, "{");
+            write_run_load(rows, loop, load, name);
+            close_scope(rows, mark, "");
+            value_define(writer, load, scope_printf(scope, "%s.at(i)", name));
+        }
+    }
+    write_line(writer, "UNROLL for (int i = 0; i < %d; i++) {", loop->run);
+    value_define(writer, loop->step, "first + i");
+    return values_mark(writer);
+}
+
+static void write_reduction(const Rows *rows, const Expr *reduced) {
+    Writer *writer = rows->writer;
+    const KernelReduction *reduction = reduced->reduction;
+    const char *state = scope_printf(writer->scope, "%s_state", value_name(writer, reduced));
+    Loop loop = loop_of(rows, reduction->over);
+    ExprList roots = {0};
+    reduction_push_contributions(writer->scope, reduction, &roots);
+    write_line(writer, "%s %s;", reducer_state_type(writer, reduction), state);
+    int mark = open_loop(rows, &loop), inner = open_elements(rows, &loop, roots);
+    emit_contributions(writer, reduction, state, NULL);
+    close_scope(rows, inner, "");
+    close_scope(rows, mark, ");");
+    write_line(writer, "team.share(%s);", state);
+    value_define(writer, reduced, reduced_text(writer, reduced, state));
+}
+
+static void write_store(const Rows *rows, const Store *store, const char *function, const char *value,
+                        const char *who) {
+    Writer *writer = rows->writer;
+    const char *offset = emit_index(writer, store->offset), *test = emit_store_test(writer, store, who);
+    write_line(writer, "if (%s) %s<%s>(%s, %s, %s);", test, function,
+               cuda_type_name(writer->scope, store->buffer->type), parameter_address(writer, store->buffer), offset,
+               value);
+}
+
+static const char *values_name(const Rows *rows, const Store *store) {
+    return scope_printf(rows->writer->scope, "values%d", (int)(store - rows->kernel->stores.items));
+}
+
+/* All of a run's values are computed before any is stored, which may be in place. */
+static void write_stores(const Rows *rows, const Loop *loop) {
+    Writer *writer = rows->writer;
+    LIST(const Store *) stores = {0};
+    ExprList roots = {0};
+    for (int i = 0; i < rows->kernel->stores.count; i++)
+        if (rows->kernel->stores.items[i].window == loop->step) {
+            PUSH(writer->scope, stores, &rows->kernel->stores.items[i]);
+            PUSH(writer->scope, roots, store_source(&rows->kernel->stores.items[i]));
+        }
+    if (!stores.count)
+        return;
+    int mark = open_loop(rows, loop);
+    for (int i = 0; i < stores.count; i++)
+        write_line(writer, "%s %s[%d];", cuda_value_type(roots.items[i]->type), values_name(rows, stores.items[i]),
+                   loop->run);
+    int inner = open_elements(rows, loop, roots);
+    for (int i = 0; i < stores.count; i++) {
+        const char *value = emit_value(writer, roots.items[i]);
+        write_line(writer, "%s[i] = %s;", values_name(rows, stores.items[i]), value);
+    }
+    close_scope(rows, inner, "");
+    for (int i = 0; i < stores.count; i++) {
+        const Store *store = stores.items[i];
+        bool is_whole = loop->run > 1 && !(store->when && expr_uses(store->when, COORDINATE_STEP)) &&
+                        is_in_runs(rows, loop, store->buffer, store->offset);
+        write_line(writer, "UNROLL for (int i = 0; i < %d; i++) {", is_whole ? 1 : loop->run);
+        write_store(rows, store, is_whole ? "store_run" : "store",
+                    scope_printf(writer->scope, is_whole ? "%s" : "%s[i]", values_name(rows, store)), "exists");
+        close_scope(rows, inner, "");
+    }
+    close_scope(rows, mark, ");");
+}
+
+static void write_row(Rows *rows, int threads) {
+    Writer *writer = rows->writer;
+    const StoreList *stores = &rows->kernel->stores;
+    int words = HELD_WORDS_IN_A_BLOCK / threads < MOST_HELD_WORDS ? HELD_WORDS_IN_A_BLOCK / threads : MOST_HELD_WORDS;
+    LIST(Loop) loops = {0};
+    for (int i = 0; i < rows->all.count; i++)
+        if (is_step(rows->all.items[i]))
+            PUSH(writer->scope, loops, loop_of(rows, rows->all.items[i]));
+    for (int i = 0; i < loops.count; i++)
+        hold_loads(rows, &loops.items[i], &words);
+    for (int i = 0; i < rows->all.count; i++) { // what a row has once comes before the loops that read it
+        const Expr *expr = rows->all.items[i];
+        if (expr->reduction)
+            write_reduction(rows, expr);
+        if (!expr_uses(expr, COORDINATE_STEP) && expr->kind != EXPR_INTEGER)
+            emit_value(writer, expr);
+    }
+    bool has_synced = false;
+    for (const Store *store = stores->items; store < stores->items + stores->count; store++) {
+        if (store->window)
+            continue;
+        if (!has_synced)
+            write_line(writer, "team.sync();");
+        has_synced = true;
+        write_store(rows, store, "store", emit_value(writer, store_source(store)), "exists && team.member == 0");
+    }
+    for (int i = 0; i < loops.count; i++)
+        write_stores(rows, &loops.items[i]);
+}
+
+void emit_rows(Lowering *lowering, Module *module, const GeneralKernel *kernel) {
+    Scope *scope = lowering->scope;
+    Writer *writer = writer_create(lowering, &kernel->stores);
+    ExprList roots = stores_reachable(lowering, &kernel->stores);
+    int state_bytes = 0;
+    for (int i = 0, count = roots.count; i < count; i++) {
+        const KernelReduction *reduction = roots.items[i]->reduction;
+        if (!reduction)
+            continue;
+        PUSH(scope, roots, reduction->over);
+        state_bytes = reduction_state_bytes(reduction) > state_bytes ? reduction_state_bytes(reduction) : state_bytes;
+    }
+    for (int i = 0; i < kernel->stores.count; i++)
+        if (kernel->stores.items[i].window)
+            PUSH(scope, roots, kernel->stores.items[i].window);
+    Rows rows = {writer, lowering, kernel, exprs_reachable(scope, roots, true),
+                 .is_held = NEW(scope, bool, lowering->exprs.count)};
+    rows.members = choose_members(&rows);
+    int threads = rows.members < LEAST_THREADS ? LEAST_THREADS : rows.members;
+    Size count = kernel->element->extent,
+         blocks = size_divide_up(count, lowering_literal(lowering, threads / rows.members));
+    KernelShape shape = {scope_printf(scope, "evt_general_%d", module->recipes.count),
+                         kernel->purpose,
+                         size_minimum(blocks, size_times(lowering_processors(lowering), BLOCKS_PER_PROCESSOR)),
+                         threads,
+                         1,
+                         threads / 32 * state_bytes,
+                         true};
+    write_line(writer, "KERNEL(%s, Parameters, %d, 1) {", shape.name, threads);
+    write_line(writer, "const RowTeam<%d, %d> team;", threads, rows.members);
+    write_line(writer, "team.for_each_row<Index>(%s, [&](Index element, bool exists) {", parameter_size(writer, count));
+    value_declare(writer, kernel->element);
+    write_row(&rows, threads);
+    write_line(writer, "});");
+    write_line(writer, "}");
+    writer_finish(writer, module, &shape, "");
+}

@@ -1,0 +1,99 @@
+/* What the product's kernel stores. General kernels can compute a fused value again, but for accum and its reductions,
+ * so every path from those to them must pass through memory. The cheapest way is a minimum cut, in which an output is
+ * written anyway. */
+#include "codegen/fuse/fusion.h"
+
+#include "support/min_cut.h"
+
+static void store_pieces(Fuser *fuser, Fusion *fusion, const Write *write) {
+    const Pieces *pieces = &fuser->pieces[write->value->id];
+    for (int p = 0; p < pieces->count; p++) {
+        const Piece *piece = &pieces->items[p];
+        Store store = pull_store(fuser->puller, write, &piece->at, piece->value);
+        store.window = piece->group == WHOLE_TILE ? NULL : piece->window;
+        store.group = piece->group;
+        PUSH(fuser->lowering->scope, fusion->stores, store);
+    }
+}
+
+static bool may_fuse(const Fuser *fuser, const Write *write) {
+    const Node *store = write->store;
+    bool has_late_places =
+        store && store->operand_count > STORE_PLACES && fuser->lowering->needs_accum[store->operands[STORE_PLACES]->id];
+    return fuser->pieces[write->value->id].count && !write->is_ordered && !has_late_places;
+}
+
+static int64_t bytes_of(const Node *node) {
+    int64_t bytes = (type_bits(node->type) + 7) / 8;
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        bytes *= node->shape.extents[axis]->value;
+    return bytes;
+}
+
+static bool can_be_repeated(const Fuser *fuser, const Node *node) {
+    return node->kind != NODE_ACCUM && node->kind != NODE_REDUCE && node->kind != NODE_TOP &&
+           (node->kind != NODE_GATHER || !fuser->pieces[node->operands[0]->id].count);
+}
+
+/* A node is an edge between two vertices. The network runs against the data, so that of equal cuts it finds the one
+ * that repeats the least. */
+static int entry_of(int id) { return 2 * id; }
+static int exit_of(int id) { return 2 * id + 1; }
+
+/* By vertex: whether general kernels reach it. */
+static const bool *find_cut(const Fuser *fuser, const bool *is_done, const Buffer *const *outputs) {
+    const Lowering *lowering = fuser->lowering;
+    int count = lowering->dag->nodes.count, source = entry_of(count), sink = exit_of(count);
+    Network network = network_create(lowering->scope, sink + 1);
+    for (int id = 0; id < count; id++) {
+        const Node *node = lowering->dag->nodes.items[id];
+        bool is_fused = fuser->pieces[id].count;
+        int trips = is_fused && !outputs[id] ? 2 : 1;
+        if (is_fused || node->kind == NODE_ARGUMENT || (node->operand_count && !lowering->needs_accum[id]))
+            network_connect(&network, entry_of(id), exit_of(id), trips * bytes_of(node));
+        if (node->kind == NODE_ARGUMENT || (is_fused && !can_be_repeated(fuser, node))) {
+            network_connect(&network, exit_of(id), sink, UNBOUNDED);
+            continue;
+        }
+        bool is_late = !is_fused && lowering->needs_accum[id];
+        for (int i = 0; !is_done[id] && i < node->operand_count; i++)
+            if (!is_late || fuser->pieces[node->operands[i]->id].count)
+                network_connect(&network, is_late ? source : exit_of(id), entry_of(node->operands[i]->id), UNBOUNDED);
+    }
+    return network_cut(&network, source, sink);
+}
+
+void fusion_add_stores(Fuser *fuser, Fusion *fusion) {
+    Lowering *lowering = fuser->lowering;
+    const Dag *dag = lowering->dag;
+    bool *is_done = fuser_find_partials(fuser);
+    const Buffer **outputs = NEW(lowering->scope, const Buffer *, dag->nodes.count);
+    for (int i = 0; i < fuser->partials.count; i++)
+        PUSH(lowering->scope, fusion->partials, fuser->partials.items[i]);
+    for (int i = 0; i < lowering->writes.count; i++) {
+        const Write *write = &lowering->writes.items[i];
+        if (!(fusion->is_written[i] = may_fuse(fuser, write)))
+            continue;
+        store_pieces(fuser, fusion, write);
+        if (write->store)
+            is_done[write->store->id] = true;
+        else if (!lowering->spares_outputs)
+            outputs[write->value->id] = write->buffer;
+    }
+    if (!lowering->has_product) // computing a value again then costs less
+        return;
+    const bool *is_reached = find_cut(fuser, is_done, outputs);
+    for (int id = dag->accum->id; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        if (!fuser->pieces[id].count || !is_reached[entry_of(id)] || is_reached[exit_of(id)])
+            continue;
+        Residence *residence = &lowering->residences[id];
+        residence->from_product = true;
+        residence->buffer = outputs[id];
+        if (residence->buffer)
+            continue;
+        residence->buffer =
+            lowering_temporary(lowering, node->name, node->type, shape_count(lowering->sizes, &node->shape));
+        store_pieces(fuser, fusion, &(Write){node, residence->buffer});
+    }
+}
