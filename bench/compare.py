@@ -38,7 +38,7 @@ def product_error(dtype: str, k: int) -> float:
 class Expected:
     values: Tensor
     drift: Tensor  # what the product's error can do to each
-    is_argmin: bool
+    ranks: tuple[int, ...] | None  # if the output is places of the smallest values: its shape after a row's
     rounds_each_step: bool
 
     def allowance(self, dtype: torch.dtype) -> Tensor:
@@ -48,17 +48,23 @@ class Expected:
             rounding, share = 4 * STEP_ROUNDING, 8 * STEP_ROUNDING
         return self.drift + rounding * self.values.nan_to_num(0, 0, 0).abs() + share * typical_size(self.values)
 
+    def wrong_places(self, got: Tensor, allowance: Tensor) -> Tensor:
+        """A place is right if its value could have that rank, and no earlier rank has named it."""
+        index = got.long().clamp(0, self.values.shape[-1] - 1)
+        lows, highs = self.values - allowance, self.values + allowance
+        least, most = (each.topk(got.shape[-1], largest=False).values for each in (lows, highs))
+        repeats = (got.unsqueeze(-1) == got.unsqueeze(-2)).tril(-1).any(dim=-1)
+        return (index != got) | (lows.gather(-1, index) > most) | (highs.gather(-1, index) < least) | repeats
+
     def wrong_elements(self, got: Tensor) -> Tensor:
         allowance = self.allowance(got.dtype)
-        if self.is_argmin:
-            index = got.long().clamp(0, self.values.shape[-1] - 1)
-            chosen = (self.values - allowance).gather(-1, index.unsqueeze(-1)).squeeze(-1)
-            return (index != got) | (chosen > (self.values + allowance).amin(dim=-1))
+        if self.ranks is not None:
+            return self.wrong_places(got.reshape(*self.values.shape[:-1], -1), allowance).reshape(got.shape)
         widened = got.double()
         return ~((widened == self.values) | ((widened - self.values).abs() <= allowance))
 
     def complaint(self, got: Tensor) -> str | None:
-        shape = self.values.shape[:-1] if self.is_argmin else self.values.shape
+        shape = self.values.shape if self.ranks is None else (*self.values.shape[:-1], *self.ranks)
         if got.shape != shape:
             return f"has shape {tuple(got.shape)}, not {tuple(shape)}"
         wrong = self.wrong_elements(got)
@@ -66,8 +72,17 @@ class Expected:
         if count == 0:
             return None
         first = tuple(int(i) for i in torch.unravel_index(wrong.flatten().byte().argmax().cpu(), shape))
-        right = self.values[first].argmin() if self.is_argmin else self.values[first]
+        if self.ranks is None:
+            right = self.values[first]
+        else:
+            right = self.values[first[: self.values.dim() - 1]].argsort()[first[-1] if self.ranks else 0]
         return f"is wrong in {count} of {got.numel()}, first at {first}: {float(got[first]):g} for {float(right):g}"
+
+
+def ranks_of(output: Tensor | IndexOfSmallest) -> tuple[int, ...] | None:
+    if not isinstance(output, IndexOfSmallest):
+        return None
+    return (output.count,) if output.count else ()
 
 
 def expected_outputs(
@@ -88,7 +103,7 @@ def expected_outputs(
         outputs = (exact[name], above[name], below[name])
         middle, high, low = (each.scores if isinstance(each, IndexOfSmallest) else each for each in outputs)
         drift = torch.maximum((high - middle).abs(), (low - middle).abs()).nan_to_num(0, 0, 0)
-        return Expected(middle, drift, isinstance(exact[name], IndexOfSmallest), rounds_each_step)
+        return Expected(middle, drift, ranks_of(exact[name]), rounds_each_step)
 
     return {name: expected(name) for name in exact}
 
@@ -109,6 +124,8 @@ def dropout_complaints(kept: Tensor) -> list[str]:
 def peer_complaints(
     peer: str, workload: Workload, accum: Tensor, inputs: dict[str, Tensor], outputs: dict[str, Tensor]
 ) -> list[str]:
+    if peer == "copy":
+        return [] if torch.equal(outputs["D"], inputs["C"]) else ["D is not C"]
     reference = plain if peer == "bare" else REFERENCES[workload.name]
     found = []
     if reference is dropout_residual:  # PyTorch draws other random numbers, so its mask is read from its result

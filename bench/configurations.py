@@ -1,14 +1,13 @@
 """Every configuration that `evtc explain --configs` lists for a workload, as variants."""
 
-import json
 import math
-import os
-import subprocess
 from typing import Any
 
-from plans import COMMAND
+from plans import ask_command
 from problems import Problem
 from workload import Workload
+
+import evtc
 
 FEWEST_STEPS_IN_A_SLICE = 2
 
@@ -20,17 +19,11 @@ def variant_of(options: str) -> str:
 
 
 def listed_configurations(workload: Workload, arch: int) -> list[dict[str, Any]]:
-    words = ["explain", "-e", workload.text.decode("utf-8-sig"), f"--arch=sm_{arch}{'a' * (arch == 90)}"]
-    finished = subprocess.run(
-        [str(COMMAND), *words, *workload.words, "--configs", "--json"],
-        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},  # starting CUDA would take longer than the listing
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if finished.returncode:
-        raise ValueError(f"cannot list the configurations of {workload.name}: {finished.stderr.strip()}")
-    return list(json.loads(finished.stdout)["configs"])
+    words = [f"--arch=sm_{arch}{'a' * (arch == 90)}", *workload.words, "--configs"]
+    try:
+        return list(ask_command("explain", workload.text.decode("utf-8-sig"), words)["configs"])
+    except evtc.Error as error:
+        raise ValueError(f"cannot list the configurations of {workload.name}: {error}") from None
 
 
 def split_counts(problem: Problem, tile: list[int], processors: int) -> list[int]:

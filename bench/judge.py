@@ -8,8 +8,9 @@ import torch
 from compare import Expected, complaints, expected_outputs, peer_complaints
 from plans import Plan
 from problems import Convolution
-from products import exact_product
+from products import OPERANDS, exact_product, operands_of
 from references import REFERENCES, REFERENCES_BY_TEXT
+from roles import writes_product
 from slabs import slab_complaints
 from supervisor import Row
 from tensors import TensorSet
@@ -33,7 +34,7 @@ class Judge:
 
     @cached_property
     def accum(self) -> torch.Tensor:
-        return exact_product(self.workload.problem, self.tensors.inputs["A"], self.tensors.inputs["B"])
+        return exact_product(self.workload.problem, *operands_of(self.workload, self.tensors.inputs))
 
     @cached_property
     def expected(self) -> dict[str, Expected]:
@@ -49,12 +50,16 @@ class Judge:
         is_peer = row.variant in PEERS
         if not self.has_room and (is_peer or not self.slab_thickness):
             return replace(row, status="unchecked", note="the reference, in f64, would not fit in the GPU's memory")
+        if writes_product(self.plan.text) and self.workload.name not in OPERANDS:
+            return replace(row, status="unchecked")
         if is_peer:
-            faults = peer_complaints(row.variant, self.workload, self.accum, self.tensors.inputs, outputs)
+            written = self.tensors.written(outputs)
+            faults = peer_complaints(row.variant, self.workload, self.accum, self.tensors.inputs, written)
         elif not self.reference:
             return replace(row, status="unchecked")
         elif self.has_room:
-            faults = complaints(self.expected, outputs)
+            faults = complaints(self.expected, self.tensors.written(outputs))
         else:
             faults = slab_complaints(self.reference, self.workload, self.plan, self.tensors, self.slab_thickness)
+        faults += self.tensors.stray_writes(outputs)
         return replace(row, status="wrong" if faults else "ok", note="; ".join(faults))

@@ -6,12 +6,13 @@ Biases go into the product's call where PyTorch has one, and a sum that must be 
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace as Inputs
+from typing import Any
 
 import torch
 from products import convolve
 from torch import Tensor
 from torch.nn import functional
-from workload import Workload
+from workload import COMPILED_PEERS, Workload
 
 Outputs = dict[str, Tensor]
 Program = Callable[[Inputs], Outputs]
@@ -75,6 +76,47 @@ def plain(x: Inputs) -> Outputs:
     return {"D": x.A @ x.B}
 
 
+def rms_norm(values: Tensor, weight: Tensor) -> Tensor:
+    return functional.rms_norm(values, weight.shape, weight, eps=1e-6)
+
+
+def layer_norm(values: Tensor, x: Inputs) -> Tensor:
+    return functional.layer_norm(values, x.weight.shape, x.weight, x.bias)
+
+
+def qkv_heads(x: Inputs, cosine: Tensor, sine: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def rotated(heads: Tensor) -> Tensor:
+        low, high = heads.chunk(2, dim=-1)
+        first = torch.addcmul(low * cosine, high, sine, value=-1).to(heads.dtype)
+        second = torch.addcmul(high * cosine, low, sine).to(heads.dtype)
+        return torch.cat((first, second), dim=-1)
+
+    q, k, v = (x.A @ x.B).view(-1, 48, 128).split((32, 8, 8), dim=1)
+    return rotated(rms_norm(q, x.q_weight)), rotated(rms_norm(k, x.k_weight)), v
+
+
+def qkv_rope(x: Inputs) -> Outputs:
+    """V stays a view of the product, which attention can read."""
+    q, k, v = qkv_heads(x, x.cosine, x.sine)
+    return {"Q": q, "K": k, "V": v}
+
+
+def qkv_cache(x: Inputs) -> Outputs:
+    q, k, v = qkv_heads(x, x.cosines[x.positions], x.sines[x.positions])
+    x.Keys[x.slots], x.Values[x.slots] = k, v
+    return {"Q": q, "Keys": x.Keys, "Values": x.Values}
+
+
+def residual_layer_norm(x: Inputs) -> Outputs:
+    z = x.A @ x.B + x.C
+    return {"D": layer_norm(z, x), "Z": z}
+
+
+def residual_rms_norm(x: Inputs) -> Outputs:
+    z = x.A @ x.B + x.C
+    return {"D": rms_norm(z, x.weight), "Z": z}
+
+
 def residual_sumsq(x: Inputs) -> Outputs:
     d = x.A @ x.B + x.C
     return {"D": d, "squares": sum_of_squares(d, -1)}
@@ -85,6 +127,12 @@ def rope(x: Inputs) -> Outputs:
     first = torch.addcmul(even * x.cosine, odd, x.sine, value=-1).to(even.dtype)
     second = torch.addcmul(even * x.sine, odd, x.cosine).to(even.dtype)
     return {"D": torch.stack((first, second), dim=-1).flatten(-2)}
+
+
+def router(x: Inputs) -> Outputs:
+    logits = x.A @ x.B
+    top, experts = logits.softmax(dim=-1, dtype=torch.float32).topk(8)
+    return {"weights": (top / top.sum(dim=-1, keepdim=True)).to(logits.dtype), "experts": experts.int()}
 
 
 def swiglu(x: Inputs) -> Outputs:
@@ -112,18 +160,29 @@ PROGRAMS: dict[str, Program] = {
     "dropout-residual": lambda x: {"D": functional.dropout(torch.addmm(x.bias, x.A, x.B), 0.1) + x.C},
     "fp8-rowwise": fp8_rowwise,
     "full-precision": lambda x: {"D": torch.relu(torch.addmm(x.C, x.A, x.B, beta=x.beta, alpha=x.alpha))},
+    "gathered-rows": lambda x: {"D": x.A[x.rows] @ x.B},
     "k-means": k_means,
+    "layer-norm": lambda x: {"D": layer_norm(x.A @ x.B, x)},
+    "lora": lambda x: {"D": (x.A @ x.B).addmm_(x.U, x.V)},
     "mlp-dgelu": mlp_dgelu,
     "mlp-gelu": mlp_gelu,
     "odd-vocabulary": lambda x: {"D": x.A @ x.B + x.bias},
     "plain-4096": plain,
     "plain-8192": plain,
+    "qkv-cache": qkv_cache,
+    "qkv-rope": qkv_rope,
     "relu-residual": lambda x: {"D": torch.relu(x.A @ x.B + x.alpha) + x.C},
+    "residual-layer-norm": residual_layer_norm,
+    "residual-rms-norm": residual_rms_norm,
     "residual-sumsq": residual_sumsq,
+    "rms-norm": lambda x: {"D": rms_norm(x.A @ x.B, x.weight)},
     "rope": rope,
+    "router": router,
     "short-k": lambda x: {"D": (torch.relu(x.A @ x.B + x.alpha) + x.C) * x.beta + x.gamma},
+    "softmax": lambda x: {"D": (x.A @ x.B).softmax(dim=-1)},
     "split-k": lambda x: {"D": torch.sigmoid(torch.add(x.bias, x.A @ x.B, alpha=x.alpha)) * x.C},
     "swiglu": swiglu,
+    "swiglu-pair": lambda x: {"D": functional.silu(x.A @ x.B) * (x.A @ x.Up)},
     "w8a8": w8a8,
 }
 
@@ -158,11 +217,12 @@ def peers_of(workload: Workload) -> list[str]:
 
 
 def peer_program(workload: Workload, peer: str) -> Program:
-    if peer == "compiled":
+    if peer == "copy":
+        return lambda x: {"D": x.C.clone()}
+    if peer in COMPILED_PEERS:
         torch.compiler.reset()  # workloads share functions, and Dynamo recompiles one only a few times
-        compiled: Program = torch.compile(
-            PROGRAMS[workload.name], fullgraph=True, dynamic=False, options=dict(INDUCTOR_OPTIONS)
-        )
+        options: Any = dict(INDUCTOR_OPTIONS) if peer == "compiled" else None
+        compiled: Program = torch.compile(PROGRAMS[workload.name], fullgraph=True, dynamic=False, options=options)
         return compiled
     return {"eager": PROGRAMS, "vendor": VENDOR_CALLS}[peer][workload.name]
 

@@ -1,6 +1,9 @@
-"""The package's plans, used directly: a workload states only A and B, and is compiled and timed step by step."""
+"""The package's plans, used directly: a workload states only its sizes, and is compiled and timed step by step."""
 
+import json
+import os
 import re
+import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,10 +42,35 @@ def is_refusal(error: evtc.Error) -> bool:
     return error._status == _REFUSED_ARGUMENT
 
 
+def ask_command(command: str, text: str, words: Sequence[str]) -> dict[str, Any]:
+    """The JSON that the evtc command prints for a program."""
+    finished = subprocess.run(
+        [str(COMMAND), command, "-e", text, *words, "--json"],
+        env={**os.environ, "CUDA_VISIBLE_DEVICES": ""},  # starting CUDA would take longer than the answer
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if finished.returncode:
+        raise evtc.Error(finished.stderr.strip() or f"evtc {command} ended with status {finished.returncode}")
+    return dict(json.loads(finished.stdout))
+
+
+def declared_inputs(text: str, words: Sequence[str]) -> list[Described]:
+    """A, B and the other arrays of a program that writes its product. Only the command takes sizes in their place."""
+    signature = ask_command("emit", text, [*words, "--format=ir"])["signature"]
+    return [
+        Described(each["name"], each["type"], tuple(each["shape"]), tuple(each["strides"]))
+        for each in signature
+        if each["role"] != "output" and not each["by_value"]
+    ]
+
+
 class Plan:
-    """For the GPU of the thread's context."""
+    """For the GPU of the thread's context. `operands` begin with A and B."""
 
     def __init__(self, text: str, operands: Sequence[Described], options: Mapping[str, Any]) -> None:
+        self.text = text
         self._program = Program(text)
         self._fields = fields(checked(options), operands[0].shape, operands[1].shape)
         views = tuple(operand.at(0, is_on_gpu=True) for operand in operands)

@@ -173,4 +173,6 @@ def parse_problem(parsed: argparse.Namespace) -> Problem:
         raise ValueError("give either --gemm or --conv")
     if parsed.conv:
         return parse_convolution(parsed)
-    return Gemm(parse_extents(parsed.gemm, [3, 4]), parsed.layout_a, parsed.layout_b, parsed.shared_b)
+    is_empty = parsed.gemm.lower().endswith("x0")  # accum is zero, and only the epilogue runs
+    sizes = (*parse_extents(parsed.gemm[:-2], [2, 3]), 0) if is_empty else parse_extents(parsed.gemm, [3, 4])
+    return Gemm(sizes, parsed.layout_a, parsed.layout_b, parsed.shared_b)

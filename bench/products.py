@@ -2,10 +2,39 @@
 
 from collections.abc import Callable
 from functools import partial
+from types import SimpleNamespace as Inputs
 
 import torch
 from problems import Convolution, Problem
+from roles import writes_product
+from tensors import empty
 from torch import Tensor
+from workload import Workload
+
+# What each workload that writes its product multiplies.
+OPERANDS: dict[str, Callable[[Inputs], tuple[Tensor, Tensor]]] = {
+    "gathered-rows": lambda x: (x.A[x.rows], x.B),
+    "lora": lambda x: (torch.cat((x.A, x.U), dim=-1), torch.cat((x.B, x.V), dim=0)),
+    "swiglu-pair": lambda x: (x.A, torch.cat((x.B, x.Up), dim=-1)),
+}
+
+
+def operands_of(workload: Workload, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    if workload.name in OPERANDS:
+        return OPERANDS[workload.name](Inputs(**inputs))
+    return inputs["A"], inputs["B"]
+
+
+def bare_operands(workload: Workload, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """Those of a written product are made beforehand, dense and in the problem's layouts."""
+    if not writes_product(workload.text.decode(errors="replace")):
+        return inputs["A"], inputs["B"]
+    a, b = (empty(each, str(inputs["A"].device)) for each in workload.problem.operands(workload.dtype))
+    if workload.name in OPERANDS:
+        left, right = operands_of(workload, inputs)
+    else:  # a program of one's own, whose operands are known only by their sizes
+        left, right = (torch.randn(each.shape, device=each.device) for each in (a, b))
+    return a.copy_(left), b.copy_(right)
 
 
 def configure_libraries(dtype: str) -> None:

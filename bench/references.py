@@ -1,14 +1,16 @@
 """Each workload again, in plain PyTorch. A function takes the product and the inputs, with floats as f64.
 
 The product may be a slab of the whole, which begins at `start`, among the inputs, on the first axis.
+For an output that is stored by index, a function gives the values that go to the slots.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace as Inputs
 
 import torch
-from shapes import PLAIN_PROGRAM, SILU_PROGRAM, SWIGLU_PROGRAM
+from shapes import PLAIN_PROGRAM, ROW_PROGRAMS, SILU_PROGRAM, SWIGLU_PROGRAM
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,6 +22,7 @@ class IndexOfSmallest:
     """Stands for an argmin over the last dimension, where rounding may decide between near ties."""
 
     scores: Tensor
+    count: int | None = None  # so many places, the smallest's first, along a last dimension of the result's own
 
 
 Outputs = dict[str, Tensor | IndexOfSmallest]
@@ -72,6 +75,47 @@ def rescaled(accum: Tensor, x: Inputs) -> Outputs:
     return {"D": accum * x.scale_a * x.scale_b + x.bias}
 
 
+def rms_norm(values: Tensor, weight: Tensor) -> Tensor:
+    return functional.rms_norm(values, weight.shape, weight, eps=1e-6)
+
+
+def layer_norm(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.layer_norm(values, weight.shape, weight, bias, eps=1e-5)
+
+
+def residual_layer_norm(accum: Tensor, x: Inputs) -> Outputs:
+    z = accum + x.C
+    return {"D": layer_norm(z.bfloat16().double(), x.weight, x.bias), "Z": z}
+
+
+def residual_rms_norm(accum: Tensor, x: Inputs) -> Outputs:
+    z = accum + x.C
+    return {"D": rms_norm(z.bfloat16().double(), x.weight), "Z": z}
+
+
+def qkv_heads(accum: Tensor, x: Inputs, cosine: Tensor, sine: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def rotated(heads: Tensor) -> Tensor:
+        turned = torch.complex(heads[..., :64], heads[..., 64:]) * torch.complex(cosine, sine)
+        return torch.cat((turned.real, turned.imag), dim=-1)
+
+    q, k, v = accum.unflatten(-1, (48, 128)).split((32, 8, 8), dim=-2)
+    return rotated(rms_norm(q, x.q_weight)), rotated(rms_norm(k, x.k_weight)), v
+
+
+def qkv_rope(accum: Tensor, x: Inputs) -> Outputs:
+    q, k, v = qkv_heads(accum, x, x.cosine, x.sine)
+    return {"Q": q, "K": k, "V": v}
+
+
+def qkv_cache(accum: Tensor, x: Inputs) -> Outputs:
+    q, k, v = qkv_heads(accum, x, x.cosines[x.positions], x.sines[x.positions])
+    return {"Q": q, "Keys": k, "Values": v}
+
+
+def router(accum: Tensor, x: Inputs) -> Outputs:
+    return {"weights": accum.topk(8).values.softmax(dim=-1), "experts": IndexOfSmallest(-accum, 8)}
+
+
 def rope(accum: Tensor, x: Inputs) -> Outputs:
     pairs = torch.view_as_complex(accum.reshape(-1, 32, 64, 2))
     return {"D": torch.view_as_real(pairs * torch.complex(x.cosine, x.sine)).flatten(-2)}
@@ -87,6 +131,11 @@ def plain(accum: Tensor, x: Inputs) -> Outputs:
 
 
 Reference = Callable[[Tensor, Inputs], Outputs]
+
+
+def with_residual(reference: Reference, accum: Tensor, x: Inputs) -> Outputs:
+    return reference(accum + x.C, x)
+
 
 REFERENCES_BY_TEXT: dict[bytes, Reference] = {
     PLAIN_PROGRAM: plain,
@@ -109,17 +158,29 @@ REFERENCES: dict[str, Reference] = {
     "dropout-residual": dropout_residual,
     "fp8-rowwise": rescaled,
     "full-precision": lambda accum, x: {"D": torch.relu(x.alpha * accum + x.beta * x.C)},
+    "gathered-rows": plain,
     "k-means": lambda accum, x: {"nearest": IndexOfSmallest(x.norms - 2 * accum)},
+    "layer-norm": lambda accum, x: {"D": layer_norm(accum, x.weight, x.bias)},
+    "lora": plain,
     "mlp-dgelu": mlp_dgelu,
     "mlp-gelu": mlp_gelu,
     "odd-vocabulary": lambda accum, x: {"D": accum + x.bias},
     "plain-4096": plain,
     "plain-8192": plain,
+    "qkv-cache": qkv_cache,
+    "qkv-rope": qkv_rope,
     "relu-residual": lambda accum, x: {"D": torch.relu(accum + x.alpha) + x.C},
+    "residual-layer-norm": residual_layer_norm,
+    "residual-rms-norm": residual_rms_norm,
     "residual-sumsq": lambda accum, x: {"D": accum + x.C, "squares": (accum + x.C).square().sum(dim=-1)},
+    "rms-norm": lambda accum, x: {"D": rms_norm(accum, x.weight)},
     "rope": rope,
+    "router": router,
     "short-k": lambda accum, x: {"D": (torch.relu(accum + x.alpha) + x.C) * x.beta + x.gamma},
+    "softmax": lambda accum, x: {"D": accum.softmax(dim=-1)},
     "split-k": lambda accum, x: {"D": torch.sigmoid(x.alpha * accum + x.bias) * x.C},
     "swiglu": swiglu,
+    "swiglu-pair": swiglu,
     "w8a8": rescaled,
 }
+REFERENCES |= {f"{name}-alone": partial(with_residual, REFERENCES[name]) for name in ROW_PROGRAMS}

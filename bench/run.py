@@ -32,7 +32,16 @@ from rows import COLUMNS, print_line, print_row, record
 from shapes import list_names, load_shapes
 from supervisor import Row, supervise
 from tables import summary
-from workload import DEFAULT_VARIANT, SETTINGS, Workload, load_workload, tenfold, variant_options, workload_names
+from workload import (
+    COMPILED_PEERS,
+    DEFAULT_VARIANT,
+    SETTINGS,
+    Workload,
+    load_workload,
+    tenfold,
+    variant_options,
+    workload_names,
+)
 
 if TYPE_CHECKING:  # what needs PyTorch is imported late, so that the help and mistakes in the options do not
     from machine import Machine
@@ -129,7 +138,7 @@ def measure_rows(arguments: argparse.Namespace, rows: list[Row]) -> Iterator[Row
     from timing import QUICK, SUSTAINED, THOROUGH
     from warm_up import warm_up
 
-    if compiled := [row.workload for row in rows if row.variant == "compiled"]:
+    if compiled := [row for row in rows if row.variant in COMPILED_PEERS]:
         share_pytorchs_assembler()
         warm_up(compiled)
     method = QUICK if arguments.quick else SUSTAINED if arguments.tenfold else THOROUGH

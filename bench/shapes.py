@@ -10,6 +10,11 @@ FOLDER = Path(__file__).resolve().parent / "shapes"
 PLAIN_PROGRAM = b"D = accum\n"
 SILU_PROGRAM = b"D = silu(accum + bias)\n"
 SWIGLU_PROGRAM = b"gate, up = chunk(accum, 2); D = silu(gate) * up\n"
+ROW_PROGRAMS = {
+    "layer-norm": b"weight: bf16[n]; D = layer_norm(accum, weight, bias)\n",
+    "rms-norm": b"weight: bf16[n]; D = rms_norm(accum, weight)\n",
+    "softmax": b"D = softmax(accum, dim=-1)\n",
+}
 
 
 def list_names() -> list[str]:

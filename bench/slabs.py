@@ -1,13 +1,14 @@
 """Checks a problem that is too large for one f64 reference, in slabs along accum's first axis.
 
 A tensor that has that axis is cut with it. In the workloads, an output that lacks it is a sum over it.
+What is stored by index is cut as its slots are.
 """
 
 from dataclasses import replace
 
 from compare import Expected, complaints, expected_outputs
 from plans import Plan
-from products import exact_product
+from products import exact_product, operands_of
 from references import Reference
 from tensors import TensorSet
 from torch import Tensor
@@ -28,18 +29,19 @@ def added(total: Expected | None, part: Expected) -> Expected:
 def slab_complaints(
     reference: Reference, workload: Workload, plan: Plan, tensors: TensorSet, thickness: int
 ) -> list[str]:
-    along = names_along_first_axis(workload, plan)
+    along = names_along_first_axis(workload, plan) | tensors.slots.keys()
+    written = tensors.written(tensors.outputs)
 
     def cut(named: dict[str, Tensor], start: int) -> dict[str, Tensor]:
         return {name: tensor[start : start + thickness] for name, tensor in named.items() if name in along}
 
     sums: dict[str, Expected] = {}
     for start in range(0, workload.problem.accum_shape[0], thickness):
-        inputs, outputs = tensors.inputs | cut(tensors.inputs, start), cut(tensors.outputs, start)
-        problem = resized(workload, 0, len(inputs["A"])).problem
-        accum = exact_product(problem, inputs["A"], inputs["B"])
+        inputs, outputs = tensors.inputs | cut(tensors.inputs, start), cut(written, start)
+        a, b = operands_of(workload, inputs)
+        accum = exact_product(resized(workload, 0, len(a)).problem, a, b)
         expected = expected_outputs(reference, accum, inputs, workload, start=start)
         if faults := complaints({name: each for name, each in expected.items() if name in along}, outputs):
             return [f"{fault}, in the slab from {start}" for fault in faults]
         sums = {name: added(sums.get(name), each) for name, each in expected.items() if name not in along}
-    return complaints(sums, {name: tensor for name, tensor in tensors.outputs.items() if name not in along})
+    return complaints(sums, {name: tensor for name, tensor in written.items() if name not in along})

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from plans import Described, Plan
 from problems import Problem
+from roles import subscripts, weight_names
 from torch import Tensor
 
 from evtc._arrays import View
@@ -36,33 +37,72 @@ def empty(described: Described, device: str) -> Tensor:
     return torch.empty_strided(described.shape, described.strides, dtype=dtype, device=device)
 
 
-def random_input(described: Described, n: int, k: int, device: str) -> Tensor:
-    """Normal, with B scaled so that the product stays where activations bend. An i32 or i64 is a column's number."""
+def random_input(described: Described, places: int, divisor: float, device: str) -> Tensor:
+    """Normal, over `divisor` if it has 16 bits or more. An i32 or i64 is one of so many places."""
     if not described.shape:
         return empty(described, "cpu").fill_(SCALARS.get(described.name, OTHER_SCALARS))
     tensor = empty(described, device)
     if tensor.dtype in (torch.int32, torch.int64, torch.bool):
-        return tensor.random_(2 if tensor.dtype == torch.bool else n)
+        return tensor.random_(2 if tensor.dtype == torch.bool else places)
     values = torch.randn(described.shape, device=device)
     if not tensor.is_floating_point():
         values = (32 * values).round().clamp(torch.iinfo(tensor.dtype).min, torch.iinfo(tensor.dtype).max)
-    elif described.name == "B" and tensor.element_size() > 1:
-        values /= math.sqrt(k)
+    elif tensor.element_size() > 1:
+        values /= divisor
     return tensor.copy_(values)
+
+
+def distinct_slots(count: int, places: int) -> Tensor:
+    """A repeated slot would have no one right value. Those that find no place are padding."""
+    return torch.cat((torch.randperm(places)[:count], torch.full((max(count - places, 0),), -1)))
+
+
+def index_uses(plan: Plan) -> list[tuple[Described, str]]:
+    """Each tensor that is read or stored by index along its first axis, with the name of its indices."""
+    tensors = {each.name: each for each in plan.inputs + plan.outputs}
+    indices = {each.name for each in plan.inputs if each.type_name in ("i32", "i64")}
+    return [(tensors[name], index) for name, index in subscripts(plan.text) if name in tensors and index in indices]
 
 
 @dataclass(frozen=True)
 class TensorSet:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
+    slots: dict[str, Tensor]  # for each output that is stored by index, its indices among the inputs
 
     @classmethod
     def for_plan(cls, plan: Plan, problem: Problem, device: str) -> "TensorSet":
-        k, n = problem.terms, problem.accum_shape[-1]
-        return cls(
-            {described.name: random_input(described, n, k, device) for described in plan.inputs},
-            {described.name: empty(described, device) for described in plan.outputs},
-        )
+        """Weights are scaled so that the product stays where activations bend. An index is by default a column's."""
+        uses, weights = index_uses(plan), weight_names(plan.text)
+        inputs = {}
+        for described in plan.inputs:
+            extents = [indexed.shape[0] for indexed, index in uses if index == described.name]
+            divisor = math.sqrt(problem.terms) if described.name in weights else 1
+            places = min(extents, default=problem.accum_shape[-1])
+            inputs[described.name] = tensor = random_input(described, places, divisor, device)
+            if any(index == described.name and indexed in plan.outputs for indexed, index in uses):
+                tensor.view(-1).copy_(distinct_slots(tensor.numel(), places))
+        outputs = {described.name: empty(described, device) for described in plan.outputs}
+        return cls(inputs, outputs, {indexed.name: inputs[index] for indexed, index in uses if indexed.name in outputs})
+
+    @property
+    def arguments(self) -> dict[str, Tensor]:
+        """What a caller must bring."""
+        return self.inputs | {name: self.outputs[name] for name in self.slots}
+
+    def written(self, outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """With each stored output cut down to what its slots hold, in their order."""
+        return {name: each[self.slots[name]] if name in self.slots else each for name, each in outputs.items()}
+
+    def stray_writes(self, outputs: dict[str, Tensor]) -> list[str]:
+        """Complaints about stored outputs that were spoiled, and have since changed outside their slots."""
+        found = []
+        for name in self.slots.keys() & outputs.keys():
+            output = outputs[name]
+            changed = ~output.isnan() if output.is_floating_point() else output != -1
+            changed[self.slots[name]] = False
+            found += [f"{name} is wrong in {count} outside its slots"] if (count := int(changed.sum())) else []
+        return sorted(found)
 
     def bind(self, plan: Plan) -> list[View]:
         pairs = [(described, self.inputs[described.name]) for described in plan.inputs]

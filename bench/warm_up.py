@@ -16,8 +16,8 @@ from contextlib import contextmanager
 import torch
 from peers import peer_call, peer_program
 from products import configure_libraries
+from supervisor import Row
 from tensors import TensorSet
-from workload import Workload
 
 CORES_FOR_A_WORKER = 2
 
@@ -56,27 +56,32 @@ def prepare_worker(lock_path: str, compile_threads: int) -> None:
         setattr(owner, method, lock.held()(getattr(owner, method)))
 
 
-def compile_peer(lock_path: str, workload: Workload) -> str:
-    start = time.perf_counter()
+def compile_peer(lock_path: str, row: Row) -> str:
+    start, workload = time.perf_counter(), row.workload
     try:
         plan = workload.plan()
         configure_libraries(workload.dtype)
         with GpuLock(lock_path).held():
             tensors = TensorSet.for_plan(plan, workload.problem, "cuda")
-        peer_call(peer_program(workload, "compiled"), workload, tensors.inputs)()
+        peer_call(peer_program(workload, row.variant), workload, tensors.arguments)()
+        del tensors
+        torch.cuda.empty_cache()  # the other workers share the GPU's memory
     except Exception as error:  # as text, since not all of PyTorch's exceptions can be pickled
         return f"{type(error).__name__}: {error}"
     return f"{time.perf_counter() - start:.0f} s"
 
 
-def warm_up(workloads: Sequence[Workload]) -> None:
+def warm_up(rows: Sequence[Row]) -> None:
     """A failure is only printed: the measuring process will try that workload again, and blame its row."""
     cores = os.cpu_count() or 1
-    workers = max(min(cores // CORES_FOR_A_WORKER, len(workloads)), 1)
-    slowest_first = sorted(workloads, key=lambda workload: workload.dtype != "f32")
+    workers = max(min(cores // CORES_FOR_A_WORKER, len(rows)), 1)
+    slowest_first = sorted(rows, key=lambda row: row.workload.dtype != "f32")
     with tempfile.NamedTemporaryFile(prefix="evtc-bench-") as lock:
         settings = lock.name, min(cores, 4 * cores // workers)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), prepare_worker, settings) as pool:
-            names = {pool.submit(compile_peer, lock.name, each): each.name for each in slowest_first}
+            names = {
+                pool.submit(compile_peer, lock.name, each): f"{each.workload.name} {each.workload.problem}"
+                for each in slowest_first
+            }
             for job in as_completed(names):
                 print(f"torch.compile of {names[job]}: {job.exception() or job.result()}", file=sys.stderr, flush=True)

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from plans import NUMBERED, TYPES, Plan, checked
+from plans import NUMBERED, TYPES, Plan, checked, declared_inputs
 from problems import Gemm, Problem, Shape, add_problem_options, extents_text, parse_problem
+from roles import writes_product
 
 import evtc
 
 FOLDER = Path(__file__).resolve().parent / "workloads"
 DEFAULT_VARIANT = "default"
-PEERS = ("bare", "eager", "compiled", "vendor")  # each takes a row, as a variant does
+COMPILED_PEERS = ("compiled", "untuned")  # torch.compile, at max-autotune and in its default mode
+PEERS = ("bare", "eager", *COMPILED_PEERS, "vendor", "copy")  # each takes a row, as a variant does
 SETTINGS = ("arch", *NUMBERED)
 
 
@@ -48,8 +50,10 @@ class Workload:
     def plan(self, variant: str = DEFAULT_VARIANT) -> Plan:
         options = variant_options(self.settings, variant) | self.problem.options()
         options |= {"dtype": self.dtype, "types": dict(self.types)}
-        operands = self.problem.operands("f32" if self.dtype == "tf32" else self.dtype)
-        return Plan(self.text.decode(errors="replace"), operands, options)
+        text = self.text.decode(errors="replace")
+        if writes_product(text):
+            return Plan(text, declared_inputs(text, self.words), options)
+        return Plan(text, self.problem.operands("f32" if self.dtype == "tf32" else self.dtype), options)
 
 
 class OptionsLineParser(argparse.ArgumentParser):

@@ -4,6 +4,7 @@ from problems import Gemm, extents_text
 from workload import load_workload
 
 SMALL_SIZES = {"attention-scores": "2x40x40x64", "rope": "8x4096x64", "fp8-rowwise": "48x80x256"}
+SMALL_SIZES |= {"qkv-cache": "8x6144x64", "qkv-rope": "8x6144x64"}
 
 
 def small_workload(name):

@@ -106,5 +106,11 @@ def test_growth_past_tenfold_is_named(root):
     assert "| 9.50 | 10.00 | 1.0 | **12.00** | ok |" in words(root)
 
 
-def test_every_workload_has_a_target():
-    assert sorted(TARGETS) == workload_names()
+def test_a_workload_without_a_target_is_published_and_not_counted(root):
+    publish([run("workloads", WINS, rows("router", {"default": 150.0, "eager": 300.0}))], root)
+    assert "Targets met: 1 of 1." in words(root)
+    assert "| bf16 | 150.0 | 100.0 | 300.0 | | 1.500 | | 2.00 | 0.5 |" in words(root)
+
+
+def test_every_workload_has_a_target_but_for_two():
+    assert sorted([*TARGETS, "gathered-rows", "router"]) == workload_names()

@@ -6,12 +6,14 @@ from shapes import load_shapes
 from workload import load_workload, tenfold, workload_names
 
 
-def test_the_lists_share_no_problem_with_each_other_or_the_workloads():
+def test_the_lists_share_no_problem_with_each_other_and_one_with_the_workloads():
     models, fitting = load_shapes("models"), load_shapes("fitting")
     problems = [shape.problem for shape in models + fitting]
     assert len(models) == 60
     assert len({shape.name for shape in models + fitting}) == len(set(problems)) == len(problems)
-    assert not set(problems) & {load_workload(name).problem for name in workload_names()}
+    workloads = {load_workload(name).problem for name in workload_names()}
+    shared = [shape.name for shape in models + fitting if shape.problem in workloads]
+    assert shared == ["llama-qkv-m8192"]  # with qkv-rope and qkv-cache, as docs/benchmarking.md says
 
 
 def test_every_shape_can_be_planned():

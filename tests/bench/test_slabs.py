@@ -32,7 +32,7 @@ def test_slabs_agree_with_the_interpreter(case):
 
     assert complaints() == []
     for name, output in tensors.outputs.items():
-        elements = output.view(-1)
+        elements = (output[int(tensors.slots[name][-1])] if name in tensors.slots else output).view(-1)
         for index in (0, len(elements) // 2, -1):
             right = elements[index].clone()
             elements[index] = torch.nan if output.is_floating_point() else -1

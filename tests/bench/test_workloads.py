@@ -16,6 +16,21 @@ def test_every_workload_can_be_planned(name):
     assert "__global__" in plan.source()
 
 
+def test_a_written_product_has_the_declared_shapes_in_the_operands_layouts():
+    plan = load_workload("lora", ["--gemm", "8x24x80"]).plan()
+    assert {each.name: (each.shape, each.strides) for each in plan.inputs} == {
+        "A": ((8, 64), (64, 1)),
+        "B": ((64, 24), (1, 64)),
+        "U": ((8, 16), (16, 1)),
+        "V": ((16, 24), (1, 16)),
+    }
+
+
+def test_sizes_that_a_written_product_cannot_have_are_refused():
+    with pytest.raises(evtc.Error, match="n = 24, but 25"):
+        load_workload("swiglu-pair", ["--gemm", "8x25x64"]).plan()
+
+
 def test_a_plan_computes_a_product():
     plan = load_workload("full-precision", ["--gemm", "2x3x5x4", "--layout-a", "col"]).plan()
     a = np.arange(24, dtype=np.float32).reshape(2, 4, 3).transpose(0, 2, 1)

@@ -10,7 +10,8 @@
 static const struct {
     const char *name;
     int kernels;
-    double workspace; // at most, as a share of the product's bytes in the operands' type
+    double workspace;     // at most, as a share of the product's bytes in the operands' type
+    const char *operands; // of a written product, whose sizes do not give them
 } workloads[] = {
     {"attention-scores", 1},
     {"cross-entropy", 2, 0.05},
@@ -18,18 +19,27 @@ static const struct {
     {"dropout-residual", 1},
     {"fp8-rowwise", 1},
     {"full-precision", 3, 4}, // both operands in two parts
+    {"gathered-rows", 1, 0, "A=bf16[8192,2048] B=bf16[2048,1536]^ rows=i32[65536]"},
     {"k-means", 2, 0.05},
+    {"lora", 1, 0, "A=bf16[8192,4096] B=bf16[4096,4096]^ U=bf16[8192,16] V=bf16[16,4096]^"},
     {"mlp-dgelu", 2, 0.05},
     {"mlp-gelu", 1},
     {"odd-vocabulary", 1},
     {"plain-4096", 1},
     {"plain-8192", 1},
+    {"qkv-cache", 1},
+    {"qkv-rope", 1},
     {"relu-residual", 1},
+    {"residual-layer-norm", 1},
+    {"residual-rms-norm", 2, 0.05},
     {"residual-sumsq", 2, 0.05},
     {"rope", 1},
+    {"router", 1},
     {"short-k", 1},
+    {"softmax", 1},
     {"split-k", 2, 2 * 132}, // at most a slice of f32 for each processor
     {"swiglu", 1},
+    {"swiglu-pair", 1, 0, "A=bf16[8192,4096] B=bf16[4096,14336]^ Up=bf16[4096,14336]^"},
     {"w8a8", 1},
 };
 
@@ -57,6 +67,8 @@ static Workload plan_workload(Row *row) {
     const char *batch = count == 4 ? scope_printf(scope, "%ld,", batches) : "";
     const char *tensors = scope_printf(scope, "A=%s[%s%ld,%ld] B=%s[%s%ld,%ld]%s", type_name(type), batch, m, k,
                                        type_name(type), batch, k, n, strstr(text, "--layout-b row") ? "" : "^");
+    if (workloads[row->number].operands)
+        tensors = workloads[row->number].operands;
     return (Workload){planned(scope, text, tensors, (evt_options){0}), (double)(batches * m * n) * type_bits(type) / 8};
 }
 
