@@ -68,12 +68,9 @@ def verdict(rows: list[Row], are_known: bool) -> tuple[str, bool]:
     return text, mean <= WORST_MEAN and slow <= MOST_SLOW_SHARE * len(ratios) and worst <= WORST
 
 
-def argument_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=200)
-    parser.add_argument("--only", type=int, action="append", metavar="NUMBER", help="that problem; may be repeated")
-    parser.add_argument("--known", action="store_true", help="the cliffs that have targets, in place of random ones")
+def sweep_parser(description: str | None) -> argparse.ArgumentParser:
+    """With the options that `sweep` reads."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--variant", action="append", default=[], help="also time NAME=VALUE,..., as in run.py")
     parser.add_argument("--quick", action="store_true", help="3 rounds without rests, in place of 11 with them")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="compilations at once")
@@ -82,11 +79,10 @@ def argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main() -> int:
-    parser = argument_parser()
-    arguments = parser.parse_args()
-    problems = known_problems() if arguments.known else random_problems(arguments.seed, arguments.count)
-    problems = [each for number, each in enumerate(problems) if not arguments.only or number in arguments.only]
+def sweep(
+    parser: argparse.ArgumentParser, arguments: argparse.Namespace, problems: list[Workload], *peers: str
+) -> list[Row]:
+    """The rows of each problem's variants and peers, but for the variants that evtc refuses."""
     try:
         variant_options(*arguments.variant)
     except ValueError as error:
@@ -94,12 +90,30 @@ def main() -> int:
     if not problems:
         parser.error("that leaves no problem")
     require_gpu(parser)
-    wanted = [Row(each, variant) for each in problems for variant in (DEFAULT_VARIANT, *arguments.variant)]
+    wanted = [Row(each, variant) for each in problems for variant in (DEFAULT_VARIANT, *arguments.variant, *peers)]
     rows = []
     for row in measure_rows(arguments, wanted):
         rows += [row] * (row.status != "skipped")
         if arguments.output:
             print(json.dumps(record(row)), file=arguments.output, flush=True)
+    return rows
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    parser = sweep_parser(__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--only", type=int, action="append", metavar="NUMBER", help="that problem; may be repeated")
+    parser.add_argument("--known", action="store_true", help="the cliffs that have targets, in place of random ones")
+    return parser
+
+
+def main() -> int:
+    parser = argument_parser()
+    arguments = parser.parse_args()
+    problems = known_problems() if arguments.known else random_problems(arguments.seed, arguments.count)
+    problems = [each for number, each in enumerate(problems) if not arguments.only or number in arguments.only]
+    rows = sweep(parser, arguments, problems)
     defaults = {row.workload: ratio_of(row) for row in rows if row.variant == DEFAULT_VARIANT}
     rows.sort(key=lambda row: (-defaults[row.workload], row.workload.name, ratio_of(row)))
     summary, is_met = verdict(rows, arguments.known)

@@ -1,10 +1,14 @@
 """The measuring process, with the interpreter and the CPU in the place of the GPU."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from norms import problems_after_products, problems_alone
+from shapes import ROW_PROGRAMS
 from small import small_workload
 from supervisor import Row
+from workload import load_workload
 
 torch = pytest.importorskip("torch", reason="the benchmark needs PyTorch")
 
@@ -40,8 +44,8 @@ def statuses(monkeypatch):
     monkeypatch.setattr(measure, "evtc_lap", interpreted_lap)
     monkeypatch.setattr(measure, "gpu_bytes", lambda: 1 << 30)
 
-    def run(*variants):
-        workload = small_workload("odd-vocabulary")
+    def run(*variants, workload=None):
+        workload = workload or small_workload("odd-vocabulary")
         entries = [measure.Entry(Row(workload, each), workload.plan(), 0) for each in variants]
         rows = [each for each in measure.measure_workload(workload, entries, QUICK) if isinstance(each, Row)]
         assert [(row.variant, row.time_us, row.bare_us) for row in rows] == [(each, 1000, 1000) for each in variants]
@@ -66,3 +70,34 @@ def test_a_large_problem_is_checked_in_slabs(statuses, monkeypatch):
 def test_a_problem_too_large_to_check_says_so(statuses, monkeypatch):
     monkeypatch.setattr(measure, "gpu_bytes", lambda: 1000)
     assert statuses("default", "eager") == ["unchecked"] * 2
+
+
+@pytest.mark.parametrize("name", ["gathered-rows", "lora", "qkv-cache", "router", "swiglu-pair"])
+def test_indices_and_written_products_reach_every_contender(statuses, name):
+    assert statuses("default", "bare", "eager", workload=small_workload(name)) == ["ok"] * 3
+
+
+def test_a_write_outside_the_slots_is_wrong(statuses, monkeypatch):
+    def clears_the_cache(x):
+        x.Values.zero_()
+        return peers.qkv_cache(x)
+
+    monkeypatch.setitem(peers.PROGRAMS, "qkv-cache", clears_the_cache)
+    assert statuses("eager", "default", workload=small_workload("qkv-cache")) == ["wrong", "ok"]
+
+
+def test_a_written_product_of_ones_own_is_timed_beside_a_dense_one(statuses, tmp_path):
+    path = tmp_path / "mine.evt"
+    path.write_text("# options: --gemm 40x24x32\nA: f16[7, k]; ids: i64[m]; accum = A[ids] @ B; D = relu(accum)")
+    assert statuses("default", "bare", workload=load_workload(str(path))) == ["unchecked"] * 2
+
+
+@pytest.mark.parametrize("name", ROW_PROGRAMS)
+def test_the_norms_and_their_peers_agree_with_the_references(statuses, monkeypatch, name):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    for workload in problems_after_products([name], [1, 5], [257], 64, take_turns=False):
+        assert statuses("default", "untuned", workload=workload) == ["ok"] * 2
+    for workload in problems_alone([name], [5], [257]):
+        assert statuses("default", "copy", workload=workload) == ["ok"] * 2
+    monkeypatch.setitem(references.REFERENCES, workload.name, references.plain)
+    assert statuses("default", workload=workload) == ["wrong"]
