@@ -157,7 +157,7 @@ typedef struct evt_options {
     evt_tuning tuning;           /* whether the file of evt_tune is read and written */
     evt_convolution convolution; /* keeps its size: what later versions add for convolutions comes after it */
     int32_t spare_processors;    /* multiprocessors that launches leave to other work, such as communication */
-    int32_t cluster_n;           /* blocks that share each tile of A: 1 or 2 */
+    int32_t cluster_n;           /* blocks that share each tile of A, and perhaps its rows: 1 to 8 */
     const char *mainloop;        /* by name, such as "mma.sync" */
     const char *const *prepared; /* the names to plan for as evt_plan_prepare does, which sets these itself */
     size_t prepared_count;

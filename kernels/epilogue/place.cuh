@@ -58,6 +58,7 @@ template <class Config> struct Patch {
     static DEVICE int column_in_octet(int which) {
         return PAIRED ? 4 * which + lane_index() % 4 : 2 * (lane_index() % 4) + which;
     }
+    DEVICE bool meets(int first, int count) const { return left + PATCH_COLUMNS > first && left - first < count; }
     static DEVICE int half(int i) { return i / 2 % 2; }
     DEVICE bool starts_row(int i) const { return chunk == 0 && i < 4 && i % 2 == 0; }
     DEVICE int row(int i) const { return row_at(lane_index() / 4 + 8 * half(i)); }

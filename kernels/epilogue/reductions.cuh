@@ -48,8 +48,9 @@ template <class Config, class State> struct RowExponentials : RowReduction<Confi
 };
 
 // Calls body(patch, i) for the first element of each row and GROUP columns, in the one lane that holds it.
-template <int GROUP, class Config, class Body> DEVICE void for_each_group(const Place<Config> &place, Body body) {
-    if (lane_index() % 4 == 0) {
+template <int GROUP, bool ONCE_IN_CLUSTER = false, class Config, class Body>
+DEVICE void for_each_group(const Place<Config> &place, Body body) {
+    if (lane_index() % 4 == 0 && (!ONCE_IN_CLUSTER || Cluster<Config>::column() == 0)) {
         UNROLL for (int column = 0; column < Place<Config>::COLUMNS; column += GROUP) {
             UNROLL for (int row = 0; row < 2 * Config::BLOCKS; row++) {
                 body(place.patch(column / PATCH_COLUMNS * Config::BLOCKS + row / 2),

@@ -3,7 +3,8 @@
 //
 // Without staged inputs, outputs go round the SLOTS. With them, each patch's inputs land in one slot, its outputs
 // overwrite them there, and the slot then takes a later patch's inputs. The last Config::BORROWED_SLOTS of the slots
-// lie in a stage of the mainloop, which lends it for the length of each epilogue.
+// lie in a stage of the mainloop, which lends it for the length of each epilogue. One sweep reads the inputs; in
+// the sweeps after it, outputs go round the slots again.
 #pragma once
 
 #include "epilogue/patch_buffer.cuh"
@@ -36,6 +37,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
     Shared base, barriers, borrowed;
     u32 slot, phases;
     bool holds_inputs; // the slot has not been written since its inputs landed
+    bool goes_round;   // the tile has no more inputs
     bool needs_fence;  // threads have touched it since the last fence against TMA
 
     DEVICE Shared slot_address(u32 index) const {
@@ -65,7 +67,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
     DEVICE void drain() const { wait_for_stores<0>(); }
 
     DEVICE Shared take_slot() {
-        if constexpr (!HAS_INPUTS) {
+        if (!HAS_INPUTS || goes_round) {
             slot = (slot + 1) % SLOTS;
             wait_for_stores<SLOTS - 1>();
         } else if (holds_inputs) {

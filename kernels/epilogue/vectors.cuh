@@ -48,6 +48,27 @@ template <class Config, Type T> struct ColumnVector {
     }
 };
 
+// A patch of an input whose rows are gathered, which TMA cannot stage. A thread loads its two columns at once.
+template <Type T> struct Pairs {
+    WordsOf<2 * BYTES<T>> pairs[PATCH_ELEMENTS / 2];
+
+    template <class Index> DEVICE void load(int i, const char *tensor, Index offset, bool inside) {
+        pairs[i / 2] = {};
+        if (inside) {
+            const auto bits = load_global<Bytes<2 * BYTES<T>>>(tensor + i64(offset) * BYTES<T>);
+            if constexpr (BYTES<T> == 4)
+                pairs[i / 2] = bits;
+            else
+                pairs[i / 2].word[0] = bits;
+        }
+    }
+
+    DEVICE Value<T> at(int i) const {
+        return BYTES<T> == 4 ? decode<T>(pairs[i / 2].word[i % 2 * BYTES<T> / 4])
+                             : decode<T>(pairs[i / 2].word[0], i % 2);
+    }
+};
+
 // Random numbers for rows that start on a Philox counter. Two lanes share four columns of two rows: each draws one
 // row's four words, and they swap halves.
 template <class Config, class Position> struct RandomQuads {

@@ -17,7 +17,7 @@ template <bool MN_MAJOR> struct Descriptor {
     }
 };
 
-template <class Config, bool HAS_EMPTY_TILES> struct Consumer {
+template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer {
     using ADescriptor = Descriptor<Config::A_MN_MAJOR>;
     using BDescriptor = Descriptor<Config::B_MN_MAJOR>;
     using Sum = Value<Config::A>;
@@ -42,11 +42,18 @@ template <class Config, bool HAS_EMPTY_TILES> struct Consumer {
         }
     }
 
+    // What threads have copied must be fenced before wgmma reads it, and they do not wait for their copies.
+    DEVICE void wait_for_stage() const {
+        barrier_wait(memory.full(ring.stage), ring.phase);
+        if constexpr (READS_COPIES)
+            fence_async_proxy();
+    }
+
     // Leaves this stage's products running, and releases the stage before.
     DEVICE void accumulate_stage(Accumulators<Config> &accumulators, bool is_first, bool holds_previous) {
         const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
         const BDescriptor b(memory.b(ring.stage));
-        barrier_wait(memory.full(ring.stage), ring.phase);
+        wait_for_stage();
         wgmma_fence();
         UNROLL for (int k = 0; k < 4; k++) {
             UNROLL for (int block = 0; block < Config::BLOCKS; block++) {
@@ -66,7 +73,7 @@ template <class Config, bool HAS_EMPTY_TILES> struct Consumer {
         constexpr int PIECES = Config::BLOCKS * ACROSS, PRODUCTS = 2 * Config::PLANES - 1;
         const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
         const BDescriptor b(memory.b(ring.stage));
-        barrier_wait(memory.full(ring.stage), ring.phase);
+        wait_for_stage();
         UNROLL for (int piece = 0; piece < PIECES; piece++) {
             const int block = piece / ACROSS, column = piece % ACROSS * WIDTH;
             Sum scratch[WIDTH / 2];

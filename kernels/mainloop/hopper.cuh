@@ -6,11 +6,12 @@
 // epilogue by taking a tile's last few steps one after the other, each at the tensor cores' full rate.
 //
 // Config adds: PINGPONG; A_MN_MAJOR and B_MN_MAJOR; A_BOX and B_BOX, the rows and columns in one copy; STAGING_BYTES
-// for each warp; PLANES, which is 2 for f32 operands split into high and low tf32 matrices; and PROMOTE, to sum each
-// stage from zero and add it with ordinary f32 adds, where the tensor cores' own sum keeps too few bits.
+// and EXCHANGE_BYTES for each warp; PLANES, which is 2 for f32 operands split into high and low tf32 matrices; and
+// PROMOTE, to sum each stage from zero and add it with ordinary f32 adds, where the tensor cores' own sum keeps too few
+// bits.
 #pragma once
 
-#include "epilogue/place.cuh"
+#include "epilogue/exchange.cuh"
 #include "mainloop/consumer.cuh"
 #include "mainloop/split_k.cuh"
 
@@ -19,25 +20,37 @@ constexpr int CLOSING_STEPS = 4;
 
 template <class Config, class Walk, class Boxes, class Parameters>
 DEVICE void produce(const Parameters &p, HopperMemory<Config> memory) {
+    constexpr bool GATHERS = Boxes::GATHERS;
+    const bool leads = !GATHERS || thread_index() == 0;
     const Walk walk(p.geometry);
     RingCursor ring{u32(p.geometry.ring)};
     for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
         const Tile tile = walk.tile(item);
         Boxes boxes(p, tile);
         Stage<Config> stage;
-        stage.start_tile(walk, tile);
+        stage.template start_tile<!GATHERS>(walk, tile);
         wait_for_previous_kernel(); // only now, so that the work above overlaps with it
+        if constexpr (GATHERS)
+            boxes.find_rows();
         if (item + walk.stride() >= walk.count)
             let_next_kernel_start();
         NO_UNROLL for (int left = boxes.steps(p, tile); left > 0; left--, ring.advance()) {
             stage.base = memory.a(ring.stage), stage.full = memory.full(ring.stage);
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
-            barrier_arrive_expecting(stage.full, stage.bytes);
-            boxes.load_step(stage);
+            if (leads)
+                barrier_arrive_expecting(stage.full, stage.bytes);
+            if constexpr (GATHERS) {
+                boxes.load_step(stage, leads);
+                barrier_arrive_after_copies(stage.full);
+            } else {
+                boxes.load_step(stage);
+            }
         }
         if constexpr (Config::BORROWED_SLOTS > 0) {
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
             barrier_arrive(memory.full(ring.stage));
+            if (GATHERS && leads)
+                barrier_arrive(memory.full(ring.stage));
             ring.advance();
         }
     }
@@ -76,9 +89,11 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
     constexpr bool BORROWS = Config::BORROWED_SLOTS > 0;
     const int group = warp / 4;
     const Walk walk(p.geometry);
-    Consumer<Config, Boxes::HAS_EMPTY_TILES> consumer{
+    Consumer<Config, Boxes::HAS_EMPTY_TILES, Boxes::GATHERS> consumer{
         memory, PINGPONG ? 0 : group * Config::BLOCKS * 64, {u32(p.geometry.ring)}};
     Visitor visitor{p, {warp}, {memory.staging(warp), memory.warp_barriers(warp)}};
+    if constexpr (Config::EXCHANGE_BYTES > 0)
+        visitor.exchange.base = memory.exchange(warp);
     u32 borrowed_stage = 0;
 
     for (u32 item = walk.first() + (PINGPONG ? group * walk.stride() : 0); item < walk.count;
@@ -126,12 +141,13 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
     visitor.staging.drain();
 }
 
-// The first warpgroup gives its registers to the two that consume, and one of its threads produces.
-template <class Produce, class Consume> DEVICE void specialise(int warp, Produce produce, Consume consume) {
-    constexpr int CONSUMER_REGISTERS = 240, PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
+// The first warpgroup gives its registers to the two that consume, and one of its threads produces, or ALL do.
+template <bool ALL = false, class Produce, class Consume>
+DEVICE void specialise(int warp, Produce produce, Consume consume) {
+    constexpr int CONSUMER_REGISTERS = ALL ? 232 : 240, PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
     if (warp < 4) {
         registers_shrink<PRODUCER_REGISTERS>();
-        if (warp == 0 && elect_one())
+        if (ALL || (warp == 0 && elect_one()))
             produce();
     } else {
         registers_grow<CONSUMER_REGISTERS>();
@@ -144,22 +160,33 @@ template <class Config, class Visitor, template <class> class Walk, template <cl
 DEVICE void run_wgmma(const Parameters &p) {
     const HopperMemory<Config> memory;
     const int warp = uniform_warp();
+    constexpr bool GATHERS = Boxes<Config, Parameters>::GATHERS;
     if (thread_index() == 0) {
-        tma_prefetch_map(p.a);
+        if constexpr (!GATHERS)
+            tma_prefetch_map(p.a);
         tma_prefetch_map(p.b);
-        tma_prefetch_map(p.a_edge);
+        if constexpr (!GATHERS)
+            tma_prefetch_map(p.a_edge);
         tma_prefetch_map(p.b_edge);
     }
     if (warp == 1)
-        init_barriers<Config::STAGES>(memory, Cluster<Config>::BLOCKS * (Config::PINGPONG ? 4 : 8));
+        init_barriers<Config::STAGES>(memory, Cluster<Config>::BLOCKS * (Config::PINGPONG ? 4 : 8), GATHERS ? 129 : 1);
+    if constexpr (Config::EXCHANGE_BYTES > 0) {
+        if (warp >= 4)
+            Exchange<Config>{memory.exchange(warp - 4)}.init();
+    }
     if constexpr (Cluster<Config>::BLOCKS > 1)
         sync_cluster();
     else
         sync_block();
 
-    specialise(
+    specialise<GATHERS>(
         warp, [&] { produce<Config, Walk<Config>, Boxes<Config, Parameters>>(p, memory); },
-        [&](int consumer) { consume<Config, Walk<Config>, Boxes<Config, Parameters>, Visitor>(p, memory, consumer); });
-    if constexpr (Cluster<Config>::BLOCKS > 1) // a block must outlive the other's arrivals on its barriers
-        sync_cluster();
+        [&](int consumer) {
+            consume<Config, Walk<Config>, Boxes<Config, Parameters>, Visitor>(p, memory, consumer);
+            // A block must outlive the others' arrivals on its barriers. The producers exit instead of waiting, or
+            // ptxas would not keep their values in uniform registers.
+            if constexpr (Cluster<Config>::BLOCKS > 1)
+                sync_cluster();
+        });
 }

@@ -4,10 +4,13 @@
 //
 // The kernel's Points say where elements are. row(r) and depth(k) each give a point, with its `offset` in elements from
 // `data` and how many rows or k are `left` from there on, and meet(row, depth) says whether their element exists.
+// find_row(p, r) is row(r) for an operand that may be GATHERED or have segments, and along_row(row, depth) is then the
+// offset of that k.
 #pragma once
 
 #include "mainloop/tiles.cuh"
 #include "operands/copies.cuh"
+#include "operands/segments.cuh"
 
 // ldmatrix cannot transpose 32 bits, so such MN-major lines are read word by word, four lines at once.
 DEVICE u32 swizzled_for_words(u32 offset) { return offset ^ (offset >> 2 & 0x60); }
@@ -33,18 +36,25 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
     static DEVICE int line(int copy) { return copy * LINES_AT_ONCE % 64 + u32(thread_index()) / 8; }
     static DEVICE int along() { return u32(thread_index()) % 8 * (16 / SIZE); }
 
-    template <class BoxRow> DEVICE void find_rows(BoxRow box_row) {
+    template <class Parameters, class BoxRow> DEVICE void find_rows(const Parameters &p, BoxRow box_row) {
         UNROLL for (int box = 0; box < BOXES; box++) box_rows[box] = box_row(64 * box);
         UNROLL for (int copy = 0; copy < (ACCESS == Access::elements ? 0 : COPIES); copy++) {
-            rows[copy] = source.row(box_rows[copy * LINES_AT_ONCE / 64] +
-                                    (K_MAJOR ? line(copy) : along() + (IN_HALVES ? line(copy) & 32 : 0)));
+            rows[copy] = source.find_row(p, box_rows[copy * LINES_AT_ONCE / 64] +
+                                                (K_MAJOR ? line(copy) : along() + (IN_HALVES ? line(copy) & 32 : 0)));
             row_data[copy] = source.data + rows[copy].offset * SIZE;
         }
     }
 
-    DEVICE bool has_whole_rows() const {
+    DEVICE bool is_missing(int copy) const {
+        if constexpr (Points::GATHERED)
+            return rows[copy].is_missing;
+        else
+            return false;
+    }
+
+    template <class Parameters> DEVICE bool has_whole_rows(const Parameters &p) const {
         bool whole = true;
-        UNROLL for (int box_row : box_rows) whole &= source.row(box_row).left >= 64;
+        UNROLL for (int box_row : box_rows) whole &= source.find_row(p, box_row).left >= 64;
         return whole;
     }
 
@@ -53,7 +63,7 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
         const auto row = rows[copy], depth = source.depth(k + (K_MAJOR     ? along()
                                                                : IN_HALVES ? line(copy) % 32
                                                                            : line(copy)));
-        const char *from = row_data[copy] + depth.offset * SIZE;
+        const char *from = row_data[copy] + source.along_row(row, depth) * SIZE;
         if constexpr (WHOLE)
             return {from, 16};
         return {from, source.meet(row, depth) ? least(K_MAJOR ? depth.left : row.left, 16 / SIZE) * SIZE : 0};
@@ -90,7 +100,7 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
                 copy_elements(stage, k);
         } else {
             UNROLL for (int copy = 0; copy < COPIES; copy++) {
-                if (copy * SHARES / COPIES != share)
+                if (copy * SHARES / COPIES != share || is_missing(copy))
                     continue;
                 const Piece part = piece<WHOLE>(copy, k);
                 UNROLL for (int unit = 0; THROUGH_REGISTERS && unit < UNITS; unit++) {
@@ -117,8 +127,14 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
 
     // Without cp.async, what `start` read waits in registers while a stage is multiplied.
     template <bool WHOLE> DEVICE void finish(Shared stage, int k) const {
+        UNROLL for (int copy = 0; copy < COPIES; copy++) {
+            if (is_missing(copy))
+                fill_missing<T>(destination(stage, copy));
+        }
         if constexpr (THROUGH_REGISTERS && ACCESS != Access::elements) {
             UNROLL for (int copy = 0; copy < COPIES; copy++) {
+                if (is_missing(copy))
+                    continue;
                 store_shared(destination(stage, copy), Words<4>{{held_word(copy, 0), held_word(copy, 1),
                                                                  held_word(copy, 2), held_word(copy, 3)}});
                 if constexpr (UNIT > SIZE) {

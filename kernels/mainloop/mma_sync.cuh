@@ -14,7 +14,7 @@ template <class Config> constexpr int THREADS_OF = 2 * Config::TILE_M / Config::
 template <class Config, template <class, bool> class Points> struct Pipeline {
     static constexpr int THREADS = THREADS_OF<Config>, STAGES = Config::STAGES;
     static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, STAGE_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
-    static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
+    static constexpr int STEP = STEP_BYTES / BYTES<Config::A>, SEGMENTS = Points<Config, true>::DEPTH_SEGMENTS;
     Loader<Config::A, Config::A_ACCESS, Config::A_UNIT, Config::TILE_M, THREADS, Points<Config, true>> a;
     Loader<Config::B, Config::B_ACCESS, Config::B_UNIT, Config::TILE_N, THREADS, Points<Config, false>> b;
     int k, end;     // the next step to copy starts at k
@@ -67,7 +67,8 @@ template <class Config, template <class, bool> class Points> struct Pipeline {
         }
     }
 
-    DEVICE void run(int first_row, bool is_careful, Accumulators<Config> &sums) {
+    template <class Parameters>
+    DEVICE void run(const Parameters &p, int first_row, bool is_careful, Accumulators<Config> &sums) {
         NO_UNROLL for (int stage = 0; stage < STAGES - 1; stage++) {
             fill<false, 1>(0);
             commit<false>();
@@ -76,24 +77,28 @@ template <class Config, template <class, bool> class Points> struct Pipeline {
         warp.begin(wait());
         // Copies that meet no edge need no tests, which is worth a second copy of the loop.
         if constexpr (Config::MULTIPLY == Multiply::direct && Points<Config, true>::HAS_WHOLE_STAGES)
-            run_until<true>(a.has_whole_rows() && b.has_whole_rows() ? least(end, a.source.total_depth() / STEP * STEP)
-                                                                     : 0,
-                            warp, sums);
+            run_until<true>(
+                a.has_whole_rows(p) && b.has_whole_rows(p) ? least(end, a.source.total_depth() / STEP * STEP) : 0, warp,
+                sums);
         run_until<false>(end + (STAGES - 1) * STEP, warp, sums);
         sync_block();
     }
 };
 
+// For the tile's steps within one segment of k.
 template <class Pipeline, class Parameters, class Walk>
-DEVICE Pipeline pipeline_for(const Parameters &p, const Walk &walk, const Tile &tile) {
+DEVICE Pipeline pipeline_for(const Parameters &p, const Walk &walk, const Tile &tile, int segment) {
     constexpr int STEP = Pipeline::STEP;
-    Pipeline pipeline{{{p, tile}}, {{p, tile}}};
-    const int all_steps = u32(pipeline.a.source.total_depth() + STEP - 1) / STEP, first = tile.slice * p.geometry.steps;
+    Pipeline pipeline{{{p, tile, segment}}, {{p, tile, segment}}};
+    const int all_steps = u32(pipeline.a.source.total_depth() + STEP - 1) / STEP;
+    int first = tile.slice * p.geometry.steps, end = first + p.geometry.steps;
+    if constexpr (Pipeline::SEGMENTS > 1)
+        first = greatest(first - p.joins.begins[segment], 0), end -= p.joins.begins[segment];
     pipeline.k = first * STEP;
-    pipeline.end = greatest(least(first + p.geometry.steps, all_steps), first) * STEP;
+    pipeline.end = greatest(least(end, all_steps), first) * STEP;
     pipeline.filling = shared_base();
-    pipeline.a.find_rows([&](int offset) { return tile.top + offset; });
-    pipeline.b.find_rows([&](int offset) { return walk.b_column(tile, offset); });
+    pipeline.a.find_rows(p, [&](int offset) { return tile.top + offset; });
+    pipeline.b.find_rows(p, [&](int offset) { return walk.b_column(tile, offset); });
     return pipeline;
 }
 
@@ -136,7 +141,12 @@ DEVICE void run_mma_sync(const Parameters &p) {
     Accumulators<Config> accumulators;
     NO_UNROLL for (bool is_careful = false;; is_careful = true) {
         accumulators = {};
-        pipeline_for<Pipeline<Config, Points>>(p, walk, tile).run(first_row, is_careful, accumulators);
+        int segment = 0;
+        NO_UNROLL do {
+            pipeline_for<Pipeline<Config, Points>>(p, walk, tile, segment).run(p, first_row, is_careful, accumulators);
+        }
+        while (++segment < Pipeline<Config, Points>::SEGMENTS)
+            ;
         if (Config::MULTIPLY != Multiply::split || is_careful || !block_has_nan(accumulators))
             break;
     }

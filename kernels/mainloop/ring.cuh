@@ -3,7 +3,8 @@
 
 #include "mainloop/stage.cuh"
 
-// Shared memory holds the stages, the warps' staging buffers, and 512 bytes of barriers and flags.
+// Shared memory holds the stages, the warps' staging buffers, 512 bytes of barriers and flags, and the warps'
+// exchanges.
 template <class Config> struct HopperMemory {
     static constexpr int WARP_BARRIERS = 4;
     static_assert(8 * (2 * Config::STAGES + 8 * WARP_BARRIERS + 1) <= 512);
@@ -16,6 +17,7 @@ template <class Config> struct HopperMemory {
     DEVICE Shared empty(int stage) const { return full(Config::STAGES + stage); }
     DEVICE Shared warp_barriers(int warp) const { return empty(Config::STAGES + warp * WARP_BARRIERS); }
     DEVICE Shared flag(int group) const { return warp_barriers(8) + 4 * group; }
+    DEVICE Shared exchange(int warp) const { return staging(8) + 512 + warp * Config::EXCHANGE_BYTES; }
 };
 
 // A position in the ring, which carries on from tile to tile.
@@ -31,11 +33,11 @@ struct RingCursor {
     }
 };
 
-// One warp calls it, before the block syncs. `readers` warps release each stage.
-template <int STAGES, class Memory> DEVICE void init_barriers(const Memory &memory, int readers) {
+// One warp calls it, before the block syncs. `readers` warps release each stage, and so many arrivals fill it.
+template <int STAGES, class Memory> DEVICE void init_barriers(const Memory &memory, int readers, int arrivals = 1) {
     const int lane = thread_index() % 32;
     if (lane < STAGES) {
-        barrier_init(memory.full(lane), 1);
+        barrier_init(memory.full(lane), arrivals);
         barrier_init(memory.empty(lane), readers);
     }
     static_assert(8 * Memory::WARP_BARRIERS == 32);

@@ -2,7 +2,7 @@
 //
 // The kernel's Boxes, made for each tile, say where the operands are: load_step(stage) asks for all of a stage's bytes,
 // and steps(p, tile) says how many steps the tile takes, which is geometry.steps for all tiles if EVEN_STEPS, and is 0
-// only if HAS_EMPTY_TILES.
+// only if HAS_EMPTY_TILES. If it GATHERS, all 128 threads of the producer call find_rows and load_step.
 //
 // TMA takes several times as long to fill a row with zeros as to load one. So a box that lies past m or n is not asked
 // for, and one that straddles the edge comes through a map with a shorter box. The rest of the stage keeps what it
@@ -43,10 +43,10 @@ template <class Config> struct Stage {
     int columns[B_BOXES];                 // of B, at which each box starts
     int bytes;                            // that land in it
 
-    template <class Walk> DEVICE void start_tile(const Walk &walk, const Tile &tile) {
+    template <bool LOADS_A = true, class Walk> DEVICE void start_tile(const Walk &walk, const Tile &tile) {
         const Geometry &geometry = walk.geometry;
         int rows = 0;
-        UNROLL for (int box = 0; box < A_BOXES; box++) {
+        UNROLL for (int box = 0; LOADS_A && box < A_BOXES; box++) {
             rows += a_rows[box] = rows_to_load<A_BOX, Config::A_MN_MAJOR>(tile.top + box * A_BOX, geometry.rows);
         }
         UNROLL for (int box = 0; box < B_BOXES; box++) {
@@ -95,13 +95,13 @@ template <class Config> struct Stage {
         }
     }
 
+    template <class Parameters> DEVICE void load_b_box(int plane, const Parameters &p, int box, Corner at) const {
+        if (b_rows[box])
+            load_box<Cluster::DOWN>(b(plane, box), b_map(p, box, at), at, box, Cluster::row(), Cluster::same_columns());
+    }
+
     // `locate(column)` gives a box's Corner.
     template <class Parameters, class Locate> DEVICE void load_b(int plane, const Parameters &p, Locate locate) const {
-        UNROLL for (int box = 0; box < B_BOXES; box++) {
-            const Corner at = locate(columns[box]);
-            if (b_rows[box])
-                load_box<Cluster::DOWN>(b(plane, box), b_map(p, box, at), at, box, Cluster::row(),
-                                        Cluster::same_columns());
-        }
+        UNROLL for (int box = 0; box < B_BOXES; box++) load_b_box(plane, p, box, locate(columns[box]));
     }
 };

@@ -8,7 +8,7 @@ template <class Config, class Parameters> struct ConvolutionBoxes {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>, RANK = Config::RANK;
     static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad;
     static constexpr bool EVEN_STEPS = !Config::STRIDED && Config::SPLIT_K == SplitK::none,
-                          HAS_EMPTY_TILES = Config::STRIDED;
+                          HAS_EMPTY_TILES = Config::STRIDED, GATHERS = false;
     const Parameters &p;
     const Convolution &convolution;
     const Tile &tile;

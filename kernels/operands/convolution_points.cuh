@@ -8,7 +8,8 @@
 
 template <class Config, bool IS_A> struct ConvolutionPoints {
     static constexpr int RANK = Config::RANK;
-    static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad, HAS_WHOLE_STAGES = false;
+    static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad, HAS_WHOLE_STAGES = false, GATHERED = false;
+    static constexpr int DEPTH_SEGMENTS = 1;
     static constexpr bool IS_SHIFTED = IS_WGRAD != IS_A; // taps move over it, and may leave it
     const View &view;
     Taps<Config> taps;
@@ -20,7 +21,7 @@ template <class Config, bool IS_A> struct ConvolutionPoints {
     };
 
     template <class Parameters>
-    DEVICE ConvolutionPoints(const Parameters &p, const Tile &tile)
+    DEVICE ConvolutionPoints(const Parameters &p, const Tile &tile, int)
         : view(IS_A ? p.a : p.b),
           taps(p.convolution, tile.batch * (Config::TAPS_IN_COLUMNS ? filter_taps<RANK>(p.convolution) : 1)),
           data(view.data + taps.group * view.group_stride * BYTES<Config::A>) {}
@@ -57,10 +58,14 @@ template <class Config, bool IS_A> struct ConvolutionPoints {
         return IS_WGRAD ? channel_of_tap(taps, r, 0) : IS_A ? pixel(r) : Point{r * view.outer_stride, view.outer - r};
     }
 
+    template <class Parameters> DEVICE Point find_row(const Parameters &, int r) const { return row(r); }
+
     DEVICE Point depth(int k) const {
         const u32 pitch = taps.convolution.channel_pitch;
         return IS_WGRAD ? pixel(k) : channel_of_tap(taps, k % pitch, k / pitch);
     }
+
+    static DEVICE i64 along_row(const Point &, const Point &depth) { return depth.offset; }
 
     DEVICE bool meet(const Point &row, const Point &depth) const {
         bool exists = row.left > 0 && depth.left > 0;

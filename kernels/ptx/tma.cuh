@@ -10,7 +10,7 @@ DEVICE bool elect_one() {
     return elected;
 }
 
-// Every thread of every block in the cluster. A block's rank is block_index() % the cluster's size.
+// Every thread in the cluster that has not exited. A block's rank is block_index() % the cluster's size.
 DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 DEVICE void barrier_init(Shared barrier, int arrivals) {
@@ -28,6 +28,20 @@ DEVICE void barrier_arrive_in_block(Shared barrier, int rank) {
 }
 DEVICE void barrier_arrive_expecting(Shared barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+// One of the barrier's arrivals, once this thread's earlier calls of copy_async have landed.
+DEVICE void barrier_arrive_after_copies(Shared barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+// Stores a word at that address in the block of that rank, and counts its four bytes on that block's barrier.
+DEVICE void store_in_block(Shared to, u32 word, Shared barrier, int rank) {
+    asm volatile(
+        "{.reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %3; mapa.shared::cluster.u32 barrier, %2, %3;"
+        " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %1, [barrier];}" ::"r"(to),
+        "r"(word), "r"(barrier), "r"(rank)
+        : "memory");
 }
 
 // Returns once the phase of this parity has ended; on a fresh barrier, parity 1 has.

@@ -43,8 +43,8 @@ Summation summation_of(const Budget *budget, const Product *product) {
     if (!type_is_float(budget->accumulator) || k == 0)
         return summation;
     int64_t unbroken = line_layout(product, ARGUMENT_A).depth, taps = k / unbroken;
-    double steps = (double)taps * steps_in(unbroken, model->step_products);
-    double runs = model->run_length > 0 ? (double)taps * steps_in(unbroken, model->run_length) : 1;
+    double steps = (double)taps * steps_in(unbroken, model->step_products) + model->breaks;
+    double runs = model->run_length > 0 ? (double)taps * steps_in(unbroken, model->run_length) + model->breaks : 1;
     double more_slices = model->slices > 1 ? model->slices - 1 : 0;
     summation.has_runs = runs > 1;
     summation.length = runs > 1 ? lesser(model->run_length, summation.k) : summation.k;

@@ -10,6 +10,18 @@ static bool loads_from(const ExprList *exprs, const Buffer *buffer) {
     return false;
 }
 
+static bool is_range(const Expr *window) { return window && window->kind != EXPR_COORDINATE; }
+
+/* Each range of columns does its own loads, which may come after another's stores. */
+static bool is_only_reader(Lowering *lowering, const StoreList *stores, const Store *own, const Expr *load) {
+    StoreList others = {0};
+    for (int i = 0; i < stores->count; i++)
+        if (stores->items[i].window != own->window && (is_range(stores->items[i].window) || is_range(own->window)))
+            PUSH(lowering->scope, others, stores->items[i]);
+    ExprList read = stores_reachable(lowering, &others);
+    return !exprs_contain(&read, load);
+}
+
 /* A kernel may read the input only at an element that the same thread, or warp, is about to write. */
 static bool reads_before_writing(Lowering *lowering, const StoreList *stores, const Buffer *output,
                                  const Buffer *input) {
@@ -27,7 +39,7 @@ static bool reads_before_writing(Lowering *lowering, const StoreList *stores, co
         bool is_safe = all.items[i]->kind != EXPR_LOAD || all.items[i]->buffer != input;
         for (const Store *store = stores->items; !is_safe && store < stores->items + stores->count; store++)
             is_safe =
-                store->buffer == output && store->group == 1 &&
+                store->buffer == output && store->group == 1 && is_only_reader(lowering, stores, store, all.items[i]) &&
                 (!all.items[i]->window || all.items[i]->window == store->window) &&
                 index_equal(all.items[i]->index, buffer_offset(&lowering->exprs, input, &store->at, store->shape));
         if (!is_safe)

@@ -27,10 +27,15 @@ static BufferList buffers_touched(Lowering *lowering, const Sequence *sequence, 
         PUSH(lowering->scope, buffers, stores->items[i].buffer);
     const ProductKernel *product = sequence->product;
     if (product && position == sequence->before.count) {
-        const Buffer *others[] = {product->operands[0].buffer, product->operands[1].buffer, product->slice_sums,
-                                  product->arrivals};
-        for (int i = 0; i < COUNT_OF(others) && others[i]; i++)
-            PUSH(lowering->scope, buffers, others[i]);
+        for (int which = 0; which < 2; which++)
+            for (const Operand *segment = &product->operands[which]; segment && segment->buffer;
+                 segment = segment->next)
+                PUSH(lowering->scope, buffers, segment->buffer);
+        const Buffer *others[] = {product->operands[0].gather.places, product->operands[1].gather.places,
+                                  product->slice_sums, product->arrivals};
+        for (int i = 0; i < COUNT_OF(others); i++)
+            if (others[i])
+                PUSH(lowering->scope, buffers, others[i]);
     }
     return buffers;
 }

@@ -30,6 +30,7 @@ typedef struct ProductModel {
     int run_length;      // if not 0, each run of this many k is summed from zero, and runs are added in rounded f32
     int slices;          // split-K: sums of consecutive ranges of k, added in rounded f32
     bool split_operands; // f32 as three tf32 products, together within 2^-20 of the true one, relative
+    int breaks;          // places along k at which a step and a run may end early
 } ProductModel;
 
 /* Our kernels never contract a multiply and an add that the program wrote apart; reductions add in any order. */

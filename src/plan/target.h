@@ -11,6 +11,21 @@ typedef struct Target {
     int shared_bytes; // for one block
 } Target;
 
+enum { MOST_CLUSTER_BLOCKS = 8, SURVEYED_PROCESSORS = 132 };
+
+/* How many clusters of that size run at once on so many multiprocessors.
+ * A cluster must lie within one group of them,
+ * and the groups differ in size, so the figures above two are those that were measured on an H100. */
+static inline int clusters_on_surveyed(int blocks) {
+    static const int counts[MOST_CLUSTER_BLOCKS + 1] = {0, 132, 66, 39, 30, 22, 17, 15, 15};
+    return counts[blocks];
+}
+
+static inline int clusters_at_once(int processors, int blocks) {
+    int count = processors * clusters_on_surveyed(blocks) / SURVEYED_PROCESSORS;
+    return count ? count : 1;
+}
+
 /* What is left of them if so many are to be spared. A cluster needs two. */
 static inline int processors_left(int processors, int spared) {
     return !spared ? processors : processors - spared > 2 ? processors - spared : 2;

@@ -20,14 +20,22 @@ void sim_copy_async(SimSite site, unsigned to, const void *from, int valid_bytes
 
 void sim_copy_async_commit(void) { sim_thread->copy_groups++; }
 
-void sim_copy_async_wait(int pending) {
-    Thread *thread = sim_thread;
+static void land(Thread *thread, int end_group) {
     int landed = 0;
-    while (landed < thread->copies.count && thread->copies.items[landed].group < thread->copy_groups - pending) {
+    while (landed < thread->copies.count && thread->copies.items[landed].group < end_group) {
         const AsyncCopy *copy = &thread->copies.items[landed++];
         void *to = memset(sim_write_as(thread, "copy_async", copy->to, (unsigned)copy->bytes), 0, (size_t)copy->bytes);
         if (copy->valid_bytes)
             memcpy(to, copy->from, (size_t)copy->valid_bytes);
     }
     SIM_DROP_FIRST(thread->copies, landed);
+}
+
+void sim_copy_async_wait(int pending) { land(sim_thread, sim_thread->copy_groups - pending); }
+
+/* The copies land at once, and count as fenced: that is for whoever waits on the barrier, which is not checked. */
+void sim_barrier_arrive_after_copies(SimSite site, unsigned address) {
+    land(sim_at(site), INT32_MAX);
+    sim_fence_async_proxy();
+    sim_barrier_arrive(site, address, 0);
 }

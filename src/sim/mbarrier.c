@@ -94,6 +94,14 @@ void sim_barrier_arrive_in_block(SimSite site, unsigned address, int rank) {
     arrive(thread, sim_peer(thread, "an arrival at", rank), address, 0);
 }
 
+void sim_store_in_block(SimSite site, unsigned to, unsigned word, unsigned barrier, int rank) {
+    const Thread *thread = sim_at(site);
+    Block *peer = sim_peer(thread, "a store to", rank);
+    memcpy(peer->shared + sim_check_shared(thread, "store", to, sizeof word, sizeof word), &word, sizeof word);
+    if (update(thread, peer, handle_offset(thread, barrier), 0, -(int)sizeof word))
+        sim_yield();
+}
+
 void sim_barrier_wait(SimSite site, unsigned address, unsigned parity) {
     const Thread *thread = sim_at(site);
     unsigned offset = handle_offset(thread, address);

@@ -116,6 +116,16 @@ static TwinCase ring_case(Scope *scope) {
     return (TwinCase){trial.kernel, trial, expected};
 }
 
+static TwinCase passing_case(Scope *scope) {
+    enum { BLOCKS = 3, WORDS = 32 * BLOCKS };
+    uint32_t *in = random_bytes(scope, (size_t)16 * WORDS), *expected = NEW(scope, uint32_t, WORDS);
+    for (size_t i = 0; i < WORDS; i++)
+        expected[(i + 32) % WORDS] = in[4 * (i ^ 31) + 3];
+    Trial trial = {"copies.cu", "pass_words_on",    ARCH_HOPPER,      BLOCKS, 32, BLOCKS, 2048, false,
+                   in,          (size_t)16 * WORDS, (size_t)4 * WORDS};
+    return (TwinCase){trial.kernel, trial, expected};
+}
+
 static TwinCase identity_case(Scope *scope) {
     enum { THREADS = 4 * 64 };
     uint32_t *expected = NEW(scope, uint32_t, 2 * THREADS);
@@ -131,6 +141,7 @@ TwinCases copy_cases(Scope *scope) {
     TwinCases cases = {0};
     PUSH(scope, cases, identity_case(scope));
     PUSH(scope, cases, ring_case(scope));
+    PUSH(scope, cases, passing_case(scope));
     for (int i = 0; i < COUNT_OF(stores); i++)
         PUSH(scope, cases, box_case(scope, &stores[i], true));
     for (int i = 0; i < COUNT_OF(loads); i++)

@@ -75,11 +75,11 @@ static void write_contribution(const Visitor *visitor, const KernelReduction *re
     }
 }
 
-void write_contributions(const Visitor *visitor, int sweep) {
+void write_contributions(const Visitor *visitor, int sweep, const Expr *range) {
     const Epilogue *epilogue = visitor->epilogue;
     for (int i = 0; i < epilogue->reductions.count; i++) {
         const KernelReduction *reduction = epilogue->reductions.items[i];
-        if (epilogue_sweep_of(epilogue, reduction) != sweep)
+        if (epilogue_sweep_of(epilogue, reduction) != sweep || reduction->over != range)
             continue;
         // Only elements that would reach a stored result need keeping out; a group lies wholly inside or outside.
         const char *inside = NULL;
@@ -97,11 +97,15 @@ void finish_patch_reductions(const Visitor *visitor) {
                    reduction_name(visitor, visitor->epilogue->reductions.items[i]));
 }
 
-void finish_sweep_reductions(const Visitor *visitor, int sweep) {
+void finish_sweep_reductions(const Visitor *visitor, int sweep, const Expr *range) {
     for (int i = 0; i < visitor->epilogue->reductions.count; i++) {
         const KernelReduction *reduction = visitor->epilogue->reductions.items[i];
-        if (reduction->reach < REACH_COLUMN && reduction->sweep == sweep)
+        if (reduction->sweep != sweep || reduction->over != range)
+            continue;
+        if (reduction->reach < REACH_COLUMN)
             write_line(visitor->writer, "%s.finish();", reduction_name(visitor, reduction));
+        if (reduction->spans_cluster)
+            write_line(visitor->writer, "exchange.merge(%s.states);", reduction_name(visitor, reduction));
     }
 }
 
@@ -117,6 +121,11 @@ static bool spans_warps(const Store *store) {
     return store->value->reduction && store->value->reduction->reach >= REACH_COLUMN;
 }
 
+/* Whether every block of the cluster has this same result, and not a part of it. */
+static bool is_finished(const Visitor *visitor, const Store *store) {
+    return visitor->fusion->exchanged_bytes && store->shape;
+}
+
 void write_reduced_stores(const Visitor *visitor) {
     Writer *writer = visitor->writer;
     const StoreList *stores = &visitor->fusion->stores;
@@ -125,8 +134,9 @@ void write_reduced_stores(const Visitor *visitor) {
         if (stores->items[i].group == 1 || spans_warps(&stores->items[i]))
             continue;
         int mark = values_mark(writer);
-        write_line(writer, "for_each_group<%d>(place, [&](const Patch<Config> &patch, int i) {",
-                   group_columns(visitor, stores->items[i].group));
+        write_line(writer, "for_each_group<%d%s>(place, [&](const Patch<Config> &patch, int i) {",
+                   group_columns(visitor, stores->items[i].group),
+                   stores->items[i].group == WHOLE_TILE && is_finished(visitor, &stores->items[i]) ? ", true" : "");
         write_single_store(visitor, &stores->items[i]);
         close_block(visitor, mark, ");");
     }

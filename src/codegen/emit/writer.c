@@ -113,6 +113,13 @@ void parameter_begin_struct(Writer *writer, const char *type, const char *name, 
     writer->struct_offset = writer->parameter_bytes;
 }
 
+void parameter_begin_segment(Writer *writer, const char *type, const char *name, int alignment, int number, int count) {
+    if (number < 2)
+        parameter_begin_struct(writer, type,
+                               number ? scope_printf(writer->scope, "%s_more[%d]", name, count - 1) : name, alignment);
+    writer->struct_offset = writer->parameter_bytes;
+}
+
 /* Of the recipe that was added last. */
 static void assert_member(Writer *writer, const char *within, const char *member, int bytes) {
     enum { LINE = 120 };
@@ -130,9 +137,14 @@ void parameter_members(Writer *writer, const char *within, int bytes, const Memb
     }
 }
 
-void parameter_member_address(Writer *writer, const char *member, const Buffer *buffer) {
-    add_address(writer, buffer);
+void parameter_member_address_at(Writer *writer, const char *member, const Buffer *buffer, Size element) {
+    Size bytes = size_times(element, type_bits(buffer->type) / 8);
+    add_recipe(writer, (ParameterRecipe){PARAMETER_ADDRESS, .address = address_of(buffer, bytes)}, 8);
     assert_member(writer, "", member, 8);
+}
+
+void parameter_member_address(Writer *writer, const char *member, const Buffer *buffer) {
+    parameter_member_address_at(writer, member, buffer, lowering_literal(writer->lowering, 0));
 }
 
 static const char *size_name(Writer *writer, Size size) {
@@ -196,7 +208,8 @@ const char *parameter_tensor_map(Writer *writer, const char *name, const Buffer 
     name = name ? name : scope_printf(writer->scope, "%s_map%d", buffer->label, writer->map_bytes / TENSOR_MAP_BYTES);
     writer->map_bytes += TENSOR_MAP_BYTES;
     writer->parameter_alignment = TENSOR_MAP_BYTES;
-    text_printf(&writer->map_fields, "    TensorMap %s;\n", name);
+    if (*name)
+        text_printf(&writer->map_fields, "    TensorMap %s;\n", name);
     return scope_printf(writer->scope, "p.%s", name);
 }
 

@@ -39,11 +39,16 @@ const char *parameter_variable(Writer *writer, const char *name, Size size); // 
 const char *parameter_address(Writer *writer, const Buffer *buffer);
 void parameter_named_address(Writer *writer, const char *name, const Buffer *buffer);
 const char *parameter_scalar(Writer *writer, const Buffer *buffer);
+
+/* An empty name is for the further elements of an array. */
 const char *parameter_tensor_map(Writer *writer, const char *name, const Buffer *buffer, const TensorMapRecipe *map);
 
 /* Declares a struct of kernels/ that ends without padding. All its members follow, in order, and the source asserts
  * where each lies. */
 void parameter_begin_struct(Writer *writer, const char *type, const char *name, int alignment);
+
+/* The same for one of `count` segments: `name`, and then the elements of an array `name_more`. */
+void parameter_begin_segment(Writer *writer, const char *type, const char *name, int alignment, int number, int count);
 
 typedef struct Member {
     const char *name; // as C++ reaches it from the struct
@@ -56,6 +61,7 @@ void parameter_members(Writer *writer, const char *within, int bytes, const Memb
     parameter_members(writer, within, bytes, (Member[]){__VA_ARGS__}, COUNT_OF(((Member[]){__VA_ARGS__})))
 
 void parameter_member_address(Writer *writer, const char *member, const Buffer *buffer);
+void parameter_member_address_at(Writer *writer, const char *member, const Buffer *buffer, Size element);
 
 typedef struct KernelShape {
     const char *name, *purpose;

@@ -178,23 +178,97 @@ static void find_reductions(Lowering *lowering, const Fusion *fusion, Epilogue *
     }
 }
 
-ExprList epilogue_sweep_exprs(Scope *scope, const Epilogue *epilogue, int first, int last) {
+ExprList epilogue_reachable(Scope *scope, const Epilogue *epilogue, int sweep, ExprList roots) {
+    return exprs_reachable_before(scope, roots, false,
+                                  sweep > epilogue->input_sweep ? &epilogue->carried : &(ExprList){0});
+}
+
+const Expr *epilogue_source(const Epilogue *epilogue, const Store *store) {
+    return exprs_contain(&epilogue->carried, store->value) ? store->value : store_source(store);
+}
+
+static ExprList sweep_roots(Scope *scope, const Epilogue *epilogue, int first, int last) {
     ExprList roots = {0};
-    for (int i = 0; last == epilogue->last_sweep && i < epilogue->stores.count; i++)
-        for (int way = 0; way < epilogue->stores.items[i].way_count; way++)
-            PUSH(scope, roots, epilogue->stores.items[i].ways[way]->value);
+    for (int i = 0; i < epilogue->stores.count; i++) {
+        const PatchStore *store = &epilogue->stores.items[i];
+        for (int way = 0; first <= store->sweep && store->sweep <= last && way < store->way_count; way++)
+            PUSH(scope, roots, store->ways[way]->value);
+    }
     for (int i = 0; i < epilogue->reductions.count; i++) {
         int sweep = epilogue_sweep_of(epilogue, epilogue->reductions.items[i]);
         if (first <= sweep && sweep <= last)
             reduction_push_contributions(scope, epilogue->reductions.items[i], &roots);
     }
-    return exprs_reachable(scope, roots, false);
+    return roots;
+}
+
+ExprList epilogue_sweep_exprs(Scope *scope, const Epilogue *epilogue, int sweep) {
+    return epilogue_reachable(scope, epilogue, sweep, sweep_roots(scope, epilogue, sweep, sweep));
+}
+
+static bool is_full_load(const Expr *expr) {
+    return expr->kind == EXPR_LOAD && expr_uses(expr, COORDINATE_ROW) && expr_uses(expr, COORDINATE_COLUMN);
+}
+
+/* Full-size inputs are read once, in the first sweep, if what later ones need of them and of accum is no more than
+ * the accumulators' own registers hold, as a residual's sum is. */
+static bool find_carried(Scope *scope, const Fusion *fusion, Epilogue *epilogue) {
+    ExprList first = epilogue_sweep_exprs(scope, epilogue, 0), ends = {0}, carried = {0};
+    bool has_input = false;
+    for (int i = 0; i < first.count; i++) {
+        const Expr *expr = first.items[i];
+        has_input |= is_full_load(expr);
+        if (expr->needs_accum || is_full_load(expr))
+            PUSH(scope, ends, expr);
+    }
+    for (int i = 0; i < epilogue->reductions.count; i++)
+        has_input &= epilogue->reductions.items[i]->over == fusion->column;
+    ExprList later = exprs_reachable_before(scope, sweep_roots(scope, epilogue, 1, epilogue->last_sweep), false, &ends);
+    for (int i = 0; i < later.count; i++)
+        if (exprs_contain(&ends, later.items[i]))
+            PUSH(scope, carried, later.items[i]);
+        else if (later.items[i]->kind == EXPR_ACCUM || is_full_load(later.items[i]))
+            return false;
+    for (int i = 0; i < carried.count; i++)
+        has_input &= !expr_is_variable(carried.items[i]);
+    if (!has_input || carried.count > fusion->parts.count)
+        return false;
+    epilogue->carried = carried;
+    return true;
+}
+
+/* With carried values, what needs no reduction is stored at once, which frees its registers. */
+static void choose_sweeps(Scope *scope, const Fusion *fusion, Epilogue *epilogue) {
+    bool is_whole = true;
+    for (int i = 0; i < epilogue->stores.count; i++) {
+        PatchStore *store = &epilogue->stores.items[i];
+        store->sweep =
+            store->ways[0]->value->sweep || store->ways[store->way_count - 1]->value->sweep ? epilogue->last_sweep : 0;
+        is_whole &= store->ways[0]->window == fusion->column;
+    }
+    if (epilogue->last_sweep && is_whole && find_carried(scope, fusion, epilogue))
+        return;
+    epilogue->input_sweep = epilogue->last_sweep;
+    for (int i = 0; i < epilogue->stores.count; i++)
+        epilogue->stores.items[i].sweep = epilogue->last_sweep;
 }
 
 /* The bytes of inputs that a patch may have. More would leave the mainloop too few stages, which for f32 are double. */
 static int staging_room(const Lowering *lowering) {
     int for_each_element = !lowering->has_product ? 12 : lowering->dag->accum->operands[0]->type == EVT_F32 ? 4 : 8;
     return PATCH_ROWS * PATCH_COLUMNS * for_each_element;
+}
+
+static bool loads_in_pairs(const Lowering *lowering, const Fusion *fusion, const Expr *load) {
+    bool is_gathered = false;
+    for (int i = 0; i < load->index->count; i++)
+        is_gathered |= load->index->terms[i].variable->kind == EXPR_CHOSEN;
+    if (!is_gathered || lowering->sizes->wants_generality || fusion->parts.run == 1 || load->type == EVT_I4 ||
+        load->type == EVT_I64)
+        return false;
+    const Digit *along = contiguous_term(load->index, load->window, 1);
+    return along && runs_are_aligned(load->index, along, 2, 2) && is_multiple(along->radix, 2) &&
+           lowering_starts_aligned(lowering, load->buffer, 2 * element_bytes(load->type));
 }
 
 static Route route_load(Lowering *lowering, const Fusion *fusion, bool may_stage, Epilogue *epilogue, Fetch *fetch) {
@@ -208,7 +282,7 @@ static Route route_load(Lowering *lowering, const Fusion *fusion, bool may_stage
     int bytes = patch_bytes(load->type, 1);
     if (!may_stage || epilogue->input_bytes + bytes > staging_room(lowering) ||
         !find_boxes(lowering, fusion, load->buffer, load->index, load->window, 1, &fetch->boxes))
-        return ROUTE_DIRECT;
+        return loads_in_pairs(lowering, fusion, load) ? ROUTE_PAIRS : ROUTE_DIRECT;
     fetch->slot_offset = epilogue->input_bytes;
     epilogue->input_bytes += bytes;
     epilogue->uses_tma = true;
@@ -221,8 +295,10 @@ static bool draws_in_quads(const Fusion *fusion, const Expr *random) {
 }
 
 static void route_fetches(Lowering *lowering, const Fusion *fusion, bool has_tma, Epilogue *epilogue) {
-    ExprList earlier = epilogue_sweep_exprs(lowering->scope, epilogue, 0, epilogue->last_sweep - 1);
-    ExprList last = epilogue_sweep_exprs(lowering->scope, epilogue, epilogue->last_sweep, epilogue->last_sweep);
+    Scope *scope = lowering->scope;
+    choose_sweeps(scope, fusion, epilogue);
+    ExprList earlier = exprs_reachable(scope, sweep_roots(scope, epilogue, 0, epilogue->last_sweep - 1), false);
+    ExprList last = epilogue_sweep_exprs(scope, epilogue, epilogue->last_sweep);
     for (int i = 0; i < earlier.count + last.count; i++) {
         bool is_last = i >= earlier.count;
         Fetch fetch = {is_last ? last.items[i - earlier.count] : earlier.items[i], ROUTE_QUADS};
@@ -231,7 +307,9 @@ static void route_fetches(Lowering *lowering, const Fusion *fusion, bool has_tma
         if (fetch.expr->kind == EXPR_LOAD && (fetch.expr->needs_accum || fetch.expr->sweep))
             continue; // where it reads is known only in the sweep
         if (fetch.expr->kind == EXPR_LOAD)
-            fetch.route = route_load(lowering, fusion, has_tma && is_last, epilogue, &fetch);
+            fetch.route =
+                route_load(lowering, fusion, has_tma && (is_last || epilogue->input_sweep < epilogue->last_sweep),
+                           epilogue, &fetch);
         else if (fetch.expr->kind != EXPR_RANDOM || !draws_in_quads(fusion, fetch.expr))
             continue;
         PUSH(lowering->scope, epilogue->fetches, fetch);
@@ -240,31 +318,48 @@ static void route_fetches(Lowering *lowering, const Fusion *fusion, bool has_tma
         epilogue->slot_bytes = epilogue->input_bytes;
 }
 
-/* The figures for loads and stores are fitted to timings, so they include their waits. */
-static void estimate(const Fusion *fusion, Epilogue *epilogue) {
-    int cost = 0;
+/* Of the work that meets a window. The figures for loads and stores are fitted to timings, so they include their waits.
+ */
+static void estimate_within(const Fusion *fusion, const Expr *window, Epilogue *epilogue) {
+    int cost = 0, registers = fusion->exchanged_bytes ? 0 : 32 * epilogue->last_sweep;
     for (int i = 0; i < epilogue->stores.count; i++) {
         const PatchStore *store = &epilogue->stores.items[i];
+        if (!windows_meet(store->ways[0]->window, window))
+            continue;
         int bytes = element_bytes(store->ways[0]->buffer->type);
         cost += store->way_count *
                 (store->route <= ROUTE_VECTORS ? 3 * bytes + (16 / store->vector_bytes - 1) * bytes : 20);
-        epilogue->registers += store->route == ROUTE_TMA ? 4 : 12;
+        registers += store->route == ROUTE_TMA ? 4 : 12;
     }
     for (int i = 0; i < epilogue->fetches.count; i++) {
         const Fetch *fetch = &epilogue->fetches.items[i];
+        if (!windows_meet(fetch->expr->window, window))
+            continue;
         int bytes = element_bytes(fetch->expr->type);
-        cost += fetch->route == ROUTE_TMA      ? 3 * bytes
-                : fetch->route == ROUTE_DIRECT ? 16
-                                               : fetch->route == ROUTE_COLUMN;
-        epilogue->registers += fetch->route == ROUTE_TMA ? 8 * bytes : fetch->route == ROUTE_DIRECT ? 32 : 6;
+        cost += fetch->route == ROUTE_TMA || fetch->route == ROUTE_PAIRS ? 3 * bytes
+                : fetch->route == ROUTE_DIRECT                           ? 16
+                                                                         : fetch->route == ROUTE_COLUMN;
+        registers += fetch->route == ROUTE_TMA || fetch->route == ROUTE_PAIRS ? 8 * bytes
+                     : fetch->route == ROUTE_DIRECT                           ? 32
+                                                                              : 6;
     }
     for (int i = 0; i < epilogue->reductions.count; i++) {
+        if (!windows_meet(epilogue->reductions.items[i]->over, window))
+            continue;
         Reach reach = epilogue->reductions.items[i]->reach;
-        epilogue->registers += reach == REACH_COLUMN || reach == REACH_GROUP ? 24 : 8;
-        epilogue->registers += 4 * epilogue->reductions.items[i]->count;
+        registers += reach == REACH_COLUMN || reach == REACH_GROUP ? 24 : 8;
+        registers += 4 * epilogue->reductions.items[i]->count;
     }
-    epilogue->registers += 32 * epilogue->last_sweep;
-    epilogue->cost = fusion->cost + cost / fusion->parts.count;
+    cost = fusion->cost + cost / fusion->parts.count;
+    epilogue->cost = cost > epilogue->cost ? cost : epilogue->cost;
+    epilogue->registers = registers > epilogue->registers ? registers : epilogue->registers;
+}
+
+static void add_range(Scope *scope, Epilogue *epilogue, const Expr *window) {
+    for (int i = 0; i < epilogue->ranges.count; i++)
+        if (epilogue->ranges.items[i] == window)
+            return;
+    PUSH(scope, epilogue->ranges, window);
 }
 
 /* Results that are read again, and groups of columns, need every patch's registers at hand. */
@@ -280,7 +375,12 @@ Epilogue epilogue_route(Lowering *lowering, const Fusion *fusion, bool has_tma) 
     route_stores(lowering, fusion, has_tma, &epilogue);
     find_reductions(lowering, fusion, &epilogue);
     route_fetches(lowering, fusion, has_tma, &epilogue);
-    estimate(fusion, &epilogue);
+    for (int i = 0; i < epilogue.stores.count; i++)
+        add_range(lowering->scope, &epilogue, epilogue.stores.items[i].ways[0]->window);
+    for (int i = 0; i < epilogue.reductions.count; i++)
+        add_range(lowering->scope, &epilogue, epilogue.reductions.items[i]->over);
+    for (int i = 0; i < epilogue.ranges.count; i++)
+        estimate_within(fusion, epilogue.ranges.items[i], &epilogue);
     epilogue.may_roll = may_roll(&epilogue);
     return epilogue;
 }
@@ -295,6 +395,7 @@ static void note_route(Lowering *lowering, const Buffer *buffer, const char *ver
         [ROUTE_ROW] = "once for each row of a tile",
         [ROUTE_COLUMN] = "once for each column of a warp",
         [ROUTE_DIRECT] = "element by element",
+        [ROUTE_PAIRS] = "two columns at a time",
     };
     plan_note(lowering, scope_printf(lowering->scope, "%s is %s %s", buffer->name, verb, manners[route]));
 }

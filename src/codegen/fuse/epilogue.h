@@ -14,6 +14,7 @@ typedef enum Route {
     ROUTE_ROW,
     ROUTE_COLUMN,
     ROUTE_DIRECT, // element by element
+    ROUTE_PAIRS,  // two columns at a time
     ROUTE_QUADS,  // random numbers, four to a draw
 } Route;
 
@@ -25,7 +26,7 @@ typedef struct Boxes {
 
 typedef struct PatchStore {
     const Store *ways[2]; // two if their elements alternate in memory
-    int way_count, vector_bytes;
+    int way_count, vector_bytes, sweep;
     Route route;
     Boxes boxes;
 } PatchStore;
@@ -38,10 +39,13 @@ typedef struct Fetch {
 } Fetch;
 
 typedef struct Epilogue {
-    LIST(PatchStore) stores; // all in the last sweep
+    LIST(PatchStore) stores;
     LIST(Fetch) fetches;
     LIST(const KernelReduction *) reductions;
+    ExprList ranges; // the windows of the stores and reductions. A patch skips the work of those that it is not in
     int last_sweep;
+    int input_sweep;             // that reads the staged inputs
+    ExprList carried;            // from that sweep to later ones, in place of the accumulators; sorted
     int input_bytes, slot_bytes; // of one patch in a warp's staging buffer
     bool uses_tma;
     bool may_roll; // see place.cuh
@@ -53,11 +57,17 @@ Epilogue epilogue_route(Lowering *lowering, const Fusion *fusion, bool has_tma);
 
 int epilogue_sweep_of(const Epilogue *epilogue, const KernelReduction *reduction);
 
-/* What those sweeps compute for each element. */
-ExprList epilogue_sweep_exprs(Scope *scope, const Epilogue *epilogue, int first, int last);
+/* What that sweep computes for each element. */
+ExprList epilogue_sweep_exprs(Scope *scope, const Epilogue *epilogue, int sweep);
+
+/* The roots and what they depend on in that sweep, where a carried value depends on nothing. */
+ExprList epilogue_reachable(Scope *scope, const Epilogue *epilogue, int sweep, ExprList roots);
 
 /* What a store computes: a cast to the stored type is left to the store itself, which rounds alike. */
 const Expr *store_source(const Store *store);
+
+/* The same, unless the cast itself is carried. */
+const Expr *epilogue_source(const Epilogue *epilogue, const Store *store);
 
 /* "D is stored by TMA" and the like. */
 void epilogue_describe(Lowering *lowering, const Epilogue *epilogue);

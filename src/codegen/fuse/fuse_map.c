@@ -55,6 +55,25 @@ static const Node *leading_operand(const Fuser *fuser, const Node *node) {
     return NULL;
 }
 
+/* Digits that repeat within a window, as a head's do, are the column's own. Ranges then share their loads of a table.
+ */
+static void free_of_window(const Fuser *fuser, Tuple *at, int rank, const Expr *window) {
+    Exprs *exprs = &fuser->lowering->exprs;
+    Tuple freed = *at;
+    for (int axis = 0; axis < rank; axis++) {
+        freed.axes[axis] = index_constant(exprs, at->axes[axis]->constant);
+        for (int i = 0; i < at->axes[axis]->count; i++) {
+            Digit term = at->axes[axis]->terms[i];
+            if (term.variable->window && (term.variable != window || term.is_top ||
+                                          !size_divides(size_multiply(term.stride, term.radix), window_begin(window))))
+                return;
+            term.variable = term.variable == window ? fuser->column : term.variable;
+            freed.axes[axis] = index_add(exprs, freed.axes[axis], index_from_term(exprs, term));
+        }
+    }
+    *at = freed;
+}
+
 const char *fuse_map(Fuser *fuser, const Node *node, Pieces *result) {
     Lowering *lowering = fuser->lowering;
     Exprs *exprs = &lowering->exprs;
@@ -75,6 +94,8 @@ const char *fuse_map(Fuser *fuser, const Node *node, Pieces *result) {
                 want_windows_as_parts(fuser, piece.window, candidates->items[0].window);
                 return "it combines elements of the product that different threads hold";
             }
+            if (!match && piece.window != fuser->column)
+                free_of_window(fuser, &at, operand->shape.rank, piece.window);
             operands[i] = match ? match->value : pull_value(fuser->puller, operand, &at, false);
         }
         piece.value = node->kind == NODE_MAP ? expr_map(exprs, node, lowering->forms[node->id], operands) : operands[0];

@@ -1,6 +1,8 @@
 /* Reductions of fused values: finished within a tile where they fit one, else started there. */
 #include "codegen/fuse/pieces.h"
 
+enum { MOST_EXCHANGED_KEYS = 8 };
+
 /* What one piece's digits do in a reduction. */
 typedef struct DigitRoles {
     const Index *reduced; // those along reduced axes, with weight 1
@@ -26,14 +28,20 @@ static DigitRoles sort_digits(Fuser *fuser, const Reducing *reducing, const Piec
     return digits;
 }
 
+static bool holds_rows(const Fuser *fuser, int64_t columns) {
+    Size row = fuser->column->extent;
+    if (!fuser->spans_cluster)
+        return size_within(row, columns);
+    return size_within(row, columns * fuser->offered->most_across) &&
+           !size_within(row, columns * (fuser->offered->least_across - 1));
+}
+
 /* Keeps the tile widths that hold whole groups, or all columns; false, changing nothing, if there are none. */
 static bool require_width(Fuser *fuser, int group) {
     unsigned widths = 0;
     for (int chunks = 1; chunks <= 4; chunks++) {
         int columns = 64 * chunks / fuser->parts.count;
-        if (fuser->widths >> chunks & 1 &&
-            (group == WHOLE_TILE ? size_at_most(fuser->column->extent, lowering_literal(fuser->lowering, columns))
-                                 : columns % group == 0))
+        if (fuser->widths >> chunks & 1 && (group == WHOLE_TILE ? holds_rows(fuser, columns) : columns % group == 0))
             widths |= 1U << chunks;
     }
     fuser->widths = widths ? widths : fuser->widths;
@@ -171,6 +179,9 @@ const char *fuse_reducing(Fuser *fuser, const Reducing *reducing, Pieces *result
             fuser_want_parts(fuser, digits.reduced->terms[0].stride, digits.reduced->terms[0].radix);
         return "it reduces over neither all rows, all columns, nor a multiple of 8 adjacent columns that fits a tile";
     }
+    if (in_tile && reach == REACH_ROW && fuser->spans_cluster && reducing->count > MOST_EXCHANGED_KEYS)
+        return "it keeps too many elements for a cluster to exchange";
+    fuser->wants_cluster |= !in_tile && reducing->count && reach == REACH_ROW;
     if (!in_tile && reducing->count)
         return "it ranks elements that no one tile holds along a row";
     if (!in_thread && !in_tile && fuser->is_deferred[reducing->node->id])
@@ -178,6 +189,9 @@ const char *fuse_reducing(Fuser *fuser, const Reducing *reducing, Pieces *result
     Pieces results = gather_reductions(fuser, reducing, reach, in_tile || in_thread ? group : 1);
     if (!covers_result(fuser, reducing, &results, &digits))
         return "its axes do not line up with the product's rows and columns";
+    for (int i = 0; in_tile && i < results.count; i++)
+        ((KernelReduction *)results.items[i].value->reduction)->spans_cluster =
+            fuser->spans_cluster && reach == REACH_ROW;
     if (!in_thread && !in_tile) {
         add_partials(fuser, reducing, reach, &results, &digits);
         return NULL;

@@ -54,9 +54,12 @@ static Outcome narrow_window(Fuser *fuser, Piece *piece, int rank, int axis, Siz
     if (!top || reads_window_indirectly(piece, rank))
         return PIECE_CUT;
     Size zero = size_literal(exprs->sizes, 0), span = size_multiply(top->radix, top->weight);
-    Size from = size_maximum(size_subtract(begin, index->constant), zero);
-    Size to = size_minimum(size_subtract(end, index->constant), span);
-    bool outweighs_the_rest = size_at_most(size_plus(index_highest(index), 1), size_add(index->constant, span));
+    Size rest = size_subtract(index_highest(index), size_add(index->constant, size_subtract(span, top->weight)));
+    Size base = index->constant; // from which the top digit counts. That of a part lies a little before it
+    if (!size_is(rest, 0) && size_at_most(size_add(size_plus(rest, 1), size_modulo(base, top->weight)), top->weight))
+        base = size_subtract(base, size_modulo(base, top->weight));
+    Size from = size_maximum(size_subtract(begin, base), zero), to = size_minimum(size_subtract(end, base), span);
+    bool outweighs_the_rest = size_at_most(size_plus(rest, 1), top->weight);
     if (!outweighs_the_rest || !size_divides(top->weight, from) || !size_divides(top->weight, to))
         return PIECE_CUT;
     Size first = size_divide(from, top->weight), radix = size_divide(size_subtract(to, from), top->weight);

@@ -32,9 +32,9 @@ static Pieces accum_pieces(Fuser *fuser) {
 
 static Parts no_parts(const Lowering *lowering) { return (Parts){1, lowering_literal(lowering, 1), 64}; }
 
-static Fuser start_fuser(Lowering *lowering, Puller *puller, Parts parts, unsigned widths) {
+static Fuser start_fuser(Lowering *lowering, Puller *puller, Parts parts, const Widths *widths) {
     Exprs *exprs = &lowering->exprs;
-    Fuser fuser = {lowering, puller, parts, .widths = widths};
+    Fuser fuser = {lowering, puller, parts, .widths = widths->bits, .offered = widths};
     for (int chunks = 1; chunks <= 4; chunks++)
         if (chunks % parts.count)
             fuser.widths &= ~(1U << chunks);
@@ -141,40 +141,46 @@ static void forget_residences(Lowering *lowering) {
             lowering->residences[id] = (Residence){0};
 }
 
+static void fuse_again(Fuser *fuser, const Fuser *start, bool spans_cluster, Fusion *fusion) {
+    *fuser = *start;
+    fuser->spans_cluster = spans_cluster;
+    fusion->cuts.count = 0;
+    fuse_nodes(fuser, fusion);
+}
+
+/* Rows that are used again go across a cluster if that finishes them all, and otherwise to a kernel of rows. */
+static void fuse_all(Fuser *fuser, Fusion *fusion) {
+    const Fuser start = *fuser;
+    fuse_nodes(fuser, fusion);
+    bool defers = defer_reductions(fuser);
+    if (!defers && !fuser->wants_cluster)
+        return;
+    if (fuser->offered->most_across) {
+        fuse_again(fuser, &start, true, fusion);
+        if (!fusion->cuts.count)
+            return;
+    }
+    Parts wanted = fuser->wanted;
+    fuse_again(fuser, &start, false, fusion);
+    fuser->wanted = fuser->wanted.count ? fuser->wanted : wanted;
+}
+
 static Fusion finish_fusion(Fuser *fuser, bool fuses) {
     Lowering *lowering = fuser->lowering;
     Fusion fusion = {fuser->parts, 0, fuser->batch, fuser->row, fuser->column, fuser->row_tests};
     fusion.is_written = NEW(lowering->scope, bool, lowering->writes.count);
     forget_residences(lowering);
-    Fuser start = *fuser;
     if (fuses)
-        fuse_nodes(fuser, &fusion);
-    if (fuses && defer_reductions(fuser)) {
-        *fuser = start;
-        fusion.cuts.count = 0;
-        fuse_nodes(fuser, &fusion);
-    }
+        fuse_all(fuser, &fusion);
     fusion_add_stores(fuser, &fusion);
     fusion.widths = fuser->widths;
-    return fusion;
-}
-
-static int expr_cost(const Expr *expr) {
-    static const int reducer_costs[REDUCER_COUNT] = {2, 2, 2, 10, 10, 10, 10};
-    switch (expr->kind) {
-    case EXPR_MAP:
-        return op_cost((Op)expr->variant, expr->form);
-    case EXPR_REDUCED:
-        return (expr->reduction->count ? 4 + 5 * expr->reduction->count : reducer_costs[expr->reduction->reducer]) *
-               expr->reduction->contributions.count;
-    case EXPR_RANDOM:
-        return 16;
-    case EXPR_POSITION:
-    case EXPR_CLAMPED:
-        return expr->window == expr ? 0 : 20; // its digits take divisions
-    default:
-        return 0;
+    ExprList all = fuser->spans_cluster ? fusion_exprs(lowering, &fusion) : (ExprList){0};
+    for (int i = 0; i < all.count; i++) {
+        const KernelReduction *reduction = all.items[i]->reduction;
+        int bytes = !reduction || !reduction->spans_cluster ? 0 : reduction_packed_bytes(reduction);
+        fusion.exchanged_bytes = bytes > fusion.exchanged_bytes ? bytes : fusion.exchanged_bytes;
     }
+    return fusion;
 }
 
 ExprList fusion_exprs(Lowering *lowering, const Fusion *fusion) {
@@ -184,57 +190,24 @@ ExprList fusion_exprs(Lowering *lowering, const Fusion *fusion) {
     return exprs_reachable(lowering->scope, roots, true);
 }
 
-static const char *measure(Lowering *lowering, Fusion *fusion) {
-    ExprList all = fusion_exprs(lowering, fusion);
-    int loads = 0, stores = 0, reductions = 0, lookups = 0, parts = fusion->parts.count;
-    bool *is_picked = NEW(lowering->scope, bool, lowering->exprs.count); // from a few elements of each row, by id
-    for (int i = 0; i < all.count; i++) {
-        const Expr *expr = all.items[i];
-        is_picked[expr->id] = expr->kind == EXPR_PICKED || (expr->reduction && expr->reduction->is_lookup);
-        bool is_full = expr->kind == EXPR_REDUCED || expr->needs_accum || expr_uses(expr, COORDINATE_COLUMN);
-        for (int j = 0; j < COUNT_OF(expr->operands) && expr->operands[j] && expr->kind != EXPR_PICKED; j++)
-            is_picked[expr->id] |= is_picked[expr->operands[j]->id] && !is_full;
-        fusion->cost += is_picked[expr->id] && !is_full ? 0 : expr_cost(expr);
-        loads += expr->kind == EXPR_LOAD;
-        *(expr->reduction && expr->reduction->is_lookup ? &lookups : &reductions) += expr->kind == EXPR_REDUCED;
-    }
-    for (int i = 0; i < fusion->stores.count; i++)
-        stores += fusion->stores.items[i].group == 1 || !is_picked[fusion->stores.items[i].value->id];
-    reductions += (lookups + 3) / 4; // each has a register or two
-    fusion->cost /= parts;
-    const struct {
-        const char *what;
-        int needed, budget;
-    } items[] = {
-        {"instructions for each element", fusion->cost, BUDGET_INSTRUCTIONS},
-        {"stores", stores / parts, BUDGET_STORES},
-        {"loads", loads / parts, BUDGET_LOADS},
-        {"reductions", reductions, BUDGET_REDUCTIONS},
-    };
-    for (int i = 0; i < COUNT_OF(items); i++)
-        if (items[i].needed > items[i].budget)
-            return scope_printf(lowering->scope,
-                                "nothing is fused: the epilogue would need %d %s, and its budget is %d",
-                                items[i].needed, items[i].what, items[i].budget);
-    return NULL;
-}
-
-Fusion fusion_find(Lowering *lowering, unsigned widths) {
+Fusion fusion_find(Lowering *lowering, Widths widths) {
     Puller puller = {lowering, {lowering->scope}};
     const char *reason = "nothing is fused, as the options ask";
     if (lowering->options->fuse == EVT_FUSE_ALL) {
-        Fuser whole = start_fuser(lowering, &puller, no_parts(lowering), widths);
+        Fuser whole = start_fuser(lowering, &puller, no_parts(lowering), &widths);
         Fusion fusion = finish_fusion(&whole, true);
         if (whole.wanted.count) {
-            Fuser parted = start_fuser(lowering, &puller, whole.wanted, widths);
+            Fuser parted = start_fuser(lowering, &puller, whole.wanted, &widths);
             if (parted.widths)
                 fusion = finish_fusion(&parted, true);
         }
-        reason = measure(lowering, &fusion);
+        reason = fusion_measure(lowering, &fusion);
         if (!reason)
             return fusion;
+        if (fusion.exchanged_bytes) // a kernel of rows has no such budget
+            return fusion_find(lowering, (Widths){widths.bits});
     }
-    Fuser bare = start_fuser(lowering, &puller, no_parts(lowering), widths);
+    Fuser bare = start_fuser(lowering, &puller, no_parts(lowering), &widths);
     Fusion fusion = finish_fusion(&bare, false);
     PUSH(lowering->scope, fusion.cuts, reason);
     return fusion;
@@ -243,7 +216,7 @@ Fusion fusion_find(Lowering *lowering, unsigned widths) {
 Fusion fusion_of_slices(Lowering *lowering, Size slices) {
     Exprs *exprs = &lowering->exprs;
     const Node *accum = lowering->dag->accum;
-    Fuser fuser = start_fuser(lowering, NULL, no_parts(lowering), 0);
+    Fuser fuser = start_fuser(lowering, NULL, no_parts(lowering), &(Widths){0});
     Size count = shape_count(lowering->sizes, &accum->shape), layers = size_multiply(slices, lowering->view.batches);
     Fusion fusion = {fuser.parts, 0, expr_coordinate(exprs, COORDINATE_BATCH, layers), fuser.row, fuser.column};
     fusion.is_written = NEW(lowering->scope, bool, lowering->writes.count);

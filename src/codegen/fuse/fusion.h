@@ -18,17 +18,24 @@ typedef struct Fusion {
     bool *is_written; // by the lowering's write
     LIST(const char *) cuts;
     const Expr *row_group, *column_tile; // once partials are stored
-    int cost; // about how many instructions it spends on each accumulator, apart from loads and stores
+    int cost;            // about how many instructions it spends on each accumulator, apart from loads and stores
+    int exchanged_bytes; // the largest state that the blocks of a cluster exchange, or 0
 } Fusion;
 
 /* Fuses all that tiles of these widths can, within the epilogue's budget; or nothing, if the options say so. */
-Fusion fusion_find(Lowering *lowering, unsigned widths);
+Fusion fusion_find(Lowering *lowering, Widths widths);
 
 /* For parallel split-K: each slice only stores its sums. */
 Fusion fusion_of_slices(Lowering *lowering, Size slices);
 
 /* All that the kernel computes. */
 ExprList fusion_exprs(Lowering *lowering, const Fusion *fusion);
+
+/* budget.c: sets the cost, and says why the epilogue is over its budget, if it is. */
+const char *fusion_measure(Lowering *lowering, Fusion *fusion);
+
+/* Whether one patch may lie in both; NULL stands for all columns. An estimate, which records no guard. */
+bool windows_meet(const Expr *left, const Expr *right);
 
 /* Adds the stores of partial reductions, one for each warpgroup's rows and each tile's columns. */
 void fusion_store_partials(Lowering *lowering, Fusion *fusion, Size row_groups, int tile_columns);

@@ -34,12 +34,20 @@ typedef struct Partial {
     Size rest_count;
 } Partial;
 
+/* The tiles that a mainloop offers. */
+typedef struct Widths {
+    unsigned bits;                 // bit w: 64 w columns of accumulators
+    int least_across, most_across; // tiles of a cluster that may share rows; 0 if none may
+} Widths;
+
 typedef struct Fuser {
     Lowering *lowering;
     Puller *puller;
     Parts parts;
     Parts wanted;    // by a node that was cut for lack of them
     unsigned widths; // bit w: a tile of 64 w accumulator columns would do
+    const Widths *offered;
+    bool wants_cluster, spans_cluster; // for whole rows that are wider than a tile
     const Expr *batch, *row, *column;
     ExprList row_tests; // which a row must pass to exist, beside being below m
     Pieces *pieces;     // by node id; none if the node is not fused

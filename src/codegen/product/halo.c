@@ -286,7 +286,7 @@ static Operand find_filter(OperandRequest request, const Halo *halo) {
     Operand filter;
     request.spares_copies = true;
     request.by_elements = halo->pack > 1 || (!operand_conversion(&request) && operand_in_place(&request, &filter));
-    filter = operand_find(&request);
+    filter = convolution_operand(&request);
     filter.access = request.by_elements ? ACCESS_ELEMENTS : filter.access;
     return filter;
 }
@@ -298,7 +298,7 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
         request.least_unit = 4, request.line_bytes = 16;
         bool is_filter = which == ARGUMENT_B && !halo->is_wgrad;
         lowering->view.convolution = is_filter ? lowering->dag->convolution : halo->walked;
-        product->operands[which] = is_filter ? find_filter(request, halo) : operand_find(&request);
+        product->operands[which] = is_filter ? find_filter(request, halo) : convolution_operand(&request);
     }
     bool splits_epilogue = !halo->is_wgrad && product->fusion.cuts.count;
     if (halo->pack > 1 && !product->is_asked_for && (product->before.count || splits_epilogue))

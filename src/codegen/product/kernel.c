@@ -11,7 +11,7 @@ Refusal product_plan(Lowering *lowering, ProductKernel *product) {
     Refusal refusal = product->mainloop->propose(lowering, product);
     if (refusal.reason)
         return refusal;
-    product->fusion = fusion_find(lowering, product->widths);
+    product->fusion = fusion_find(lowering, (Widths){product->widths, product->least_across, product->most_across});
     route_epilogue(lowering, product);
     return product->mainloop->fit(lowering, product);
 }
@@ -21,6 +21,9 @@ Refusal product_settle(Lowering *lowering, ProductKernel *product) {
     Refusal refusal = product->mainloop->settle(lowering, product);
     for (int i = 0; i < product->fusion.cuts.count; i++)
         plan_note(lowering, product->fusion.cuts.items[i]);
+    if (product->fusion.exchanged_bytes)
+        plan_note(lowering, scope_printf(lowering->scope, "rows are reduced across clusters of %d tiles",
+                                         config_cluster_n(&product->tiling.config)));
     if (product->fusion.partials.count)
         plan_note(lowering, "reductions that span several tiles are started in each, and finished by a later kernel");
     epilogue_describe(lowering, &product->epilogue);

@@ -9,7 +9,8 @@ typedef struct ProductKernel {
     const struct Mainloop *mainloop;
     bool is_asked_for; // or else its mainloop also refuses what a later row runs faster
     Arithmetic arithmetic;
-    unsigned widths; // bit w: it may take a tile of 64 w columns
+    unsigned widths;               // bit w: it may take a tile of 64 w columns
+    int least_across, most_across; // see Widths
     Fusion fusion;
     Epilogue epilogue;
     Operand operands[2];

@@ -1,6 +1,7 @@
 /* A GEMM's operands. */
 #include "codegen/product/matrix_view.h"
 #include "codegen/product/operands.h"
+#include "codegen/scalar/pull.h"
 #include "ir/matmul.h"
 
 /* The digits of a coordinate along which the operand varies. */
@@ -22,17 +23,17 @@ static OwnDigits batch_digits(const Lowering *lowering, int which) {
     return own;
 }
 
-static Size digit_stride(const Lowering *lowering, int which, int digit) {
+static Size digit_stride(const Lowering *lowering, int which, const Segment *segment, int digit) {
     Matmul matmul = dag_matmul(lowering->dag);
     int axis = matmul_operand_axis(&matmul, which, lowering->view.digits[operand_coordinate(which)].items[digit].axis);
-    return axis < 0 ? lowering_literal(lowering, 0) : lowering->arguments[which].strides[axis];
+    return axis < 0 ? lowering_literal(lowering, 0) : segment->strides[axis];
 }
 
-static Size row_stride(const Lowering *lowering, int which) {
+static Size row_stride(const Lowering *lowering, int which, const Segment *segment) {
     const ViewDigits *digits = &lowering->view.digits[operand_coordinate(which)];
     Size stride = lowering_literal(lowering, 0), rows = NULL;
     for (int i = digits->count - 1; i >= 0; i--) {
-        Size extent = digits->items[i].extent, next = digit_stride(lowering, which, i);
+        Size extent = digits->items[i].extent, next = digit_stride(lowering, which, segment, i);
         if (digits->count > 1 && size_is(extent, 1))
             continue;
         if (rows && !size_equal(next, size_multiply(stride, rows)))
@@ -46,28 +47,28 @@ static Size row_stride(const Lowering *lowering, int which) {
 static Matrix one_layer(const Lowering *lowering, int which) {
     Size zero = lowering_literal(lowering, 0);
     Matrix matrix = {which == ARGUMENT_A ? lowering->view.m : lowering->view.n, .layers = lowering_literal(lowering, 1),
-                     zero};
+                     zero, .start = zero, lowering->view.k};
     for (int i = 0; i < EVT_MAX_RANK; i++)
         matrix.layer_weights[i] = zero;
     return matrix;
 }
 
 /* Several axes of batches share TMA's one coordinate, which then counts units. */
-static void find_layers(const Lowering *lowering, int which, int unit, Matrix *matrix) {
-    const Buffer *buffer = &lowering->arguments[which];
+static void find_layers(const Lowering *lowering, int which, const Segment *segment, int unit, Matrix *matrix) {
+    const Buffer *buffer = segment->buffer;
     OwnDigits own = batch_digits(lowering, which);
     if (own.extents.rank == 1) {
         matrix->layers = own.extents.extents[0];
-        matrix->layer_stride = buffer->strides[own.axes[0]];
+        matrix->layer_stride = segment->strides[own.axes[0]];
         matrix->layer_weights[own.places[0]] = lowering_literal(lowering, 1);
     } else if (own.extents.rank > 1) {
         bool are_pitches = !lowering->sizes->wants_generality;
         for (int i = 0; i < own.extents.rank; i++)
-            are_pitches = are_pitches && is_pitch(lowering, buffer, buffer->strides[own.axes[i]], unit);
+            are_pitches = are_pitches && is_pitch(lowering, buffer, segment->strides[own.axes[i]], unit);
         matrix->layer_stride = lowering_literal(lowering, are_pitches ? 8 * unit / type_bits(buffer->type) : 1);
         matrix->layers = lowering_literal(lowering, are_pitches ? 1 : 2);
         for (int i = 0; i < own.extents.rank; i++) {
-            Size weight = size_divide(buffer->strides[own.axes[i]], matrix->layer_stride);
+            Size weight = size_divide(segment->strides[own.axes[i]], matrix->layer_stride);
             matrix->layer_weights[own.places[i]] = weight;
             if (are_pitches)
                 matrix->layers = size_add(matrix->layers, size_multiply(size_plus(own.extents.extents[i], -1), weight));
@@ -75,13 +76,52 @@ static void find_layers(const Lowering *lowering, int which, int unit, Matrix *m
     }
 }
 
+/* The operand's axes that make its rows. */
+static unsigned row_axes(const Lowering *lowering, int which) {
+    const ViewDigits *digits = &lowering->view.digits[operand_coordinate(which)];
+    Matmul matmul = dag_matmul(lowering->dag);
+    unsigned axes = 0;
+    for (int i = 0; i < digits->count; i++) {
+        int axis = matmul_operand_axis(&matmul, which, digits->items[i].axis);
+        axes |= axis < 0 ? 0 : 1U << axis;
+    }
+    return axes;
+}
+
+static Join join_of(const Lowering *lowering, int which) {
+    const Source *source = &lowering->sources[which];
+    return source->count == 1                                               ? JOIN_NONE
+           : source->joined_axis == dag_matmul(lowering->dag).k_axes[which] ? JOIN_DEPTH
+                                                                            : JOIN_ROWS;
+}
+
+static Operand segment_as_given(const Lowering *lowering, int which, const Segment *segment, int unit) {
+    const Source *source = &lowering->sources[which];
+    Operand operand = {segment->buffer, ACCESS_ELEMENTS, unit, .matrix = one_layer(lowering, which),
+                       .join = join_of(lowering, which)};
+    Matrix *matrix = &operand.matrix;
+    matrix->start = segment->start;
+    matrix->row_stride = row_stride(lowering, which, segment);
+    matrix->k_stride = segment->strides[dag_matmul(lowering->dag).k_axes[which]];
+    if (operand.join)
+        *(operand.join == JOIN_DEPTH ? &matrix->depth : &matrix->rows) = segment->extent;
+    if (source->gather) {
+        operand.gather.extent = source->gather->operands[0]->shape.extents[source->gather->axis];
+        matrix->row_stride = matrix->row_stride && size_is(matrix->row_stride, 0) ? source->gathered_stride : NULL;
+    }
+    find_layers(lowering, which, segment, unit, matrix);
+    return operand;
+}
+
 static Operand as_given(const Lowering *lowering, int which, int unit) {
-    const Buffer *buffer = &lowering->arguments[which];
-    Matrix matrix = one_layer(lowering, which);
-    matrix.row_stride = row_stride(lowering, which);
-    matrix.k_stride = buffer->strides[dag_matmul(lowering->dag).k_axes[which]];
-    find_layers(lowering, which, unit, &matrix);
-    return (Operand){buffer, ACCESS_ELEMENTS, unit, .matrix = matrix};
+    const Source *source = &lowering->sources[which];
+    Operand operand = {0};
+    for (int i = source->count - 1; i >= 0; i--) {
+        Operand *next = operand.buffer ? scope_copy(lowering->scope, &operand, 1, sizeof operand) : NULL;
+        operand = segment_as_given(lowering, which, &source->segments[i], unit);
+        operand.next = next;
+    }
+    return operand;
 }
 
 /* Whether one axis is contiguous and the other has an aligned pitch. The stride of an axis of one means nothing. */
@@ -117,15 +157,20 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
     const Lowering *lowering = request->lowering;
     Matrix *matrix = &operand->matrix;
     if (!lowering_starts_aligned(lowering, operand->buffer, operand->unit) ||
+        !lowering_aligned(lowering, operand->buffer, matrix->start, operand->unit) ||
         (!size_is(matrix->layers, 1) && !is_pitch(lowering, operand->buffer, matrix->layer_stride, operand->unit)))
         return scope_printf(lowering->scope, "it does not start on %d bytes", operand->unit);
     if (request->by_tma && !size_within(matrix->layers, INT32_MAX))
         return "its batches lie too far apart";
     operand->access = ACCESS_K_MAJOR;
-    if (has_lines(lowering, operand, lowering->view.k, matrix->k_stride, matrix->rows, &matrix->row_stride))
+    if (has_lines(lowering, operand, matrix->depth, matrix->k_stride,
+                  operand->gather.extent ? operand->gather.extent : matrix->rows, &matrix->row_stride))
         return NULL;
+    if (operand->gather.extent)
+        return scope_printf(lowering->scope, "its gathered rows are not contiguous lines that start on %d bytes",
+                            operand->unit);
     operand->access = ACCESS_MN_MAJOR;
-    if (!has_lines(lowering, operand, matrix->rows, matrix->row_stride, lowering->view.k, &matrix->k_stride))
+    if (!has_lines(lowering, operand, matrix->rows, matrix->row_stride, matrix->depth, &matrix->k_stride))
         return scope_printf(lowering->scope, "it is not stored as contiguous lines that start on %d bytes",
                             operand->unit);
     if (!may_be_mn_major(request))
@@ -133,14 +178,59 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
     return is_crowded(request, operand) ? "so few rows are read faster along k" : NULL;
 }
 
+static const char *find_accesses(const OperandRequest *request, Operand *operand) {
+    for (Operand *segment = operand; segment; segment = segment->next) {
+        const char *obstacle = find_access(request, segment);
+        if (obstacle)
+            return obstacle;
+        bool is_alike = segment->access == operand->access;
+        for (int i = 0; is_alike && segment != operand && i < EVT_MAX_RANK; i++)
+            is_alike = size_equal(segment->matrix.layer_weights[i], operand->matrix.layer_weights[i]);
+        if (!is_alike)
+            return "the tensors that it joins are not stored alike";
+    }
+    return NULL;
+}
+
+/* A box of 64 columns must lie within one segment. */
+static const char *join_obstacle(const OperandRequest *request) {
+    const Lowering *lowering = request->lowering;
+    const Source *source = &lowering->sources[request->which];
+    if (join_of(lowering, request->which) != JOIN_ROWS)
+        return NULL;
+    if (request->by_elements)
+        return "the tensors that it joins are read element by element";
+    if (request->which == ARGUMENT_A || row_axes(lowering, request->which) != 1U << source->joined_axis ||
+        lowering->view.digits[COORDINATE_COLUMN].count > 1)
+        return "only k, and the right operand's columns, are joined as they are loaded";
+    for (int i = 1; i < source->count; i++)
+        if (!size_divides(lowering_literal(lowering, 64), size_modulo(source->segments[i].begin, request->row_granule)))
+            return "the tensors that it joins do not meet at multiples of 64 columns";
+    return NULL;
+}
+
+static const char *layout_obstacle(const OperandRequest *request, const Operand *operand) {
+    const Source *source = &request->lowering->sources[request->which];
+    if ((source->gather || source->count > 1) && request->lowering->sizes->wants_generality)
+        return "this kernel is to serve any sizes and strides";
+    if (source->gather &&
+        (!request->may_gather || source->gathered_axes & ~row_axes(request->lowering, request->which) ||
+         !operand->matrix.row_stride || !size_within(operand->matrix.row_stride, 1 << 28) ||
+         !size_within(operand->gather.extent, INT32_MAX)))
+        return "this mainloop does not gather along that dimension";
+    for (; operand; operand = operand->next)
+        if (!operand->matrix.row_stride)
+            return "its leading dimensions become rows, which have no one stride";
+    return join_obstacle(request);
+}
+
 const char *matrix_in_place(const OperandRequest *request, Operand *operand) {
     *operand = as_given(request->lowering, request->which, 16);
     const char *obstacle = operand_conversion(request);
-    if (!obstacle && !operand->matrix.row_stride)
-        obstacle = "its leading dimensions become rows, which have no one stride";
+    obstacle = obstacle ? obstacle : layout_obstacle(request, operand);
     if (obstacle || request->by_elements)
         return obstacle;
-    while ((obstacle = find_access(request, operand)) && operand->unit > least_unit(request))
+    while ((obstacle = find_accesses(request, operand)) && operand->unit > least_unit(request))
         *operand = as_given(request->lowering, request->which, operand->unit / 2);
     return obstacle;
 }
@@ -165,7 +255,7 @@ static Tuple element_at(Lowering *lowering, int which, const Index *matrix, cons
     return at;
 }
 
-static Operand prepared(const OperandRequest *request, const Matrix *from, const char *reason) {
+Operand matrix_copy(const OperandRequest *request, const Matrix *from, const char *reason) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
     Matmul matmul = dag_matmul(lowering->dag);
@@ -173,12 +263,15 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
     OwnDigits batches = batch_digits(lowering, which);
     Size one = lowering_literal(lowering, 1), matrices = shape_count(lowering->sizes, &batches.extents);
     const ViewDigits *digits = &lowering->view.digits[operand_coordinate(which)];
-    Size row_step = from->row_stride ? from->row_stride : digit_stride(lowering, which, digits->count - 1);
+    Size row_step = from->row_stride
+                        ? from->row_stride
+                        : digit_stride(lowering, which, lowering->sources[which].segments, digits->count - 1);
     bool rows_are_adjacent = !lowering->sizes->wants_generality && size_is(row_step, 1);
+    Size rows = which == ARGUMENT_A ? lowering->view.m : lowering->view.n;
     // The copy keeps the source's order where it may, so that both its reads and its writes coalesce.
     bool mn_major = rows_are_adjacent && !size_is(from->k_stride, 1) && may_be_mn_major(request) &&
-                    !size_within(from->rows, STEP_BYTES / 2 - 1) && matmul.outer_axes[which] >= 0 && digits->count == 1;
-    Size lines = mn_major ? lowering->view.k : from->rows, length = mn_major ? from->rows : lowering->view.k;
+                    !size_within(rows, STEP_BYTES / 2 - 1) && matmul.outer_axes[which] >= 0 && digits->count == 1;
+    Size lines = mn_major ? lowering->view.k : rows, length = mn_major ? rows : lowering->view.k;
     Size pitch = padded_elements(length, request->arithmetic->types[which], STEP_BYTES);
     Size plane = size_multiply(pitch, lines);
     // In a transposing copy, neighbouring threads take neighbouring lines, so that they read together. They do so in
@@ -211,22 +304,59 @@ static Operand prepared(const OperandRequest *request, const Matrix *from, const
         matrix.layer_weights[batches.places[i]] = matrix.layers;
         matrix.layers = size_multiply(matrix.layers, batches.extents.extents[i]);
     }
-    return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : ACCESS_K_MAJOR, 16, .matrix = matrix};
+    return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : ACCESS_K_MAJOR, 16, pitch, matrix};
+}
+
+static const Expr *place_of_row(Puller *puller, int which, const Index *row) {
+    Lowering *lowering = puller->lowering;
+    Exprs *exprs = &lowering->exprs;
+    Tuple at = element_at(lowering, which, index_zero(exprs), row);
+    const Node *node = lowering->dag->accum->operands[which];
+    for (; node_is_view(node); node = node->operands[0])
+        at = tuple_behind_view(exprs, node, &at);
+    at = tuple_unbroadcast(exprs, &at, &node->shape, &node->operands[1]->shape);
+    return pull_value(puller, node->operands[1], &at, false);
+}
+
+/* The caller's own vector, or else one that a kernel works out. */
+static void find_places(const OperandRequest *request, Operand *operand) {
+    Lowering *lowering = request->lowering;
+    Exprs *exprs = &lowering->exprs;
+    Gather *gather = &operand->gather;
+    GeneralKernel kernel = {"works out the rows to gather",
+                            expr_coordinate(exprs, COORDINATE_ELEMENT, operand->matrix.rows)};
+    const Index *row = index_of(exprs, kernel.element);
+    const Expr *place = place_of_row(&(Puller){lowering, {lowering->scope}}, request->which, row);
+    const Index *offset = place->index;
+    bool is_given = place->kind == EXPR_LOAD && place->buffer->argument != WORKSPACE && type_bits(place->type) >= 32 &&
+                    (!offset->count || (offset->count == 1 && offset->terms->variable == kernel.element &&
+                                        offset->terms->is_top && size_is(offset->terms->stride, 1)));
+    gather->places = is_given ? place->buffer : lowering_temporary(lowering, "places", EVT_I32, operand->matrix.rows);
+    offset = is_given ? offset : row;
+    gather->start = offset->constant;
+    gather->stride = offset->count ? offset->terms->weight : lowering_literal(lowering, 0);
+    if (is_given)
+        return;
+    PUSH(lowering->scope, kernel.stores, (Store){gather->places, row, place, .group = 1});
+    PUSH(lowering->scope, *request->preparations, kernel);
 }
 
 Operand matrix_operand(const OperandRequest *request) {
     Operand operand;
     const char *obstacle = matrix_in_place(request, &operand);
     if (obstacle)
-        operand = prepared(request, &operand.matrix, obstacle);
-    operand.pitch = operand.access == ACCESS_MN_MAJOR ? operand.matrix.k_stride : operand.matrix.row_stride;
+        return matrix_copy(request, &operand.matrix, obstacle);
+    if (operand.gather.extent)
+        find_places(request, &operand);
+    for (Operand *segment = &operand; segment; segment = segment->next)
+        segment->pitch = segment->access == ACCESS_MN_MAJOR ? segment->matrix.k_stride : segment->matrix.row_stride;
     return operand;
 }
 
 TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
                            int box_rows) {
     const Matrix *matrix = &operand->matrix;
-    Size k = lowering->view.k;
+    Size k = matrix->depth;
     bool mn_major = operand->access == ACCESS_MN_MAJOR;
     TensorMapRecipe map = operand_map(lowering, operand, 3);
     map_set_axis(&map, 0, mn_major ? matrix->rows : k, operand->pitch, arithmetic->step);
@@ -236,12 +366,26 @@ TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmeti
 }
 
 void declare_matrix(Writer *writer, const Operand *operand, int which) {
-    const Matrix *matrix = &operand->matrix;
-    parameter_begin_struct(writer, "Operand", which == ARGUMENT_A ? "a" : "b", 8);
-    parameter_member_address(writer, "data", operand->buffer);
-    PARAMETER_MEMBERS(writer, "", 8, {"layer_stride", matrix->layer_stride}, {"row_stride", matrix->row_stride},
-                      {"k_stride", matrix->k_stride});
-    PARAMETER_MEMBERS(writer, "", 4, {"rows", matrix->rows}, {"depth", writer->lowering->view.k});
+    const char *name = which == ARGUMENT_A ? "a" : "b";
+    for (const Operand *segment = operand; segment; segment = segment->next) {
+        const Matrix *matrix = &segment->matrix;
+        parameter_begin_segment(writer, "Operand", name, 8, operand_segments(operand) - operand_segments(segment),
+                                operand_segments(operand));
+        parameter_member_address_at(writer, "data", segment->buffer, matrix->start);
+        PARAMETER_MEMBERS(writer, "", 8, {"layer_stride", matrix->layer_stride}, {"row_stride", matrix->row_stride},
+                          {"k_stride", matrix->k_stride});
+        PARAMETER_MEMBERS(writer, "", 4, {"rows", matrix->rows}, {"depth", matrix->depth});
+    }
+}
+
+void declare_gather(Writer *writer, const Operand *operand, int which) {
+    const Gather *gather = &operand->gather;
+    if (!gather->places)
+        return;
+    const char *type = scope_printf(writer->scope, "Gather<%s>", cuda_type_name(writer->scope, gather->places->type));
+    parameter_begin_struct(writer, type, which == ARGUMENT_A ? "a_gather" : "b_gather", 8);
+    parameter_member_address_at(writer, "places", gather->places, gather->start);
+    PARAMETER_MEMBERS(writer, "", 8, {"stride", gather->stride}, {"extent", gather->extent});
 }
 
 void declare_layers(Writer *writer, const Operand *operands) {

@@ -22,9 +22,11 @@ int varying_axis(const Lowering *lowering, int which, int accum_axis) {
     int axis = matmul_operand_axis(&matmul, which, accum_axis);
     if (axis < 0 || lowering->sizes->wants_generality)
         return axis;
-    bool is_given = dag->accum->operands[which] == dag->arguments.items[which].node;
-    bool is_expanded =
-        is_given && accum_axis < matmul.leading.rank && size_is(lowering->arguments[which].strides[axis], 0);
+    const Source *source = &lowering->sources[which];
+    bool is_expanded = !source->obstacle && accum_axis < matmul.leading.rank && !(source->gathered_axes >> axis & 1) &&
+                       !(source->count > 1 && source->joined_axis == axis);
+    for (int i = 0; i < source->count; i++)
+        is_expanded = is_expanded && size_is(source->segments[i].strides[axis], 0);
     return is_expanded || size_is(dag->accum->shape.extents[accum_axis], 1) ? -1 : axis;
 }
 
@@ -65,7 +67,7 @@ static void insert_axis(Rows *rows, int place, int axis, Size extent) {
 static bool join_in_place(const Lowering *lowering, int which, int axis, Rows *rows) {
     Size extent = lowering->dag->accum->shape.extents[axis];
     int own_axis = varying_axis(lowering, which, axis);
-    Size stride = own_axis < 0 ? lowering_literal(lowering, 0) : lowering->arguments[which].strides[own_axis];
+    Size stride = own_axis < 0 ? lowering_literal(lowering, 0) : lowering->sources[which].segments->strides[own_axis];
     bool is_outside = !rows->stride || size_equal(stride, size_multiply(rows->stride, rows->extent));
     if (!is_outside &&
         !(size_within(rows->extent, TILE_ROWS - 1) && size_equal(rows->stride, size_multiply(stride, extent))))
@@ -94,10 +96,11 @@ static void fold(const Lowering *lowering, int which, unsigned *spare, Rows *row
             shared |= 1U << axis;
     if (!shared || (which == ARGUMENT_B && !size_within(rows->extent, FEW_ROWS)))
         return;
+    const Source *source = &lowering->sources[which];
     *spare &= ~shared;
-    if (lowering->has_product && dag->accum->operands[which] == dag->arguments.items[which].node) {
+    if (lowering->has_product && !source->obstacle && !source->gather) {
         int own_axis = rows->count ? varying_axis(lowering, which, rows->axes[0]) : -1;
-        rows->stride = own_axis < 0 ? NULL : lowering->arguments[which].strides[own_axis];
+        rows->stride = own_axis < 0 ? NULL : lowering->sources[which].segments->strides[own_axis];
         for (int axis = shape->rank - 1; axis >= 0; axis--)
             if (shared >> axis & 1 && join_in_place(lowering, which, axis, rows)) {
                 shared &= ~(1U << axis);
@@ -118,7 +121,7 @@ static int count_losses(const Lowering *lowering, const ProductView *view) {
     Scope *scope = lowering->scope;
     Lowering *trial = lowering_create(scope, scope_copy(scope, lowering->plan, 1, sizeof(Plan)), lowering->tensors,
                                       lowering->options, view);
-    Fusion fusion = fusion_find(trial, ALL_WIDTHS);
+    Fusion fusion = fusion_find(trial, (Widths){ALL_WIDTHS});
     Epilogue epilogue = epilogue_route(trial, &fusion, lowering->plan->target.arch == ARCH_HOPPER);
     int losses = fusion.cuts.count;
     for (int i = 0; i < epilogue.fetches.count; i++)

@@ -96,8 +96,9 @@ static Size copy_products(const Lowering *lowering, int which) {
  * and those of 2 bytes wait in registers, which the highest tile lacks. */
 static OperandRequest request_of(Lowering *lowering, ProductKernel *product, int which) {
     OperandRequest request = tiled_request(lowering, product, which);
+    request.may_gather = true;
     if (lowering->sizes->wants_generality ||
-        (lowering->arguments[which].is_fixed && product->arithmetic.multiply != MULTIPLY_SPLIT))
+        (source_is_fixed(&lowering->sources[which]) && product->arithmetic.multiply != MULTIPLY_SPLIT))
         return request;
     int bytes = type_bits(product->arithmetic.types[which]) / 8;
     request.spares_copies = size_at_most(count_products(lowering), size_times(copy_products(lowering, which), 2));
@@ -136,7 +137,7 @@ bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
         OperandRequest request = request_of(lowering, &product, which);
         if (other->operands[which].buffer->argument != WORKSPACE || operand_in_place(&request, &operand))
             continue;
-        if (lowering->arguments[which].is_fixed) { // the copy is free, but two planes take longer to read
+        if (source_is_fixed(&lowering->sources[which])) { // the copy is free, but two planes take longer to read
             saved = size_add(saved, size_plus(copy_products(lowering, which), -LAUNCH_PRODUCTS));
             continue;
         }
@@ -155,15 +156,17 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
     bool is_small =
         (lowering->dag->accum->operands[0]->type == EVT_F32 || lowering->plan->target.arch != ARCH_HOPPER) &&
         product_is_small(lowering);
+    OperandRequest requests[2];
     for (int which = 0; which < 2; which++) {
-        OperandRequest request =
-            is_small ? tiled_request(lowering, product, which) : request_of(lowering, product, which);
-        request.by_elements = is_small;
-        product->operands[which] = operand_find(&request);
-        arithmetic->units[which] = product->operands[which].unit;
+        requests[which] = is_small ? tiled_request(lowering, product, which) : request_of(lowering, product, which);
+        requests[which].by_elements = is_small;
     }
+    operands_find(requests, product->operands, arithmetic);
+    for (int which = 0; which < 2; which++)
+        arithmetic->units[which] = product->operands[which].unit;
     if (!is_small && !lowering->sizes->wants_generality) {
-        arithmetic->shallow_steps = size_within(arithmetic->steps, 2) ? (int)size_pin(arithmetic->steps) : 0;
+        arithmetic->shallow_steps =
+            !product->operands->next && size_within(arithmetic->steps, 2) ? (int)size_pin(arithmetic->steps) : 0;
         if (arithmetic->shallow_steps && arithmetic->multiply == MULTIPLY_SPLIT && !lowering->dag->convolution) {
             Size last = size_plus(lowering->view.k, (1L - arithmetic->shallow_steps) * arithmetic->step);
             arithmetic->unused_quarters = !size_within(last, arithmetic->step / 2)  ? 0
@@ -203,6 +206,7 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
     for (int which = 0; which < 2; which++)
         (lowering->dag->convolution ? declare_view : declare_matrix)(writer, &product->operands[which], which);
     declare_places(writer, &product->arithmetic, product->operands);
+    tiled_declare_sources(writer, product, declaration);
     tiled_declare_geometry(writer, product);
 }
 

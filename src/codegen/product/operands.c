@@ -10,8 +10,8 @@ const char *operand_conversion(const OperandRequest *request) {
     const Dag *dag = request->lowering->dag;
     const Node *node = dag->accum->operands[request->which];
     evt_type multiplied = request->arithmetic->types[request->which];
-    if (node != dag->arguments.items[request->which].node)
-        return node->kind == NODE_MAP ? "the program transforms it" : "it is interleaved";
+    if (request->lowering->sources[request->which].obstacle)
+        return request->lowering->sources[request->which].obstacle;
     if (request->arithmetic->planes > 1)
         return "f32 is multiplied as two tf32 parts";
     if (node->type != multiplied)
@@ -45,8 +45,7 @@ static const Expr *zero_outside(Exprs *exprs, const Expr *value, const Expr *cla
 }
 
 int preparation_run(const OperandRequest *request) {
-    const Dag *dag = request->lowering->dag;
-    bool is_given = dag->accum->operands[request->which] == dag->arguments.items[request->which].node;
+    bool is_given = !request->lowering->sources[request->which].obstacle;
     return is_given ? 128 / type_bits(request->arithmetic->types[request->which]) : 1;
 }
 
@@ -76,8 +75,11 @@ const Buffer *add_preparation(const OperandRequest *request, const Preparation *
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
     int planes = request->arithmetic->planes;
-    const Buffer *buffer = lowering_temporary(lowering, lowering->arguments[request->which].name,
-                                              request->arithmetic->types[request->which], size_times(count, planes));
+    const char *name = !lowering->dag->writes_product ? lowering->arguments[request->which].name
+                       : request->which == ARGUMENT_A ? "the left operand"
+                                                      : "the right operand";
+    const Buffer *buffer =
+        lowering_temporary(lowering, name, request->arithmetic->types[request->which], size_times(count, planes));
     GeneralKernel kernel = {scope_printf(lowering->scope, "prepares %s: %s", buffer->name, preparation->reason),
                             preparation->element, .stores_vectors = preparation->sources.count > 1};
     Puller puller = {lowering, {lowering->scope}};
@@ -121,7 +123,8 @@ const Buffer *operand_in_any_layout(const OperandRequest *request, Size *strides
 }
 
 TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank) {
-    return (TensorMapRecipe){{.offset_step = lowering_literal(lowering, 0)->step},
+    Size start = lowering->dag->convolution ? lowering_literal(lowering, 0) : operand->matrix.start;
+    return (TensorMapRecipe){{.offset_step = size_times(start, type_bits(operand->buffer->type) / 8)->step},
                              type_bits(operand->buffer->type) / 8,
                              operand->buffer->type == EVT_TF32,
                              rank,

@@ -11,6 +11,7 @@ extern const char *const access_names[];
 typedef struct Matrix {
     Size rows, row_stride, k_stride; // row_stride is NULL if the rows have none
     Size layers, layer_stride, layer_weights[EVT_MAX_RANK];
+    Size start, depth; // its first element in the buffer, and its k
 } Matrix;
 
 /* A convolution's tensor, as in convolution_points.cuh, but with the spatial axes outermost first. */
@@ -19,6 +20,16 @@ typedef struct View {
     Size outer_stride, channel_stride, group_stride, strides[MAX_SPATIAL_RANK];
 } View;
 
+/* How an operand's segments follow each other. Along k, both operands have them, and each is a whole number of steps.
+ */
+typedef enum Join { JOIN_NONE, JOIN_ROWS, JOIN_DEPTH } Join;
+
+/* Row r of the product is row places[start + r stride] of a matrix that has `extent` of them. */
+typedef struct Gather {
+    const Buffer *places; // i32 or i64; NULL if the rows are not gathered
+    Size start, stride, extent;
+} Gather;
+
 typedef struct Operand {
     const Buffer *buffer;
     Access access;
@@ -26,7 +37,17 @@ typedef struct Operand {
     Size pitch; // between the lines that one copy reads, in elements
     Matrix matrix;
     View view;
+    struct Operand *next; // a further segment, which has the same access, unit and layers' weights
+    Join join;
+    Gather gather;
 } Operand;
+
+static inline int operand_segments(const Operand *operand) {
+    int count = 0;
+    for (; operand; operand = operand->next)
+        count++;
+    return count;
+}
 
 typedef struct OperandRequest {
     Lowering *lowering;
@@ -35,6 +56,7 @@ typedef struct OperandRequest {
     Size row_granule; // boxes of rows start at multiples of it
     GeneralKernelList *preparations;
     bool by_tma;
+    bool may_gather;
     int least_unit;     // in bytes: lines that are aligned to less are copied. 16 unless it is given
     bool spares_copies; // the product is so short that slower loads cost less
     bool by_elements;   // any strides will do
@@ -53,11 +75,19 @@ static inline const char *operand_in_place(const OperandRequest *request, Operan
 Operand matrix_operand(const OperandRequest *request);
 Operand convolution_operand(const OperandRequest *request);
 
-static inline Operand operand_find(const OperandRequest *request) {
-    return request->lowering->dag->convolution ? convolution_operand(request) : matrix_operand(request);
-}
+/* The same for both operands, by their requests. Where they are joined along k, it counts the steps again. */
+void operands_find(const OperandRequest *requests, Operand *operands, Arithmetic *arithmetic);
 
-/* Each declares the parameter `a` or `b`, for loads by address. */
+/* A copy, of an operand that lies as `from` says. */
+Operand matrix_copy(const OperandRequest *request, const Matrix *from, const char *reason);
+
+/* The parameter `joins`, of segments.cuh, if there are several segments. */
+void declare_joins(Writer *writer, const Arithmetic *arithmetic, const Operand *operands);
+
+/* The parameter `a_gather` or `b_gather`, of gather.cuh, if its rows are gathered. */
+void declare_gather(Writer *writer, const Operand *operand, int which);
+
+/* Each declares the parameter `a` or `b`, for loads by address; and `a_more` or `b_more` for further segments. */
 void declare_matrix(Writer *writer, const Operand *operand, int which);
 void declare_view(Writer *writer, const Operand *operand, int which);
 

@@ -20,8 +20,13 @@ static Starts starts_of(const int64_t *sizes, int which) {
     return pitch % 32 ? STARTS_IN_SECTORS : pitch % STEP_BYTES ? STARTS_ON_SECTORS : STARTS_ON_LINES;
 }
 
-static double count_waves(const TileMenu *menu, int64_t tiles, int slices) {
-    return (double)divide_up((int64_t)smaller((double)tiles * slices, 0x1p60), menu->processors);
+static int processors_for(const TileMenu *menu, const Tiling *tiling) {
+    int blocks = config_cluster_blocks(&tiling->config);
+    return blocks > 2 ? clusters_at_once(menu->processors, blocks) * blocks : menu->processors;
+}
+
+static double count_waves(const TileMenu *menu, const Tiling *tiling, int64_t tiles, int slices) {
+    return (double)divide_up((int64_t)smaller((double)tiles * slices, 0x1p60), processors_for(menu, tiling));
 }
 
 /* Adds the time to read the operands, of which `exposed` is the share that does not overlap, and to sum the slices. */
@@ -67,7 +72,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     const double hidden_steps = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
     const double cluster_clocks = 2400;
     const int *tile = tiling->config.tile;
-    double area = tile[0] * tile[1], waves = count_waves(menu, tiles, slices);
+    double area = tile[0] * tile[1], waves = count_waves(menu, tiling, tiles, slices);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
     double crowding = smaller((double)tiles * slices / menu->processors, 1);
     double peak = area / 32 * (menu->arithmetic.multiply == MULTIPLY_SPLIT ? 3 : 1);
@@ -101,7 +106,7 @@ double estimate_resident(const TileMenu *menu, const Tiling *tiling, const int64
     const double step_clocks = 86, tile_clocks = 280, held_load_clocks = 1170;
     const Arithmetic *arithmetic = &menu->arithmetic;
     const int *tile = tiling->config.tile;
-    double area = tile[0] * tile[1], used = 1, waves = count_waves(menu, tiles, slices);
+    double area = tile[0] * tile[1], used = 1, waves = count_waves(menu, tiling, tiles, slices);
     if (arithmetic->multiply == MULTIPLY_SPLIT && arithmetic->used_columns && tile[1] == 64)
         used = arithmetic->used_columns / 64.0;
     else if (arithmetic->used_rows && tile[0] == 64)
@@ -138,7 +143,8 @@ TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
         int64_t tiles = divide_up(sizes[SIZE_OF_M], (int64_t)config->tile[0] * config->cluster) * config->cluster *
                         divide_up(sizes[SIZE_OF_N], (int64_t)config->tile[1] * config_cluster_n(config)) *
                         config_cluster_n(config) * sizes[SIZE_OF_BATCHES];
-        double to_fill = menu->processors / (double)tiles, most = menu->split_k ? 1 : depth / menu->rules->fewest_steps;
+        double to_fill = processors_for(menu, tiling) / (double)tiles,
+               most = menu->split_k ? 1 : depth / menu->rules->fewest_steps;
         int splits[] = {menu->split_k ? (int)smaller(menu->split_k, depth) : 1, (int)smaller(to_fill, most),
                         (int)smaller(to_fill * tiling->residency, most)};
         for (int j = 0; j < COUNT_OF(splits); j++) {

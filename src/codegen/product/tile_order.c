@@ -26,8 +26,8 @@ Size product_items(const Lowering *lowering, const ProductKernel *product) {
 }
 
 static Size waves_of(const Lowering *lowering, const ProductKernel *product) {
-    int at_once = lowering->plan->target.processors / config_cluster_blocks(&product->tiling.config);
-    return size_divide_up(product_items(lowering, product), lowering_literal(lowering, at_once ? at_once : 1));
+    int at_once = clusters_at_once(lowering->plan->target.processors, config_cluster_blocks(&product->tiling.config));
+    return size_divide_up(product_items(lowering, product), lowering_literal(lowering, at_once));
 }
 
 /* `within` for a size from 1 to `limit`, else `past`; as a recipe, so that one plan serves both. */

@@ -73,7 +73,7 @@ void tiled_store_partials(Lowering *lowering, ProductKernel *product) {
 }
 
 static Tiler tiler_of(Lowering *lowering, const ProductKernel *product) {
-    return (Tiler){lowering, product->mainloop->tiles, &product->arithmetic};
+    return (Tiler){lowering, product->mainloop->tiles, &product->arithmetic, &product->fusion};
 }
 
 void tiled_choose(Lowering *lowering, ProductKernel *product) {
@@ -101,7 +101,8 @@ void tiled_declare_launch(const Lowering *lowering, const ProductKernel *product
         fail(lowering->scope, EVT_ERROR_ARGUMENT, "the problem is too large: it has more than 2^30 tiles and slices");
     shape->may_start_early = tile_order_allows_early_start(lowering, product);
     if (product_is_persistent(product)) {
-        Size clusters = size_divide(lowering_processors(lowering), lowering_literal(lowering, shape->cluster));
+        Size clusters = size_divide(size_times(lowering_processors(lowering), clusters_on_surveyed(shape->cluster)),
+                                    lowering_literal(lowering, SURVEYED_PROCESSORS));
         clusters = size_maximum(clusters, lowering_literal(lowering, 1));
         shape->blocks = size_times(size_minimum(shape->blocks, clusters), shape->cluster);
     }
@@ -127,6 +128,19 @@ void tiled_declare_geometry(Writer *writer, const ProductKernel *product) {
         parameter_member_address(writer, "sums", product->slice_sums);
         parameter_member_address(writer, "arrivals", product->arrivals);
     }
+}
+
+void tiled_declare_sources(Writer *writer, const ProductKernel *product, Declaration *declaration) {
+    const Operand *a = &product->operands[ARGUMENT_A], *b = &product->operands[ARGUMENT_B];
+    if (writer->lowering->dag->convolution)
+        return;
+    config_line(declaration, "int DEPTH_SEGMENTS = %d, COLUMN_SEGMENTS = %d", operand_segments(a),
+                b->join == JOIN_ROWS ? operand_segments(b) : 1);
+    config_line(declaration, "bool A_GATHERED = %s, B_GATHERED = %s", boolean_text(a->gather.places),
+                boolean_text(b->gather.places));
+    declare_joins(writer, &product->arithmetic, product->operands);
+    for (int which = 0; which < 2; which++)
+        declare_gather(writer, &product->operands[which], which);
 }
 
 void tiled_declare_taps(const Lowering *lowering, Declaration *declaration) {

@@ -19,6 +19,7 @@ void tiled_declare_launch(const Lowering *lowering, const ProductKernel *product
 void tiled_declare_geometry(Writer *writer, const ProductKernel *product);
 
 /* What taps.cuh reads of Config, if the product is a convolution. */
+void tiled_declare_sources(Writer *writer, const ProductKernel *product, Declaration *declaration); // of a GEMM
 void tiled_declare_taps(const Lowering *lowering, Declaration *declaration);
 
 /* So small that a further launch would cost more than slow loads. */

@@ -57,7 +57,10 @@ unsigned tile_widths(const Tiler *tiler) {
     Lowering *lowering = tiler->lowering;
     const evt_options *options = lowering->options;
     int cluster = options->cluster > options->cluster_n ? options->cluster : options->cluster_n;
-    if (cluster > tiler->rules->most_cluster)
+    if (options->cluster * options->cluster_n > MOST_CLUSTER_BLOCKS)
+        fail(lowering->scope, EVT_ERROR_ARGUMENT, "a cluster of %d by %d blocks is impossible: the limit is %d in all",
+             options->cluster, options->cluster_n, MOST_CLUSTER_BLOCKS);
+    if (cluster > 1 && tiler->rules->most_cluster == 1)
         fail(lowering->scope, EVT_ERROR_ARGUMENT,
              "cluster %d is impossible: clusters need sm_90a and the wgmma mainloop", cluster);
     if (options->tile[2] && options->tile[2] != tiler->arithmetic->step)
@@ -115,6 +118,11 @@ static const int cluster_shapes[][2] = {{1, 0}, {2, 0}, {1, 2}}; // alone, shari
 /* Sharing an operand pays only where its loads bound the mainloop. */
 static void offer_clusters(const Lowering *lowering, TileMenu *menu, Tiling tiling, bool may_pay) {
     const evt_options *options = lowering->options;
+    if (tiling.exchange_bytes) {
+        tiling.config.cluster = options->cluster ? options->cluster : 1;
+        PUSH(lowering->scope, menu->tilings, tiling);
+        return;
+    }
     int count = !may_pay || options->cluster || options->cluster_n ? 1
                 : menu->is_convolution                             ? 2
                                                                    : COUNT_OF(cluster_shapes);
@@ -174,8 +182,19 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
     return menu;
 }
 
+/* Two such tiles would then need room for states whose size this plan does not know. */
+static bool may_exchange_in_pairs(const Tiler *tiler, const TileShape *shape) {
+    const Dag *dag = tiler->lowering->dag;
+    int64_t columns = tiler->lowering->view.n->value;
+    bool reduces = false;
+    for (int id = dag->accum->id; id < dag->nodes.count; id++)
+        reduces |= dag->nodes.items[id]->kind == NODE_REDUCE || dag->nodes.items[id]->kind == NODE_TOP;
+    return reduces && columns > shape->n && columns <= 2 * shape->n;
+}
+
 void tile_list_alternatives(const Tiler *tiler) {
     Plan *plan = tiler->lowering->plan;
+    const Tiler plain = {tiler->lowering, tiler->rules, tiler->arithmetic};
     // Another width may have to cut the epilogue.
     int slot_bytes = plan->menu->slot_bytes > STORED_ACCUM_BYTES ? plan->menu->slot_bytes : STORED_ACCUM_BYTES;
     for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++)
@@ -184,8 +203,13 @@ void tile_list_alternatives(const Tiler *tiler) {
                                                              : COUNT_OF(cluster_shapes));
              i++) {
             Tiling tiling;
-            bool fits = !fit(tiler, shape, 0, slot_bytes, &tiling);
-            tiling.config.cluster = cluster_shapes[i][0], tiling.config.cluster_n = cluster_shapes[i][1];
+            bool spans = tiler->fusion->exchanged_bytes && cluster_shapes[i][1];
+            if (spans ? !(tiler->fusion->widths >> shape->n / 64 & 1)
+                      : cluster_shapes[i][1] && may_exchange_in_pairs(tiler, shape))
+                continue;
+            bool fits = !fit(spans ? tiler : &plain, shape, 0, slot_bytes, &tiling);
+            tiling.config.cluster = cluster_shapes[i][0];
+            tiling.config.cluster_n = spans ? tiling.config.cluster_n : cluster_shapes[i][1];
             if (fits)
                 PUSH(tiler->lowering->scope, plan->alternatives, tiling.config);
         }

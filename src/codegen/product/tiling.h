@@ -12,6 +12,7 @@ typedef struct Tiling {
     int residency;            // about how many blocks share a multiprocessor, if they are not persistent
     int slots, staging_bytes; // for each warp
     int borrowed_slots;       // further ones, in a stage that the mainloop lends
+    int exchange_bytes;       // for each warp, where rows span a cluster
     int late_patches;         // whose inputs must wait for a slot
     int used_columns;         // if fewer than a patch has
     int footprint;            // pixels across a patch, if its rows are a rectangle of them
@@ -43,6 +44,7 @@ typedef struct Tiler {
     Lowering *lowering;
     const struct TileRules *rules;
     const Arithmetic *arithmetic;
+    const Fusion *fusion; // NULL until it is found
 } Tiler;
 
 struct TileMenu;

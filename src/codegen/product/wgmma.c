@@ -29,15 +29,22 @@ static const TileShape shapes[] = {
 int wgmma_fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
     Config *config = &tiling->config;
     int stage_bytes = stage_bytes_of(tiler->arithmetic, config), all_warps = 8 * slot_bytes;
-    int room = tiler->lowering->plan->target.shared_bytes - CONTROL_BYTES;
+    tiling->blocks = config->tile[0] / (config->schedule == EVT_SCHEDULE_PINGPONG ? 64 : 128);
+    if (tiler->fusion && tiler->fusion->exchanged_bytes) { // as exchange.cuh lays it out
+        config->cluster_n =
+            (int)size_pin(size_divide_up(tiler->lowering->view.n, lowering_literal(tiler->lowering, config->tile[1])));
+        tiling->exchange_bytes =
+            16 + 2 * config->cluster_n * PATCH_ROWS * tiling->blocks * tiler->fusion->exchanged_bytes;
+    }
+    int control_bytes = CONTROL_BYTES + 8 * tiling->exchange_bytes;
+    int room = tiler->lowering->plan->target.shared_bytes - control_bytes;
     if (!config->stages)
         config->stages = at_most((room - all_warps) / stage_bytes, MOST_STAGES);
     config->stages = config->stages < 2 ? 2 : config->stages;
     int slots = slot_bytes ? at_most((room - config->stages * stage_bytes) / all_warps, MOST_SLOTS) : 1;
     tiling->slots = slots < 1 ? 1 : slots;
-    tiling->blocks = config->tile[0] / (config->schedule == EVT_SCHEDULE_PINGPONG ? 64 : 128);
     tiling->threads = 384;
-    tiling->shared_bytes = config->stages * stage_bytes + tiling->slots * all_warps + CONTROL_BYTES;
+    tiling->shared_bytes = config->stages * stage_bytes + tiling->slots * all_warps + control_bytes;
     return tiler->arithmetic->promotes ? (config->tile[1] % 128 ? config->tile[1] : 128) / 2 : 0;
 }
 
@@ -102,28 +109,45 @@ Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
     return (Refusal){0};
 }
 
+/* In serial split-K, the blocks of a cluster would not all reach their epilogues. Stages that are asked for may leave
+ * no room for an exchange, so then the cluster must be asked for too. */
+static void offer_rows_across(const Lowering *lowering, ProductKernel *product) {
+    const evt_options *options = lowering->options;
+    bool is_open = !options->cluster_n && !options->stages && options->cluster < 2;
+    if (lowering->dag->convolution || lowering->sizes->wants_generality || options->split_k_mode == EVT_SPLIT_SERIAL ||
+        (!is_open && options->cluster_n < 2))
+        return;
+    product->least_across = is_open ? 2 : options->cluster_n;
+    product->most_across = is_open ? MOST_CLUSTER_BLOCKS : options->cluster_n;
+}
+
 static Refusal propose(Lowering *lowering, ProductKernel *product) {
     const evt_options *options = lowering->options;
     bool insists =
         product->is_asked_for || options->schedule == EVT_SCHEDULE_PINGPONG || options_ask_for_cluster(options);
     Refusal refusal = wgmma_accept(lowering, product, insists);
-    if (!refusal.reason)
-        product->widths = tile_widths(&(Tiler){lowering, &rules, &product->arithmetic});
+    if (refusal.reason)
+        return refusal;
+    product->widths = tile_widths(&(Tiler){lowering, &rules, &product->arithmetic});
+    offer_rows_across(lowering, product);
     return refusal;
 }
 
 void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_line_bytes) {
+    OperandRequest requests[2];
     for (int which = 0; which < 2; which++) {
-        OperandRequest request = tiled_request(lowering, product, which);
-        request.by_tma = true;
-        request.line_bytes = stem_line_bytes;
-        product->operands[which] = operand_find(&request);
+        requests[which] = tiled_request(lowering, product, which);
+        requests[which].by_tma = true;
+        requests[which].may_gather = which == ARGUMENT_A;
+        requests[which].line_bytes = stem_line_bytes;
     }
+    operands_find(requests, product->operands, &product->arithmetic);
 }
 
 static Refusal fit(Lowering *lowering, ProductKernel *product) {
     wgmma_find_operands(lowering, product, 16);
-    if (!product->is_asked_for && !options_describe_tile(lowering->options) && !lowering->sizes->wants_generality) {
+    if (!product->is_asked_for && !product->fusion.exchanged_bytes && !options_describe_tile(lowering->options) &&
+        !lowering->sizes->wants_generality) {
         ProductView own = lowering->view;
         if (lowering->dag->convolution)
             lowering->view = view_of_convolution(lowering->dag->convolution);
@@ -135,11 +159,14 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
     return (Refusal){0};
 }
 
-/* One copy brings a block's whole share of B, unless boxes must be slabs or parts. */
+/* One copy brings a block's whole share of B, unless boxes must be slabs or parts, or it would span two segments. */
 static int b_box_columns(const ProductKernel *product) {
     const Parts *parts = &product->fusion.parts;
     bool in_slabs = product->operands[ARGUMENT_B].access == ACCESS_MN_MAJOR || (parts->count > 1 && parts->run == 64);
-    return in_slabs ? 64 : product->tiling.config.tile[1] / product->tiling.config.cluster;
+    int share = product->tiling.config.tile[1] / product->tiling.config.cluster;
+    for (const Operand *b = &product->operands[ARGUMENT_B]; !in_slabs && b->join == JOIN_ROWS && b->next; b = b->next)
+        in_slabs = !size_divides(size_literal(b->matrix.rows->table, share), b->matrix.rows);
+    return in_slabs ? 64 : share;
 }
 
 /* Likewise of A, unless it is gathered by im2col. */
@@ -150,11 +177,15 @@ static int a_box_rows(const Lowering *lowering, const ProductKernel *product) {
     return config->tile[0] / (config->cluster_n && !lowering->dag->convolution ? 2 : 1);
 }
 
-TensorMapRecipe wgmma_operand_map(const Lowering *lowering, const ProductKernel *product, int which) {
-    const Operand *operand = &product->operands[which];
+static TensorMapRecipe segment_map(const Lowering *lowering, const ProductKernel *product, int which,
+                                   const Operand *operand) {
     int box_rows = which == ARGUMENT_A ? a_box_rows(lowering, product) : b_box_columns(product);
     return lowering->dag->convolution ? convolution_map(lowering, &product->arithmetic, operand, which, box_rows)
                                       : matrix_map(lowering, &product->arithmetic, operand, box_rows);
+}
+
+TensorMapRecipe wgmma_operand_map(const Lowering *lowering, const ProductKernel *product, int which) {
+    return segment_map(lowering, product, which, &product->operands[which]);
 }
 
 static Size size_at(const Lowering *lowering, int step) { return lowering->sizes->recipes.items[step]; }
@@ -181,13 +212,12 @@ static Size last_pixel_with_room(const Lowering *lowering, const TensorMapRecipe
 }
 
 /* Makes the rows of an MN-major map whole, and declares where they may be read so. */
-static void declare_overrun(Writer *writer, int which, TensorMapRecipe *map) {
+static void declare_overrun(Writer *writer, TensorMapRecipe *map) {
     const Lowering *lowering = writer->lowering;
     Size extent = size_at(lowering, map->extent_steps[0]), box = lowering_literal(lowering, map->box[0]);
     Size whole = size_multiply(size_divide_up(extent, box), box);
     Size over = size_times(size_subtract(whole, extent), map->element_bytes);
     Size last_y = map->is_im2col ? last_pixel_with_room(lowering, map, over) : last_with_room(lowering, map, 1, over);
-    parameter_begin_struct(writer, "Overrun", which == ARGUMENT_A ? "a_overrun" : "b_overrun", 4);
     Size last_z = map->is_im2col ? lowering_literal(lowering, -1)
                                  : size_plus(last_with_room(lowering, map, 2, over), 1 - map->box[2]);
     PARAMETER_MEMBERS(writer, "", 4, {"last_whole", size_subtract(extent, box)},
@@ -195,20 +225,34 @@ static void declare_overrun(Writer *writer, int which, TensorMapRecipe *map) {
     map->extent_steps[0] = whole->step;
 }
 
-/* Each operand also gets `a_edge` or `b_edge`: see stage.cuh. */
+/* Each operand also gets `a_edge` or `b_edge`: see stage.cuh. Further segments have theirs in pairs. */
 static void declare_maps(Writer *writer, const ProductKernel *product, int which) {
     const Lowering *lowering = writer->lowering;
     const Operand *operand = &product->operands[which];
-    TensorMapRecipe map = wgmma_operand_map(lowering, product, which), edge = map;
-    if (operand->access == ACCESS_MN_MAJOR) {
-        declare_overrun(writer, which, &map);
-    } else {
-        Size last_row = size_plus(which == ARGUMENT_A ? lowering->view.m : lowering->view.n, -1);
-        edge.edge_axis = lowering->dag->convolution && which == ARGUMENT_B ? 2 : 1; // a filter's taps come first
-        edge.edge_step = size_plus(size_modulo(last_row, lowering_literal(lowering, map.box[edge.edge_axis])), 1)->step;
+    const char *name = which == ARGUMENT_A ? "a" : "b";
+    for (int number = 0, count = operand_segments(operand); operand; operand = operand->next, number++) {
+        TensorMapRecipe map = segment_map(lowering, product, which, operand), edge = map;
+        if (operand->access == ACCESS_MN_MAJOR) {
+            parameter_begin_segment(writer, "Overrun", scope_printf(writer->scope, "%s_overrun", name), 4, number,
+                                    count);
+            declare_overrun(writer, &map);
+        } else {
+            Size rows = operand->join         ? operand->matrix.rows
+                        : which == ARGUMENT_A ? lowering->view.m
+                                              : lowering->view.n;
+            edge.edge_axis = lowering->dag->convolution && which == ARGUMENT_B ? 2 : 1; // a filter's taps come first
+            edge.edge_step =
+                size_plus(size_modulo(size_plus(rows, -1), lowering_literal(lowering, map.box[edge.edge_axis])), 1)
+                    ->step;
+        }
+        parameter_tensor_map(writer,
+                             number == 1 ? scope_printf(writer->scope, "%s_more[%d][2]", name, count - 1)
+                             : number    ? ""
+                                         : name,
+                             operand->buffer, &map);
+        parameter_tensor_map(writer, number ? "" : scope_printf(writer->scope, "%s_edge", name), operand->buffer,
+                             &edge);
     }
-    parameter_tensor_map(writer, which == ARGUMENT_A ? "a" : "b", operand->buffer, &map);
-    parameter_tensor_map(writer, which == ARGUMENT_A ? "a_edge" : "b_edge", operand->buffer, &edge);
 }
 
 void wgmma_declare_config(const Lowering *lowering, const ProductKernel *product, Declaration *declaration) {
@@ -218,8 +262,9 @@ void wgmma_declare_config(const Lowering *lowering, const ProductKernel *product
     config_line(declaration, "bool A_MN_MAJOR = %s, B_MN_MAJOR = %s",
                 boolean_text(product->operands[ARGUMENT_A].access == ACCESS_MN_MAJOR),
                 boolean_text(product->operands[ARGUMENT_B].access == ACCESS_MN_MAJOR));
-    config_line(declaration, "int A_BOX = %d, B_BOX = %d, PLANES = %d", a_box_rows(lowering, product),
-                b_box_columns(product), product->arithmetic.planes);
+    config_line(declaration, "int A_BOX = %d, B_BOX = %d, PLANES = %d, EXCHANGE_BYTES = %d",
+                a_box_rows(lowering, product), b_box_columns(product), product->arithmetic.planes,
+                product->tiling.exchange_bytes);
     tiled_declare_taps(lowering, declaration);
     tiled_declare_launch(lowering, product, declaration);
 }
@@ -227,8 +272,12 @@ void wgmma_declare_config(const Lowering *lowering, const ProductKernel *product
 static void declare(Writer *writer, const ProductKernel *product, Declaration *declaration) {
     wgmma_declare_config(writer->lowering, product, declaration);
     for (int which = 0; which < 2; which++)
-        declare_maps(writer, product, which);
+        if (product->operands[which].gather.places)
+            declare_matrix(writer, &product->operands[which], which);
+        else
+            declare_maps(writer, product, which);
     declare_places(writer, &product->arithmetic, product->operands);
+    tiled_declare_sources(writer, product, declaration);
     tiled_declare_geometry(writer, product);
 }
 

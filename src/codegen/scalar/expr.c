@@ -122,6 +122,11 @@ int reduction_state_bytes(const KernelReduction *reduction) {
     return reducer_finds_position(reduction->reducer) && reduction_operand_type(reduction) == EVT_I64 ? 16 : 8;
 }
 
+int reduction_packed_bytes(const KernelReduction *reduction) {
+    return reduction->reducer < REDUCE_LOGSUMEXP ? type_bits(reduction_operand_type(reduction)) / 8
+                                                 : reduction_state_bytes(reduction);
+}
+
 const Expr *expr_reduced(Exprs *exprs, const KernelReduction *reduction, bool extreme) {
     bool is_position = reducer_finds_position(reduction->reducer) && !extreme;
     return expr_intern(exprs, (Expr){EXPR_REDUCED, is_position ? EVT_I32 : reduction_operand_type(reduction), extreme,
@@ -142,6 +147,10 @@ bool exprs_contain(const ExprList *sorted, const Expr *expr) {
 }
 
 ExprList exprs_reachable(Scope *scope, ExprList roots, bool into_reductions) {
+    return exprs_reachable_before(scope, roots, into_reductions, &(ExprList){0});
+}
+
+ExprList exprs_reachable_before(Scope *scope, ExprList roots, bool into_reductions, const ExprList *ends) {
     ExprList found = {0}, pending = {0};
     Map seen = {scope};
     for (int i = 0; i < roots.count; i++)
@@ -153,6 +162,8 @@ ExprList exprs_reachable(Scope *scope, ExprList roots, bool into_reductions) {
             continue;
         *mark = mark;
         PUSH(scope, found, expr);
+        if (exprs_contain(ends, expr))
+            continue;
         expr_push_operands(scope, expr, &pending);
         if (into_reductions && expr->reduction)
             reduction_push_contributions(scope, expr->reduction, &pending);

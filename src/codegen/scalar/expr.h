@@ -70,7 +70,8 @@ typedef struct KernelReduction {
     const Expr *over;  // the step variable, or the window of columns that count
     const Expr *steps; // NULL, or how many of that variable's values it takes, which is usually about `usual_steps`
     Size usual_steps;
-    bool is_lookup; // it only finds one element
+    bool is_lookup;     // it only finds one element
+    bool spans_cluster; // REACH_ROW: the blocks that share the row exchange their states
     LIST(Contribution) contributions;
     int sweep; // that feeds it
     const char *name;
@@ -152,7 +153,8 @@ KernelReduction *reduction_create(Exprs *exprs, Reducer reducer, Reach reach, co
 void reduction_contribute(Exprs *exprs, KernelReduction *reduction, Contribution contribution);
 void reduction_push_contributions(Scope *scope, const KernelReduction *reduction, ExprList *list);
 evt_type reduction_operand_type(const KernelReduction *reduction);
-int reduction_state_bytes(const KernelReduction *reduction); // the room that it takes in shared memory
+int reduction_state_bytes(const KernelReduction *reduction);  // the room that it takes in shared memory
+int reduction_packed_bytes(const KernelReduction *reduction); // its own size, which may be less
 const Expr *expr_reduced(Exprs *exprs, const KernelReduction *reduction, bool extreme);
 
 const Expr *expr_picked(Exprs *exprs, const Expr *reduced, const Index *number, bool is_value);
@@ -166,5 +168,8 @@ void expr_push_operands(Scope *scope, const Expr *expr, ExprList *list);
 
 /* The roots and all that they depend on, once each and operands first. */
 ExprList exprs_reachable(Scope *scope, ExprList roots, bool into_reductions);
+
+/* The same, but not for what the `ends`, which are sorted, depend on. */
+ExprList exprs_reachable_before(Scope *scope, ExprList roots, bool into_reductions, const ExprList *ends);
 
 bool exprs_contain(const ExprList *sorted, const Expr *expr);

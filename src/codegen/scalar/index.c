@@ -238,6 +238,19 @@ Tuple tuple_unbroadcast(Exprs *exprs, const Tuple *tuple, const Shape *from, con
     return result;
 }
 
+Tuple tuple_behind_view(Exprs *exprs, const Node *view, const Tuple *tuple) {
+    const Shape *behind = &view->operands[0]->shape;
+    if (view->kind == NODE_RESHAPE || view->kind == NODE_BROADCAST)
+        return (view->kind == NODE_RESHAPE ? tuple_reshape : tuple_unbroadcast)(exprs, tuple, &view->shape, behind);
+    Tuple at = *tuple;
+    for (int axis = 0; view->kind == NODE_PERMUTE && axis < view->shape.rank; axis++)
+        at.axes[view->order[axis]] = tuple->axes[axis];
+    if (view->kind == NODE_SLICE)
+        at.axes[view->axis] = index_plus(
+            exprs, index_scale(exprs, tuple->axes[view->axis], size_literal(exprs->sizes, view->step)), view->start);
+    return at;
+}
+
 bool tuple_equal(const Tuple *left, const Tuple *right, int rank) {
     for (int axis = 0; axis < rank; axis++)
         if (!index_equal(left->axes[axis], right->axes[axis]))

@@ -42,6 +42,9 @@ Tuple tuple_reshape(Exprs *exprs, const Tuple *tuple, const Shape *from, const S
 /* Where an operand of shape `to` is read for the element `tuple` of its broadcast to `from`. */
 Tuple tuple_unbroadcast(Exprs *exprs, const Tuple *tuple, const Shape *from, const Shape *to);
 
+/* The element of a view's operand that is this one of the view. */
+Tuple tuple_behind_view(Exprs *exprs, const Node *view, const Tuple *tuple);
+
 bool tuple_equal(const Tuple *left, const Tuple *right, int rank);
 
 /* In elements from the start of the buffer, which holds a tensor of that shape. */

@@ -97,6 +97,8 @@ Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, c
     for (int number = 0; number < dag->arguments.count; number++)
         if (dag->arguments.items[number].is_output)
             list_writes(lowering, number);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        lowering->sources[operand] = source_find(&lowering->exprs, dag, lowering->arguments, operand);
     lowering->forms = dag_math_forms(scope, dag, options->math);
     lowering->residences = NEW(scope, Residence, dag->nodes.count);
     lowering->needs_accum = NEW(scope, bool, dag->nodes.count);

@@ -1,6 +1,7 @@
 /* What every step of planning shares: the DAG, where its values live, and the kernels so far. */
 #pragma once
 
+#include "codegen/scalar/source.h"
 #include "codegen/scalar/view.h"
 #include "plan/plan.h"
 
@@ -64,6 +65,7 @@ typedef struct Lowering {
     ProductView view;
     bool has_product; // or else accum is empty or zero
     Buffer *arguments;
+    Source sources[2]; // of the product's operands
     LIST(Write) writes;
     bool spares_outputs; // no kernel may read one back
     LIST(Buffer *) temporaries;

@@ -189,15 +189,9 @@ static Demand operand_demand(Lowering *lowering, Frame *frame, const Node *opera
     Demand need = {operand, *at, frame->demand.may_loop};
     switch (node->kind) {
     case NODE_RESHAPE:
-        need.at = tuple_reshape(exprs, at, &node->shape, &operand->shape);
-        break;
     case NODE_PERMUTE:
-        for (int axis = 0; axis < node->shape.rank; axis++)
-            need.at.axes[node->order[axis]] = at->axes[axis];
-        break;
     case NODE_SLICE:
-        need.at.axes[node->axis] = index_plus(
-            exprs, index_scale(exprs, at->axes[node->axis], lowering_literal(lowering, node->step)), node->start);
+        need.at = tuple_behind_view(exprs, node, at);
         break;
     case NODE_REDUCE:
         need = (Demand){operand, reduced_element(lowering, frame)};

@@ -48,6 +48,8 @@ typedef struct SimProduct {
     CALL(void, barrier_init, SimSite site, unsigned address, int arrivals)                                             \
     CALL(void, barrier_arrive, SimSite site, unsigned address, int expected_bytes)                                     \
     CALL(void, barrier_arrive_in_block, SimSite site, unsigned address, int rank)                                      \
+    CALL(void, barrier_arrive_after_copies, SimSite site, unsigned address)                                            \
+    CALL(void, store_in_block, SimSite site, unsigned to, unsigned word, unsigned barrier, int rank)                   \
     CALL(void, barrier_wait, SimSite site, unsigned address, unsigned parity)                                          \
     CALL(void, tma_prefetch, SimSite site, const void *map, const int *corner)                                         \
     CALL(void, tma_load, SimSite site, unsigned to, const void *map, const int *corner, unsigned barrier)              \

@@ -94,3 +94,21 @@ TEST_KERNEL(identify, 64) {
     output(p, 2 * i, u32(elect_one()));
     output(p, 2 * i + 1, shared_base());
 }
+
+// In a cluster of three, each thread copies 16 bytes of the input, and sends the last word to the next block.
+TEST_KERNEL(pass_words_on, 32) {
+    const Shared copied = shared_base(), received = copied + 8, own = copied + 1024, inbox = own + 512;
+    const int lane = thread_index(), next = (block_index() + 1) % 3;
+    set_up_barriers(copied, 1, 32);
+    set_up_barriers(received, 1, 1);
+    sync_cluster();
+    copy_async(own + 16 * lane, p.in + 16 * (32 * block_index() + lane), 16);
+    barrier_arrive_after_copies(copied);
+    barrier_wait(copied, 0);
+    if (lane == 0)
+        barrier_arrive_expecting(received, 128);
+    store_in_block(inbox + 4 * lane, load_shared<u32>(own + 16 * (31 - lane) + 12), received, next);
+    barrier_wait(received, 0);
+    output(p, 32 * block_index() + lane, load_shared<u32>(inbox + 4 * lane));
+    sync_cluster();
+}

@@ -14,6 +14,12 @@ DEVICE void barrier_arrive_in_block(Shared barrier, int rank, SIM_SITE) {
 DEVICE void barrier_arrive_expecting(Shared barrier, int bytes, SIM_SITE) {
     sim_calls->barrier_arrive(site, barrier, bytes);
 }
+DEVICE void barrier_arrive_after_copies(Shared barrier, SIM_SITE) {
+    sim_calls->barrier_arrive_after_copies(site, barrier);
+}
+DEVICE void store_in_block(Shared to, u32 word, Shared barrier, int rank, SIM_SITE) {
+    sim_calls->store_in_block(site, to, word, barrier, rank);
+}
 DEVICE void barrier_wait(Shared barrier, u32 parity, SIM_SITE) { sim_calls->barrier_wait(site, barrier, parity); }
 
 DEVICE void fence_async_proxy() { sim_calls->fence_async_proxy(); }
