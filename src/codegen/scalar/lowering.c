@@ -63,6 +63,8 @@ static Buffer argument_buffer(Lowering *lowering, int number) {
         size_equal(extent, argument->node->shape.extents[axis]);
         buffer.strides[axis] = size_symbol(lowering->sizes, SIZE_STRIDE, number, axis, tensor->strides[axis]);
     }
+    for (int axis = tensor->rank; axis < EVT_MAX_RANK; axis++) // a written product's operand may have more than A
+        buffer.strides[axis] = size_literal(lowering->sizes, 0);
     return buffer;
 }
 
