@@ -79,11 +79,13 @@ static bool check_case(Scope *scope, const FuzzCase *fuzz_case, int number) {
     if (!type_is_float(request.dag->accum->type) || kind > EVT_CONV_FPROP || request.options->convolution.interleave)
         return false;
     bool *involved = NEW(scope, bool, count);
+    evt_tensor *given = NEW(scope, evt_tensor, count);
     for (int i = 0; i < count; i++) {
-        inputs += !request.dag->arguments.items[i].is_output;
+        if (argument_has_contents(&request.dag->arguments.items[i]))
+            given[inputs++] = request.arguments[i];
         involved[i] = type_is_float(request.arguments[i].type) && (number + i) % 5;
     }
-    Problem problem = {request.arguments, inputs, *request.options};
+    Problem problem = {given, inputs, *request.options};
     Dag *dag = frontend_build(scope, frontend_with_rules(scope, parsed(scope, text)), &problem);
     Gradient gradient = dag_gradient(dag, &problem, involved);
     check_order(scope, dag, &gradient, text);
