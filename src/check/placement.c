@@ -130,3 +130,11 @@ const char *gemm_sizes_text(Scope *scope, const GemmSizes *gemm) {
     text_printf(&text, "%" PRId64 "x%" PRId64 "x%" PRId64, gemm->m, gemm->n, gemm->k);
     return text_string(&text);
 }
+
+void gemm_sizes_expect(Scope *scope, GemmSizes gemm, Problem *problem) {
+    problem->size_count = gemm.leading_count + 3;
+    int64_t *sizes = NEW(scope, int64_t, problem->size_count);
+    for (int i = 0; i < problem->size_count; i++)
+        sizes[(i + gemm.leading_count) % problem->size_count] = *gemm_size(&gemm, i);
+    problem->sizes = sizes;
+}

@@ -1,7 +1,7 @@
 /* Ways to lay a tensor out in memory, short enough to type: "col,pad3,offset1". */
 #pragma once
 
-#include "support/scope.h"
+#include "ir/problem.h"
 
 typedef enum Order { ORDER_USUAL, ORDER_ROW, ORDER_COLUMN, ORDER_FORTRAN } Order;
 
@@ -37,6 +37,9 @@ typedef struct GemmSizes {
 evt_tensor gemm_operand(const GemmSizes *gemm, const Placement *placement, int operand);
 
 const char *gemm_sizes_text(Scope *scope, const GemmSizes *gemm);
+
+/* Makes them the sizes that a written product must come to have. */
+void gemm_sizes_expect(Scope *scope, GemmSizes gemm, Problem *problem);
 
 /* m, n, k and then the leading extents, by number; NULL past them. */
 static inline int64_t *gemm_size(GemmSizes *gemm, int number) {

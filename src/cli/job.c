@@ -212,14 +212,6 @@ static bool is_left_to_program(const Job *job, int operand) {
            !find_input(job, name);
 }
 
-static void expect_sizes(const Job *job, GemmSizes gemm, Problem *problem) {
-    int64_t *sizes = NEW(job->scope, int64_t, gemm.leading_count + 3);
-    for (int i = 0; i < gemm.leading_count + 3; i++)
-        sizes[(i + gemm.leading_count) % (gemm.leading_count + 3)] = *gemm_size(&gemm, i);
-    problem->sizes = sizes;
-    problem->size_count = gemm.leading_count + 3;
-}
-
 /* Also settles the options' convolution. */
 static Problem describe_problem(Job *job, MissingProblem missing) {
     bool convolves = job->settings->conv.kinds;
@@ -246,7 +238,7 @@ static Problem describe_problem(Job *job, MissingProblem missing) {
         tensors.items[i] = conv_problem_store(job->scope, &conv, i <= ARGUMENT_B ? i : CONV_ACCUM, &tensors.items[i]);
     Problem problem = {tensors.items, tensors.count, job->options};
     if (gemm.given)
-        expect_sizes(job, gemm.sizes, &problem);
+        gemm_sizes_expect(job->scope, gemm.sizes, &problem);
     return problem;
 }
 

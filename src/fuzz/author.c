@@ -9,11 +9,19 @@
 
 enum { HIGHEST_RANK = 5, MOST_GROWTH = 4, FEW_ELEMENTS = 4096 };
 
-static int64_t count_of(const Extents *shape) {
+int64_t extents_count(const Extents *shape) {
     int64_t count = 1;
     for (int axis = 0; axis < shape->rank; axis++)
         count *= shape->along[axis];
     return count;
+}
+
+const char *subscript_text(Scope *scope, int axis, const char *index) {
+    Text text = {scope};
+    while (axis-- > 0)
+        text_append(&text, ":, ");
+    text_append(&text, index);
+    return text_string(&text);
 }
 
 Extents author_shape(const Author *author, int place) {
@@ -64,12 +72,13 @@ Statement *author_append(Author *author, Role role, const char *name, evt_type t
     statement->role = role;
     statement->type = type;
     snprintf(statement->name, sizeof statement->name, "%s", name);
-    snprintf(statement->text, sizeof statement->text, "%s", text);
+    statement_set_text(statement, text);
+    statement->is_output = role == ROLE_CONTENTS;
     return statement;
 }
 
 static const Known *describe(Author *author, const Dag *dag, double magnitude) {
-    const Argument *output = &dag->arguments.items[dag->arguments.count - 1];
+    const Argument *output = &dag->arguments.items[dag->arguments.count - 1]; // stores come after all steps
     const Node *node = output->node;
     Known *value = NEW(author->scope, Known, 1);
     Shape shape = output->packing ? argument_plain_shape(dag, dag->arguments.count - 1) : node->shape;
@@ -94,8 +103,8 @@ const Known *author_assign(Author *author, double magnitude, const char *format,
     statement->is_output = true;
     const Known *value = author_accepts(author, &dag) ? describe(author, dag, magnitude) : NULL;
     statement->is_output = false;
-    int64_t limit = MOST_GROWTH * count_of(&author->values.items[0]->shape) + FEW_ELEMENTS;
-    if (!value || value->shape.rank > HIGHEST_RANK || count_of(&value->shape) > limit) {
+    int64_t limit = MOST_GROWTH * extents_count(&author->values.items[0]->shape) + FEW_ELEMENTS;
+    if (!value || value->shape.rank > HIGHEST_RANK || extents_count(&value->shape) > limit) {
         author->fuzz_case->statement_count--;
         return NULL;
     }
@@ -106,6 +115,10 @@ const Known *author_assign(Author *author, double magnitude, const char *format,
 evt_type author_any_type(Author *author) {
     return dice_percent(author->dice, 50) ? ONE_OF(author->dice, evt_type, EVT_F32, EVT_F16, EVT_BF16)
                                           : (evt_type)dice_between(author->dice, EVT_F32, TYPE_COUNT - 1);
+}
+
+int author_pick_axis(Author *author, const Known *value) {
+    return dice_percent(author->dice, 55) ? value->shape.rank - 1 : dice_below(author->dice, value->shape.rank);
 }
 
 /* In terms of the problem's sizes where it can be, so that the program stays valid as they shrink. */
@@ -125,13 +138,17 @@ static const char *extent_text(const Author *author, int64_t extent, bool is_las
     return scope_printf(author->scope, "%lld", (long long)extent);
 }
 
-const char *author_input(Author *author, evt_type type, const Extents *shape) {
+const char *author_declare(Author *author, Role role, char letter, evt_type type, const Extents *shape) {
     Text extents = {author->scope};
     for (int axis = 0; axis < shape->rank; axis++)
         text_printf(&extents, "%s%s", axis ? ", " : "",
                     extent_text(author, shape->along[axis], axis + 1 == shape->rank));
-    const char *name = scope_printf(author->scope, "%c%d", shape->rank ? 'X' : 's', author->fuzz_case->statement_count);
-    return author_append(author, ROLE_INPUT, name, type, text_string(&extents)) ? name : "1";
+    const char *name = scope_printf(author->scope, "%c%d", letter, author->fuzz_case->statement_count);
+    return author_append(author, role, name, type, text_string(&extents)) ? name : "1";
+}
+
+const char *author_input(Author *author, evt_type type, const Extents *shape) {
+    return author_declare(author, ROLE_INPUT, shape->rank ? 'X' : 's', type, shape);
 }
 
 /* The whole shape, its last axis, its rows, a scalar, or any axes. */

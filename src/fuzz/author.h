@@ -4,10 +4,18 @@
 #include "fuzz/case.h"
 #include "fuzz/dice.h"
 
+/* From this many columns on, programs tend to begin with a norm. */
+enum { WIDE_ROW = 640 };
+
 typedef struct Extents {
     int rank;
     int64_t along[EVT_MAX_RANK];
 } Extents;
+
+int64_t extents_count(const Extents *shape);
+
+/* The indices of a subscript that has `index` at that axis: ":, :, index". */
+const char *subscript_text(Scope *scope, int axis, const char *index);
 
 /* A named value that depends on accum. */
 typedef struct Known {
@@ -22,6 +30,7 @@ typedef struct Author {
     Dice *dice;
     FuzzCase *fuzz_case;
     LIST(const Known *) values; // accum is the first
+    LIST(const Known *) outputs;
 } Author;
 
 Author author_create(Scope *scope, Dice *dice, FuzzCase *fuzz_case);
@@ -40,20 +49,30 @@ const Known *author_assign(Author *author, double magnitude, const char *format,
 
 evt_type author_any_type(Author *author);
 
+/* One of the value's axes: the last, more often than not. */
+int author_pick_axis(Author *author, const Known *value);
+
+/* Declares a tensor, and returns its name, which begins with that letter. */
+const char *author_declare(Author *author, Role role, char letter, evt_type type, const Extents *shape);
+
 /* Declares an input, and returns its name. */
 const char *author_input(Author *author, evt_type type, const Extents *shape);
 
 /* An expression that broadcasts to the value's shape: an earlier value, an input, a view of one, a position... */
 const char *author_partner(Author *author, const Known *value, bool is_integer);
 
+/* Integers of that shape, nearly all within the extent. The input that they come from is the first statement added. */
+const char *author_places(Author *author, const Extents *shape, int64_t extent);
+
 /* The value, scaled to a magnitude of about 1. */
 const char *author_tamed(Author *author, const Known *value);
 
 /* A step adds a few statements that continue from `value`. It returns the last, or NULL if it does not apply. */
 typedef const Known *Step(Author *author, const Known *value);
-Step step_map, step_cast;                                                   // steps_map.c
-Step step_reduce, step_softmax, step_groups;                                // steps_reduce.c
-Step step_slice, step_permute, step_reshape, step_join, step_combine_parts; // steps_layout.c
+Step step_map, step_cast;                                                                // steps_map.c
+Step step_reduce, step_softmax, step_norm, step_groups;                                  // steps_reduce.c
+Step step_slice, step_permute, step_reshape, step_join, step_repeat, step_combine_parts; // steps_layout.c
+Step step_look_up, step_add_along, step_top;                                             // steps_indexed.c
 
 /* Some cheap function of two values that broadcast together. */
 const Known *step_combine(Author *author, const Known *left, const Known *right);
@@ -63,6 +82,13 @@ const Known *step_split_axis(Author *author, const Known *value, int axis, int i
 
 /* Joins an axis with the next. */
 const Known *step_merge_axes(Author *author, const Known *value, int axis);
+
+/* Writes the value into part of a new output. False, with nothing added, if it cannot. */
+bool author_store(Author *author, const Known *value);
+
+/* Begins a GEMM's program with `accum = ...`, converting B to A's type if asked. False, with nothing added, if it
+ * cannot. */
+bool author_write_product(Author *author, bool converts_b);
 
 /* Writes the whole program of a case whose problem is settled. */
 void author_write_program(Author *author);

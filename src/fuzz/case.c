@@ -3,14 +3,27 @@
 #include "frontend/frontend.h"
 #include "ir/aliasing.h"
 #include "ir/interleave.h"
+#include "ir/matmul.h"
 #include "plan/options.h"
 #include "support/text.h"
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
-static const char *const operand_names[] = {[ARGUMENT_A] = "A", [ARGUMENT_B] = "B"};
+const char *const operand_names[2] = {[ARGUMENT_A] = "A", [ARGUMENT_B] = "B"};
+
+void statement_set_text(Statement *statement, const char *text) {
+    snprintf(statement->text, sizeof statement->text, "%s", text);
+}
+
+Statement *case_find(const FuzzCase *fuzz_case, Role role, const char *name) {
+    for (int i = 0; i < fuzz_case->statement_count; i++)
+        if (fuzz_case->statements[i].role == role && strcmp(fuzz_case->statements[i].name, name) == 0)
+            return (Statement *)&fuzz_case->statements[i];
+    return NULL;
+}
 
 bool continues_name(char letter) { return isalnum((unsigned char)letter) || letter == '_'; }
 
@@ -21,10 +34,17 @@ const char *find_name(const char *text, const char *name) {
     return NULL;
 }
 
+static bool is_needed_itself(const FuzzCase *fuzz_case, const Statement *statement) {
+    if (statement->role != ROLE_CONTENTS && statement->role != ROLE_STORE)
+        return statement->is_output || statement->role == ROLE_TRANSFORM || statement->role == ROLE_PRODUCT;
+    const Statement *contents = case_find(fuzz_case, ROLE_CONTENTS, statement->name);
+    return contents && contents->is_output && case_find(fuzz_case, ROLE_STORE, statement->name);
+}
+
 static void find_needed(const FuzzCase *fuzz_case, bool *needed) {
     const Statement *statements = fuzz_case->statements;
     for (int i = fuzz_case->statement_count - 1; i >= 0; i--) {
-        needed[i] = statements[i].is_output || statements[i].role == ROLE_TRANSFORM;
+        needed[i] = is_needed_itself(fuzz_case, &statements[i]);
         for (int user = i + 1; !needed[i] && user < fuzz_case->statement_count; user++)
             needed[i] = needed[user] && find_name(statements[user].text, statements[i].name);
     }
@@ -53,9 +73,12 @@ const char *case_program(Scope *scope, const FuzzCase *fuzz_case) {
     for (int i = 0; i < fuzz_case->statement_count; i++) {
         const Statement *statement = &fuzz_case->statements[i];
         text_append(&text, statement->name);
-        if (statement->type)
-            text_printf(&text, ": %s", type_name(statement->type));
-        if (statement->role == ROLE_INPUT)
+        evt_type type = statement->role == ROLE_OPERAND ? fuzz_case->types[*statement->name == 'B'] : statement->type;
+        if (type)
+            text_printf(&text, ": %s", type_name(type));
+        if (statement->role == ROLE_STORE)
+            text_printf(&text, "%s; ", statement->text);
+        else if (statement->role == ROLE_INPUT || statement->role == ROLE_OPERAND || statement->role == ROLE_CONTENTS)
             text_printf(&text, "[%s]; ", *statement->text ? statement->text : "()");
         else
             text_printf(&text, " = %s; ", statement->text);
@@ -116,13 +139,17 @@ static evt_tensor operand_of(Scope *scope, const FuzzCase *fuzz_case, int which)
 static Problem problem_of(Scope *scope, const FuzzCase *fuzz_case, const evt_options *options) {
     LIST(evt_tensor) tensors = {0};
     for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++)
-        PUSH(scope, tensors, operand_of(scope, fuzz_case, which));
+        if (!case_find(fuzz_case, ROLE_OPERAND, operand_names[which]))
+            PUSH(scope, tensors, operand_of(scope, fuzz_case, which));
     for (int i = 0; i < fuzz_case->statement_count; i++) {
         const Statement *input = &fuzz_case->statements[i];
         if (input->role == ROLE_INPUT && input->placement.is_scalar)
             PUSH(scope, tensors, (evt_tensor){input->name, NULL, EVT_DEVICE, type_stored(input->type)});
     }
-    return (Problem){tensors.items, tensors.count, *options};
+    Problem problem = {tensors.items, tensors.count, *options};
+    if (!fuzz_case->conv.kind)
+        gemm_sizes_expect(scope, fuzz_case->gemm, &problem);
+    return problem;
 }
 
 static int argument_named(Scope *scope, const Dag *dag, const char *name) {
@@ -130,6 +157,10 @@ static int argument_named(Scope *scope, const Dag *dag, const char *name) {
     if (argument < 0)
         fail(scope, EVT_ERROR_ARGUMENT, "the program has no tensor '%s'", name);
     return argument;
+}
+
+static Order usual_order(const Dag *dag, int source) {
+    return source == ARGUMENT_B && !dag->convolution ? ORDER_COLUMN : ORDER_ROW;
 }
 
 static void place(Scope *scope, const Placement *placement, Order usual, evt_tensor *tensor, CheckPlacement *where) {
@@ -163,15 +194,16 @@ CheckRequest case_request(Scope *scope, const FuzzCase *fuzz_case) {
     const Dag *dag = frontend_build(scope, frontend_parse(scope, "<program>", text, strlen(text)), &problem);
     evt_tensor *arguments = problem_arguments(scope, &problem, dag);
     CheckPlacement *placements = NEW(scope, CheckPlacement, dag->arguments.count);
-    place(scope, &fuzz_case->placements[ARGUMENT_A], ORDER_ROW, &arguments[ARGUMENT_A], &placements[ARGUMENT_A]);
-    place(scope, &fuzz_case->placements[ARGUMENT_B], dag->convolution ? ORDER_ROW : ORDER_COLUMN,
-          &arguments[ARGUMENT_B], &placements[ARGUMENT_B]);
+    const int *sources = dag_operand_sources(scope, dag);
+    for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++)
+        place(scope, &fuzz_case->placements[which], usual_order(dag, sources[which]), &arguments[which],
+              &placements[which]);
     for (int i = 0; i < fuzz_case->statement_count; i++) {
         const Statement *statement = &fuzz_case->statements[i];
         if (statement->role != ROLE_INPUT && !statement->is_output)
             continue;
         int number = argument_named(scope, dag, statement->name);
-        place(scope, &statement->placement, ORDER_ROW, &arguments[number], &placements[number]);
+        place(scope, &statement->placement, usual_order(dag, sources[number]), &arguments[number], &placements[number]);
         placements[number].in_place = *statement->in_place ? statement->in_place : NULL;
     }
     CheckRequest request = {dag, arguments, placements, options, .fills = fuzz_case->fills, .seed = fuzz_case->seed};

@@ -7,13 +7,24 @@
 
 enum { MOST_STATEMENTS = 96, NAME_BYTES = 8, STATEMENT_BYTES = 240 };
 
-typedef enum Role { ROLE_INPUT, ROLE_TRANSFORM, ROLE_VALUE } Role;
+/* Begins the names of inputs that are joined to A or B, and have its type. */
+#define OPERAND_PART_LETTER 'W'
+
+typedef enum Role {
+    ROLE_INPUT,
+    ROLE_TRANSFORM,
+    ROLE_VALUE,
+    ROLE_OPERAND,  // declares the shape of A or B, whose type and placement are still the case's
+    ROLE_PRODUCT,  // assigns accum
+    ROLE_CONTENTS, // declares an output that is written in part
+    ROLE_STORE,    // has that output's name, and a text such as "[slots] = value"
+} Role;
 
 typedef struct Statement {
     Role role;
     char name[NAME_BYTES];
     evt_type type;              // of the declaration or annotation; may be unset
-    char text[STATEMENT_BYTES]; // an input's extents, or else the expression
+    char text[STATEMENT_BYTES]; // a declaration's extents, or else the expression
     bool is_output;
     evt_type stored_type;      // an output's, as an option
     char in_place[NAME_BYTES]; // the input that an output overwrites
@@ -33,7 +44,14 @@ typedef struct FuzzCase {
     uint64_t seed; // of the data and the simulator
 } FuzzCase;
 
-/* The shape of A, B or CONV_ACCUM in the program, as that of a tensor with nothing else set. */
+extern const char *const operand_names[2];
+
+void statement_set_text(Statement *statement, const char *text);
+
+/* The first of that role and name, or NULL. */
+Statement *case_find(const FuzzCase *fuzz_case, Role role, const char *name);
+
+/* The shape of A, B or CONV_ACCUM in the product, as that of a tensor with nothing else set. */
 evt_tensor case_shape(const FuzzCase *fuzz_case, int place);
 
 bool continues_name(char letter);

@@ -24,3 +24,13 @@ static inline bool dice_percent(Dice *dice, int percent) { return dice_below(dic
 #define ONE_OF(dice, type, ...) PICK(dice, ((const type[]){__VA_ARGS__}))
 #define ONE_NUMBER(dice, ...) ONE_OF(dice, int, __VA_ARGS__)
 #define ONE_TEXT(dice, ...) ONE_OF(dice, char *, __VA_ARGS__)
+
+/* 1 if it finds no other. */
+static inline int dice_divisor(Dice *dice, int64_t extent) {
+    for (int tries = 0; tries < 8; tries++) {
+        int divisor = ONE_NUMBER(dice, 2, 2, 3, 4, 5, 7, 8, 12, 16, 16, 32, 32, 64, 64, 128);
+        if (extent % divisor == 0)
+            return divisor;
+    }
+    return 1;
+}

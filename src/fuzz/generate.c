@@ -52,6 +52,7 @@ static void pick_sizes(Dice *dice, bool has_gpu, GemmSizes *gemm) {
     gemm->leading_count = dice_percent(dice, 36) ? ONE_NUMBER(dice, 1, 1, 1, 2, 2, 3) : 0;
     // Many small batches are the cheap way to more tiles than a GPU has multiprocessors.
     int most_batches = gemm->leading_count && has_gpu && dice_percent(dice, 35) ? 600 : 4;
+    bool is_wide = dice_percent(dice, 9);
     int64_t elements;
     do {
         elements = 1;
@@ -64,6 +65,11 @@ static void pick_sizes(Dice *dice, bool has_gpu, GemmSizes *gemm) {
         gemm->n = dice_percent(dice, 6)
                       ? ONE_NUMBER(dice, 1, 1, 3, 8, 12, 24)
                       : pick_extent(dice, most_batches > 4 || dice_percent(dice, 20) ? 130 : longest + 128, 72);
+        if (is_wide) {
+            gemm->n = WIDE_ROW + pick_extent(dice, ONE_NUMBER(dice, 512, 1536, 1536, 8192, has_gpu ? 70000 : 8192), 65);
+            gemm->n = dice_percent(dice, 30) ? ONE_NUMBER(dice, 768, 1024, 2048, 4096) : gemm->n;
+            gemm->m = 1 + dice_below(dice, allowance.elements / gemm->n);
+        }
         gemm->k = pick_extent(dice, is_long ? 4 * longest : 200, 70);
         elements *= gemm->m * gemm->n;
     } while (elements > allowance.elements || elements * gemm->k > allowance.products);
@@ -139,8 +145,10 @@ static const evt_tensor *tensor_named(const CheckRequest *request, const char *n
     return tensor;
 }
 
-static void pick_placements(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
-    CheckRequest request = case_request(scope, fuzz_case);
+static void pick_placements(const Author *author) {
+    Dice *dice = author->dice;
+    FuzzCase *fuzz_case = author->fuzz_case;
+    CheckRequest request = case_request(author->scope, fuzz_case);
     for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++) {
         Placement *placement = &fuzz_case->placements[which];
         if (!fuzz_case->conv.kind && dice_percent(dice, 30))
@@ -151,10 +159,12 @@ static void pick_placements(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     for (int i = 0; i < fuzz_case->statement_count; i++) {
         Statement *statement = &fuzz_case->statements[i];
         bool is_input = statement->role == ROLE_INPUT;
-        if (is_input && dice_percent(dice, *statement->text ? 2 : 35))
+        if (is_input && dice_percent(dice, *statement->text ? 2 : 35)) {
             statement->placement.is_scalar = true;
-        else if (is_input || statement->is_output)
+            statement->placement.is_scalar = author_accepts(author, NULL); // a written product may need its shape
+        } else if (is_input || statement->is_output) {
             pick_placement(dice, tensor_named(&request, statement->name), is_input, &statement->placement);
+        }
     }
 }
 
@@ -164,7 +174,7 @@ static void pick_in_place(const Author *author) {
     for (Statement *output = begin + author->fuzz_case->statement_count; output-- > begin;)
         for (const Statement *input = begin; output->is_output && input < begin + author->fuzz_case->statement_count;
              input++) {
-            if (input->role != ROLE_INPUT || input->placement.zeroed)
+            if (output->role != ROLE_VALUE || input->role != ROLE_INPUT || input->placement.zeroed)
                 continue;
             Statement before = *output;
             memcpy(output->in_place, input->name, sizeof output->in_place);
@@ -246,7 +256,7 @@ void fuzz_generate(Scope *scope, const FuzzDomain *domain, int64_t number, FuzzC
 
     Author author = author_create(scope, &dice, fuzz_case);
     author_write_program(&author);
-    pick_placements(scope, &dice, fuzz_case);
+    pick_placements(&author);
     if (dice_percent(&dice, 35))
         pick_in_place(&author);
     pick_options(scope, &dice, fuzz_case);

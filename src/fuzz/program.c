@@ -1,7 +1,6 @@
-/* The outline of a random program: transforms of the operands, a chain of steps with branches, and the outputs. */
+/* The outline of a random program: the product or transforms of its operands, a chain of steps with branches, and the
+ * outputs. */
 #include "fuzz/author.h"
-
-#include <string.h>
 
 static const Known *step_add_partner(Author *author, const Known *value) {
     return author_assign(author, value->magnitude, "%s + %s", value->name, author_partner(author, value, false));
@@ -17,25 +16,30 @@ static const Known *step_add_input(Author *author, const Known *value) {
 
 /* Views alone keep results exact and compile quickly, so long chains of them are cheap. The last two styles go past
  * what an epilogue may hold, in instructions, loads or stores. */
-typedef enum Style { STYLE_MIXED, STYLE_VIEWS, STYLE_LONG, STYLE_MANY_INPUTS, STYLE_COUNT } Style;
+typedef enum Style { STYLE_MIXED, STYLE_VIEWS, STYLE_INDEXED, STYLE_LONG, STYLE_MANY_INPUTS, STYLE_COUNT } Style;
 
 // clang-format off
 static const struct {
     Step *step;
     int percent[STYLE_COUNT];
 } steps[] = {
-    {step_map,           {40,  0, 90,   0}},
-    {step_add_partner,   { 3, 14,  0,   0}},
-    {step_add_input,     { 0,  0,  0, 100}},
-    {step_cast,          { 5,  0, 10,   0}},
-    {step_reduce,        {13, 12,  0,   0}},
-    {step_softmax,       { 3,  0,  0,   0}},
-    {step_groups,        { 8,  8,  0,   0}},
-    {step_slice,         { 7, 19,  0,   0}},
-    {step_permute,       { 4, 11,  0,   0}},
-    {step_reshape,       { 5, 18,  0,   0}},
-    {step_join,          { 5, 10,  0,   0}},
-    {step_combine_parts, { 7,  8,  0,   0}},
+    {step_map,           {36,  0, 20, 90,   0}},
+    {step_add_partner,   { 3, 14,  3,  0,   0}},
+    {step_add_input,     { 0,  0,  0,  0, 100}},
+    {step_cast,          { 5,  0,  2, 10,   0}},
+    {step_reduce,        {12, 12,  6,  0,   0}},
+    {step_softmax,       { 2,  0,  2,  0,   0}},
+    {step_norm,          { 3,  0, 12,  0,   0}},
+    {step_groups,        { 7,  8,  3,  0,   0}},
+    {step_slice,         { 6, 18,  3,  0,   0}},
+    {step_permute,       { 4, 10,  2,  0,   0}},
+    {step_reshape,       { 5, 17,  2,  0,   0}},
+    {step_join,          { 5, 10,  2,  0,   0}},
+    {step_repeat,        { 1,  3,  3,  0,   0}},
+    {step_combine_parts, { 7,  8,  2,  0,   0}},
+    {step_look_up,       { 3,  0, 20,  0,   0}},
+    {step_add_along,     { 0,  0,  6,  0,   0}},
+    {step_top,           { 1,  0, 12,  0,   0}},
 };
 // clang-format on
 
@@ -48,12 +52,18 @@ static Step *pick_step(Dice *dice, Style style) {
 
 static Style pick_style(Dice *dice) {
     int roll = dice_below(dice, 100);
-    return roll < 67 ? STYLE_MIXED : roll < 97 ? STYLE_VIEWS : roll < 99 ? STYLE_LONG : STYLE_MANY_INPUTS;
+    return roll < 47   ? STYLE_MIXED
+           : roll < 67 ? STYLE_VIEWS
+           : roll < 97 ? STYLE_INDEXED
+           : roll < 99 ? STYLE_LONG
+                       : STYLE_MANY_INPUTS;
 }
 
 static int pick_length(Dice *dice, Style style) {
     if (style == STYLE_MIXED)
         return ONE_NUMBER(dice, 0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6);
+    if (style == STYLE_INDEXED)
+        return ONE_NUMBER(dice, 1, 1, 1, 2, 2, 2, 3, 3, 4);
     return style == STYLE_VIEWS ? dice_between(dice, 2, 6) : dice_between(dice, 10, 34);
 }
 
@@ -94,24 +104,26 @@ static void write_transforms(Author *author) {
 
 /* Tries steps until one applies. */
 static const Known *advance(Author *author, const Known *value, Style style) {
+    bool is_wide = value == author->values.items[0] && author->fuzz_case->gemm.n >= WIDE_ROW;
     for (int tries = 0; tries < 8; tries++) {
-        int statements = author->fuzz_case->statement_count, values = author->values.count;
-        const Known *next = pick_step(author->dice, style)(author, value);
+        int statements = author->fuzz_case->statement_count, values = author->values.count,
+            outputs = author->outputs.count;
+        Step *step = is_wide && dice_percent(author->dice, 60) ? step_norm : pick_step(author->dice, style);
+        const Known *next = step(author, value);
         if (next)
             return next;
         author->fuzz_case->statement_count = statements;
         author->values.count = values;
+        author->outputs.count = outputs;
     }
     return value;
 }
 
 /* An output's type comes from an annotation, from an option or by default. */
 static void make_output(Author *author, const Known *value) {
-    FuzzCase *fuzz_case = author->fuzz_case;
-    Statement *statement = fuzz_case->statements, *end = statement + fuzz_case->statement_count;
-    while (statement < end && strcmp(statement->name, value->name) != 0)
-        statement++;
-    if (statement == end)
+    Statement *statement =
+        case_find(author->fuzz_case, ROLE_VALUE, value == author->values.items[0] ? "D" : value->name);
+    if (!statement)
         statement = author_append(author, ROLE_VALUE, "D", EVT_TYPE_UNSET, value->name);
     if (!statement || statement->is_output)
         return;
@@ -136,22 +148,26 @@ static void add_output_without_accum(Author *author) {
 
 void author_write_program(Author *author) {
     Dice *dice = author->dice;
-    write_transforms(author);
+    bool writes_product = !author->fuzz_case->conv.kind && dice_percent(dice, 28);
+    if (!writes_product || !author_write_product(author, !multiply_together(author->fuzz_case->types)))
+        write_transforms(author);
     Style style = pick_style(dice);
     int length = pick_length(dice, style), output_percent = style >= STYLE_LONG ? ONE_NUMBER(dice, 0, 10, 60) : 12;
-    LIST(const Known *) outputs = {0};
     const Known *value = author->values.items[0];
     for (int i = 0; i < length; i++) {
         bool branches = style < STYLE_LONG && i > 0 && dice_percent(dice, 18);
         if (branches || dice_percent(dice, output_percent))
-            PUSH(author->scope, outputs, value);
+            PUSH(author->scope, author->outputs, value);
         if (branches)
             value = author->values.items[dice_below(dice, author->values.count)];
         value = advance(author, value, style);
     }
-    PUSH(author->scope, outputs, value);
-    while (outputs.count > 0)
-        make_output(author, outputs.items[--outputs.count]);
+    PUSH(author->scope, author->outputs, value);
+    while (author->outputs.count > 0) {
+        const Known *output = author->outputs.items[--author->outputs.count];
+        if (!dice_percent(dice, style == STYLE_INDEXED ? 22 : 9) || !author_store(author, output))
+            make_output(author, output);
+    }
     if (dice_percent(dice, 2))
         add_output_without_accum(author);
     case_prune(author->fuzz_case);

@@ -30,6 +30,9 @@ static void reset_program(FuzzCase *fuzz_case) {
 }
 
 static void reset_types(FuzzCase *fuzz_case) {
+    const Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
+    for (Statement *input = fuzz_case->statements; product && input < product; input++)
+        input->type = *input->name == OPERAND_PART_LETTER ? EVT_F16 : input->type;
     fuzz_case->types[ARGUMENT_A] = fuzz_case->types[ARGUMENT_B] = EVT_F16;
     fuzz_case->has_f16_accum = false;
 }
@@ -68,15 +71,45 @@ static bool end_the_program_at(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
-static bool drop_output_or_transform(FuzzCase *fuzz_case, int choice) {
+/* An output, a transform, a store, or the product in favour of A @ B. */
+static bool drop_effect(FuzzCase *fuzz_case, int choice) {
     if (choice >= fuzz_case->statement_count)
         return false;
     Statement *statement = &fuzz_case->statements[choice];
     statement->is_output = false;
-    if (statement->role == ROLE_TRANSFORM) {
+    if (statement->role == ROLE_TRANSFORM || statement->role == ROLE_PRODUCT || statement->role == ROLE_STORE) {
         statement->role = ROLE_VALUE;
         snprintf(statement->name, sizeof statement->name, "_");
     }
+    return true;
+}
+
+/* One side of a written product becomes A or B as the problem gives it. */
+static bool reset_one_operand(FuzzCase *fuzz_case, int choice) {
+    Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
+    char names[2][NAME_BYTES];
+    if (choice > ARGUMENT_B || !product ||
+        (sscanf(product->text, "matmul(%7[^,], %7[^)]", names[0], names[1]) != 2 &&
+         sscanf(product->text, "%7s @ %7s", names[0], names[1]) != 2))
+        return false;
+    snprintf(names[choice], NAME_BYTES, "%s", operand_names[choice]);
+    snprintf(product->text, sizeof product->text, "%s @ %s", names[0], names[1]);
+    Statement *declaration = case_find(fuzz_case, ROLE_OPERAND, operand_names[choice]);
+    if (declaration)
+        *declaration = (Statement){ROLE_VALUE, "_"};
+    return true;
+}
+
+/* A store gives way to an ordinary output of its value. */
+static bool unstore(FuzzCase *fuzz_case, int choice) {
+    if (choice >= fuzz_case->statement_count)
+        return false;
+    Statement *statement = &fuzz_case->statements[choice], output = {ROLE_VALUE, .is_output = true};
+    if (statement->role != ROLE_STORE)
+        return true;
+    snprintf(output.name, sizeof output.name, "S%d", choice % MOST_STATEMENTS);
+    statement_set_text(&output, strstr(statement->text, "] = ") + strlen("] = "));
+    *statement = output;
     return true;
 }
 
@@ -146,7 +179,8 @@ static bool reset_one_type(FuzzCase *fuzz_case, int choice) {
         return choice == fuzz_case->statement_count;
     }
     Statement *statement = &fuzz_case->statements[choice];
-    statement->type = statement->role == ROLE_INPUT ? type_widened(statement->type) : EVT_TYPE_UNSET;
+    bool is_declared = statement->role == ROLE_INPUT || statement->role == ROLE_CONTENTS;
+    statement->type = is_declared ? type_widened(statement->type) : EVT_TYPE_UNSET;
     statement->stored_type = EVT_TYPE_UNSET;
     return true;
 }
@@ -208,9 +242,10 @@ static bool simplify_convolution(FuzzCase *fuzz_case, int choice) {
     return conv_case_simplify(&fuzz_case->conv, choice);
 }
 
-static Move *const moves[] = {reset_a_whole_part,   end_the_program_at, drop_output_or_transform, bypass_statement,
-                              unwrap_brackets,      keep_one_fill,      drop_leading_axis,        shorten_one_size,
-                              simplify_convolution, reset_one_option,   reset_one_placement,      reset_one_type};
+static Move *const moves[] = {
+    reset_a_whole_part,   end_the_program_at, drop_effect,         reset_one_operand, unstore,
+    bypass_statement,     unwrap_brackets,    keep_one_fill,       drop_leading_axis, shorten_one_size,
+    simplify_convolution, reset_one_option,   reset_one_placement, reset_one_type};
 
 static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right) {
     if (memcmp(left, right, sizeof *left) == 0) // NOLINT(bugprone-suspicious-memory-comparison): only a shortcut

@@ -5,11 +5,6 @@
 
 enum { MOST_PARTS_TAKEN = 4 };
 
-/* The last, more often than not. */
-static int pick_axis(Author *author, const Known *value) {
-    return dice_percent(author->dice, 55) ? value->shape.rank - 1 : dice_below(author->dice, value->shape.rank);
-}
-
 /* Puts `middle` in the place of `count` axes. */
 static const Known *reshape_axes(Author *author, const Known *value, int first, int count, const char *middle) {
     Text shape = {author->scope};
@@ -29,35 +24,25 @@ const Known *step_merge_axes(Author *author, const Known *value, int axis) {
     return reshape_axes(author, value, axis, 2, "-1");
 }
 
-/* 1 if it finds no other. */
-static int pick_divisor(Dice *dice, int64_t extent) {
-    for (int tries = 0; tries < 8; tries++) {
-        int divisor = ONE_NUMBER(dice, 2, 2, 3, 4, 5, 7, 8, 12, 16, 16, 32, 32, 64, 64, 128);
-        if (extent % divisor == 0)
-            return divisor;
-    }
-    return 1;
-}
-
 const Known *step_reshape(Author *author, const Known *value) {
     Dice *dice = author->dice;
-    int rank = value->shape.rank, axis = pick_axis(author, value);
+    int rank = value->shape.rank, axis = author_pick_axis(author, value);
     if (rank == 0)
         return author_assign(author, value->magnitude, "%s[None]", value->name);
     int64_t extent = value->shape.along[axis];
     switch (dice_below(dice, rank > 1 ? 7 : 4)) {
     case 0:
-        return reshape_axes(author, value, axis, 1, scope_printf(author->scope, "%d, -1", pick_divisor(dice, extent)));
+        return reshape_axes(author, value, axis, 1, scope_printf(author->scope, "%d, -1", dice_divisor(dice, extent)));
     case 4:
     case 5:
         return step_merge_axes(author, value, dice_below(dice, rank - 1));
     case 6: { // the new rows need not line up with the old
-        int divisor = pick_divisor(dice, value->shape.along[rank - 2] * value->shape.along[rank - 1]);
+        int divisor = dice_divisor(dice, value->shape.along[rank - 2] * value->shape.along[rank - 1]);
         return reshape_axes(author, value, rank - 2, 2,
                             scope_printf(author->scope, dice_percent(dice, 50) ? "-1, %d" : "%d, -1", divisor));
     }
     default:
-        return step_split_axis(author, value, axis, pick_divisor(dice, extent));
+        return step_split_axis(author, value, axis, dice_divisor(dice, extent));
     }
 }
 
@@ -114,8 +99,23 @@ static const char *pick_range(Author *author, int64_t extent) {
 const Known *step_slice(Author *author, const Known *value) {
     if (value->shape.rank == 0)
         return NULL;
-    int axis = pick_axis(author, value);
+    int axis = author_pick_axis(author, value);
     return subscript(author, value, axis, pick_range(author, value->shape.along[axis]));
+}
+
+/* Of the value, or of an input that then meets it, as scales for each block do. */
+const Known *step_repeat(Author *author, const Known *value) {
+    Dice *dice = author->dice;
+    if (value->shape.rank == 0 || dice_percent(dice, 5))
+        return author_assign(author, value->magnitude, "repeat(%s, 2)", value->name);
+    int axis = author_pick_axis(author, value), times = dice_divisor(dice, value->shape.along[axis]);
+    if (dice_percent(dice, 45))
+        return author_assign(author, value->magnitude, "repeat(%s, %d, dim=%d)", value->name,
+                             ONE_NUMBER(dice, 0, 1, 2, 2, 2, 3, 4, 4), axis);
+    Extents shape = value->shape;
+    shape.along[axis] /= times;
+    return author_assign(author, value->magnitude, "%s * repeat(%s, %d, dim=%d)", value->name,
+                         author_input(author, author_any_type(author), &shape), times, axis);
 }
 
 /* Of two values of one shape. */
@@ -148,7 +148,7 @@ static const Known *rejoin_ranges(Author *author, const Known *value, int axis) 
 const Known *step_join(Author *author, const Known *value) {
     if (value->shape.rank == 0)
         return NULL;
-    int axis = pick_axis(author, value);
+    int axis = author_pick_axis(author, value);
     switch (dice_below(author->dice, 7)) {
     case 0:
         return join(author, value, author_input(author, author_any_type(author), &value->shape), axis);

@@ -53,11 +53,49 @@ const Known *step_reduce(Author *author, const Known *value) {
 
 const Known *step_softmax(Author *author, const Known *value) {
     int axis = dice_percent(author->dice, 75) ? -1 : dice_below(author->dice, value->shape.rank);
-    if (axis < 0 && dice_percent(author->dice, 40))
-        return author_assign(author, 2, ONE_TEXT(author->dice, "rms_norm(%s)", "layer_norm(%s)", "var(%s, dim=-1)"),
-                             author_tamed(author, value));
     return author_assign(author, 2, "%s(%s, dim=%d)", ONE_TEXT(author->dice, "softmax", "log_softmax"),
                          author_tamed(author, value), axis);
+}
+
+/* A row is reduced, and the result meets it again. */
+const Known *step_norm(Author *author, const Known *value) {
+    Dice *dice = author->dice;
+    if (value->shape.rank == 0)
+        return NULL;
+    if (dice_percent(dice, 20)) { // as a residual stream is rounded and kept
+        const char *residual = author_input(author, author_any_type(author), &value->shape);
+        value = author_assign(author, 4, "cast(%s + %s, %s)", author_tamed(author, value), residual,
+                              ONE_TEXT(dice, "f16", "bf16"));
+        if (!value)
+            return NULL;
+        PUSH(author->scope, author->outputs, value);
+    }
+    Extents row = {1, {value->shape.along[value->shape.rank - 1]}};
+    const char *x = author_tamed(author, value);
+    const char *weight = dice_percent(dice, 70) ? author_input(author, author_any_type(author), &row) : "None";
+    switch (dice_below(dice, 9)) {
+    case 0:
+    case 1:
+        return author_assign(author, 2, "rms_norm(%s, %s)", x, weight);
+    case 2:
+        return author_assign(author, 2, "layer_norm(%s, %s, eps=0.01)", x, weight);
+    case 3:
+        return author_assign(author, 2, "layer_norm(%s, %s, %s)", x, weight,
+                             author_input(author, author_any_type(author), &row));
+    case 4:
+        return author_assign(author, 2, "%1$s * rsqrt(var(%1$s, dim=-1, keepdim=True) + 1)", x);
+    case 5: { // quantised by rows
+        const Known *scale = author_assign(author, 1, "max(abs(%s), dim=-1, keepdim=True) / 64 + 0.001", x);
+        if (!scale)
+            return NULL;
+        PUSH(author->scope, author->outputs, scale);
+        return author_assign(author, 32, "cast(%s / %s, %s)", x, scale->name, ONE_TEXT(dice, "i8", "e4m3"));
+    }
+    case 6:
+        return reduce_and_use(author, value, 1U << (value->shape.rank - 1), 100);
+    default:
+        return step_softmax(author, value);
+    }
 }
 
 /* As in a norm for each head, or quantisation in blocks. */
@@ -71,8 +109,8 @@ const Known *step_groups(Author *author, const Known *value) {
     const Known *split = group ? step_split_axis(author, value, rank - 1, group) : NULL;
     if (!split)
         return NULL;
-    const Known *used = dice_percent(dice, 15)
-                            ? step_softmax(author, split)
+    const Known *used = dice_percent(dice, 25)
+                            ? step_norm(author, split)
                             : reduce_and_use(author, split, 1U << (rank - dice_percent(dice, 12)), 60);
     return used && used->shape.rank > rank && dice_percent(dice, 75) ? step_merge_axes(author, used, rank - 1) : used;
 }

@@ -24,6 +24,12 @@ const FeatureInfo feature_table[FEATURE_COUNT] = {
     [FEATURE_PARALLEL_SPLIT] = {"parallel_split_k", "with parallel split-K"},
     [FEATURE_MANY_TILES] = {"many_tiles", "with more tiles than the device has multiprocessors"},
     [FEATURE_REDUCES] = {"reduces", "with a reduction"},
+    [FEATURE_WIDE_ROWS] = {"wide_rows", "with a reduction of more than 256 elements that is used again"},
+    [FEATURE_LOOKUP] = {"lookup", "with a lookup by indices"},
+    [FEATURE_SCATTER] = {"add_along_axis", "with add_along_axis"},
+    [FEATURE_TOP] = {"topk", "with topk"},
+    [FEATURE_STORE] = {"store", "with an output that is written in part"},
+    [FEATURE_WRITTEN_PRODUCT] = {"written_product", "with the product written out"},
     [FEATURE_IN_PLACE] = {"in_place", "with an output in place"},
     [FEATURE_PROVED_LITTLE] = {"proved_little", "that proved little about some output"},
 };
@@ -35,10 +41,29 @@ static bool is_cut(const Plan *plan) {
     return false;
 }
 
-static bool reduces(const Dag *dag) {
+static bool has_node(const Dag *dag, NodeKind kind) {
     for (int id = 0; id < dag->nodes.count; id++)
-        if (dag->nodes.items[id]->kind == NODE_REDUCE)
+        if (dag->nodes.items[id]->kind == kind)
             return true;
+    return false;
+}
+
+static int64_t element_count(const Dag *dag, const Node *node) { return shape_count(dag->sizes, &node->shape)->value; }
+
+/* Whether what follows from a reduction of more than a tile's width is broadcast again. */
+static bool reuses_wide_rows(Scope *scope, const Dag *dag) {
+    enum { WIDEST_TILE = 256 };
+    bool *is_reduced = NEW(scope, bool, dag->nodes.count);
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        for (int i = 0; i < node->operand_count; i++) {
+            int64_t own = element_count(dag, node), read = element_count(dag, node->operands[i]);
+            if (is_reduced[node->operands[i]->id] && own > read * WIDEST_TILE)
+                return true;
+            is_reduced[id] |=
+                is_reduced[node->operands[i]->id] || (node->kind == NODE_REDUCE && read > own * WIDEST_TILE);
+        }
+    }
     return false;
 }
 
@@ -52,12 +77,18 @@ static int64_t tile_count(const FuzzCase *fuzz_case, const Config *config) {
            ((gemm->n + config->tile[1] - 1) / config->tile[1]);
 }
 
-static unsigned features_of(const Device *device, const FuzzCase *fuzz_case, const CheckResult *result) {
+static unsigned features_of(Scope *scope, const Device *device, const FuzzCase *fuzz_case, const CheckResult *result) {
     const Plan *plan = result->plan;
     const Config *config = &plan->config;
     bool has[FEATURE_COUNT] = {[FEATURE_CONVOLUTION] = fuzz_case->conv.kind != EVT_CONV_NONE,
                                [FEATURE_NO_PRODUCT] = !plan->config.mainloop,
-                               [FEATURE_REDUCES] = reduces(plan->dag),
+                               [FEATURE_REDUCES] = has_node(plan->dag, NODE_REDUCE),
+                               [FEATURE_WIDE_ROWS] = reuses_wide_rows(scope, plan->dag),
+                               [FEATURE_LOOKUP] = has_node(plan->dag, NODE_GATHER),
+                               [FEATURE_SCATTER] = has_node(plan->dag, NODE_SCATTER),
+                               [FEATURE_TOP] = has_node(plan->dag, NODE_TOP),
+                               [FEATURE_STORE] = has_node(plan->dag, NODE_STORE),
+                               [FEATURE_WRITTEN_PRODUCT] = plan->dag->writes_product,
                                [FEATURE_IN_PLACE] = plan->launch.in_place_count > 0,
                                [FEATURE_PROVED_LITTLE] = result->weakness != NULL};
     if (plan->config.mainloop) {
@@ -110,6 +141,6 @@ void trial_run(Scope *scope, const Device *device, const FuzzCase *fuzz_case, bo
     CheckResult result = check_run(scope, &settling.request);
     if (result.ok && also_nvrtc && result.plan->launch.kernel_count > 0)
         compile_cuda(scope, result.plan->source, result.plan->target.arch, CODE_CUBIN);
-    *outcome = (Outcome){result.ok ? VERDICT_PASSED : VERDICT_WRONG, features_of(device, fuzz_case, &result)};
+    *outcome = (Outcome){result.ok ? VERDICT_PASSED : VERDICT_WRONG, features_of(scope, device, fuzz_case, &result)};
     snprintf(outcome->message, sizeof outcome->message, "%s", result.ok ? "" : result.failure);
 }

@@ -31,10 +31,18 @@ typedef enum Feature {
     FEATURE_PARALLEL_SPLIT,
     FEATURE_MANY_TILES,
     FEATURE_REDUCES,
+    FEATURE_WIDE_ROWS,
+    FEATURE_LOOKUP,
+    FEATURE_SCATTER,
+    FEATURE_TOP,
+    FEATURE_STORE,
+    FEATURE_WRITTEN_PRODUCT,
     FEATURE_IN_PLACE,
     FEATURE_PROVED_LITTLE,
     FEATURE_COUNT
 } Feature;
+
+_Static_assert(FEATURE_COUNT <= 32, "an outcome has a bit for each");
 
 typedef struct FeatureInfo {
     const char *key, *description;

@@ -1,6 +1,8 @@
 #include "codegen/pipeline.h"
 #include "fuzz/generate.h"
 #include "harness/scoped.h"
+#include "ir/build.h"
+#include "ir/matmul.h"
 #include "support/text.h"
 
 #include <string.h>
@@ -9,15 +11,89 @@ enum { CASES = 1500 };
 
 extern const EmbeddedFile prelude_files[];
 
+// clang-format off
+#define FORMS(X) \
+    X(LOOKUP_IN_INPUT) X(LOOKUP_IN_VALUE) X(PLACES_FROM_ACCUM) X(LOOKUP_BY_TOP) \
+    X(SHORT_SCATTER) X(LONG_SCATTER) X(SHORT_TOP) X(SORTED_TOP) X(TOP_DOWN_COLUMNS) \
+    X(STORE_BY_SLOTS) X(STORE_BY_SLICES) X(STORES_APART) X(STORES_OVERLAPPING) X(NORM_OF_THOUSANDS) \
+    X(A_GATHERED) X(B_GATHERED) X(K_GATHERED) X(A_JOINED) X(B_JOINED) X(BOTH_JOINED_ALONG_K) X(FOUR_PARTS) \
+    X(ALIGNED_PARTS) X(RAGGED_PARTS) X(OPERAND_TRANSPOSED) X(OPERAND_SLICED) X(OPERAND_RESHAPED) X(OPERAND_COMPUTED)
+// clang-format on
+#define AS_NUMBER(name) name,
+#define AS_TEXT(name) #name,
+enum { FORMS(AS_NUMBER) FORM_COUNT };
+static const char *const form_names[] = {FORMS(AS_TEXT)};
+
 typedef struct Census {
-    bool ops[OP_COUNT], reducers[REDUCER_COUNT], kinds[NODE_REDUCE + 1];
+    bool ops[OP_COUNT], reducers[REDUCER_COUNT], kinds[NODE_STORE + 1];
+    bool forms[FORM_COUNT], index_types[TYPE_COUNT];
     bool operand_types[TYPE_COUNT], input_types[TYPE_COUNT], output_types[TYPE_COUNT];
     Text commands, notes;
 } Census;
 
+static int64_t extent_along(const Node *node, int axis) { return node->shape.extents[axis]->value; }
+
+static const Node *below_views(const Node *node) {
+    while (node_is_view(node))
+        node = node->operands[0];
+    return node;
+}
+
+static void count_indexing(Census *census, const Node *node, const bool *reads_accum) {
+    bool *forms = census->forms;
+    if (node->kind == NODE_GATHER) {
+        const Node *places = below_views(node->operands[1]);
+        forms[reads_accum[node->operands[0]->id] ? LOOKUP_IN_VALUE : LOOKUP_IN_INPUT] = true;
+        forms[PLACES_FROM_ACCUM] |= reads_accum[places->id];
+        forms[LOOKUP_BY_TOP] |= places->kind == NODE_TOP;
+        census->index_types[places->type] = true;
+    } else if (node->kind == NODE_SCATTER) {
+        forms[extent_along(node->operands[0], node->axis) <= 16 ? SHORT_SCATTER : LONG_SCATTER] = true;
+    } else if (node->kind == NODE_TOP) {
+        forms[extent_along(node, node->axis) <= 16 ? SHORT_TOP : SORTED_TOP] = true;
+        forms[TOP_DOWN_COLUMNS] |= node->axis < node->shape.rank - 1;
+    } else if (node->kind == NODE_STORE) {
+        const Node *before = node->operands[STORE_BEFORE];
+        forms[node->operand_count > STORE_PLACES ? STORE_BY_SLOTS : STORE_BY_SLICES] = true;
+        if (before->kind == NODE_STORE)
+            forms[stores_are_apart(before, node) ? STORES_APART : STORES_OVERLAPPING] = true;
+    }
+}
+
+static void count_operands(Census *census, const Dag *dag) {
+    bool *forms = census->forms;
+    int joined_along_k = 0;
+    for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++) {
+        const Node *operand = dag->accum->operands[which], *source = below_views(operand);
+        bool is_along_k = source->axis == dag_matmul(dag).k_axes[which];
+        if (source->kind == NODE_GATHER)
+            forms[is_along_k ? K_GATHERED : A_GATHERED + which] = true;
+        if (source->kind == NODE_CONCAT) {
+            joined_along_k += is_along_k;
+            forms[A_JOINED + which] |= !is_along_k;
+            forms[FOUR_PARTS] |= source->operand_count == 4;
+            forms[extent_along(source->operands[0], source->axis) % 64 ? RAGGED_PARTS : ALIGNED_PARTS] = true;
+        }
+        forms[OPERAND_COMPUTED] |= source->kind == NODE_MAP;
+        for (; operand != source; operand = operand->operands[0]) {
+            forms[OPERAND_TRANSPOSED] |= operand->kind == NODE_PERMUTE;
+            forms[OPERAND_SLICED] |= operand->kind == NODE_SLICE;
+            forms[OPERAND_RESHAPED] |= operand->kind == NODE_RESHAPE && source->shape.rank > operand->shape.rank;
+        }
+    }
+    forms[BOTH_JOINED_ALONG_K] |= joined_along_k == 2;
+}
+
 static void count_dag(Census *census, const Dag *dag) {
+    bool *reads_accum = NEW(dag->scope, bool, dag->nodes.count);
+    reads_accum[dag->accum->id] = true;
+    if (dag->writes_product)
+        count_operands(census, dag);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
+        for (int i = 0; i < node->operand_count; i++)
+            reads_accum[id] |= reads_accum[node->operands[i]->id];
+        count_indexing(census, node, reads_accum);
         census->kinds[node->kind] = true;
         census->ops[node->op] |= node->kind == NODE_MAP;
         census->reducers[node->reducer] |= node->kind == NODE_REDUCE;
@@ -40,6 +116,8 @@ static Census take_census(Scope *scope) {
         const Plan *plan = plan_build(round, request.dag, request_addressed_arguments(round, &request), request.options,
                                       target_for_arch(round, request.options->arch));
         count_dag(&census, request.dag);
+        census.forms[NORM_OF_THOUSANDS] |=
+            fuzz_case->gemm.n > 4000 && strstr(case_program(round, fuzz_case), "_norm(accum, X");
         text_printf(&census.commands, "%s\n", case_check_options(round, fuzz_case));
         for (int i = 0; i < plan->notes.count; i++)
             text_printf(&census.notes, "%s\n", plan->notes.items[i]);
@@ -55,6 +133,10 @@ static void expect_whole_language(Scope *scope, const Census *census) {
         cr_expect(census->reducers[reducer], "no case has %s", reducer_names[reducer]);
     for (int kind = 0; kind < COUNT_OF(census->kinds); kind++)
         cr_expect(census->kinds[kind], "no case has a node of kind %d", kind);
+    for (int form = 0; form < FORM_COUNT; form++)
+        cr_expect(census->forms[form], "no case has %s", form_names[form]);
+    for (evt_type type = EVT_F32; (int)type < TYPE_COUNT; type++)
+        cr_expect(census->index_types[type] || type_is_float(type) || type == EVT_BOOL, "no %s index", type_name(type));
     for (evt_type type = EVT_F32; type <= EVT_BOOL; type++) {
         cr_expect(census->input_types[type] && census->output_types[type], "no %s tensor", type_name(type));
         cr_expect(census->operand_types[type] || type == EVT_I32 || type == EVT_BOOL, "no %s product", type_name(type));
@@ -95,6 +177,9 @@ ScopedTest(generator, cases_are_valid_and_reach_everything) {
         "x1x",
         "A = ",
         "B: bf16 = ",
+        "repeat(",
+        "take_along_axis(",
+        "matmul(",
         "--conv fprop",
         "--conv dgrad",
         "--conv wgrad",
