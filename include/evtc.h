@@ -205,12 +205,14 @@ EVT_API evt_value evt_build_input(evt_builder *builder, const char *name, evt_ty
 /* Dimensions, indices and extents are EVT_I32, and keepdim is EVT_BOOL. */
 EVT_API evt_value evt_build_constant(evt_builder *builder, evt_type type, double value);
 
-/* "None", "...", or for an input's shape a size letter, such as "n". */
+/* "None", "...", or for a declared shape a size letter, such as "n". */
 EVT_API evt_value evt_build_symbol(evt_builder *builder, const char *symbol);
 
 /* Any function of the language. Operators have NumPy's names: "add", "floor_divide", "less", "bitwise_and", "invert".
  * There are also "tuple" (items...), "slice" (start, stop, step), and "subscript" (x, indices...), which takes a tuple
- * apart too. `keywords` is NULL, or holds a keyword or NULL for each argument. */
+ * apart too. `keywords` is NULL, or holds a keyword or NULL for each argument.
+ * "matmul" (x, y) writes the product out, once and before "accum" is asked for; its value is accum. A and B are then
+ * ordinary inputs. Without it they can be read only by their own transforms. */
 EVT_API evt_value evt_build_call(evt_builder *builder, const char *operation, const evt_value *arguments,
                                  const char *const *keywords, size_t count);
 
@@ -221,6 +223,15 @@ EVT_API void evt_build_transform(evt_builder *builder, const char *operand, evt_
 
 /* Adds the next output. With a type, the result is the value as rounded to it. */
 EVT_API evt_value evt_build_output(evt_builder *builder, const char *name, evt_value value, evt_type type);
+
+/* Adds as the next output one that is written only in part, so that the caller binds it with its contents. Type and
+ * shape are as an input's. The result is only for evt_build_store, which must be given it at least once. */
+EVT_API evt_value evt_build_stored_output(evt_builder *builder, const char *name, evt_type type, const evt_value *shape,
+                                          size_t rank);
+
+/* output[indices...] = value, with indices as for "subscript". Stores take effect in the order of their calls. */
+EVT_API void evt_build_store(evt_builder *builder, evt_value output, const evt_value *indices, size_t count,
+                             evt_value value);
 
 /* The program so far, which is like any parsed one and outlives the builder. */
 EVT_API evt_status evt_builder_finish(const evt_builder *builder, evt_program **program, evt_error *error);

@@ -42,6 +42,29 @@ static void transforms(evt_builder *b) {
     OUTPUT("D", CALL("clamp", INPUT("accum"), evt_build_constant(b, EVT_F32, -INFINITY), INTEGER(INT32_MAX)));
 }
 
+static void written_product(evt_builder *b) {
+    evt_value a = INPUT("A"), five = INTEGER(5);
+    OUTPUT("Norms", CALL("rms_norm", a));
+    evt_value rows = CALL("subscript", a, evt_build_input(b, "rows", EVT_I64, &five, 1)), gate = INPUT("B");
+    evt_value up = evt_build_input(b, "Up", EVT_F16, (evt_value[]){evt_build_symbol(b, "k"), INTEGER(8)}, 2);
+    evt_value both[] = {CALL("tuple", gate, up), INTEGER(-1)};
+    evt_value product = CALL("matmul", rows, evt_build_call(b, "concat", both, NULL, 2));
+    evt_value top = CALL("topk", CALL("add", product, INPUT("accum")), INTEGER(2));
+    OUTPUT("Best", CALL("subscript", top, INTEGER(1)));
+}
+
+static void stores(evt_builder *b) {
+    evt_value none = evt_build_symbol(b, "None"), m = evt_build_symbol(b, "m"), accum = INPUT("accum");
+    evt_value cache =
+        evt_build_stored_output(b, "KV", EVT_BF16, (evt_value[]){INTEGER(2), INTEGER(50), evt_build_symbol(b, "n")}, 3);
+    OUTPUT("E", accum);
+    evt_value peaks = evt_build_stored_output(b, "Peaks", EVT_TYPE_UNSET, &m, 1);
+    evt_value slots = evt_build_input(b, "slots", EVT_I32, &m, 1);
+    evt_build_store(b, peaks, NULL, 0, CALL("max", accum));
+    evt_build_store(b, cache, (evt_value[]){INTEGER(0), slots}, 2, accum);
+    evt_build_store(b, cache, (evt_value[]){INTEGER(1), CALL("slice", none, INTEGER(8), none)}, 2, CALL("relu", accum));
+}
+
 static const char operands[] = "A=f16[8,16] B=f16[16,32]";
 
 static void free_plan(void *plan) { evt_plan_free(plan); }
@@ -79,6 +102,10 @@ ScopedTest(builder, means_what_the_text_means) {
                        " Z: bf16 = multiply_add(a, scale, rows)\n return Z, cast(where(Z < One, Z, b), i8)"},
         {layout, "S = max(accum[..., 1::2, None], dim=(0, -1), keepdim=True); T = concat((accum, accum + index(0)))"},
         {transforms, "A: bf16 = relu(-A); B: bf16 = B * 0.1; D = clamp(accum, -inf, 2147483647)"},
+        {written_product, "rows: i64[5]; Up: f16[k, 8]; Norms = rms_norm(A); accum = A[rows] @ concat((B, Up), -1)\n"
+                          "_, Best = topk(accum + accum, 2)"},
+        {stores, "KV: bf16[2, 50, n]; Peaks: f16[m]; E = accum; slots: i32[m]; _ = slots; Peaks[...] = max(accum)\n"
+                 "KV[0, slots] = accum; KV[1, :8] = relu(accum); return KV, E, Peaks"},
     };
     for (int row = 0; row < COUNT_OF(cases); row++) {
         evt_error error;
@@ -131,6 +158,14 @@ static void loose_letter(evt_builder *b) { OUTPUT("D", CALL("add", INPUT("accum"
 static void fraction(evt_builder *b) { INTEGER(1.5); }
 static void no_output(evt_builder *b) { INPUT("accum"); }
 
+static evt_value cache(evt_builder *b) { return evt_build_stored_output(b, "Cache", EVT_F16, NULL, 0); }
+static void never_stored(evt_builder *b) { cache(b), OUTPUT("D", INPUT("accum")); }
+static void cache_is_read(evt_builder *b) { OUTPUT("D", cache(b)); }
+static void store_in_value(evt_builder *b) { evt_build_store(b, INPUT("accum"), NULL, 0, 1); }
+static void cache_is_unbound(evt_builder *b) { cache(b), evt_build_store(b, 1, NULL, 0, INPUT("accum")); }
+static void operand_is_stored(evt_builder *b) { cache(b), evt_build_store(b, 1, NULL, 0, INPUT("A")); }
+static void late_product(evt_builder *b) { INPUT("accum"), OUTPUT("D", CALL("matmul", INPUT("A"), INPUT("B"))); }
+
 static void shapes_clash(evt_builder *b) {
     evt_value accum = INPUT("accum");
     OUTPUT("D", CALL("add", accum, CALL("transpose", accum)));
@@ -151,6 +186,12 @@ ScopedTest(builder, faults_name_their_call) {
         {loose_letter, 4, "size letter"},
         {fraction, 1, "not a value of i32"},
         {no_output, 2, "no output"},
+        {never_stored, 1, "nothing is stored in it"},
+        {cache_is_read, 2, "cannot be read"},
+        {store_in_value, 2, "did not come from evt_build_stored_output"},
+        {cache_is_unbound, 3, "'Cache' is written only in part, so it must be bound"},
+        {operand_is_stored, 3, "the store reads A or B"},
+        {late_product, 4, "accum was read before this"},
         {shapes_clash, 3, "(32, 8)"},
     };
     for (int row = 0; row < COUNT_OF(cases); row++) {
@@ -167,6 +208,7 @@ Test(builder, any_allocation_may_fail) {
         scope_fail_allocation(nth);
         evt_builder *builder = evt_builder_create(NULL);
         declarations(builder);
+        stores(builder);
         evt_status status = evt_builder_finish(builder, &program, NULL);
         left = scope_fail_allocation(0);
         cr_assert_eq(status, left ? EVT_OK : EVT_ERROR_MEMORY, "allocation %ld", nth);
