@@ -20,7 +20,7 @@ typedef struct Prober {
     int first; // among the variants, the problem's own
     const Dag *dag;
     const evt_tensor *given;
-    LIST(Size) free_sizes; // the extents of A and B that others follow from
+    LIST(Size) free_sizes; // the extents that others follow from: those of the operands, and of what is indexed
     int64_t *values;       // of the DAG's size steps, for the probe
     evt_tensor *tensors;   // of the probe
     evt_options options;
@@ -71,15 +71,21 @@ static bool is_fixed(const Prober *prober, Size size) {
            (follows && is_among(size, convolution->output, convolution->rank));
 }
 
+static void note_extents(const Node *node, bool *is_read) {
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        is_read[node->shape.extents[axis]->step] = true;
+}
+
 static void find_free_sizes(Prober *prober) {
-    const Sizes *sizes = prober->dag->sizes;
+    const Dag *dag = prober->dag;
+    const Sizes *sizes = dag->sizes;
     bool *is_read = NEW(prober->scope, bool, sizes->steps.count);
-    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
-        const Dag *dag = prober->dag;
-        const Shape *shape =
-            &(dag->writes_product ? dag->accum->operands[operand] : dag->arguments.items[operand].node)->shape;
-        for (int axis = 0; axis < shape->rank; axis++)
-            is_read[shape->extents[axis]->step] = true;
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        note_extents(dag->writes_product ? dag->accum->operands[operand] : dag->arguments.items[operand].node, is_read);
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        for (int i = 0; node->kind >= NODE_GATHER && i < node->operand_count; i++)
+            note_extents(node->operands[i], is_read);
     }
     for (int i = sizes->steps.count - 1; i >= 0; i--)
         if (is_read[i] && sizes->steps.items[i].op >= SIZE_ADD)
@@ -137,29 +143,53 @@ static bool compute_steps(const Sizes *sizes, int64_t *values) {
     return true;
 }
 
-/* A written product's inputs, and an output that is written in part, have extents of their own, which the program
- * only requires to equal others. Those of later arguments follow. Returns whether any changed. */
+/* If one of two equal sizes is a tensor's extent it takes the other's value; the later does, if both are. */
+static bool follow(const Prober *prober, int follower, int leader) {
+    const SizeStep *steps = prober->dag->sizes->steps.items;
+    if (steps[follower].op != SIZE_EXTENT || (steps[leader].op == SIZE_EXTENT && leader > follower)) {
+        int other = follower;
+        follower = leader, leader = other;
+    }
+    if (steps[follower].op != SIZE_EXTENT || prober->values[follower] == prober->values[leader] ||
+        (!prober->dag->writes_product && steps[follower].left <= ARGUMENT_B))
+        return false;
+    prober->values[follower] = prober->values[leader];
+    return true;
+}
+
+/* Tables, a written product's inputs and an output that is written in part have extents of their own, which the program
+ * only requires to equal others. Returns whether any changed. */
 static bool follow_equalities(const Prober *prober) {
     const Sizes *sizes = prober->dag->sizes;
+    const SizeStep *steps = sizes->steps.items;
+    const Size *recipes = sizes->recipes.items;
     bool has_changed = false;
     for (const Guard *guard = sizes->guards.items; guard < sizes->guards.items + sizes->guards.count; guard++) {
-        int follower = guard->left, leader = guard->right;
-        const SizeStep *steps = sizes->steps.items;
-        if (steps[follower].op != SIZE_EXTENT || (steps[leader].op == SIZE_EXTENT && leader > follower))
-            follower = guard->right, leader = guard->left;
-        if (guard->relation != RELATION_EQUAL || steps[follower].op != SIZE_EXTENT ||
-            (!prober->dag->writes_product && !prober->dag->arguments.items[steps[follower].left].is_output))
+        int64_t left = guard->left, right = guard->right;
+        if (guard->relation != RELATION_EQUAL)
             continue;
-        has_changed |= prober->values[follower] != prober->values[leader];
-        prober->values[follower] = prober->values[leader];
+        // Operands that are joined along k agree part by part.
+        for (; steps[left].op == SIZE_ADD && steps[right].op == SIZE_ADD &&
+               recipes[steps[left].right]->value == recipes[steps[right].right]->value;
+             left = steps[left].left, right = steps[right].left)
+            has_changed |= follow(prober, (int)steps[left].right, (int)steps[right].right);
+        has_changed |= follow(prober, (int)left, (int)right);
     }
     return has_changed;
 }
 
+/* One extent may follow another that follows a third. */
+static bool settle_steps(const Prober *prober) {
+    enum { LONGEST_CHAIN = 8 };
+    for (int round = 0; round < LONGEST_CHAIN && compute_steps(prober->dag->sizes, prober->values); round++)
+        if (!follow_equalities(prober))
+            return true;
+    return false;
+}
+
 /* Makes the tensors for `extents`, one for each free size. False if they are too large to be of interest. */
-static bool make_probe(Prober *prober, const int64_t *extents) {
+static bool make_probe(Prober *prober, const int64_t *extents, double largest) {
     const Dag *dag = prober->dag;
-    const double largest = prober->is_tuned ? LARGEST_TUNED_PROBE : LARGEST_PROBE;
     int64_t *values = prober->values;
     for (int i = 0; i < dag->sizes->steps.count; i++)
         values[i] = dag->sizes->recipes.items[i]->value;
@@ -167,7 +197,7 @@ static bool make_probe(Prober *prober, const int64_t *extents) {
         values[prober->free_sizes.items[i]->step] = extents[i];
     if (dag->convolution && dag->convolution->kind == EVT_CONV_WGRAD)
         follow_input(dag->convolution, values);
-    if (!compute_steps(dag->sizes, values) || (follow_equalities(prober) && !compute_steps(dag->sizes, values)))
+    if (!settle_steps(prober))
         return false;
     for (int i = 0; i < dag->arguments.count; i++) {
         evt_tensor *tensor = &prober->tensors[i];
@@ -219,7 +249,7 @@ static void add_tuned(Prober *prober) {
             else if (rung < ladder && size == matmul.m)
                 extents[i] = is_gemm ? rows[rung] : images[rung];
         }
-        if (make_probe(prober, extents) && !is_served(prober, true))
+        if (make_probe(prober, extents, LARGEST_TUNED_PROBE) && !is_served(prober, true))
             try_probe(prober);
     }
 }
@@ -233,9 +263,13 @@ static const int64_t probe_extents[] = {11,  13,  17,   61, 131, 1001, 4099, 2, 
                                         100, 130, 1000, 3,  7,   32,   64,   256, 4096, 1, 1,  1};
 enum { ODD_EXTENTS = 7, EVEN_EXTENTS = 15, ALL_EXTENTS = COUNT_OF(probe_extents) };
 
+/* A sort takes one more kernel each time that its lines are 16 times as long. */
+static const int64_t long_extents[] = {4098, 4100, 4104, 20011, 20010, 20012, 20016, 300007, 300010, 300012, 300016};
+
 /* Each size is one of the first `extents`, or, as if it were listed `given` times, the problem's own. */
 typedef struct Round {
     int extents, given, gap;
+    bool has_twins, has_long; // one size is then made another's; or one of the long extents
 } Round;
 
 static void probe_round(Prober *prober, Round round) {
@@ -246,7 +280,13 @@ static void probe_round(Prober *prober, Round round) {
             int draw = draw_below(&state, round.extents + round.given);
             extents[i] = draw < round.extents ? probe_extents[draw] : prober->free_sizes.items[i]->value;
         }
-        if (!make_probe(prober, extents))
+        int count = prober->free_sizes.count;
+        if (count && (round.has_twins || round.has_long)) {
+            int changed = draw_below(&state, count);
+            extents[changed] = round.has_twins ? extents[draw_below(&state, count)]
+                                               : long_extents[draw_below(&state, COUNT_OF(long_extents))];
+        }
+        if (!make_probe(prober, extents, round.has_long ? LARGEST_TUNED_PROBE : LARGEST_PROBE))
             continue;
         for (int i = 0; i < prober->dag->arguments.count; i++) {
             uintptr_t address = prober->given[i].data ? (uintptr_t)prober->given[i].data : 16 * (uintptr_t)i;
@@ -272,15 +312,21 @@ static void add_general(Prober *prober) {
     }
     prober->is_tuned = false;
     // A plan that relies on no coincidence also serves the problems that have one, so the plainest probes come last.
-    static const Round rounds[] = {
-        {ODD_EXTENTS, 0, 5}, {EVEN_EXTENTS, 0, 5}, {EVEN_EXTENTS, 6, 5}, {ALL_EXTENTS, 6, 5}, {ALL_EXTENTS, 6, 0}};
+    static const Round rounds[] = {{ODD_EXTENTS, 0, 5},
+                                   {EVEN_EXTENTS, 0, 5},
+                                   {EVEN_EXTENTS, 6, 5},
+                                   {ALL_EXTENTS, 6, 5},
+                                   {ALL_EXTENTS, 6, 0},
+                                   {ALL_EXTENTS, 0, 5, .has_twins = true},
+                                   {ODD_EXTENTS, 0, 5, .has_long = true},
+                                   {ALL_EXTENTS, 0, 5, .has_long = true}};
     for (int i = 0; i < COUNT_OF(rounds); i++)
         probe_round(prober, rounds[i]);
 
     int64_t extents[2 * EVT_MAX_RANK] = {0}; // no rows, or no images
     for (int i = 1; i < prober->free_sizes.count; i++)
         extents[i] = prober->free_sizes.items[i]->value;
-    if (make_probe(prober, extents) && !is_served(prober, false))
+    if (make_probe(prober, extents, LARGEST_PROBE) && !is_served(prober, false))
         try_probe(prober);
 }
 
