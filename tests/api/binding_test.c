@@ -1,7 +1,8 @@
 /* The part of evtc.h that serves other languages. tests/python goes further; this runs under the sanitizers. */
-#include "evtc.h"
+#include "harness/plans.h"
+#include "harness/scoped.h"
+#include "support/text.h"
 
-#include <criterion/criterion.h>
 #include <string.h>
 
 static evt_program *parsed(const char *text) {
@@ -93,4 +94,61 @@ Test(binding, shapes_need_no_data_but_a_run_does) {
     cr_expect_str_eq(error.message, "'A' has no data");
     evt_binding_free(binding);
     evt_program_free(program);
+}
+
+ScopedTest(binding, a_split_follows_indices_and_operands) {
+    static const char lora[] = "D = concat((A, U), dim=-1) @ concat((B, V), dim=0)";
+    static const char plain[] = "A=f16[6,4] B=f16[4,10]", parts[] = "A=f16[6,4] B=f16[4,10] U=f16[6,2] V=f16[2,10]";
+    static const struct {
+        const char *text, *tensors;
+        int axis;
+        const char *expected; // each tensor's axis, or the reason for a refusal
+    } cases[] = {
+        {"p: i32[m]; T: f32[9, n]; D = accum * T[p]", plain, 0, "A=0 B=-1 T=-1 p=0 D=0"},
+        {"p: i32[m]; T: f32[9, n]; D = accum * T[p]", plain, 1, "A=-1 B=1 T=1 p=-1 D=1"},
+        {"p: i32[m]; D = accum[p]", plain, 0, "combines elements"},
+        {"p: i32[m]; D = accum[p]", plain, 1, "A=-1 B=1 p=-1 D=1"},
+        {"p: i32[m]; D = accum + C[p]", plain, 0, "combines elements"},
+        {"t: i32[m, 1]; D = take_along_axis(accum, t, 1)", plain, 0, "A=0 B=-1 t=0 D=0"},
+        {"t: i32[m, n]; D = take_along_axis(accum, t, 1)", plain, 1, "combines elements"},
+        {"t: i32[m, n]; D = add_along_axis(accum, t, size(1))", plain, 1, "combines elements"},
+        {"t: i32[m, n]; D = add_along_axis(accum, t, 3)", plain, 0, "A=0 B=-1 t=0 D=0"},
+        {"V, P = topk(accum, 2)", plain, 0, "A=0 B=-1 V=0 P=0"},
+        {"V, P = topk(accum, size(1))", plain, 1, "combines elements"},
+        {"D = rms_norm(accum)", plain, 1, "reduces over"},
+        {"s: i32[m]; K: f16[9, n]; K[s] = accum", plain, 0, "only some places"},
+        {"D = A[r] @ B", "A=f16[6,4] B=f16[4,10] r=i32[6]", 0, "A=-1 B=-1 r=0 D=0"},
+        {"A: f16[m, k]; r: i32[m]; D = A[r] @ B", "A=f16[6,4] B=f16[4,10] r=i32[6]", 1, "A=-1 B=1 r=-1 D=1"},
+        {"D = A @ transpose(A)", plain, 0, "along that dimension"},
+        {"D = transpose(A) @ A[:, :2]", plain, 0, "combines elements"},
+        {"D = A @ concat((B, B), dim=1)", plain, 1, "joins along that dimension"},
+        {"D = A @ concat((B, V[:1] + B), dim=1)", "A=f32[6,4] B=f32[4,10] V=f32[2,10]", 0, "A=0 B=-1 V=-1 D=0"},
+        {lora, parts, 0, "A=0 B=-1 U=0 V=-1 D=0"},
+        {"A: f16[m, k]; r: i32[m]; D = A[r] @ B", "A=f16[6,4] B=f16[4,10] r=i32[6]", 0, "combines elements"},
+        {"D = concat((A, U[::-1]), dim=-1) @ concat((B, V), dim=0)", parts, 0, "that dimension"},
+        {lora, parts, 1, "A=-1 B=1 U=-1 V=1 D=1"},
+        {"D = cast(A * s, f16) @ B", "A=f16[6,4] B=f16[4,10] s=f32[6,1]", 0, "A=0 B=-1 s=0 D=0"},
+        {"D = cast(A * s, f16) @ B", "A=f16[6,4] B=f16[4,10] s=f32[1,4]", 0, "A=0 B=-1 s=-1 D=0"},
+    };
+    for (int row = 0; row < COUNT_OF(cases); row++) {
+        Tensors tensors = tensors_parse(scope, "%s", cases[row].tensors);
+        evt_program *program = parsed(cases[row].text);
+        evt_binding *binding;
+        evt_error error;
+        cr_assert_eq(evt_binding_create(program, tensors.items, tensors.count, NULL, &binding, &error), EVT_OK, "%s",
+                     error.message);
+        size_t count;
+        const evt_tensor *signature = evt_binding_signature(binding, &count, NULL);
+        int32_t axes[8];
+        Text found = {scope};
+        if (evt_binding_split(binding, cases[row].axis, axes, &error))
+            text_append(&found, error.message);
+        else
+            for (size_t i = 0; i < count; i++)
+                text_printf(&found, "%s=%d ", signature[i].name, axes[i]);
+        cr_expect(strstr(text_string(&found), cases[row].expected), "%s along %d: %s", cases[row].text, cases[row].axis,
+                  text_string(&found));
+        evt_binding_free(binding);
+        evt_program_free(program);
+    }
 }
