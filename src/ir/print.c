@@ -9,7 +9,11 @@
 enum { LONGEST_KEPT_NAME = 64 };
 
 /* What a node depends on decides where it can be written. */
-enum { FROM_INPUTS = 0, FROM_ACCUM = 4 }; // bit ARGUMENT_A is for A, and bit ARGUMENT_B for B
+enum {
+    FROM_INPUTS = 0, // bit ARGUMENT_A is for A, and bit ARGUMENT_B for B
+    FROM_ACCUM = 4,
+    FROM_CONTENTS = 8, // nowhere: the views that a store's subscript was checked on, which no program may read
+};
 
 static bool has_statement(const Node *node) {
     return node->kind != NODE_ARGUMENT && node->kind != NODE_ACCUM && node->kind != NODE_CONSTANT &&
@@ -49,7 +53,12 @@ static const char *spelling_of(Printer *printer, const Node *node) {
 }
 
 static unsigned origin_of(const Printer *printer, const Node *node) {
-    if (node->kind == NODE_ACCUM || node->kind == NODE_STORE || printer->dag->writes_product)
+    if (node->kind == NODE_ACCUM || node->kind == NODE_STORE)
+        return FROM_ACCUM;
+    if (node->kind == NODE_CONTENTS ||
+        (node->operand_count && printer->origins[node->operands[0]->id] == FROM_CONTENTS))
+        return FROM_CONTENTS;
+    if (printer->dag->writes_product)
         return FROM_ACCUM;
     unsigned origin = node->kind == NODE_ARGUMENT && node->argument <= ARGUMENT_B ? 1U << node->argument : 0;
     for (int i = 0; i < node->operand_count; i++)
@@ -57,21 +66,16 @@ static unsigned origin_of(const Printer *printer, const Node *node) {
     return origin;
 }
 
-/* An output that lost its link to accum, as a sum of nothing does, needs one to be a program. */
-static bool outputs_read_accum(const Printer *printer) {
-    return dag_find_live(printer->scope, printer->dag)[printer->dag->accum->id];
-}
-
 static bool is_reassigned(const Argument *output) { return strstr(output->name, REASSIGNED_SUFFIX); }
 
-static void settle_spellings(Printer *printer, bool outputs_name_nodes) {
+static void settle_spellings(Printer *printer) {
     const Dag *dag = printer->dag;
     take_name(printer, "accum");
     for (int i = 0; i < dag->arguments.count; i++) {
         const Argument *argument = &dag->arguments.items[i];
         int id = argument->node->id;
         take_name(printer, argument->name);
-        if (outputs_name_nodes && argument->is_output && !is_reassigned(argument) && has_statement(argument->node) &&
+        if (printer->reads_accum && argument->is_output && !is_reassigned(argument) && has_statement(argument->node) &&
             !printer->is_output[id]) {
             printer->spellings[id] = argument->name;
             printer->is_output[id] = true;
@@ -133,7 +137,7 @@ static void print_parameters(Printer *printer) {
 }
 
 /* Outputs that take an input's name are assigned last, and together, since other outputs may still read that input. */
-static void print_outputs(Printer *printer, bool reads_accum) {
+static void print_outputs(Printer *printer) {
     Text names = {printer->scope}, reassignments = {printer->scope};
     for (int i = 0; i < printer->dag->arguments.count; i++) {
         const Argument *output = &printer->dag->arguments.items[i];
@@ -143,8 +147,8 @@ static void print_outputs(Printer *printer, bool reads_accum) {
             continue;
         if (argument_is_stored(output))
             holder = value;
-        else if (!reads_accum)
-            value = scope_printf(printer->scope, "where(True, %s, sum(isnan(accum)))", value);
+        else
+            value = printer_output_value(printer, output->node);
         if (strcmp(name, "accum" REASSIGNED_SUFFIX) == 0) { // which cannot be assigned
             name = holder = unused_name(printer, "accum", output->node->id);
         } else if (is_reassigned(output)) {
@@ -170,10 +174,10 @@ static const char *print_program(Scope *scope, const Dag *dag, bool is_for_any_s
                        NEW(scratch, const char *, count),
                        NEW(scratch, bool, count),
                        NEW(scratch, unsigned, count),
-                       is_for_any_size};
-    bool reads_accum = outputs_read_accum(&printer);
+                       is_for_any_size,
+                       dag_find_live(scratch, dag)[dag->accum->id]};
     bool has_transform = is_transformed(dag, ARGUMENT_A) || is_transformed(dag, ARGUMENT_B);
-    settle_spellings(&printer, reads_accum);
+    settle_spellings(&printer);
     print_parameters(&printer);
     if (has_transform)
         print_statements(&printer, "    ", FROM_INPUTS, FROM_INPUTS);
@@ -181,7 +185,7 @@ static const char *print_program(Scope *scope, const Dag *dag, bool is_for_any_s
         if (is_transformed(dag, operand))
             print_transform(&printer, operand);
     print_statements(&printer, "    ", FROM_ACCUM, has_transform ? FROM_ACCUM : FROM_INPUTS);
-    print_outputs(&printer, reads_accum);
+    print_outputs(&printer);
     scope_destroy(scratch);
     return text_string(&printer.text);
 }

@@ -43,7 +43,8 @@ static void append_operation(Text *text, const Node *node) {
     if (node->kind == NODE_TOP)
         text_append(text, node->reducer == REDUCE_MAX ? " values" : " places");
     if (node->kind == NODE_SLICE || node->kind == NODE_INDEX || node->kind == NODE_CONCAT ||
-        (node->kind >= NODE_GATHER && node->kind <= NODE_TOP))
+        (node->kind >= NODE_GATHER && node->kind <= NODE_TOP) ||
+        (node->kind == NODE_STORE && node->operand_count > STORE_PLACES))
         text_printf(text, " along %d", node->axis);
 }
 

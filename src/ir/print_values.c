@@ -204,6 +204,11 @@ static void print_slice(Printer *printer, const Node *node) {
     text_append(text, "]");
 }
 
+const char *printer_output_value(const Printer *printer, const Node *node) {
+    const char *value = printer->spellings[node->id];
+    return printer->reads_accum ? value : scope_printf(printer->scope, "where(True, %s, sum(isnan(accum)))", value);
+}
+
 void print_store(Printer *printer, const Node *node) {
     Text *text = &printer->text;
     const Slices *region = node->region;
@@ -217,7 +222,7 @@ void print_store(Printer *printer, const Node *node) {
         else
             print_range(printer, (Range){region->starts[axis], region->counts[axis], region->steps[axis]});
     }
-    text_printf(text, "] = %s", printer->spellings[node->operands[STORE_VALUES]->id]);
+    text_printf(text, "] = %s", printer_output_value(printer, node->operands[STORE_VALUES]));
 }
 
 void print_value(Printer *printer, const Node *node) {

@@ -21,6 +21,17 @@ ScopedTest(print, optimised_programs_match_their_golden_files) {
     }
 }
 
+ScopedTest(print, indexing_is_drawn) {
+    static const char text[] =
+        "r: i32[m]; K: f16[9, 2]; v, p = topk(A[r] @ B, 2); K[r] = v; D = add_along_axis(v, p, 5)";
+    static const char *const labels[] = {"take along 0\\nf16 (4, 3)", "v = top values along 1",
+                                         "p = top places along 1",    "add along 1\\nf32 (4, 5)",
+                                         "K = contents\\nf16 (9, 2)", "store along 0"};
+    const char *drawn = dag_print_dot(scope, example_build(scope, text, NULL));
+    for (int i = 0; i < COUNT_OF(labels); i++)
+        cr_expect(strstr(drawn, labels[i]), "no '%s' in\n%s", labels[i], drawn);
+}
+
 ScopedTest(print, a_dag_built_without_text_is_drawn_with_its_names_as_text) {
     Dag *dag = dag_create(scope, sizes_create(scope));
     Shape square = {2, {size_literal(dag->sizes, 2), size_literal(dag->sizes, 2)}};
