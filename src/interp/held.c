@@ -11,6 +11,12 @@ Held held_create(Scope *scope, const Walk *walk) {
 
 void held_allocate(Scope *scope, const Held *held, const Node *node) {
     Storage *own = &held->storage[node->id];
+    if (node->kind == NODE_STORE && node->operands[STORE_BEFORE]->kind == NODE_STORE) {
+        Storage *before = &held->storage[node->operands[STORE_BEFORE]->id];
+        *own = *before;
+        *before = (Storage){0};
+        return;
+    }
     own->scope = scope_child(scope);
     size_t bytes = (size_t)type_bits(type_widened(node->type)) / 8 * held->walk->domain->width;
     own->numbers = scope_allocate(own->scope, (size_t)node_count(node), bytes);

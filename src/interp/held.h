@@ -20,6 +20,7 @@ static inline bool node_is_in_memory(const Node *node) {
 }
 
 Held held_create(Scope *scope, const Walk *walk);
+/* A store takes over the elements of the one before it, which nothing else reads. */
 void held_allocate(Scope *scope, const Held *held, const Node *node);
 
 void held_load(const Held *held, const Node *node, int64_t position, Number *element);

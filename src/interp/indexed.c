@@ -219,26 +219,29 @@ static void compute_store(Scope *scope, const Held *held, const Node *node) {
     const Node *places = node->operand_count > STORE_PLACES ? node->operands[STORE_PLACES] : NULL;
     Strides strides = strides_of_region(node), in_values = strides_dense(values);
     int64_t step = places ? strides_dense(node).steps[node->axis] : 0;
-    bool *is_written = NEW(scope, bool, node_count(node));
+    // By place: the number, from 1, of the first slot that may name it.
+    int64_t *first_slots = NEW(scope, int64_t, places && domain->admit ? extent_of(node, node->axis) : 1);
+    const Node *contents = node->operands[STORE_BEFORE];
     Element element, before;
-    for (int64_t position = 0; position < node_count(node); position++) {
-        held_load(held, node->operands[STORE_BEFORE], position, element);
+    for (int64_t position = 0; contents->kind == NODE_CONTENTS && position < node_count(node); position++) {
+        held_load(held, contents, position, element);
         held_store(held, node, position, 1, element);
     }
     if (places)
         strides.steps[node->axis] = 0;
     for (int64_t position = 0; position < node_count(values); position++) {
         Place place = {.is_certain = true};
+        int64_t slot = places ? position / in_values.steps[node->axis] % extent_of(places, 0) : 0;
         if (places)
-            place = read_place(held, places, position / in_values.steps[node->axis] % extent_of(places, 0),
-                               extent_of(node, node->axis));
+            place = read_place(held, places, slot, extent_of(node, node->axis));
         FOR_CANDIDATES(at, place) {
             int64_t target = strides_offset(&strides, position) + at * step;
             held_load(held, values, position, at == place.value ? element : before);
             held_load(held, node, target, at == place.value ? before : element);
-            if (domain->admit && (is_written[target] || !place.is_certain))
+            if (domain->admit && !first_slots[at])
+                first_slots[at] = slot + 1;
+            if (domain->admit && (first_slots[at] <= slot || !place.is_certain))
                 domain->admit(node->type, element, before);
-            is_written[target] = true;
             held_store(held, node, target, 1, element);
         }
     }

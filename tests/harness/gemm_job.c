@@ -74,8 +74,9 @@ void gemm_job_allocate(Scope *scope, const GemmJob *job) {
 
 void gemm_job_fill(Scope *scope, const GemmJob *job, Fill fill, uint64_t seed) {
     gemm_job_allocate(scope, job);
-    for (int i = 0; !job->dag->arguments.items[i].is_output; i++)
-        fill_argument(scope, job->dag, i, &job->arguments[i], fill, seed);
+    for (int i = 0; i < job->dag->arguments.count; i++)
+        if (argument_has_contents(&job->dag->arguments.items[i]))
+            fill_argument(scope, job->dag, i, &job->arguments[i], fill, seed);
 }
 
 double element_at(const evt_tensor *tensor, int64_t position) {

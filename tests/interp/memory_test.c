@@ -106,6 +106,7 @@ ScopedTest(memory, long_programs_hold_few_matrices) {
         {"t%1$d = accum + %1$d\n", "x = x + t%1$d\n", 500501, 0},
         {"x = maximum(x, transpose(x)) # %1$d\n", "x = x / mean(x, dim=1, keepdim=True) # %1$d\n", 1, 2},
         {"x = transpose(x[::-1]) # %1$d\n", "x = x + 1 # %1$d\n", 1001, 2},
+        {"x = x[index(0)[:, 0]] # %1$d\n", "x = take_along_axis(x + 1, index(1), 1) # %1$d\n", 1001, 4},
     };
     for (int row = 0; row < COUNT_OF(cases); row++) {
         Text text = {scope};
@@ -122,3 +123,21 @@ ScopedTest(memory, long_programs_hold_few_matrices) {
         cr_expect_eq(element_at(gemm_job_tensor(&job, "D"), 15), cases[row].expected, "row %d", row);
     }
 }
+
+static void store_many_times(Scope *scope, __attribute__((unused)) void *unused) {
+    enum { STORES = 5000, ROWS = 500000 };
+    Text text = {scope};
+    text_printf(&text, "K: f32[%d, n]\n", ROWS);
+    for (int i = 0; i < STORES; i++)
+        text_printf(&text, "K[index(0)[:, 0] + %1$d] = accum + %1$d\n", i);
+    GemmJob job = gemm_job(scope, text_string(&text), EVT_F32, (GemmSize){4, 4, 1});
+    gemm_job_allocate(scope, &job);
+    dag_interpret(scope, job.dag, job.arguments);
+    for (int row = 0; row < STORES + 4; row++)
+        cr_assert_eq(element_at(gemm_job_tensor(&job, "K"), 4 * row), row < STORES       ? row
+                                                                      : row < STORES + 3 ? STORES - 1
+                                                                                         : 0);
+}
+
+/* A copy of the whole for each store would be 10^10 elements, and outlast the limit. */
+Test(memory, a_store_costs_only_what_it_writes, .timeout = 20) { run_scoped(store_many_times, NULL); }
