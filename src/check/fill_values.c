@@ -270,10 +270,10 @@ static double place_value(const FillRecipe *recipe, int64_t position, Dice *dice
     static const int64_t prime = 2654435761;
     int64_t extent = (int64_t)fmin((double)recipe->places, type_table[recipe->type].highest + 1);
     bool is_special = recipe->fill == FILL_SPECIAL;
-    if (is_special && (recipe->names_slots || is_wild(recipe)) && recipe->count > 1 && below(dice, 8) == 0) {
-        const double outside[] = {-1,     -1,     (double)recipe->places, -(double)extent, INT32_MAX, INT32_MIN,
-                                  0x1p32, -0x1p63};
-        return number_round(recipe->type, outside[below(dice, COUNT_OF(outside))]);
+    if (is_special && (recipe->names_slots || is_wild(recipe)) && position % 8 == 1) {
+        // In turn, so that a short vector too has those that are most often mishandled.
+        const double outside[] = {-1, 0x1p32, (double)recipe->places, -(double)extent, INT32_MAX, INT32_MIN, -0x1p63};
+        return number_round(recipe->type, outside[position / 8 % COUNT_OF(outside)]);
     }
     if (!recipe->names_slots || (is_special && is_wild(recipe)))
         return (double)below(dice, extent);

@@ -62,6 +62,9 @@ static void store_true_as_all_ones(const Launch *launch) {
 }
 
 #define RESIDUAL "D = relu(accum + alpha) + C"
+#define LOOKUP "p: i64[m]; T: f32[90, n]; D = accum * "
+#define STORE "s: i64[m]; K: f16[90, n]; "
+#define GATHERED "r: i32[m]; D = "
 
 // clang-format off
 static const struct Fault {
@@ -108,6 +111,32 @@ static const struct Fault {
     {"a logsumexp that overflows", {"L = logsumexp(accum, dim=1)", "L = log(sum(exp(accum), dim=1))"}},
     {"a class target off by one", {"t: i32[m, 1]; S = sum(where(index(1) == t, accum, 0.0), dim=1)", "t: i32[m, 1]; S = sum(where(index(1) == t + 1, accum, 0.0), dim=1)", .size = {4, 5000, 8}}},
     {"a seed cut to 16 bits", {"D = accum + random(seed)", "seed: i32; D = accum + random(seed & 65535)"}},
+    {"a lookup one row off", {LOOKUP "T[p]", LOOKUP "T[(p + 1) % 90]"}},
+    {"an index that is clamped", {LOOKUP "T[p]", LOOKUP "T[clamp(p, 0, 89)]"}},
+    {"a negative index that wraps", {LOOKUP "T[p]", LOOKUP "T[where(p < 0, p + 90, p)]"}},
+    {"an index cut to 32 bits", {LOOKUP "T[p]", LOOKUP "T[p << 32 >> 32]"}},
+    {"zero for a missing element", {LOOKUP "T[p]", LOOKUP "where(isnan(T[p]), 0.0, T[p])"}},
+    {"a target's neighbour", {"t: i32[m, 1]; D = take_along_axis(accum, t, 1)", "t: i32[m, 1]; D = take_along_axis(accum, t ^ 1, 1)"}},
+    {"a table read one place off", {"T: f32[16]; D = T[cast(accum * 2 + 8, i32)]", "T: f32[16]; D = T[cast(floor(accum * 2 + 8), i32)]"}},
+    {"one term of a scatter lost", {"t: i32[m, 1]; D = add_along_axis(accum, t, 7, 0)", "t: i32[m, 1]; D = add_along_axis(accum[1:], t[1:], 7, 0)"}},
+    {"a store of padding into row 0", {STORE "K[s] = accum", STORE "K[maximum(s, 0)] = accum"}},
+    {"a slot cut to 32 bits", {STORE "K[s] = accum", STORE "K[s << 32 >> 32] = accum"}},
+    {"the last slot dropped", {STORE "K[s] = accum", STORE "K[s[:-1]] = accum[:-1]"}},
+    {"a cache that is cleared first", {STORE "K[s] = accum", STORE "K[:] = 0; K[s] = accum"}},
+    {"stores out of order", {STORE "K[s] = accum; K[:9] = 1", STORE "K[:9] = 1; K[s] = accum"}},
+    {"repeated slots that add up", {STORE "K[s] = accum", STORE "K[s] = add_along_axis(accum, s[:, None], 90, 0)[s]"}},
+    {"the last of equals first", {"D = topk(accum, 4)[1]", "D = size(1) - 1 - topk(accum[:, ::-1], 4)[1]"}},
+    {"the greatest in rising order", {"D = topk(accum, 4)[0]", "D = topk(accum, 4)[0][:, ::-1]"}},
+    {"NaN as the least", {"D = topk(accum, 4)[0]", "D = topk(where(isnan(accum), -inf, accum), 4)[0]"}},
+    {"a tile's padding among the greatest", {"D = topk(accum, 30)[0]", "D = topk(concat((accum, 0 * index(1)), 1), 30)[0]"}},
+    {"scores ranked in bf16", {"D = topk(softmax(accum), 8)[1]", "D = topk(cast(softmax(accum), bf16), 8)[1]"}},
+    {"a norm without its eps", {"D: f32 = rms_norm(accum, eps=1e-3)", "D: f32 = rms_norm(accum, eps=0)"}},
+    {"a norm that leaves out a column", {"D = rms_norm(accum)", "D = accum * rsqrt(sum(square(accum[:, 1:]), dim=1, keepdim=True) / size(1) + 1e-6)", .size = {4, 3000, 8}}},
+    {"a variance without its correction", {"D = var(accum, 1)", "D = var(accum, 1, correction=0)"}},
+    {"rows that are not gathered", {GATHERED "A[r] @ B", GATHERED "A[index(0, r)] @ B"}},
+    {"a missing row read as row 0", {GATHERED "A[r] @ B", GATHERED "A[where((r < 0) | (r >= 50), 0, r)] @ B"}},
+    {"two weights exchanged", {"U: f16[45, 50]; D = A @ concat((B, U), 1)", "U: f16[45, 50]; D = A @ concat((U, B), 1)"}},
+    {"the last step of a second product dropped", {"U: f16[50, 8]; V: f16[8, 50]; D = concat((A, U), 1) @ concat((B, V))", "U: f16[50, 8]; V: f16[8, 50]; D = concat((A, U[:, :7]), 1) @ concat((B, V[:7]))"}},
     {"true stored as 255", {"D = accum > 0", .store = store_true_as_all_ones}},
     {"an output that needs clearing", {RESIDUAL, .store = read_the_output_first}},
     {"a read past an input, times zero", {RESIDUAL, .store = read_past_an_input}},
@@ -143,4 +172,34 @@ static void plant(Scope *scope, void *context) {
 Test(faults, in_results_are_all_caught) {
     for (int row = 0; row < COUNT_OF(faults); row++)
         run_scoped(plant, (void *)&faults[row]);
+}
+
+static void check_usual_program(Scope *scope, void *text) {
+    CheckResult result = check_impostor(scope, &(Impostor){text, .size = {70, 256, 64}}, 0);
+    cr_expect(result.ok && !result.weakness, "%s: %s", (char *)text, result.ok ? result.weakness : result.failure);
+}
+
+Test(faults, are_not_hidden_by_the_data_of_usual_programs) {
+    static const char *const texts[] = {
+        "w: f32[n]; D = layer_norm(accum, w, bias)",
+        "w: f16[n]; D = rms_norm(cast(accum + C, f16), w)",
+        "p: i64[m]; Cos: f32[4096, n]; D = accum * Cos[p]",
+        "t: i64[m]; L = logsumexp(accum, dim=-1) - take_along_axis(accum, t[:, None], -1)[:, 0]",
+        "s: i64[m]; K: bf16[100, n]; K[s] = accum",
+        "s: i64[m]; K: e4m3[2, 2000, 2, 64]; K[1, s] = reshape(chunk(accum, 2)[1], (-1, 2, 64))",
+        "s: i32[m]; K: f16[200, 16, n // 16]; K[s // 16 * 16 + s % 16] = reshape(accum, (-1, 16, 16))",
+        "_, E = topk(softmax(accum), 8)",
+        "w, _ = topk(softmax(accum), 8); W = w / sum(w, dim=-1, keepdim=True)",
+        "s = sigmoid(accum); W = take_along_axis(s, topk(s + bias, 8)[1], -1)",
+        "_, E = topk(accum, 50)",
+        "w, e = topk(accum, 2); D = add_along_axis(softmax(w), e, size(1))",
+        "ids: i32[m]; D = add_along_axis(accum, ids[:, None], 20, dim=0)",
+        "T: f32[16]; D = T[clamp(cast(accum * 2 + 8, i32), 0, 15)]",
+        "r: i32[200]; D = gelu(A[r] @ B)",
+        "Up: f16[64, 256]; g, u = chunk(A @ concat((B, Up), dim=-1), 2); D = silu(g) * u",
+        "U: f16[70, 16]; V: f16[16, 256]; D = gelu(concat((A, U), dim=-1) @ concat((B, V), dim=0))",
+        "S: f16[2, 256]; D = tanh(A @ cast(B * repeat(S, 32, dim=0), f16))",
+    };
+    for (int row = 0; row < COUNT_OF(texts); row++)
+        run_scoped(check_usual_program, (void *)texts[row]);
 }

@@ -57,3 +57,26 @@ ScopedTest(fills, another_seed_gives_other_data) {
                           fill_names[fill]);
     }
 }
+
+ScopedTest(fills, indices_lie_within_their_axis_and_slots_differ) {
+    enum { COUNT = 64, EXTENT = 100 };
+    GemmJob job = gemm_job(scope, "p: i32[m]; s: i64[m]; T: f32[100, 1]; K: f16[100, n]; K[s] = accum * T[p]", EVT_F16,
+                           (GemmSize){COUNT, 8, 1});
+    for (Fill fill = 0; fill < FILL_COUNT; fill++) {
+        gemm_job_fill(scope, &job, fill, 1);
+        for (const char *name = "ps"; *name; name++) {
+            int uses[EXTENT] = {0}, outside = 0, distinct = 0;
+            for (int at = 0; at < COUNT; at++) {
+                double place = element_at(gemm_job_tensor(&job, (char[]){*name, 0}), at);
+                if (place >= 0 && place < EXTENT)
+                    distinct += !uses[(int)place]++;
+                else
+                    outside++;
+            }
+            cr_expect(fill == FILL_SPECIAL ? outside > 0 : outside <= 3 * (fill == FILL_SPARSE), "%s",
+                      fill_names[fill]);
+            cr_expect_gt(distinct, COUNT / 3, "%s", fill_names[fill]);
+            cr_expect_eq(distinct + outside == COUNT, *name == 's' && fill != FILL_SPECIAL, "%s", fill_names[fill]);
+        }
+    }
+}

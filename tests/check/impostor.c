@@ -49,6 +49,8 @@ static void interpret_instead(Scope *scope) {
     for (int i = 0; i < last; i++)
         running->arguments[i] = *gemm_job_tensor(&placed, running->arguments[i].name);
     running->arguments[last] = dense_tensor_like(scope, &running->arguments[last]);
+    if (argument_is_stored(&running->dag->arguments.items[last]))
+        copy_elements(&running->arguments[last], &placed.arguments[count - 1]);
     dag_interpret(scope, running->dag, running->arguments);
     current.impostor.store(&(Launch){current.launches++, placed.arguments, &placed.arguments[count - 1],
                                      &running->arguments[last], current.blocks.items[count]});

@@ -23,6 +23,19 @@ ScopedTest(examiner, passes_right_kernels_and_no_others) {
     }
 }
 
+ScopedTest(examiner, judges_what_is_gathered_and_stored) {
+    const char *tensors = "A=f16[50,64] B=f16[64,72]^ r=i32[70] s=i64[70] K=f16[100,72]";
+    const Device *simulator = device_simulator(scope, 80, 1);
+    TuningSubject subject = subject_for(scope, "K[s] = A[r] @ B", tensors, simulator);
+    TuningSubject impostor = subject_for(scope, "K[s[:9]] = (A[r] @ B)[:9]", tensors, simulator);
+    Examiner examiner = examiner_create(scope, &subject, &(evt_tune_options){0});
+    const Config small = {{64, 64}, .split_k = 1};
+    cr_expect_null(examiner.check(scope, examiner.context, subject_plan(scope, &subject, &small), false));
+    // The right rows are still on the device, unless each trial starts from the contents again.
+    const char *failure = examiner.check(scope, examiner.context, subject_plan(scope, &impostor, &small), false);
+    cr_expect(failure && strstr(failure, "wrong"), "%s", failure);
+}
+
 ScopedTest(examiner, compiles_ahead_and_times_each_plan_in_memory_that_it_frees) {
     const Device *device = mock_gpu(scope);
     const MockDriver *mock = dlsym(mock_library(scope), "mock_driver");
