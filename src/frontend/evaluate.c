@@ -193,7 +193,7 @@ static Value evaluate_term(Evaluator *evaluator, const Term *term) {
     case TERM_CONTENTS:
         return evaluate_contents(evaluator, term);
     case TERM_STORE:
-        result = value_of_node(value_store(dag, operands[0].node, &operands[1], &operands[2]));
+        result = value_of_node(value_store(dag, operands[0].node, operands[1].node, &operands[2], &operands[3]));
         break;
     case TERM_TRANSFORM:
         return evaluate_transform(dag, term, &operands[0], &operands[1]);

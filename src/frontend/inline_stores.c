@@ -35,5 +35,6 @@ void inline_store(Inliner *inliner, const Statement *statement) {
         port->type = declared.type, port->shape = declared.shape;
         port->term = port->contents = inliner_add(inliner, TERM_CONTENTS, port->span, NULL, 0);
     }
-    port->term = inliner_add(inliner, TERM_STORE, target->span, (const Term *[]){port->term, index, value}, 3);
+    port->term =
+        inliner_add(inliner, TERM_STORE, target->span, (const Term *[]){port->contents, port->term, index, value}, 4);
 }

@@ -115,6 +115,10 @@ void syntax_assignment(Parser *parser, const Expression *targets, const Expressi
 }
 
 void syntax_update(Parser *parser, const Expression *target, Token sign, const Expression *value) {
+    if (target->kind == EXPRESSION_SUBSCRIPT)
+        FAIL(parser, target->span,
+             "part of a tensor can be assigned, but not updated; to add at places, write 'D = C + add_along_axis(x, "
+             "ids[:, None], size(0, C), dim=0)'");
     require_name(parser, target);
     add_statement(parser, (Statement){STATEMENT_UPDATE, sign.span, target, .value = value, .op = sign.op});
 }

@@ -20,7 +20,7 @@ typedef enum TermKind {
     TERM_TRANSFORM, // the new value of A or B, by its number, from the old one and what was assigned
     TERM_ACCUM,     // of the last values of A and B, or of what the program multiplies
     TERM_CONTENTS,  // of an output that is written in part
-    TERM_STORE,     // such an output so far, a subscript, and the value for it
+    TERM_STORE,     // its contents, that output so far, a subscript, and the value for it
     TERM_PRIMITIVE,
     TERM_BUILTIN, // an operand for each parameter, None where it was left out
     TERM_SUBSCRIPT,

@@ -151,15 +151,29 @@ Value value_subscript(Dag *dag, const Value *base, const Value *index) {
                    .node = read_selection(dag, &selection)};
 }
 
-const Node *value_store(Dag *dag, const Node *before, const Value *index, const Value *value) {
-    const Node *contents = before;
-    while (contents->kind == NODE_STORE)
-        contents = contents->operands[STORE_BEFORE];
+/* As in NumPy, a value may also have further leading axes of one element. */
+static const Node *spread_over(Dag *dag, const Node *values, const Shape *shape, const char *name) {
+    const Shape *own = &values->shape;
+    Shape kept = {0};
+    for (int axis = 0; axis < own->rank; axis++) {
+        int aligned = axis + shape->rank - own->rank;
+        if (aligned >= 0)
+            dag_append_extent(dag, &kept, own->extents[axis]);
+        if ((aligned < 0 || own->extents[axis]->value != shape->extents[aligned]->value) &&
+            !size_is(own->extents[axis], 1))
+            fail(dag->scope, EVT_ERROR_SOURCE,
+                 "this part of '%s' has the shape %s, and cannot take a value of the shape %s", name,
+                 shape_text(dag->scope, shape), shape_text(dag->scope, own));
+    }
+    return dag_broadcast(dag, dag_reshape(dag, values, &kept), shape);
+}
+
+const Node *value_store(Dag *dag, const Node *contents, const Node *before, const Value *index, const Value *value) {
     Selection selection = select_elements(dag, contents, index);
     const Node *places = selection.places, *values = value_cast(dag, value, contents->type);
     Shape shape = read_selection(dag, &selection)->shape, stored = selection.slices->shape;
     if (!shape_equal(&values->shape, &shape))
-        values = dag_broadcast(dag, values, &shape);
+        values = spread_over(dag, values, &shape, contents->name);
     if (selection.places_lead)
         values = rotated(dag, values, places->shape.rank, selection.first_place);
     if (places)

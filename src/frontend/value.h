@@ -59,4 +59,5 @@ const char *value_description(Dag *dag, const Value *value);
 /* subscript.c */
 const Node *value_places(Dag *dag, const Value *value); // refuses what is not of an integer type
 Value value_subscript(Dag *dag, const Value *base, const Value *index);
-const Node *value_store(Dag *dag, const Node *before, const Value *index, const Value *value);
+/* `before` is `contents`, or the last store into it. */
+const Node *value_store(Dag *dag, const Node *contents, const Node *before, const Value *index, const Value *value);

@@ -3,6 +3,7 @@
 
 #include "ir/convolution.h"
 #include "ir/matmul.h"
+#include "support/text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -55,8 +56,41 @@ static void require_factor_types(Dag *dag, const Node *a, const Node *b) {
              type_name(a->type), type_name(b->type), type_name(a->type));
 }
 
+static int axis_of_k(const Node *operand, int which) {
+    return operand->shape.rank - 1 - (which == ARGUMENT_B && operand->shape.rank > 1);
+}
+
+static bool is_joined_along_k(const Node *operand, int which) {
+    return operand->kind == NODE_CONCAT && operand->axis == axis_of_k(operand, which);
+}
+
+/* "64 of 'A' + 16 of 'U'" */
+static const char *depth_text(Scope *scope, const Node *operand, int which) {
+    bool is_joined = is_joined_along_k(operand, which);
+    Text text = {scope};
+    for (int i = 0; i < (is_joined ? operand->operand_count : 1); i++) {
+        const Node *part = is_joined ? operand->operands[i] : operand;
+        text_printf(&text, "%s%" PRId64, i ? " + " : "", part->shape.extents[axis_of_k(part, which)]->value);
+        if (part->name)
+            text_printf(&text, " of '%s'", part->name);
+    }
+    return text_string(&text);
+}
+
+static void require_equal_depths(const Dag *dag, const Node *a, const Node *b) {
+    if (a->shape.rank && b->shape.rank && (is_joined_along_k(a, ARGUMENT_A) || is_joined_along_k(b, ARGUMENT_B)) &&
+        a->shape.extents[axis_of_k(a, ARGUMENT_A)]->value != b->shape.extents[axis_of_k(b, ARGUMENT_B)]->value)
+        fail(dag->scope, EVT_ERROR_SOURCE,
+             "the first operand's columns are %s, but the second's rows are %s; join parts of equal lengths on both "
+             "sides, as in concat((A, U), dim=-1) @ concat((B, V), dim=0), or put weights side by side, as in A @ "
+             "concat((B, Up), dim=-1)",
+             depth_text(dag->scope, a, ARGUMENT_A), depth_text(dag->scope, b, ARGUMENT_B));
+}
+
 const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
     require_factor_types(dag, a, b);
+    if (dag->writes_product)
+        require_equal_depths(dag, a, b);
     const Node *operands[] = {a, b};
     Shape shapes[2];
     for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)

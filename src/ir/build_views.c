@@ -219,8 +219,13 @@ const Node *dag_concat(Dag *dag, const Node *const *operands, int count, int64_t
         const Shape *shape = &operands[i]->shape;
         node.shape.extents[node.axis] = shape->extents[node.axis];
         if (!shape_equal(&node.shape, shape))
-            fail(dag->scope, EVT_ERROR_SOURCE, "cannot join the shapes %s and %s along dimension %d",
-                 shape_text(dag->scope, first), shape_text(dag->scope, shape), node.axis);
+            fail(dag->scope, EVT_ERROR_SOURCE,
+                 "cannot join the shapes %s and %s along dimension %d%s; make their other extents equal, or join along "
+                 "the one in which they differ",
+                 shape_text(dag->scope, first), shape_text(dag->scope, shape), node.axis,
+                 operands[0]->name && operands[i]->name
+                     ? scope_printf(dag->scope, ", those of '%s' and '%s'", operands[0]->name, operands[i]->name)
+                     : "");
         total = size_add(total, shape->extents[node.axis]);
         node.operands[i] = operands[i]->type == node.type ? operands[i] : dag_cast(dag, operands[i], node.type);
     }

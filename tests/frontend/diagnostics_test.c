@@ -188,6 +188,57 @@ Test(diagnostics, bad_shapes_and_types) {
     expect_faults(faults, COUNT_OF(faults));
 }
 
+Test(diagnostics, bad_indices_products_and_stores) {
+    static const Fault faults[] = {
+        {"D = accum[ids]", "'ids' is f32; bind integers, or declare it, as in 'ids: i32[m]'", 1, 10},
+        {"D = accum[ids]", "must be an integer, but 'ids' is f16", 1, 10, "ids=f16[3]"},
+        {"half = index(0) / 2; D = accum[half]", "'half' is f32; divide with //, or convert it with cast(half", 1, 31},
+        {"D = accum[accum > 0]", "is bool; choose by a mask with where(", 1, 10},
+        {"D = take_along_axis(accum, C, 0)", "'C' is f16", 1, 5},
+        {"D = add_along_axis(accum, C, 4)", "'C' is f16", 1, 5},
+        {"D = accum[[0, 1]]", "give the places as an input", 1, 10},
+        {"D = accum[i, j]", "only one tensor; index twice, as in x[rows][:, columns]", 1, 10, "i=i32[2] j=i32[2]"},
+        {"K[i, j] = accum[0, 0]", "only one tensor", 1, 1, "i=i32[2] j=i32[2] K=f16[4,4]"},
+        {"D = take_along_axis(accum, argmax(accum, dim=1), 1)", "add one with ids[..., None]", 1, 5},
+        {"D = add_along_axis(accum, index(0), -1)", "the size -1 is negative", 1, 5},
+        {"v, i = topk(accum, 9)", "cannot take 9 elements along dimension 1", 1, 8},
+        {"v, i = topk(accum, k=2)", "did you mean 'count'?", 1, 20},
+        {"D = topk(accum, 2)", "is a tuple; unpack it", 1, 1},
+        {"D = repeat(accum, -1, 0)", "-1 times", 1, 5},
+        {"accum = A @ B; accum += 1; D = accum", "'accum' is assigned a second time, but it is the product; assign to",
+         1, 16},
+        {"accum = A @ B + 1; D = accum", "'accum' is reserved for the product, as in", 1, 1},
+        {"accum = A @ B; accum = A @ B", "this is a second; join the operands, as in concat(", 1, 26},
+        {"D = matmul(A @ B, W)", "this is a second", 1, 5},
+        {"D = accum + A @ B", "accum was read before this", 1, 15},
+        {"D = relu(A) @ B", "f32 and f16, but they must have one type", 1, 13},
+        {"D = B @ A", "cannot multiply the shapes (3, 8) and (4, 3)", 1, 7},
+        {"D = A @ W", "the product reads 'W', so its shape cannot come from accum's; give its tensor", 1, 9},
+        {"D = A[index(0)] @ B", "name a tensor, as in index(0, A)", 1, 7},
+        {"D = A @ concat((B, Up), dim=1)", "(3, 8) and (4, 8) along dimension 1, those of 'B' and 'Up'; make their", 1,
+         9, "Up=f16[4,8]"},
+        {"D = concat((A, U), -1) @ concat((B, V))",
+         "columns are 3 of 'A' + 2 of 'U', but the second's rows are 3 of 'B' + 1 of 'V'; join", 1, 24,
+         "U=f16[4,2] V=f16[1,8]"},
+        {"D = A @ concat((B, Up))", "as in A @ concat((B, Up), dim=-1)", 1, 7, "Up=f16[3,8]"},
+        {"Cache[0] = accum",
+         "'Cache' is written only in part, so it must be bound to a tensor by that name, or declared", 1, 1},
+        {"K[0] = accum", "this part of 'K' has the shape (8,), and cannot take a value of the shape (4, 8)", 1, 1,
+         "K=f16[2,8]"},
+        {"K[2] = accum[0]", "index 2 is out of range", 1, 1, "K=f16[2,8]"},
+        {"K[:] = accum; D = K", "'K' is written in part, so it cannot be read", 1, 19},
+        {"K[:] += accum", "write 'D = C + add_along_axis(", 1, 1},
+        {"K[0][s] = accum", "join them, as in 'Cache[0, slots] = x'", 1, 1},
+        {"K[0], V[0] = chunk(accum, 2)", "a statement of its own", 1, 1},
+        {"D = accum; D[0] = 1", "cannot assign to part of 'D', which the program computes", 1, 12},
+        {"A[0] = 1; D = accum", "cannot assign to part of 'A'", 1, 1},
+        {"def f(x):\n K[0] = x\n return x\nD = f(accum)", "a helper cannot assign to part", 2, 2},
+        {"K: f16[5, n]; K[:4] = accum", "'K' is declared with the shape (5, 8), but its tensor",
+         .bindings = "K=f16[4,8]"},
+    };
+    expect_faults(faults, COUNT_OF(faults));
+}
+
 Test(diagnostics, bad_bindings) {
     static const Fault faults[] = {
         {"D = accum * alpha", "'alhpa' is neither an input nor an output; did you mean 'alpha'?",

@@ -71,6 +71,9 @@ ScopedTest(limits, large_programs_build_on_a_small_stack) {
         nested(scope, "1 < 1 | 1 ^ 1 & 1 << 1 + 1 * -isnan(1 ** ", MAX_NESTING),
         chain_of_defs(scope, "def f%d(x): return f%d(x) + 1\n", MAX_NESTING),
         scope_printf(scope, "D = accum%s", repeat(scope, " + s%d", MAX_ARGUMENTS - 3)),
+        scope_printf(scope, "s: i32[m]; D = accum%s", repeat(scope, "[s]", 10000)),
+        scope_printf(scope, "s: i32[m]; D = A%s @ B", repeat(scope, "[s]", 10000)),
+        scope_printf(scope, "s: i32[m]; K: f16[9, n]\n%s", repeat(scope, "K[s] = accum + %d\n", 10000)),
     };
     for (int row = 0; row < COUNT_OF(texts); row++) {
         evt_error error = attempt_on_small_stack(texts[row]);
@@ -100,7 +103,8 @@ ScopedTest(limits, larger_ones_are_refused_with_the_limit) {
 
 Test(limits, any_allocation_may_fail) {
     static const char text[] = "def f(x): return gelu(x) * 0.5\ns: f32[m, 1]\nA = A * s\n"
-                               "a, b = chunk(accum, 2)\nD = softmax(concat((f(a), b[::-1]), dim=1))";
+                               "a, b = chunk(accum, 2)\nD = softmax(concat((f(a), b[::-1]), dim=1))\n"
+                               "K: f16[9, 2]; v, i = topk(a, 2); K[i[:, 0]] = v[i[:, 1]]";
     for (long nth = 1;; nth++) {
         Attempt attempt = {text};
         scope_fail_allocation(nth);
