@@ -104,6 +104,51 @@ def softmax(x, dim=-1):
     return powers / powers.sum(axis=dim, keepdims=True)
 
 
+def missing_like(x):
+    return np.nan if x.dtype.kind == "f" else x.dtype.type(0)
+
+
+def padded_for(x, ids, dim):
+    """`x` with one missing element at the end of that axis, and `ids` with all that lie outside pointing there."""
+    widths = [(0, axis == dim % x.ndim) for axis in range(x.ndim)]
+    ids = np.asarray(ids, np.int64)
+    inside = (ids >= 0) & (ids < x.shape[dim])
+    return np.pad(x, np.int64(widths), constant_values=missing_like(x)), np.where(inside, ids, x.shape[dim])
+
+
+def take(x, ids, dim=0):
+    return np.take(*padded_for(x, ids, dim), axis=dim)
+
+
+def take_along_axis(x, ids, dim=-1):
+    return np.take_along_axis(*padded_for(x, ids, dim), axis=dim)
+
+
+def add_along_axis(x, ids, size, dim=-1):
+    x, ids = np.broadcast_arrays(x, ids)
+    sums = np.zeros([size if axis == dim % x.ndim else extent for axis, extent in enumerate(x.shape)], x.dtype)
+    places = list(np.indices(x.shape))
+    places[dim] = ids
+    inside = (ids >= 0) & (ids < size)
+    np.add.at(sums, tuple(place[inside] for place in places), x[inside])
+    return sums
+
+
+def topk(x, count, dim=-1):
+    """A stable sort puts NaN last and the first of equals first, so sort the reverse and reverse that."""
+    order = x.shape[dim] - 1 - np.flip(np.argsort(np.flip(x, dim), axis=dim, kind="stable"), dim)
+    places = np.take(order, np.arange(count), axis=dim)
+    return np.take_along_axis(x, places, dim), places.astype(np.int32)
+
+
+def rms_norm(x, weight=1, eps=1e-6):
+    return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + eps) * weight
+
+
+def layer_norm(x, weight=1, bias=0, eps=1e-5):
+    return (x - x.mean(axis=-1, keepdims=True)) / np.sqrt(x.var(axis=-1, keepdims=True) + eps) * weight + bias
+
+
 SAME_IN_NUMPY = "exp exp2 expm1 log log2 log1p sqrt abs sign floor ceil round sin cos isnan maximum minimum where tanh"
 
 FUNCTIONS = {
@@ -111,7 +156,12 @@ FUNCTIONS = {
     "np": np,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": special.erf,
-    "clamp": np.clip,
+    "clamp": lambda x, min=None, max=None: np.clip(x, min, max),
+    "square": np.square,
+    "isinf": np.isinf,
+    "isfinite": np.isfinite,
+    "detach": lambda x: x,
+    "logsigmoid": special.log_expit,
     "multiply_add": lambda x, y, z: x * y + z,
     "identity": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -138,6 +188,9 @@ FUNCTIONS = {
     "argmax": reduction(over_flattened(np.argmax)),
     "argmin": reduction(over_flattened(np.argmin)),
     "softmax": softmax,
+    "var": lambda x, dim=None, correction=1, keepdim=False: np.var(x, axis=dim, ddof=correction, keepdims=keepdim),
+    "repeat": lambda x, times, dim=None: np.repeat(x, times, axis=dim),
+    **{each.__name__: each for each in (take, take_along_axis, add_along_axis, topk, rms_norm, layer_norm)},
     "permute": lambda x, indices: np.transpose(x, indices),
     "reshape": lambda x, new_shape: np.reshape(x, new_shape),
     "transpose": lambda x: np.swapaxes(x, -1, -2),
