@@ -384,7 +384,8 @@ typedef struct evt_check_result {
 /* Judges another kernel's results. `tensors` binds every name of the signature in EVT_HOST memory, and the outputs hold
  * those results; nothing is written to them. Each element must lie within a bound that is derived for it, and that
  * allows any order of summation and functions of library accuracy. Wrong results give EVT_OK with result->ok 0,
- * as does a check that proved little. `options` may be NULL. Needs no GPU. */
+ * as does a check that proved little. `options` may be NULL. Needs no GPU. Of an output that is written only in part,
+ * only the places that the program writes can be judged, since what the others held is not given. */
 EVT_API evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, size_t count,
                              const evt_check_options *options, evt_check_result *result, evt_error *error);
 

@@ -74,6 +74,8 @@ static void add_comparison(Checker *checker, int argument, const evt_tensor *res
     Comparison comparison = {request->dag->arguments.items[argument].node, result,
                              conv.kind && is_like_accum ? tile_map_of_convolution(&conv, tile)
                                                         : tile_map_create(result, tile)};
+    if (argument_is_stored(&request->dag->arguments.items[argument]))
+        comparison.before = &checker->on_host[argument];
     if (request->dump && checker->effort.sample.count == 0)
         comparison.expected = dense_tensor_like(checker->work, &request->arguments[argument]);
     PUSH(checker->work, checker->comparisons, comparison);
@@ -129,6 +131,7 @@ static int output_named(const Checker *checker, const char *name) {
 static void check_against(Checker *checker) {
     Scope *scope = checker->scope;
     const CheckRequest *request = checker->request;
+    checker->on_host = request->arguments;
     for (const evt_tensor *theirs = request->against; theirs < request->against + request->against_count; theirs++) {
         int argument = output_named(checker, theirs->name);
         const evt_tensor *ours = &request->arguments[argument];
@@ -143,7 +146,6 @@ static void check_against(Checker *checker) {
     Budget budget = budget_loosest(checker->work, request->dag, request->options);
     checker->expectation =
         expectation_create(checker->work, request->dag, budget, checker->effort.device, checker->effort.sample);
-    checker->on_host = request->arguments;
     judge_run(checker, NULL, request->seed, &(Text){scope});
 }
 

@@ -62,6 +62,7 @@ typedef struct CheckOutput {
     double bound_used;    // the largest error as a share of its bound; over 1 is wrong
     CheckElement worst;   // where that is, if the output has elements
     int64_t total;        // all its elements; more than `count` if they were sampled
+    int64_t kept;         // exact ones that a store leaves as they were. They must be right, but prove nothing
 } CheckOutput;
 
 /* One launch and its comparison. */

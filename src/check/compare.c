@@ -16,7 +16,7 @@ typedef struct Worst {
 
 /* What one thread has seen of one output. */
 typedef struct Tally {
-    int64_t wrong, exact, unchecked, trivial;
+    int64_t wrong, exact, unchecked, trivial, kept;
     double least, greatest; // of the expected values that were checked
     Worst worst;
     TileMap map;
@@ -72,6 +72,15 @@ static void classify(Tally *tally, evt_type type, const Interval *interval) {
     tally->greatest = value > tally->greatest ? value : tally->greatest;
 }
 
+/* Where only the result is known, what was stored cannot be told from what was there, so only a blank counts. */
+static bool is_kept(const Comparison *comparison, const Interval *interval, Number before) {
+    evt_type type = comparison->node->type;
+    double held = number_real(type, before);
+    if (comparison->before->data == comparison->result->data && !is_trivial(type, held))
+        return false;
+    return interval_is_exact(interval) && (interval->value == held || (isnan(interval->value) && isnan(held)));
+}
+
 static void judge(Tally *tally, const Interval *interval, double result, int64_t position, int64_t base) {
     if (result == interval->value && tally->worst.share >= 0 && position > tally->worst.position)
         return;
@@ -97,17 +106,24 @@ static void compare_chunk(void *context, const WalkChunk *chunk) {
     const Comparison *comparison = &comparer->comparisons[chunk->root];
     Tally *shared = &comparer->tallies[chunk->root * comparer->threads + chunk->thread], tally = *shared;
     Strides strides = strides_of_tensor(comparison->result);
+    const evt_tensor *before = comparison->before;
+    Strides in_before = before ? strides_of_tensor(before) : strides;
     evt_type type = comparison->node->type;
     for (int i = 0; i < chunk->count; i++) {
         int64_t position = chunk->first + i;
         Interval interval = ((const Interval *)chunk->elements)[i];
         Number expected = interval_number(&interval), result = result_element(comparison->result, &strides, position);
         interval.value = number_real(type, expected);
+        bool keeps = before && is_kept(comparison, &interval,
+                                       number_read(type, before->data, strides_offset(&in_before, position)));
         if (comparer->request->has_tolerance)
             apply_tolerance(comparer->request, &interval);
         if (comparison->expected.data)
             number_write(type, comparison->expected.data, position, expected);
-        classify(&tally, type, &interval);
+        if (keeps)
+            tally.kept++, tally.exact++;
+        else
+            classify(&tally, type, &interval);
         if (type == EVT_I64 && interval_is_exact(&interval) && !interval_is_narrow(&interval))
             judge(&tally, &(Interval){0}, distance(comparison->result->type, result, expected.whole), position,
                   expected.whole);
@@ -147,6 +163,7 @@ static void sum_up(Comparison *comparison, Sample sample, const Tally *tallies, 
         output->exact += tally->exact;
         output->unchecked += tally->unchecked;
         output->trivial += tally->trivial;
+        output->kept += tally->kept;
         least = fmin(least, tally->least);
         greatest = fmax(greatest, tally->greatest);
         worst = is_worse(&tally->worst, worst) ? &tally->worst : worst;
@@ -154,7 +171,7 @@ static void sum_up(Comparison *comparison, Sample sample, const Tally *tallies, 
     }
     if (output->count == 0)
         return;
-    output->flat = output->count > 1 && least >= greatest;
+    output->flat = output->count - output->kept > 1 && least >= greatest;
     output->bound_used = worst->share;
     output->worst = element_of(worst, comparison->result);
     comparison->worst_position = worst->position;

@@ -11,6 +11,7 @@ typedef struct Comparison {
     const Node *node;
     const evt_tensor *result; // in host memory, with the node's shape and any type and strides
     TileMap map;              // gets the wrong elements
+    const evt_tensor *before; // NULL, or what an output that is written in part held; it may be the result itself
     evt_tensor expected;      // if it has data, gets the interpreter's values; dense
 
     // Set by compare_outputs.

@@ -85,21 +85,25 @@ const char *verdict_summary(Scope *scope, const CheckResult *result) {
 }
 
 /* Ordered so that the greatest among the runs is the fairest to report. */
-typedef enum Strength { MOSTLY_UNCHECKED, NEARLY_ALL_TRIVIAL, IS_FLAT, IS_TELLING } Strength;
+typedef enum Strength { IS_UNCHANGED, MOSTLY_UNCHECKED, NEARLY_ALL_TRIVIAL, IS_FLAT, IS_TELLING } Strength;
 
 static Strength strength_of(const CheckResult *result, const CheckOutput *output) {
     if (output->count == 0) // nothing in it can be wrong
         return IS_TELLING;
-    if (2 * output->unchecked > output->count)
+    int64_t changed = output->count - output->kept;
+    if (changed == 0)
+        return IS_UNCHANGED;
+    if (2 * output->unchecked > changed)
         return MOSTLY_UNCHECKED;
     bool is_one_given_number = !result->plan && output->total == 1;
-    if (!is_one_given_number && 1000 * (output->count - output->unchecked - output->trivial) < output->count)
+    if (!is_one_given_number && 1000 * (changed - output->unchecked - output->trivial) < changed)
         return NEARLY_ALL_TRIVIAL;
     return output->flat ? IS_FLAT : IS_TELLING;
 }
 
 const char *verdict_weakness(Scope *scope, const CheckResult *result) {
     static const char *const reasons[] = {
+        [IS_UNCHANGED] = "no store changes it",
         [MOSTLY_UNCHECKED] = "most of its bounds are too wide to say anything",
         [NEARLY_ALL_TRIVIAL] = "all or nearly all of it is zero, saturated, infinite or NaN",
         [IS_FLAT] = "all its elements are the same",
@@ -107,7 +111,7 @@ const char *verdict_weakness(Scope *scope, const CheckResult *result) {
     Text text = {scope};
     const CheckRun *runs = result->runs.items;
     for (int output = 0; output < runs[0].outputs.count; output++) {
-        Strength best = MOSTLY_UNCHECKED;
+        Strength best = IS_UNCHANGED;
         for (int i = 0; i < result->runs.count; i++) {
             Strength strength = strength_of(result, &runs[i].outputs.items[output]);
             best = strength > best ? strength : best;

@@ -50,10 +50,11 @@ static json_t *element_json(const CheckElement *element) {
 }
 
 static json_t *output_json(const Report *report, const CheckOutput *output) {
-    return json_pack("{so sI sI sI sI sI sI so so}", "name", report_string(report, output->name), "count",
+    return json_pack("{so sI sI sI sI sI sI sI so so}", "name", report_string(report, output->name), "count",
                      (json_int_t)output->count, "total", (json_int_t)output->total, "wrong", (json_int_t)output->wrong,
                      "exact", (json_int_t)output->exact, "unchecked", (json_int_t)output->unchecked, "trivial",
-                     (json_int_t)output->trivial, "bound_used", report_number(output->bound_used), "worst",
+                     (json_int_t)output->trivial, "kept", (json_int_t)output->kept, "bound_used",
+                     report_number(output->bound_used), "worst",
                      output->count ? element_json(&output->worst) : json_null());
 }
 

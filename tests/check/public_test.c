@@ -50,3 +50,22 @@ Test(public, refuses_bad_calls_with_the_cause) {
     tensors[3].data = c;
     expect_refusal(evt_check(plan, tensors, 4, NULL, &result, &error), "a copy of 'C'");
 }
+
+Test(public, judges_what_is_stored_in_a_blank_cache) {
+    static float cache[4000][2] = {[7] = {11, 17}};
+    int32_t slot = 7;
+    const evt_tensor all[] = {tensors[0],
+                              tensors[1],
+                              {"s", &slot, EVT_HOST, EVT_I32, 1, {1}, {1}},
+                              {"K", cache, EVT_HOST, EVT_F32, 2, {4000, 2}, {2, 1}}};
+    const char *text = "K[s] = accum";
+    evt_program *program;
+    evt_plan *stores;
+    cr_assert_eq(evt_program_parse(NULL, text, strlen(text), &program, &error), EVT_OK, "%s", error.message);
+    cr_assert_eq(evt_plan_create(program, all, 4, NULL, &stores, &error), EVT_OK, "%s", error.message);
+    cr_expect(!evt_check(stores, all, 4, NULL, &result, &error) && result.ok, "%s", result.report);
+    slot = 8;
+    cr_expect(!evt_check(stores, all, 4, NULL, &result, &error) && result.wrong == 2, "%s", result.report);
+    evt_plan_free(stores);
+    evt_program_free(program);
+}

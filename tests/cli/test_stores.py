@@ -96,9 +96,17 @@ def test_against_judges_the_whole_cache(evtc):
         theirs[slot] = row
         evtc.bind({"theirs": theirs})
         evtc(*words, status=status)
-    without_contents = [word for word in words if word != "K=K.npy"]
-    del without_contents[-3]
-    evtc.refuses(*without_contents[:2], "K: f16[30, n]; K[slots] = accum", *without_contents[3:], saying="--in K=")
+    evtc.refuses("check", "-e", "K: f16[30, n]; K[slots] = accum", *words[3:-4], *words[-2:], saying="--in K=")
+
+
+def test_only_what_is_stored_counts_as_proof(evtc):
+    inputs = operands(M, N, 16)
+    for contents, slots, status in [(np.zeros((40000, N), "f2"), SLOTS, 0), (integers((30, N)), SLOTS - 30, 5)]:
+        words = evtc.bind(inputs | {"slots": slots, "K": contents})
+        contents[slots[slots >= 0]] = product(inputs)[slots >= 0]
+        evtc.bind({"theirs": contents})
+        done = evtc("check", "-e", "K[slots] = accum", *words, "--against", "K=theirs.npy", status=status)
+        assert ("no store changes it" in done.out) == bool(status)
 
 
 @only("sim", "cuda")
