@@ -95,7 +95,11 @@ static Gemm pick_problem(const Job *job) {
     int unit = 128 / (a_bits < b_bits ? a_bits : b_bits);
     bool m_is_contiguous = job->settings->layouts[ARGUMENT_A] == LAYOUT_COLUMN;
     Gemm gemm = {true, {.m = m_is_contiguous ? 128 + unit : 131, .n = 160, .k = 128 + unit}};
-    report_note(job->report, "no problem was given, so this is --gemm %s", gemm_sizes_text(job->scope, &gemm.sizes));
+    report_note(job->report,
+                frontend_writes_product(job->program)
+                    ? "no problem was given, so the product's inputs follow from the sizes %s"
+                    : "no problem was given, so this is --gemm %s",
+                gemm_sizes_text(job->scope, &gemm.sizes));
     return gemm;
 }
 
@@ -239,6 +243,7 @@ static Problem describe_problem(Job *job, MissingProblem missing) {
     Problem problem = {tensors.items, tensors.count, job->options};
     if (gemm.given)
         gemm_sizes_expect(job->scope, gemm.sizes, &problem);
+    problem.sizes_are_hints = !job->settings->gemm.given;
     return problem;
 }
 

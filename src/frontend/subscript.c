@@ -52,7 +52,8 @@ const Node *value_places(Dag *dag, const Value *value) {
     if (type_is_float(node->type))
         fail(dag->scope, EVT_ERROR_SOURCE,
              node->kind == NODE_ARGUMENT
-                 ? "an index must be an integer, but %1$s is %2$s; bind integers, or declare it, as in '%3$s: i32[m]'"
+                 ? "an index must be an integer, but %1$s is %2$s; bind integers, or declare it, as in '%3$s: i32[m]' "
+                   "or '%3$s: i32'"
                  : "an index must be an integer, but %1$s is %2$s; divide with //, or convert it with cast(%3$s, i32)",
              node->name ? scope_printf(dag->scope, "'%s'", name) : "this one", type_name(node->type), name);
     return node;

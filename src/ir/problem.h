@@ -12,6 +12,7 @@ typedef struct Problem {
      * Shapes may be declared in terms of them, A's and B's too, in place of a tensor. */
     const int64_t *sizes;
     int size_count;
+    bool sizes_are_hints; // nobody asked for them, so the product may come to have others
 } Problem;
 
 /* NULL if the name is not bound. */

@@ -39,7 +39,7 @@ def test_subscripts_are_numpys(on_device, kind):
 
 @pytest.mark.parametrize(("dtype", "fuse"), few_on_sim([("i8", "all"), ("i8", "none"), ("i4", "all")], ("i8", "all")))
 def test_an_index_outside_the_extent_reads_nothing(on_device, dtype, fuse):
-    wanted = np.array([0, 19, 20, 7, 7, 39, 40, 8, 9, 10, 11] + OUTSIDE)
+    wanted = np.array([0, 19, 20, 7, 7, 39, 40, 8, 9, 10, 11, *OUTSIDE])
     ids = np.clip(wanted, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
     tables = {"T": integers((12, 40), np.float32, 50), "V": integers((30,), np.float32, 50)}
     cases = [

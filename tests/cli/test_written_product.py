@@ -69,6 +69,12 @@ def test_against_judges_a_written_product(evtc):
         evtc("check", "-e", "D = A[rows] @ B", *evtc.bind(inputs), *theirs, status=status)
 
 
+def test_sizes_that_nobody_asked_for_give_way(evtc):
+    program = "rows: i32[200]; D = A[rows] @ B"
+    assert evtc.json("emit", "-e", program, "--format", "ir")["signature"][-1]["shape"][0] == 200
+    evtc.refuses("emit", "-e", program, "--gemm", "70x8x8", saying="m = 200, but 70")
+
+
 @only("sim", "cuda")
 def test_check_picks_a_problem_for_declared_operands(on_device):
     assert on_device.json("check", "-e", GATED)["weakness"] is None

@@ -152,7 +152,7 @@ ScopedTest(variants, of_indexing_and_written_products_serve_ordinary_sizes) {
         {"D = concat((A, U), dim=-1) @ concat((B, V), dim=0)", OPERANDS "U=f16[M,Y] V=f16[Y,N]^ D=f16[M,N]"},
     };
     static const int exported[] = {512, 256, 1024, 4096, 16};
-    static const int extents[] = {1, 1, 2, 7, 16, 33, 64, 100, 256, 1000, 1024, 4096, 5000, 20000, 151936};
+    static const int extents[] = {1, 1, 2, 7, 16, 33, 64, 100, 256, 1000, 1024, 4096, 5000, 20000, 151936, 4000000};
     for (int row = 0; row < COUNT_OF(cases); row++) {
         Scope *own = scope_child(scope);
         ExportVariants variants = variants_of(own, cases[row].text, tensors_of_sizes(own, cases[row].tensors, exported),
@@ -165,12 +165,15 @@ ScopedTest(variants, of_indexing_and_written_products_serve_ordinary_sizes) {
         }
         cr_expect(varies_k, "%s was probed at one k only", cases[row].text);
         uint64_t state = 0;
-        for (int trial = 0, failures = 0; trial < 500 && failures < 6; trial++) {
-            int sizes[COUNT_OF(exported)], long_sizes = 0;
-            for (int i = 0; i < COUNT_OF(sizes); i++)
-                long_sizes += (sizes[i] = extents[random_below(&state, COUNT_OF(extents))]) > 5000;
-            long_sizes += sizes[2] + sizes[4] > 3000; // or a tensor could pass 2^30 elements
-            if (long_sizes > 1 || sizes[1] < cases[row].least_n)
+        for (int trial = 0, failures = 0; trial < 1500 && failures < 6; trial++) {
+            int sizes[COUNT_OF(exported)];
+            double longest = 0, second = 0;
+            for (int i = 0; i < COUNT_OF(sizes); i++) {
+                sizes[i] = extents[random_below(&state, COUNT_OF(extents))];
+                second = fmax(second, fmin(longest, sizes[i]));
+                longest = fmax(longest, sizes[i]);
+            }
+            if (longest * fmax(second, 64) > 1 << 28 || sizes[1] < cases[row].least_n) // no tensor nears 2^30 elements
                 continue;
             const char *missed = missed_condition(variants, tensors_of_sizes(own, cases[row].tensors, sizes));
             failures += missed != NULL;
