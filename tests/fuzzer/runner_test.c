@@ -60,6 +60,32 @@ ScopedTest(runner, a_convolution_shrinks_too) {
     }
 }
 
+static void wrong_for_joined_b_and_a_store(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
+    const Dag *dag = case_request(scope, fuzz_case).dag;
+    const Node *b = dag->accum->operands[ARGUMENT_B];
+    while (node_is_view(b))
+        b = b->operands[0];
+    bool stores = false;
+    for (int i = 0; i < dag->arguments.count; i++)
+        stores |= argument_is_stored(&dag->arguments.items[i]);
+    *outcome = (Outcome){stores && b->kind == NODE_CONCAT ? VERDICT_WRONG : VERDICT_PASSED};
+}
+
+ScopedTest(runner, a_written_product_and_stores_shrink_too) {
+    FuzzResult result =
+        fuzz_run(scope, &(FuzzRequest){{3}, .count = 600, .jobs = 2, .trial = wrong_for_joined_b_and_a_store});
+    cr_assert_gt(result.failures.count, 2);
+    for (int i = 0; i < result.failures.count; i++) {
+        const FuzzCase *shrunk = &result.failures.items[i]->shrunk;
+        int roles[ROLE_STORE + 1] = {0};
+        for (int statement = 0; statement < shrunk->statement_count; statement++)
+            roles[shrunk->statements[statement].role]++;
+        const char *command = case_check_options(scope, shrunk);
+        cr_expect(result.failures.items[i]->is_minimal && roles[ROLE_STORE] == 1 && strstr(command, "accum = A @ "),
+                  "%s", command);
+    }
+}
+
 static void die_on_sm_75(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
     if (fuzz_case->options.arch == 75)
         raise(SIGKILL);
