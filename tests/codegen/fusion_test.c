@@ -107,3 +107,36 @@ static void awkward_row(Row *row) {
 Test(fusion, awkward_outputs_and_side_inputs_stay_on_the_mainloop) {
     run_rows(2 * COUNT_OF(awkward), awkward_row, NULL);
 }
+
+static const struct {
+    const char *text;
+    int kernels, workspace_per_element;
+} wide[] = {
+    {"D = softmax(accum)", 2, 4},
+    {"D = layer_norm(cast(accum, bf16), bias)", 2, 2},
+    {"Z: bf16 = accum + C; D = rms_norm(Z, bias); return D, Z", 2, 0},
+    {"gate, up = chunk(accum, 2); D = rms_norm(silu(gate) * up)", 2, 2},
+};
+
+static void wide_row(Row *row) {
+    const Plan *plan = plan_row(row, wide[row->number / 2].text, 0, NULL);
+    REQUIRE(row->scope,
+            plan->kernels.count == wide[row->number / 2].kernels &&
+                plan->workspace_bytes / M / N == wide[row->number / 2].workspace_per_element,
+            "%lld bytes of workspace:\n%s", (long long)plan->workspace_bytes, plan_remarks(row->scope, plan));
+}
+
+Test(fusion, a_row_too_wide_for_a_cluster_is_stored_once_and_takes_one_more_kernel) {
+    run_rows(2 * COUNT_OF(wide), wide_row, NULL);
+}
+
+static void ranges_row(Row *row) {
+    const char *heavy = "def f(x): return erf(tanh(erf(log1p(exp(x)))))\n";
+    const char *apart = "P: f32 = f(accum[:, :2048]); Q: f32 = f(accum[:, 2048:4096]); R: f32 = f(accum[:, 4096:])";
+    const char *together = "D: f32 = f(f(f(accum)))";
+    bool is_apart = row->number / 2;
+    const Plan *plan = plan_row(row, scope_printf(row->scope, "%s%s", heavy, is_apart ? apart : together), 0, NULL);
+    REQUIRE(row->scope, plan->kernels.count == 2 - is_apart, "%s", plan_remarks(row->scope, plan));
+}
+
+Test(fusion, the_budget_counts_what_one_tile_runs) { run_rows(4, ranges_row, NULL); }
