@@ -17,11 +17,18 @@ static const Mainloop *const mainloops[] = {
 #undef MAINLOOP
 };
 
+/* Under parallel split-K neither fuses anything, and the one that defers rows has more tiles to choose from. */
+static bool is_beaten(const TileMenu *menu, TileChoice choice, const TileMenu *rival, const int64_t *steps) {
+    double clocks = tile_choose(rival, steps).clocks;
+    return menu->defers_rows ? clocks < choice.clocks : clocks <= choice.clocks;
+}
+
 bool plan_suits(const Plan *plan, const int64_t *steps) {
     if (!plan->menu)
         return true;
     TileChoice choice = tile_choose(plan->menu, steps);
-    return choice.tiling == plan->menu->chosen && choice.split_k == plan->config.split_k;
+    return choice.tiling == plan->menu->chosen && choice.split_k == plan->config.split_k &&
+           !(plan->rival && is_beaten(plan->menu, choice, plan->rival, steps));
 }
 
 /* One mainloop's try at the whole plan, so that it may refuse at any step and leave nothing behind but guards. */
@@ -38,6 +45,7 @@ static Attempt attempt_with(const Lowering *start, const Mainloop *mainloop, boo
     Attempt attempt = {lowering};
     Sequence *sequence = &attempt.sequence;
     lowering->spares_outputs = spares_outputs;
+    lowering->defers_rows = start->defers_rows;
     if (mainloop) {
         sequence->product = scope_copy(lowering->scope, &(ProductKernel){mainloop, lowering->options->mainloop}, 1,
                                        sizeof(ProductKernel));
@@ -53,6 +61,27 @@ static Attempt attempt_with(const Lowering *start, const Mainloop *mainloop, boo
     if (mainloop)
         attempt.refusal = product_settle(lowering, sequence->product);
     return attempt;
+}
+
+/* Holding whole rows can leave too few tiles to fill the GPU. */
+static Attempt faster_attempt_with(const Lowering *start, const Mainloop *mainloop) {
+    Attempt whole = attempt_with(start, mainloop, false);
+    const TileMenu *menu = whole.lowering->plan->menu;
+    if (whole.refusal.reason || !menu || !menu->has_rival)
+        return whole;
+    Lowering deferring = *start;
+    deferring.defers_rows = true;
+    Attempt deferred = attempt_with(&deferring, mainloop, false);
+    const TileMenu *rival = deferred.lowering->plan->menu;
+    if (deferred.refusal.reason)
+        return whole;
+    whole.lowering->plan->rival = rival;
+    deferred.lowering->plan->rival = menu;
+    if (!is_beaten(menu, tile_choose(menu, NULL), rival, NULL))
+        return whole;
+    plan_note(deferred.lowering, "the product's kernel could hold whole rows, but is expected to be slower so");
+    deferred.lowering->plan->alternatives = whole.lowering->plan->alternatives;
+    return deferred;
 }
 
 static bool is_same_tile(const Config *left, const Config *right) {
@@ -86,7 +115,7 @@ static Attempt first_to_accept(Lowering *start) {
         const char *name = mainloop_names[row];
         if (options->mainloop && options->mainloop != name)
             continue;
-        Attempt attempt = attempt_with(start, mainloops[row], false);
+        Attempt attempt = faster_attempt_with(start, mainloops[row]);
         Refusal refusal = attempt.refusal;
         if (!refusal.reason) {
             record_configuration(attempt.lowering, attempt.sequence.product, name);
@@ -131,7 +160,7 @@ static void emit_module(Lowering *lowering, const Sequence *sequence) {
 static void record_launch_data(Lowering *lowering, Size workspace) {
     Scope *scope = lowering->scope;
     const Dag *dag = lowering->dag;
-    const TileMenu *menu = lowering->plan->menu;
+    const TileMenu *menus[] = {lowering->plan->menu, lowering->plan->rival};
     LaunchData *launch = &lowering->plan->launch;
     ArgumentRecipe *arguments = NEW(scope, ArgumentRecipe, dag->arguments.count);
     for (int i = 0; i < dag->arguments.count; i++) {
@@ -143,7 +172,10 @@ static void record_launch_data(Lowering *lowering, Size workspace) {
     launch->arguments = arguments;
     launch->argument_count = dag->arguments.count;
     launch->workspace_step = workspace->step;
-    size_program_record(scope, lowering->sizes, menu ? menu->sizes : NULL, menu ? PRODUCT_SIZES : 0, launch);
+    LIST(Size) wanted = {0};
+    for (int i = 0; i < COUNT_OF(menus) * PRODUCT_SIZES && menus[i / PRODUCT_SIZES]; i++)
+        PUSH(scope, wanted, menus[i / PRODUCT_SIZES]->sizes[i % PRODUCT_SIZES]);
+    size_program_record(scope, lowering->sizes, wanted.items, wanted.count, launch);
 }
 
 const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments, const evt_options *given,

@@ -69,6 +69,8 @@ static bool may_join(const Sequencer *sequencer, const GeneralKernel *kernel, co
     if (!kernel->takes_rows)
         return same_shape(&first->value->shape, &write->value->shape);
     Size rows = rows_of(sequencer, write->value);
+    if (!sequencer->row_reductions[write->value->id]) // such as the residual's sum, beside its norm
+        return same_shape(&first->value->shape, &write->value->shape);
     return rows && size_equal(rows, kernel->element->extent);
 }
 

@@ -47,7 +47,8 @@ typedef struct Plan {
     int64_t bytes_outside;               // of those, what other kernels than the product's move
     int epilogue_cost;                   // about how many instructions for each accumulator
     double flops;
-    const struct TileMenu *menu; // what the configuration was chosen from
+    const struct TileMenu *menu;  // what the configuration was chosen from
+    const struct TileMenu *rival; // NULL, or that of another way to fuse, which was found slower
 } Plan;
 
 /* The source with the files that it includes written out in place. */

@@ -140,3 +140,15 @@ static void ranges_row(Row *row) {
 }
 
 Test(fusion, the_budget_counts_what_one_tile_runs) { run_rows(4, ranges_row, NULL); }
+
+static void few_rows_row(Row *row) {
+    const char *text = "Z: bf16 = accum + C; D = rms_norm(Z, bias); return D, Z";
+    int m = (int[]){1, 16, 256, 65536}[row->number];
+    row_label(row, "%d rows", m);
+    const Plan *plan = planned(row->scope, text, gemm_text(row->scope, EVT_BF16, m, 2048, 2048), (evt_options){0});
+    int kernels = m > 256 ? 1 : 2 + (plan->config.split_k > 1);
+    REQUIRE(row->scope, plan->kernels.count == kernels && (plan->config.cluster_n > 1) == (kernels == 1), "%s",
+            plan_remarks(row->scope, plan));
+}
+
+Test(fusion, few_rows_are_spread_over_the_gpu_and_not_held_whole) { run_rows(4, few_rows_row, NULL); }

@@ -50,7 +50,8 @@ static void case_row(Row *row) {
             tensor->strides[0] = 1, tensor->strides[1] = tensor->shape[0];
     job.options.arch = rig->options.arch, job.options.mainloop = rig->options.mainloop, job.options.split_k = 1;
     if (is_hopper)
-        job.options.tile[0] = each->tile[0], job.options.tile[1] = each->tile[1];
+        job.options.tile[0] = each->tile[0], job.options.tile[1] = each->tile[1],
+        job.options.cluster_n = each->cluster_n;
     CheckResult result =
         check_run(row->scope, &(CheckRequest){job.dag, job.arguments, NULL, &job.options, rig->device});
     REQUIRE(row->scope, result.ok && !result.weakness, "%s", result.ok ? result.weakness : result.failure);

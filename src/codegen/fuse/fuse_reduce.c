@@ -54,7 +54,7 @@ static bool fits_a_tile(Fuser *fuser, const DigitRoles *digits, const Expr *wind
     if (digits->reduced->count != 1 || term->variable != window || !size_is(term->stride, 1))
         return false;
     *group = WHOLE_TILE;
-    if (!digits->keeps_column && require_width(fuser, WHOLE_TILE))
+    if (!digits->keeps_column && !fuser->lowering->defers_rows && require_width(fuser, WHOLE_TILE))
         return true;
     if ((window == fuser->column && !digits->keeps_column) ||
         !size_at_most(term->radix, lowering_literal(fuser->lowering, 256)))

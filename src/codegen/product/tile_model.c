@@ -3,7 +3,7 @@
 #include <math.h>
 
 static const double MEMORY_BYTES_PER_CLOCK = 1620, SLICE_BYTES_PER_CLOCK = 1500;
-enum { SLICE_STORE_COST = 8 };
+enum { SLICE_STORE_COST = 8, SECOND_LAUNCH_CLOCKS = 5100 };
 
 /* ceil and fmax are library calls unless the compiler may assume a newer processor, and this runs at launch. */
 static int64_t divide_up(int64_t size, int64_t by) { return (size + by - 1) / by; }
@@ -93,7 +93,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
         computing = waves * larger(multiplying + 0.4 * visiting, (multiplying + alone) / 2) + alone;
     }
     computing += config_cluster_blocks(&tiling->config) > 1 ? cluster_clocks : 0;
-    return with_memory(menu, sizes, slices, computing, 0.14, 5100);
+    return with_memory(menu, sizes, slices, computing, 0.14, SECOND_LAUNCH_CLOCKS);
 }
 
 /* Of one row of a stage, by the bytes in a load. */
@@ -126,12 +126,19 @@ double estimate_resident(const TileMenu *menu, const Tiling *tiling, const int64
     return with_memory(menu, sizes, slices, computing, 0.27, 3000);
 }
 
+/* Adds a kernel of rows, and storing what it reads. A close call goes to the one kernel, which needs no workspace. */
+static double with_rows(const int64_t *sizes, double clocks) {
+    const double bytes_per_element = 8, margin = 1.1;
+    double elements = size_of(sizes, SIZE_OF_BATCHES) * size_of(sizes, SIZE_OF_M) * size_of(sizes, SIZE_OF_N);
+    return margin * (clocks + SECOND_LAUNCH_CLOCKS + elements * bytes_per_element / MEMORY_BYTES_PER_CLOCK);
+}
+
 TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
     int64_t sizes[PRODUCT_SIZES];
     for (int i = 0; i < PRODUCT_SIZES; i++)
         sizes[i] = steps ? steps[menu->sizes[i]->step] : menu->sizes[i]->value;
-    TileChoice best = {0, 1};
-    double best_clocks = INFINITY, depth = (double)sizes[SIZE_OF_STEPS];
+    TileChoice best = {0, 1, INFINITY};
+    double depth = (double)sizes[SIZE_OF_STEPS];
     bool loads_are_slow =
         starts_of(sizes, ARGUMENT_A) || starts_of(sizes, ARGUMENT_B) || sizes[SIZE_OF_RAGGED_STEPS] > 1;
     int holds = (loads_are_slow ? FOR_SLOW_LOADS : 0) | (sizes[SIZE_OF_M] <= 64 ? FOR_FEW_ROWS : 0);
@@ -151,10 +158,10 @@ TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
             if (j && splits[j] <= 1)
                 continue;
             double clocks = menu->rules->estimate(menu, tiling, sizes, tiles, splits[j]);
-            if (clocks < best_clocks) {
-                best = (TileChoice){i, splits[j]};
-                best_clocks = clocks;
-            }
+            if (menu->defers_rows || (menu->has_rival && splits[j] > 1))
+                clocks = with_rows(sizes, clocks);
+            if (clocks < best.clocks)
+                best = (TileChoice){i, splits[j], clocks};
         }
     }
     return best;

@@ -113,6 +113,18 @@ static int count_row_reductions(const Epilogue *epilogue) {
     return count;
 }
 
+static bool has_rival(const Lowering *lowering, const Epilogue *epilogue) {
+    bool needs_whole_rows = false;
+    for (int i = 0; i < epilogue->reductions.count; i++) {
+        const KernelReduction *reduction = epilogue->reductions.items[i];
+        needs_whole_rows |=
+            reduction->reach == REACH_ROW && (reduction->count || reduction->sweep < epilogue->last_sweep);
+    }
+    return needs_whole_rows && !lowering->defers_rows && !lowering->dag->convolution &&
+           !lowering->sizes->wants_generality && lowering->options->cluster_n < 2 && !lowering->options->tile[1] &&
+           lowering->options->split_k_mode != EVT_SPLIT_SERIAL;
+}
+
 static const int cluster_shapes[][2] = {{1, 0}, {2, 0}, {1, 2}}; // alone, sharing B, and sharing A
 
 /* Sharing an operand pays only where its loads bound the mainloop. */
@@ -145,6 +157,8 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                        count_row_reductions(epilogue),
                        tiler->rules->fewest_steps ? options->split_k : 1,
                        lowering->dag->convolution,
+                       has_rival(lowering, epilogue),
+                       lowering->defers_rows,
                        {product_reuse(lowering, ARGUMENT_A), product_reuse(lowering, ARGUMENT_B)},
                        {lowering->view.batches, lowering->view.m, lowering->view.n, tiler->arithmetic->steps,
                         loads.ragged_steps, loads.pitches[ARGUMENT_A], loads.pitches[ARGUMENT_B]},

@@ -94,7 +94,9 @@ typedef struct TileMenu {
     int processors, epilogue_cost, row_reductions;
     int split_k; // 0 to choose
     bool is_convolution;
-    double reuse[2]; // see product_reuse
+    bool has_rival;   // its tiles must hold whole rows, which a kernel of rows might finish sooner
+    bool defers_rows; // it is that rival
+    double reuse[2];  // see product_reuse
     Size sizes[PRODUCT_SIZES];
     int slot_bytes; // of the fused epilogue, even if parallel split-K replaces it
     int chosen;
@@ -102,6 +104,7 @@ typedef struct TileMenu {
 
 typedef struct TileChoice {
     int tiling, split_k;
+    double clocks;
 } TileChoice;
 
 /* Bit w is set if the options allow a tile 64 w columns wide. Refuses them if they allow none. */

@@ -68,6 +68,7 @@ typedef struct Lowering {
     Source sources[2]; // of the product's operands
     LIST(Write) writes;
     bool spares_outputs; // no kernel may read one back
+    bool defers_rows;    // the product's kernel finishes no reduction over whole rows
     LIST(Buffer *) temporaries;
     int unrolled_exprs; // so far, in the loops of general kernels
 
