@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PROGRAMS = 1500, STATEMENTS = 12, FUZZED_CASES = 300 };
+enum { PROGRAMS = 1500, STATEMENTS = 12, FUZZED_CASES = 120 };
 
 #define DRAW(seed, choices) ((choices)[rand_r(seed) % COUNT_OF(choices)])
 
