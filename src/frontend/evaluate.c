@@ -13,6 +13,7 @@ typedef struct Evaluator {
     Value *values;    // by term id
     const Span *span; // of what is being built, for errors; NULL before the first term
     int64_t items_handled;
+    unsigned *spreads; // by term id: a bit for each operand of a written product that it is broadcast into
 } Evaluator;
 
 static unsigned reach_of_all(const Value *values, int count) {
@@ -82,12 +83,22 @@ static const Shape *declared_shape(Evaluator *evaluator, const Port *port) {
     return scope_copy(evaluator->scratch, &shape, 1, sizeof shape);
 }
 
+/* Only now do the declaration's letters show which axis of an operand a vector was meant for. */
+static Value confirm_input(Evaluator *evaluator, const Term *term, const Shape *declared) {
+    Value value = value_of_node(binder_confirm_input(&evaluator->binder, term->number, declared));
+    dag_name(evaluator->dag, value.node, evaluator->program->inputs.items[term->number].name);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        if (evaluator->spreads[term->id] >> operand & 1)
+            value_require_right_axes(evaluator->dag, &value, value.node, evaluator->dag->accum->operands[operand]);
+    return value;
+}
+
 static Value evaluate_input(Evaluator *evaluator, const Term *term) {
     int number = term->number;
     const Shape *declared = declared_shape(evaluator, &evaluator->program->inputs.items[number]);
     Value early = evaluator->values[term->id];
     if (early.node && declared)
-        return value_of_node(binder_confirm_input(&evaluator->binder, number, declared));
+        return confirm_input(evaluator, term, declared);
     if (early.node)
         return early;
     bool is_operand = number <= ARGUMENT_B && !evaluator->program->writes_product;
@@ -247,6 +258,24 @@ static void evaluate_one(Evaluator *evaluator, const Term *term) {
         dag_name(evaluator->dag, value.node, term->name);
 }
 
+static bool works_by_element(const Term *term) {
+    return term->kind == TERM_PRIMITIVE || term->kind == TERM_CAST || term->kind == TERM_ANNOTATE ||
+           (term->kind == TERM_BUILTIN && term->builtin->dependence == DEPENDS_BY_ELEMENT);
+}
+
+static void find_spreads(Evaluator *evaluator) {
+    const Program *program = evaluator->program;
+    unsigned *spreads = evaluator->spreads = NEW(evaluator->scratch, unsigned, program->terms.count);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        spreads[program->accum.term->operands[operand]->id] |= 1U << operand;
+    for (int id = program->accum.term->id - 1; id >= 0; id--) {
+        const Term *term = program->terms.items[id];
+        for (int i = 0; i < term->operand_count; i++)
+            if (works_by_element(term) || (term->kind == TERM_TRANSFORM && i == 1))
+                spreads[term->operands[i]->id] |= spreads[id];
+    }
+}
+
 /* A written product comes first, since the shapes of all else may be stated in its sizes. So may those of its own
  * inputs, which are therefore confirmed later. Returns, by id, the terms that it reads. */
 static const bool *evaluate_product(Evaluator *evaluator) {
@@ -255,6 +284,7 @@ static const bool *evaluate_product(Evaluator *evaluator) {
     bool *is_needed = NEW(evaluator->scratch, bool, program->terms.count);
     if (!program->writes_product)
         return is_read;
+    find_spreads(evaluator);
     int last = program->accum.term->id;
     is_read[last] = is_needed[last] = true;
     for (int id = last; id >= 0; id--) {

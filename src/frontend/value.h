@@ -51,6 +51,9 @@ const Node *value_cast(Dag *dag, const Value *value, evt_type type);
 /* An integer that a shape could hold. */
 bool value_is_known_integer(const Value *value);
 
+/* Refuses the value, whose node that is, if it has the size of one of the partner's axes and would run along another.
+ */
+void value_require_right_axes(Dag *dag, const Value *value, const Node *node, const Node *partner);
 Value value_map(Dag *dag, Op op, const Value *operands);
 
 /* "a tuple" or "a tensor of shape (3, 5)", for errors. */

@@ -94,7 +94,7 @@ static void make_nodes(Dag *dag, Op op, const Value *given, int count, bool is_k
                        : value_node(dag, &operands[i]);
 }
 
-static void require_right_axes(Dag *dag, const Value *value, const Node *node, const Node *partner) {
+void value_require_right_axes(Dag *dag, const Value *value, const Node *node, const Node *partner) {
     int meant = value->has_loose_axes ? -1 : node_misplaced_axis(node, &partner->shape);
     if (meant < 0)
         return;
@@ -130,7 +130,7 @@ Value value_map(Dag *dag, Op op, const Value *operands) {
     make_nodes(dag, op, operands + first_value, arity - first_value, result.size, nodes + first_value);
     for (int i = 0; i < arity; i++)
         for (int other = 0; other < arity; other++)
-            require_right_axes(dag, &operands[i], nodes[i], nodes[other]);
+            value_require_right_axes(dag, &operands[i], nodes[i], nodes[other]);
     bool is_wide = result.size && !fits_i32(result.size);
     if (is_wide && !type_is_float(nodes[0]->type))
         nodes[0] = dag_cast(dag, nodes[0], EVT_I64);

@@ -69,6 +69,13 @@ def test_against_judges_a_written_product(evtc):
         evtc("check", "-e", "D = A[rows] @ B", *evtc.bind(inputs), *theirs, status=status)
 
 
+def test_vectors_run_along_their_own_axes_of_square_operands(evtc):
+    inputs = {"A": integers((8, 8)), "B": integers((8, 8), seed=1), "r": integers((8,)), "c": integers((8,), seed=1)}
+    program = "r: f16[m]; c: f16[k]; D = cast(A * r[:, None] + c, f16) @ cast(B * c[:, None] + r[...], f16)"
+    a, b, r, c = map(np.float64, inputs.values())
+    assert_agrees(evtc.run(program, inputs), (a * r[:, None] + c) @ (b * c[:, None] + r))
+
+
 def test_sizes_that_nobody_asked_for_give_way(evtc):
     program = "rows: i32[200]; D = A[rows] @ B"
     assert evtc.json("emit", "-e", program, "--format", "ir")["signature"][-1]["shape"][0] == 200

@@ -212,6 +212,8 @@ Test(diagnostics, bad_indices_products_and_stores) {
         {"D = matmul(A @ B, W)", "this is a second", 1, 5},
         {"D = accum + A @ B", "accum was read before this", 1, 15},
         {"D = relu(A) @ B", "f32 and f16, but they must have one type", 1, 13},
+        {"s: f32[m]; D = cast(A * s, f16) @ B", "'s' has the size of dimension 0", 1, 25, "A=f16[3,3] s=f32[3]"},
+        {"s: f32[k]; B = B * exp(s); D = A @ B", "write s[:, None]", 1, 24, "B=f16[3,3] s=f32[3]"},
         {"D = B @ A", "cannot multiply the shapes (3, 8) and (4, 3)", 1, 7},
         {"D = A @ W", "the product reads 'W', so its shape cannot come from accum's; give its tensor", 1, 9},
         {"D = A[index(0)] @ B", "name a tensor, as in index(0, A)", 1, 7},
