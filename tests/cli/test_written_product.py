@@ -85,3 +85,11 @@ def test_sizes_that_nobody_asked_for_give_way(evtc):
 @only("sim", "cuda")
 def test_check_picks_a_problem_for_declared_operands(on_device):
     assert on_device.json("check", "-e", GATED)["weakness"] is None
+
+
+@only("sim", "cuda")
+def test_an_output_may_replace_an_input_that_the_product_reads(on_device):
+    program = "W: f16[64, n]; B: f16[k - 64, n]; r: i32[m]; E = W * 2; R = r + 1; D = A[r] @ concat((B, W))"
+    options = "--gemm 70x64x128 --in-place E=W --in-place R=r --fill integer"
+    assert on_device.json("check", "-e", program, *options.split())["failure"] is None
+    on_device.refuses("check", "-e", program, "--gemm", "64x64x128", "--in-place", "D=W", saying="'W'")
