@@ -69,6 +69,13 @@ def test_against_judges_a_written_product(evtc):
         evtc("check", "-e", "D = A[rows] @ B", *evtc.bind(inputs), *theirs, status=status)
 
 
+def test_vectors_run_along_their_own_axes_of_square_operands(evtc):
+    inputs = {"A": integers((8, 8)), "B": integers((8, 8), seed=1), "r": integers((8,)), "c": integers((8,), seed=1)}
+    program = "r: f16[m]; c: f16[k]; D = cast(A * r[:, None] + c, f16) @ cast(B * c[:, None] + r[...], f16)"
+    a, b, r, c = map(np.float64, inputs.values())
+    assert_agrees(evtc.run(program, inputs), (a * r[:, None] + c) @ (b * c[:, None] + r))
+
+
 def test_sizes_that_nobody_asked_for_give_way(evtc):
     program = "rows: i32[200]; D = A[rows] @ B"
     assert evtc.json("emit", "-e", program, "--format", "ir")["signature"][-1]["shape"][0] == 200
@@ -78,3 +85,11 @@ def test_sizes_that_nobody_asked_for_give_way(evtc):
 @only("sim", "cuda")
 def test_check_picks_a_problem_for_declared_operands(on_device):
     assert on_device.json("check", "-e", GATED)["weakness"] is None
+
+
+@only("sim", "cuda")
+def test_an_output_may_replace_an_input_that_the_product_reads(on_device):
+    program = "W: f16[64, n]; B: f16[k - 64, n]; r: i32[m]; E = W * 2; R = r + 1; D = A[r] @ concat((B, W))"
+    options = "--gemm 70x64x128 --in-place E=W --in-place R=r --fill integer"
+    assert on_device.json("check", "-e", program, *options.split())["failure"] is None
+    on_device.refuses("check", "-e", program, "--gemm", "64x64x128", "--in-place", "D=W", saying="'W'")
