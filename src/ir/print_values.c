@@ -56,23 +56,31 @@ const char *constant_text(Scope *scope, const Node *constant) {
     return type == EVT_F32 || type == EVT_I32 ? number : scope_printf(scope, "cast(%s, %s)", number, type_name(type));
 }
 
+/* Among the inputs from `first` on; NULL if none has it. */
+static const char *input_extent_text(const Printer *printer, Size size, int first) {
+    for (const Argument *input = &printer->dag->arguments.items[first]; !input->is_output; input++)
+        for (int axis = 0; axis < input->node->shape.rank; axis++)
+            if (size == input->node->shape.extents[axis])
+                return scope_printf(printer->scope, "size(%d, %s)", axis, input->name);
+    return NULL;
+}
+
 /* NULL unless it is an extent of accum, or of an input other than A and B. A product that is written out has no
  * extents before its operands do, so there every size is traced back to an input. */
 static const char *extent_text(const Printer *printer, Size size) {
     const Dag *dag = printer->dag;
     SizeStep step = size->table->steps.items[size->step];
-    if (dag->writes_product)
-        return step.op == SIZE_EXTENT && !dag->arguments.items[step.left].is_output
-                   ? scope_printf(printer->scope, "size(%d, %s)", (int)step.right, dag->arguments.items[step.left].name)
-                   : NULL;
+    if (dag->writes_product && step.op >= SIZE_ADD && step.op <= SIZE_MODULO)
+        return NULL;
+    if (dag->writes_product) { // a gradient's step has the recipes of another program, whose inputs were others
+        bool may_be_own = step.op == SIZE_EXTENT && step.left < dag->arguments.count;
+        const char *own = may_be_own ? input_extent_text(printer, size, (int)step.left) : NULL;
+        return own ? own : input_extent_text(printer, size, ARGUMENT_A);
+    }
     for (int back = 1; back <= dag->accum->shape.rank; back++)
         if (size == dag->accum->shape.extents[dag->accum->shape.rank - back])
             return scope_printf(printer->scope, "size(-%d)", back);
-    for (const Argument *input = &dag->arguments.items[ARGUMENT_B + 1]; !input->is_output; input++)
-        for (int axis = 0; axis < input->node->shape.rank; axis++)
-            if (size == input->node->shape.extents[axis])
-                return scope_printf(printer->scope, "size(%d, %s)", axis, input->name);
-    return NULL;
+    return input_extent_text(printer, size, ARGUMENT_B + 1);
 }
 
 static const char *recipe_text(const Printer *printer, Size size, int depth) {
@@ -128,11 +136,15 @@ const char *printer_extents(const Printer *printer, const Node *node, bool in_de
     return tuple_text(printer, extents, node->shape.rank, !in_declaration);
 }
 
-/* The front end refuses an operand that seems to be on the wrong axis, unless it is subscripted. */
+/* The front end refuses an operand that seems to be on the wrong axis, unless it is subscripted. Where no
+ * shapes are declared, which sizes it takes to be the same depends on the tensors, so any computed value may seem so.
+ */
 static const char *operand_text(const Printer *printer, const Node *node, int place) {
     const Node *operand = node->operands[place];
+    bool may_seem_so = printer->is_for_any_size && operand->kind != NODE_ARGUMENT && operand->shape.rank &&
+                       operand->shape.rank < node->shape.rank;
     for (int i = 0; node->kind == NODE_MAP && i < node->operand_count; i++)
-        if (node_misplaced_axis(operand, &node->operands[i]->shape) >= 0)
+        if (may_seem_so || node_misplaced_axis(operand, &node->operands[i]->shape) >= 0)
             return scope_printf(printer->scope, "%s[...]", printer->spellings[operand->id]);
     return printer->spellings[operand->id];
 }
