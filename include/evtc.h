@@ -425,6 +425,12 @@ EVT_API int evt_program_is_stored(const evt_program *program, const char *name);
 /* Whether the program says what is multiplied, so that accum's shape does not follow from those of A and B alone. */
 EVT_API int evt_program_writes_product(const evt_program *program);
 
+/* Whether the product multiplies in that input's type, since its elements are only moved into an operand, as those of
+ * Up are by `A @ concat((B, Up), dim=-1)`. That holds for no input if an operand is a result of arithmetic, and not
+ * cast. */
+EVT_API evt_status evt_program_types_operand(const evt_program *program, const char *name, int *answer,
+                                             evt_error *error);
+
 /* evt_plan_prepare without the copies, for a caller that has made its own and never changes them. Launches may also
  * name those very same views. */
 EVT_API evt_status evt_plan_prepare_in_place(const evt_plan *plan, const evt_tensor *tensors, size_t count,
@@ -512,7 +518,8 @@ EVT_API evt_status evt_binding_check(const evt_binding *binding, evt_executor ex
 typedef struct evt_gradient evt_gradient;
 
 /* Takes what evt_plan_create does, for a parsed program. `names` lists the inputs whose gradients are wanted, A and B
- * included, and the outputs whose gradients will be given. Needs no GPU. */
+ * included, and the outputs whose gradients will be given. "X.in" asks for the gradient of what the stored output X
+ * held before the call. Needs no GPU. */
 EVT_API evt_status evt_gradient_create(const evt_program *program, const evt_tensor *tensors, size_t count,
                                        const evt_options *options, const char *const *names, size_t name_count,
                                        evt_gradient **gradient, evt_error *error);
@@ -525,13 +532,18 @@ EVT_API void evt_gradient_free(evt_gradient *gradient);
  *     "forward"    the program to run instead, which returns what the steps read after its own outputs; or null
  *     "values"     the numbers of that program's signature. These two do not depend on which outputs were named
  *     "gradients"  for each tensor of the original signature, the number of its gradient
+ *     "contents"   likewise, of the gradient of a stored output's earlier contents
+ *     "transposed" the places in that signature of the inputs whose gradients come out with the last two axes exchanged
+ *     "ranks"      of the product's two operands, which are not A's and B's if the program writes the product
  *     "rules"      as from evt_binding_shape_rules, and the programs serve all extents that meet the guards
- *     "steps"      to run in order. Each has a "program", its "inputs" by name, its "outputs", and a "kind":
+ *     "steps"      to run in order. Each has a "program", its "inputs" by name, its "outputs", "sizes" and a "kind".
+ *                  "sizes" names further inputs, which are empty u8 tensors of the shape (s, 0), each with the step of
+ *                  the rules that gives s. Only a program that writes its product or indexes by tensors has any
  *         "epilogue"  a GEMM of f16 operands with k = 0, whose accum has the last of the rules' shapes
  *         "A", "B"    a product of its "factors" G and X: G X^T or dgrad for A, and X^T G or wgrad for B. If "joined",
- *                     the batches of G and X count as more rows. Where A or B is a vector, it is a matrix of one row or
- *                     one column, and G gains that axis too. If "transposed", the product is the transpose of that,
- *                     and the operand's gradient comes out transposed too */
+ *                     the batches of G and X count as more rows. An operand of rank 1 is a matrix of one row or
+ *                     one column, and G gains that axis too. If "transposed", the product is the transpose of that.
+ *                     If "written", which only a program that writes its product can be, X is passed just as it is */
 EVT_API const char *evt_gradient_text(const evt_gradient *gradient);
 
 #ifdef __cplusplus

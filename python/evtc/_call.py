@@ -26,11 +26,15 @@ def refuse_unknown(role: str, given: Iterable[str], known: Collection[str]) -> N
 
 
 def check_names(program: Program, inputs: Mapping[str, object], out: Iterable[str]) -> None:
-    refuse_unknown("input", inputs, program.inputs)
+    """`inputs` includes the stored outputs."""
+    refuse_unknown("input", inputs, program.arguments)
     refuse_unknown("output", out, program.outputs)
     for name in program.inputs:
         if inputs.get(name) is None:
             raise Error(f"the argument '{name}' is missing")
+    for name in program.stored:
+        if inputs.get(name) is None:
+            raise Error(f"'{name}' is written only in part, so the call must bring it: pass {name}=ARRAY")
 
 
 def asked_type(program: Program, options: Options, name: str) -> int:
@@ -39,8 +43,16 @@ def asked_type(program: Program, options: Options, name: str) -> int:
     return program.declared_types[name] or type_of(by_option)
 
 
-def has_i64(inputs: Mapping[str, Any]) -> bool:
-    arrays = (value for value in inputs.values() if not is_number(value))
+def autocast_inputs(program: Program, options: Options) -> list[str]:
+    """Those that autocast may cast: the operands, or the inputs that make them up, unless a type was asked for."""
+    names = program.multiplied if program.writes_product else ("A", "B")
+    if asked_type(program, options, "A") or asked_type(program, options, "B"):  # the rest must match it
+        names = tuple(name for name in names if name in ("A", "B"))
+    return [name for name in names if not asked_type(program, options, name)]
+
+
+def has_i64(program: Program, inputs: Mapping[str, Any]) -> bool:
+    arrays = (inputs[name] for name in program.inputs if not is_number(inputs[name]))
     return any(str(getattr(array, "dtype", "")).removeprefix("torch.") == "int64" for array in arrays)
 
 
@@ -109,17 +121,18 @@ class Call:
         self, program: Program, options: Options, inputs: dict[str, Any], out: dict[str, Any], needs_data: bool = True
     ) -> None:
         check_names(program, inputs, out)
-        self.program, self.options, self.out = program, options, out
+        self.program, self.options = program, options
+        self.out = out | {name: inputs[name] for name in program.stored}
         self.libraries: set[Library] = set()  # of the arrays on the GPU
         self.has_copies = False
-        self._needs_data, self._meets_i64 = needs_data, has_i64(inputs)
+        self._needs_data, self._meets_i64 = needs_data, has_i64(program, inputs)
         self._owners: list[object] = []
         self._like = inputs["A"]
         self.library, first = self._describe("A", self._like)
         self.gpu = first.gpu
         self._channels = Channels(options, len(first.shape))
         self._inputs = tuple(self._input(name, inputs[name]) for name in program.inputs)
-        self._outputs = {name: self._given_output(name, array) for name, array in out.items()}
+        self._outputs = {name: self._given_output(name, array) for name, array in self.out.items()}
         self.fields = fields(options, self._inputs[0].shape, self._inputs[1].shape)
         self.allocators: dict[str, Callable[[], Any]] = {}
 
@@ -164,9 +177,14 @@ class Call:
         library, memory = self._describe(name, array)
         self._require_same_device(name, memory)
         if not memory.is_writable:
-            raise Error(f"the output '{name}' is an array that cannot be written")
-        library.will_write(array)
+            raise Error(
+                f"the output '{name}' is an array that cannot be written: it is read-only, or could only be copied"
+            )
         return self._view(self.program.outputs[name], library, memory)
+
+    def will_write(self) -> None:
+        for array in self.out.values():
+            (library_of(array) or self.library).will_write(array)
 
     def views(self) -> tuple[View, ...]:
         """In the signature's order, less the outputs that do not exist yet."""

@@ -21,6 +21,10 @@ def parse(text: bytes, /) -> Program: ...
 def names(program: Program, /) -> tuple[list[tuple[str, int]], int]:
     """Each name with its declared type, or i64 for a seed, and how many of them, at the end, are outputs."""
 
+def roles(program: Program, name: str, /) -> tuple[bool, bool]:
+    """evt_program_is_stored and evt_program_types_operand."""
+
+def writes_product(program: Program, /) -> bool: ...
 def settle(program: Program, views: _Views, options: _Options, /) -> tuple[list[tuple[int, Shape]], str]:
     """The type and shape of each output, and evt_binding_shape_rules."""
 

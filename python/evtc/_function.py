@@ -300,11 +300,19 @@ class _Reader(ast.NodeVisitor):
     visit_Attribute = visit_Name
 
 
-def read_function(function: object) -> tuple[str, SourceMap, dict[str, Any]]:
-    """The program's text, its map, and the defaults of its inputs."""
+def _positional_names(function: FunctionType) -> tuple[str, ...]:
+    """The parameters that follow A and B. There are none if the def has those elsewhere, as calls have them first."""
+    code = function.__code__
+    names = [name for name in code.co_varnames[: code.co_argcount] if name != "accum"]
+    names = names[2:] if names[:2] == ["A", "B"] else names
+    return () if "A" in names or "B" in names else tuple(names)
+
+
+def read_function(function: object) -> tuple[str, SourceMap, dict[str, Any], tuple[str, ...]]:
+    """The program's text, its map, the defaults of its inputs, and those that may follow A and B by position."""
     if not isinstance(function, FunctionType):
         raise Error(f"a program is a string or a plain function, not {type(function).__name__}")
     writer = _Writer()
     writer.name_of(function, is_program=True)
     defaults = {name: value for name, value in _defaults(function).items() if name not in _RESERVED}
-    return writer.source_map.text.decode(), writer.source_map, defaults
+    return writer.source_map.text.decode(), writer.source_map, defaults, _positional_names(function)

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from . import _core
 from ._arrays import HOST, Shape, WorkspaceAllocator
-from ._call import Call, asked_type
+from ._call import Call, autocast_inputs
 from ._error import Error
 from ._function import read_function
 from ._options import Options, merged
@@ -60,11 +60,14 @@ def _has_gpu() -> bool:
 class Operation:
     """A product and its epilogue. Calls and methods take A, B, the inputs by name, `out` and `options`."""
 
-    def __init__(self, program: Program, options: Options, defaults: dict[str, Any]) -> None:
-        self._program, self._options, self._defaults = program, options, defaults
+    def __init__(
+        self, program: Program, options: Options, defaults: dict[str, Any], positional: tuple[str, ...] = ()
+    ) -> None:
+        self._program, self._options, self._defaults, self._positional = program, options, defaults, positional
         self._description = json.dumps([program.text, options])
         self._output_names = tuple(program.outputs)
-        self._free_operands = [name for name in ("A", "B") if not asked_type(program, options, name)]
+        self._stored = program.stored
+        self._autocast_inputs = autocast_inputs(program, options)
         self._variants: dict[str, Operation] = {}
         self._plans: dict[object, _core.Plan] = {}
         self._keeping_plans: dict[object, _core.Plan] = {}
@@ -78,8 +81,8 @@ class Operation:
         self, /, A: Any = None, B: Any = None, *rest: Any, out: Any = None, options: Overrides = None, **inputs: Any
     ) -> Any:
         """Returns the output, or a tuple of several. On a GPU it only queues the work."""
-        if rest:
-            raise Error("only A and B go by position; give the other inputs by name")
+        if rest or (out is not None and self._stored):
+            inputs, out = self._by_name(rest, inputs, out)
         if self._defaults:
             inputs = {**self._defaults, **inputs}
         if hasattr(A, "__torch_dispatch__"):
@@ -103,7 +106,7 @@ class Operation:
         if isinstance(A, torch.Tensor) and (is_compiling or is_intercepted([*named.values(), *out.values()])):
             from .torch_op import dispatch
 
-            return dispatch(self._description, self._output_names, options, named, out)
+            return dispatch(self._description, self._output_names, self._stored, options, named, out)
         operation = self._with(options)
         named = named if out else operation._autocast(named)
         if needs_gradient(named, out):
@@ -111,19 +114,23 @@ class Operation:
 
             outputs = record(operation, named)
             return outputs[0] if len(outputs) == 1 else outputs
-        return operation._run(named["A"], named["B"], inputs, out)
+        return operation._run(named.pop("A"), named.pop("B"), named, out)
 
     def prepare(self, /, **fixed: Any) -> "Prepared":
         """Copies any of A, B and the inputs. Calls of the result leave them out, and do once what needs only them."""
-        return Prepared(Operation(self._program, self._options, self._defaults), fixed)
+        return Prepared(Operation(self._program, self._options, self._defaults, self._positional), fixed)
 
-    def reference(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> Any:
+    def reference(
+        self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **arguments: Any
+    ) -> Any:
         """What the interpreter computes, wherever the arrays are."""
-        return self._with(options)(A, B, options={"device": "cpu"}, **arguments)
+        return self._with(options)(A, B, *rest, options={"device": "cpu"}, **arguments)
 
-    def check(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> CheckResult:
+    def check(
+        self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **arguments: Any
+    ) -> CheckResult:
         """Runs the kernels on copies of the inputs, on the simulator if there is no GPU, and judges their results."""
-        call = self._with(options)._call(A, B, arguments)
+        call = self._with(options)._call(A, B, rest, arguments)
         device, gpu = _choose_device(call, for_host="auto")
         if device == "cpu":
             raise Error("device='cpu' is the interpreter, which check compares kernels with: use 'sim' or 'cuda'")
@@ -134,19 +141,21 @@ class Operation:
         ok, proved_little, count, wrong, unchecked, report = self._program.locating(_core.check, *request)
         return CheckResult(ok, proved_little, count, wrong, unchecked, report.decode(errors="replace"), device)
 
-    def source(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> str:
+    def source(self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **arguments: Any) -> str:
         """The kernels for these arguments, as one CUDA C++ file. Needs no GPU."""
-        return _core.source(_plan(self._with(options)._call(A, B, arguments, needs_data=False)))
+        return _core.source(_plan(self._with(options)._call(A, B, rest, arguments, needs_data=False)))
 
-    def explain(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> str:
+    def explain(self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **arguments: Any) -> str:
         """The signature, the optimised program, the kernels and why they were chosen. Needs no GPU."""
         operation = self._with(options)
-        call = operation._call(A, B, arguments, needs_data=False)
+        call = operation._call(A, B, rest, arguments, needs_data=False)
         return _core.explain(operation._keeping_plan(call) or _plan(call))
 
-    def tune(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **arguments: Any) -> TuneResult:
+    def tune(
+        self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **arguments: Any
+    ) -> TuneResult:
         """Finds the fastest configuration for arguments like these, whose values it ignores, and remembers it."""
-        call = self._with(options)._call(A, B, arguments, needs_data=False)
+        call = self._with(options)._call(A, B, rest, arguments, needs_data=False)
         device, gpu = _choose_device(call, for_host="cuda")
         if device != "cuda":
             raise Error(f"tune times kernels on a GPU, so device='{device}' will not do")
@@ -156,11 +165,14 @@ class Operation:
                 operation._forget_calls()
         return result
 
-    def explain_gradient(self, /, A: Any = None, B: Any = None, *, options: Overrides = None, **inputs: Any) -> str:
+    def explain_gradient(
+        self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **inputs: Any
+    ) -> str:
         """What `explain` says of each program that gives the gradients of the PyTorch tensors that require them."""
         from ._pytorch.gradient import explain
 
         operation = self._with(options)
+        inputs, _ = self._by_name(rest, inputs, None)
         return explain(operation, operation._autocast({"A": A, "B": B, **self._defaults, **inputs}))
 
     def __repr__(self) -> str:
@@ -168,15 +180,34 @@ class Operation:
         return f"evtc.{'conv' if 'kind' in self._options else 'gemm'}({self._program.text!r}{settings})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Operation, (self._program, self._options, self._defaults)
+        return Operation, (self._program, self._options, self._defaults, self._positional)
+
+    def _by_name(self, rest: tuple[Any, ...], inputs: dict[str, Any], out: Any) -> tuple[dict[str, Any], Any]:
+        """The inputs and `out`, with the stored outputs among the former: like them, they have values that matter."""
+        if len(rest) > len(self._positional):
+            names = ", ".join(("A", "B", *self._positional)[:-1]) + " and " + ("B", *self._positional)[-1]
+            raise Error(f"only {names} go by position; give the other inputs by name")
+        further = [(self._positional[place], value) for place, value in enumerate(rest)]
+        if out is not None and self._stored:
+            named = self._name_outputs(out)
+            further += [(name, named[name]) for name in self._stored if name in named]
+            out = {name: array for name, array in named.items() if name not in self._stored} or None
+        inputs = dict(inputs)
+        for name, value in further:
+            if name in inputs and not (name in self._stored and inputs[name] is value):
+                raise Error(f"'{name}' is given twice")
+            inputs[name] = value
+        return inputs, out
 
     def _name_outputs(self, out: Any) -> dict[str, Any]:
         if out is None or isinstance(out, Mapping):
             return dict(out or {})
         arrays = out if isinstance(out, (tuple, list)) else (out,)
-        if len(arrays) != len(self._output_names):
-            raise Error(f"'out' must be a dict, or hold an array for each of {', '.join(self._output_names)}")
-        return {name: arrays[place] for place, name in enumerate(self._output_names)}
+        whole = [name for name in self._output_names if name not in self._stored]
+        names = whole if len(arrays) == len(whole) else list(self._output_names)
+        if len(arrays) != len(names):
+            raise Error(f"'out' must be a dict, or hold an array for each of {', '.join(names)}")
+        return {name: arrays[place] for place, name in enumerate(names)}
 
     def _with(self, options: Overrides) -> "Operation":
         if options is None:
@@ -186,25 +217,29 @@ class Operation:
         if variant is None:
             if len(self._variants) >= _MOST_OPTION_SETS:
                 self._variants.clear()
-            variant = self._variants[key] = Operation(self._program, merged(self._options, options), self._defaults)
+            variant = Operation(self._program, merged(self._options, options), self._defaults, self._positional)
+            self._variants[key] = variant
             variant._fixed = self._fixed
         return variant
 
     def _autocast(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Casts the operands whose types nobody has asked for."""
         if not hasattr(inputs["A"], "__torch_dispatch__"):
             return inputs
         from ._pytorch.tensors import under_autocast
 
-        return inputs | {name: under_autocast(inputs[name]) for name in self._free_operands}
+        return inputs | {name: under_autocast(inputs[name]) for name in self._autocast_inputs if name in inputs}
 
     def _sparing(self, a: object) -> "Operation":
         """With the multiprocessors that PyTorch keeps from its own products left alone."""
         count = hasattr(a, "__torch_dispatch__") and _carve_out(sys.modules["torch"]._C)
         return self._with({"spare_processors": count}) if count and "spare_processors" not in self._options else self
 
-    def _call(self, a: object, b: object, arguments: dict[str, Any], needs_data: bool = True) -> Call:
-        out = self._name_outputs(arguments.pop("out", None))
+    def _call(
+        self, a: object, b: object, rest: tuple[Any, ...], arguments: dict[str, Any], needs_data: bool = True
+    ) -> Call:
+        out = arguments.pop("out", None)
+        arguments, out = self._by_name(rest, arguments, out)
+        out = self._name_outputs(out)
         inputs = {"A": a, "B": b, **self._defaults, **arguments}
         options = self._sparing(a)._options
         return Call(self._program, options, inputs if out else self._autocast(inputs), out, needs_data)
@@ -222,11 +257,12 @@ class Operation:
         call = Call(self._program, self._options, named, out)
         device, gpu = _choose_device(call, for_host="cpu")
         outputs = call.create_outputs(self._settle(call))
+        call.will_write()
         if device == "cuda" and call.gpu != HOST:
             plan, workspace = self._launch(call)
             if not call.has_copies:
                 places = {name: place for place, name in enumerate(named)}
-                places |= {self._program.outputs[name]: place for place, name in enumerate(call.out, len(named))}
+                places |= {self._program.outputs[name]: place for place, name in enumerate(out, len(named))}
                 sources = tuple(places.get(view.name, -1) for view in call.views())
                 allocators = tuple(map(call.allocators.get, self._output_names))
                 parts = (plan, call.views(), gpu, sources, allocators, workspace)
@@ -306,8 +342,8 @@ def _plan(call: Call) -> "_core.Plan":
 def _create(options: Options, source: Source) -> Operation:
     if isinstance(source, str):
         return Operation(Program(source), options, {})
-    text, source_map, defaults = read_function(source)
-    operation = Operation(Program(text, source_map), options, defaults)
+    text, source_map, defaults, positional = read_function(source)
+    operation = Operation(Program(text, source_map), options, defaults, positional)
     for name in ("__name__", "__qualname__", "__module__", "__doc__"):
         setattr(operation, name, getattr(source, name))
     return operation

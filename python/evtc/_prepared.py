@@ -12,6 +12,9 @@ class Prepared:
     """An operation with copies of some arguments. Calls and methods take the others, the operands first."""
 
     def __init__(self, operation: Any, given: dict[str, Any]) -> None:
+        for name in operation._program.stored:
+            if name in given:
+                raise Error(f"'{name}' is written by each call, so it cannot be prepared: pass it to the calls")
         refuse_unknown("input", given, operation._program.inputs)
         self._operation, self._fixed = operation, dict(given)
         self._open_operands = [name for name in ("A", "B") if name not in given]

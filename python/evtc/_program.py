@@ -23,9 +23,15 @@ class Program:
         self.declared_types = dict(names)
         self.inputs = tuple(name for name, _ in names[:-output_count])  # A and B first
         self.outputs = {name.removesuffix(_REASSIGNED_SUFFIX): name for name, _ in names[-output_count:]}
+        self.writes_product = _core.writes_product(self.handle)
+        roles = {name: _core.roles(self.handle, name) for name, _ in names}
+        self.stored = tuple(name for name, (is_stored, _) in roles.items() if is_stored)  # outputs written in part
+        self.multiplied = tuple(name for name, (_, is_multiplied) in roles.items() if is_multiplied)  # as they are
+        self.arguments = self.inputs + self.stored  # what every call must bring
         for name in ("out", "options"):
-            if name in self.inputs:
-                raise Error(f"an input cannot be called '{name}', since every call has a keyword of that name")
+            if name in self.arguments:
+                role = "an input" if name in self.inputs else "an output that is written in part"
+                raise Error(f"{role} cannot be called '{name}', since every call has a keyword of that name")
         _living[text] = self
 
     def located(self, error: Error) -> Error:

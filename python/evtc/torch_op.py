@@ -2,6 +2,9 @@
 
 `description` holds the program's text and options, so a saved or cached graph needs nothing else. `names` lists the
 tensors, the symbolic integers, and then each constant number as NAME=JSON.
+
+An output that is written only in part is in the `out` of run_into. For run, which changes nothing, it is among the
+tensors, and the result is a written copy.
 """
 
 import json
@@ -9,6 +12,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import has_static_value
 from torch.utils import flop_counter
 
@@ -17,11 +22,19 @@ from ._arrays import HOST
 from ._call import asked_type, check_names, is_integer, is_number
 from ._error import Error
 from ._names import dtype_of
-from ._operation import described
+from ._operation import Operation, described
 from ._pytorch import sharding
 from ._pytorch.gradient import record
 from ._pytorch.shapes import Example
-from ._pytorch.tensors import TORCH, needs_dispatcher, needs_gradient, require_strided, under_autocast
+from ._pytorch.tensors import (
+    TORCH,
+    copy_with_history,
+    needs_dispatcher,
+    needs_gradient,
+    refuse_leaf,
+    require_strided,
+    under_autocast,
+)
 
 Tensors = list[torch.Tensor]
 Numbers = list[Any] | None
@@ -38,17 +51,19 @@ def _listed(result: Any) -> Tensors:
 
 
 def _compute(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Tensors:
-    inputs = _named(names, tensors, numbers)
-    return _listed(described(description)._run(inputs.pop("A", None), inputs.pop("B", None), inputs, {}))
+    inputs, operation = _named(names, tensors, numbers), described(description)
+    inputs |= {name: inputs[name].clone() for name in operation._stored if name in inputs}
+    return _listed(operation._run(inputs.pop("A", None), inputs.pop("B", None), inputs, {}))
 
 
 def _compute_into(description: str, names: str, tensors: Tensors, out: Tensors, numbers: Numbers = None) -> None:
-    inputs, operation = _named(names, tensors, numbers), described(description)
-    operation._run(inputs.pop("A", None), inputs.pop("B", None), inputs, operation._name_outputs(out))
+    operation = described(description)
+    inputs, whole = operation._by_name((), _named(names, tensors, numbers), out)
+    operation._run(inputs.pop("A", None), inputs.pop("B", None), inputs, operation._name_outputs(whole))
 
 
-def _allocate(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Tensors:
-    operation, inputs = described(description), _named(names, tensors, numbers)
+def _new_outputs(operation: Operation, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """All but the stored ones."""
     program = operation._program
     example = Example(program, operation._options, inputs)
     for name, tensor in inputs.items():
@@ -57,16 +72,31 @@ def _allocate(description: str, names: str, tensors: Tensors, numbers: Numbers =
             raise Error(f"'{name}' is on {tensor.device}, but 'A' is on {inputs['A'].device}")
     channels = example.channels
     settled, rules = program.locating(_core.settle, program.handle, example.views, example.fields)
-    return [
-        TORCH.allocator(inputs["A"], channels.for_caller(shape), dtype_of(name, kind), channels.moves(len(shape)))()
+    return {
+        name: TORCH.allocator(
+            inputs["A"], channels.for_caller(shape), dtype_of(name, kind), channels.moves(len(shape))
+        )()
         for name, (kind, _), shape in zip(program.outputs, settled, example.apply(json.loads(rules)), strict=True)
-    ]
+        if name not in program.stored
+    }
+
+
+def _allocate(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Tensors:
+    return list(_new_outputs(described(description), _named(names, tensors, numbers)).values())
+
+
+def _infer(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Tensors:
+    operation, inputs = described(description), _named(names, tensors, numbers)
+    made = _new_outputs(operation, inputs)
+    return [made[name] if name in made else torch.empty_like(inputs[name]) for name in operation._output_names]
 
 
 def _check_out(description: str, names: str, tensors: Tensors, out: Tensors, numbers: Numbers = None) -> None:
-    outputs = _allocate(description, names, tensors, numbers)
-    for name, output, given in zip(described(description)._output_names, outputs, out, strict=True):
-        _require_fit(name, output, given)
+    operation = described(description)
+    inputs, whole = operation._by_name((), _named(names, tensors, numbers), out)
+    given = operation._name_outputs(whole)
+    for name, output in _new_outputs(operation, inputs).items():
+        _require_fit(name, output, given[name])
 
 
 def _require_fit(name: str, output: torch.Tensor, given: torch.Tensor) -> None:
@@ -90,15 +120,17 @@ def _track(description: str, names: str, tensors: Tensors, numbers: Numbers = No
         return _distribute(description, names, tensors, numbers)
     inputs = _named(names, tensors, numbers)
     if needs_gradient(inputs, {}):
-        return list(record(described(description), inputs))
+        return list(record(described(description), inputs, in_place=False))
     with torch._C._AutoDispatchBelowAutograd():
         return torch.ops.evtc.run.default(description, names, tensors, numbers)
 
 
 def _count_flops(description: str, names: str, tensors: Tensors, *rest: Any, **keywords: Any) -> int:
     operation = described(description)
-    numbers = rest[-1] if rest and not (rest[-1] and isinstance(rest[-1][0], torch.Tensor)) else None
-    example = Example(operation._program, operation._options, _named(names, tensors, numbers))
+    out = rest[0] if rest and rest[0] and isinstance(rest[0][0], torch.Tensor) else None
+    numbers = rest[-1] if rest and rest[-1] is not out else None
+    inputs, _ = operation._by_name((), _named(names, tensors, numbers), out)
+    example = Example(operation._program, operation._options, inputs)
     return int(_core.work(_core.plan(operation._program.handle, example.views, example.fields, HOST))[0])
 
 
@@ -109,7 +141,7 @@ def _define(name: str, out: str, result: str, compute: Any, infer: Any) -> None:
     torch.library.register_fake(f"evtc::{name}", infer)
 
 
-_define("run", "", "Tensor[]", _compute, _allocate)
+_define("run", "", "Tensor[]", _compute, _infer)
 _define("run_into", "Tensor(a!)[] out, ", "()", _compute_into, _check_out)
 _define("allocate", "", "Tensor[]", _allocate, _allocate)
 torch.library.impl("evtc::run", "Autograd", torch.compiler.disable(_track))
@@ -127,16 +159,16 @@ def _tell_counters() -> None:
 
 
 def _describe(
-    description: str, overrides: Mapping[str, Any], output_types: dict[str, torch.dtype]
+    description: str, overrides: Mapping[str, Any], given: list[str], output_types: dict[str, torch.dtype]
 ) -> tuple[str, list[str], list[str]]:
-    """The call's description, the operands that autocast may cast, and the inputs that are f32 as numbers."""
+    """The call's description, the inputs that autocast may cast, and the inputs that are f32 as numbers."""
     operation = described(description)._with(overrides)
     program = operation._program
-    check_names(program, dict.fromkeys(program.inputs, 0), output_types)
+    check_names(program, dict.fromkeys(given, 0), output_types)
     types = {program.outputs[name]: dtype for name, dtype in output_types.items()}
     f32 = (0, _core.type_from_name("f32"))
     floats = [name for name in program.inputs if asked_type(program, operation._options, name) in f32]
-    return (operation._with({"types": types}) if types else operation)._description, operation._free_operands, floats
+    return (operation._with({"types": types}) if types else operation)._description, operation._autocast_inputs, floats
 
 
 def _spell(name: str, number: Any) -> str:
@@ -157,25 +189,31 @@ def _deliver(name: str, output: torch.Tensor, out: dict[str, torch.Tensor]) -> t
     if name not in out:
         return output
     _require_fit(name, output, out[name])
+    if output.requires_grad:  # so it is a stored one
+        return copy_with_history(out[name], output)
     return out[name].copy_(output.reshape(out[name].shape))
 
 
 def dispatch(
     description: str,
     output_names: tuple[str, ...],
+    stored: tuple[str, ...],
     options: Mapping[str, Any] | None,
     inputs: dict[str, Any],
     out: dict[str, torch.Tensor],
 ) -> Any:
     """An Operation's call, in a form that torch.compile can follow."""
-    description, free_operands, floats = _describe(
-        description, options or {}, {name: tensor.dtype for name, tensor in out.items()}
+    given = [name for name, value in inputs.items() if value is not None]
+    description, autocast_inputs, floats = _describe(
+        description, options or {}, given, {name: tensor.dtype for name, tensor in out.items()}
     )
     tensors, symbols, constants = {}, {}, []
     for name, value in inputs.items():
         if isinstance(value, torch.Tensor):
             require_strided(name, value)
-            tensors[name] = under_autocast(value) if name in free_operands and not out else value
+            tensors[name] = under_autocast(value) if name in autocast_inputs and not out else value
+        elif name in stored:
+            raise Error(f"'{name}' must be a PyTorch tensor, not {type(value).__name__}")
         elif not _is_symbolic(value):
             constants += [] if value is None else [_spell(name, value)]
         elif isinstance(value, float | torch.SymFloat) and name in floats:
@@ -183,27 +221,31 @@ def dispatch(
             tensors[name] = torch.ones((), dtype=torch.float32, device=inputs["A"].device) * value
         else:
             symbols[name] = value
-    arguments = (description, " ".join([*tensors, *symbols, *constants]), list(tensors.values()))
+    others = [*symbols, *constants]
+    arguments = (description, " ".join([*tensors, *others]), list(tensors.values()))
     numbers = list(symbols.values()) or None
     is_compiling = torch.compiler.is_dynamo_compiling()
     if not is_compiling:
         _tell_counters()
-    if out:
-        needs_gradient(tensors, out)  # refuses the call if it does
-    if out and all(_is_plain(tensor, is_compiling) for tensor in [*tensors.values(), *out.values()]):
-        made = torch.ops.evtc.allocate(*arguments, numbers) if len(out) < len(output_names) else []
-        results = [out[name] if name in out else made[place] for place, name in enumerate(output_names)]
-        torch.ops.evtc.run_into(*arguments, results, numbers)
+    written = {**out, **{name: tensors[name] for name in stored}}
+    is_recorded = bool(written) and needs_gradient(tensors, out)  # which refuses that with an `out`
+    for name in stored if is_recorded else ():
+        refuse_leaf(name, tensors[name])
+    every_tensor = [*tensors.values(), *out.values()]
+    if written and not is_recorded and all(_is_plain(tensor, is_compiling) for tensor in every_tensor):
+        whole = [name for name in output_names if name not in stored]
+        made = torch.ops.evtc.allocate(*arguments, numbers) if len(out) < len(whole) else []
+        results = [written[name] if name in written else made[whole.index(name)] for name in output_names]
+        read = {name: tensor for name, tensor in tensors.items() if name not in stored}
+        torch.ops.evtc.run_into(description, " ".join([*read, *others]), list(read.values()), results, numbers)
     else:
         outputs = torch.ops.evtc.run(*arguments, numbers)
-        results = [_deliver(name, outputs[place], out) for place, name in enumerate(output_names)]
+        results = [_deliver(name, outputs[place], written) for place, name in enumerate(output_names)]
     return results[0] if len(results) == 1 else tuple(results)
 
 
 def _is_plain(tensor: torch.Tensor, is_compiling: bool) -> bool:
     """Whether evtc::run_into can take it. TorchScript would drop an operator that returns nothing."""
-    return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        if is_compiling
-        else not (needs_dispatcher(tensor) or torch.jit.is_tracing())
-    )
+    if is_compiling:
+        return type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return type(tensor) in (FakeTensor, FunctionalTensor) or not (needs_dispatcher(tensor) or torch.jit.is_tracing())

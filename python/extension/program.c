@@ -81,6 +81,23 @@ static PyObject *names(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return Py_BuildValue("(Nn)", list, (Py_ssize_t)output_count);
 }
 
+static PyObject *roles(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    evt_program *program;
+    const char *name;
+    int is_multiplied;
+    evt_error error;
+    if (!PyArg_ParseTuple(arguments, "O&s", read_program, &program, &name))
+        return NULL;
+    if (evt_program_types_operand(program, name, &is_multiplied, &error))
+        return raise_error(&error);
+    return Py_BuildValue("(NN)", PyBool_FromLong(evt_program_is_stored(program, name)), PyBool_FromLong(is_multiplied));
+}
+
+static PyObject *writes_product(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    evt_program *program;
+    return read_program(capsule, &program) ? PyBool_FromLong(evt_program_writes_product(program)) : NULL;
+}
+
 /* Every function below takes a program, views, options, and then an executor and a GPU if it runs anything. */
 typedef struct Request {
     evt_binding *binding;
@@ -207,6 +224,8 @@ PyMethodDef program_functions[] = {
     {"encode", encode, METH_VARARGS},
     {"parse", parse, METH_VARARGS},
     {"names", names, METH_O},
+    {"roles", roles, METH_VARARGS},
+    {"writes_product", writes_product, METH_O},
     {"settle", settle, METH_VARARGS},
     {"split", split, METH_VARARGS},
     {"run", run, METH_VARARGS},

@@ -31,13 +31,17 @@ static void append_numbers(Text *json, const char *key, const TensorNumbers *num
 
 static void append_step(Text *json, const GradientStep *step) {
     static const char *const kinds[] = {[STEP_OF_A] = "A", [STEP_OF_B] = "B", [STEP_OF_EPILOGUE] = "epilogue"};
-    text_printf(json, "{\"kind\": \"%s\", \"factors\": [%d, %d], \"transposed\": %s, \"joined\": %s, \"program\": ",
+    text_printf(json, "{\"kind\": \"%s\", \"factors\": [%d, %d], \"transposed\": %s, \"joined\": %s, ",
                 kinds[step->kind], step->accum_gradient, step->other_operand, step->is_transposed ? "true" : "false",
                 step->joins_batches ? "true" : "false");
+    text_printf(json, "\"written\": %s, \"program\": ", step->is_written ? "true" : "false");
     append_string(json, step->text);
     text_append(json, ", \"inputs\": {");
     for (int i = 0; i < step->inputs.count; i++)
         text_printf(json, "%s\"%s\": %d", i ? ", " : "", step->inputs.items[i].name, step->inputs.items[i].tensor);
+    text_append(json, "}, \"sizes\": {");
+    for (int i = 0; i < step->sizes.count; i++)
+        text_printf(json, "%s\"%s\": %d", i ? ", " : "", step->sizes.items[i].name, step->sizes.items[i].size->step);
     text_append(json, "}");
     append_numbers(json, "outputs", &step->outputs);
     text_append(json, "}");
@@ -49,6 +53,15 @@ static const char *gradient_json(Scope *scope, const Dag *dag, const Gradient *g
     append_string(&json, gradient->forward);
     append_numbers(&json, "values", &gradient->values);
     append_numbers(&json, "gradients", &gradient->gradients);
+    append_numbers(&json, "contents", &gradient->contents);
+    TensorNumbers transposed = {0}, ranks = {0};
+    for (int i = 0; i < dag->arguments.count; i++)
+        if (gradient->is_transposed[i])
+            PUSH(scope, transposed, i);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        PUSH(scope, ranks, dag->accum->operands[operand]->shape.rank);
+    append_numbers(&json, "transposed", &transposed);
+    append_numbers(&json, "ranks", &ranks);
     text_append(&json, ", \"steps\": [");
     for (int i = 0; i < gradient->steps.count; i++) {
         text_append(&json, i ? ", " : "");
@@ -68,16 +81,29 @@ typedef struct Creation {
     evt_gradient *result;
 } Creation;
 
-static bool *find_involved(Scope *scope, const Dag *dag, const Creation *creation) {
-    bool *involved = NEW(scope, bool, dag->arguments.count);
+/* The stored output X whose earlier contents are called "X.in", or -1. */
+static int find_contents(Scope *scope, const Dag *dag, const char *name) {
+    for (int i = 0; i < dag->arguments.count; i++) {
+        const Argument *output = &dag->arguments.items[i];
+        if (argument_is_stored(output) && strcmp(name, scope_printf(scope, "%s.in", output->name)) == 0)
+            return i;
+    }
+    return -1;
+}
+
+static Gradient derive(Scope *scope, Dag *dag, const Problem *problem, const Creation *creation) {
+    bool *involved = NEW(scope, bool, dag->arguments.count), *wants_contents = NEW(scope, bool, dag->arguments.count);
     for (size_t i = 0; i < creation->name_count; i++) {
         const char *name = creation->names[i] ? creation->names[i] : "";
-        int number = dag_find_argument(dag, name);
-        if (number < 0)
+        int number = dag_find_argument(dag, name), stored = find_contents(scope, dag, name);
+        if (stored >= 0)
+            wants_contents[stored] = true;
+        else if (number >= 0)
+            involved[number] = true;
+        else
             fail(scope, EVT_ERROR_ARGUMENT, "'%s' is neither an input nor an output, so it has no gradient", name);
-        involved[number] = true;
     }
-    return involved;
+    return dag_gradient(dag, problem, involved, wants_contents);
 }
 
 static void create(Scope *scope, void *context) {
@@ -89,7 +115,7 @@ static void create(Scope *scope, void *context) {
     evt_program with_rules = {scratch, frontend_with_rules(scratch, creation->program->program)};
     Dag *dag = program_bind(scratch, &with_rules, &options, creation->tensors, creation->count).dag;
     Problem problem = {creation->tensors, (int)creation->count, options};
-    Gradient gradient = dag_gradient(dag, &problem, find_involved(scratch, dag, creation));
+    Gradient gradient = derive(scratch, dag, &problem, creation);
     evt_gradient handle = {scope, gradient_json(scope, dag, &gradient)};
     scope_destroy(scratch);
     creation->result = scope_copy(scope, &handle, 1, sizeof handle);

@@ -13,13 +13,14 @@ typedef struct Derivation {
     const Node **seeds;    // by argument: a placeholder for an output's gradient, if it is active
     evt_type operand_type; // of the steps' products
     Map names;
+    Layouts layouts;
 } Derivation;
 
 /* The nodes of the gradient for one set of seeds. */
 typedef struct Backward {
     StepRequest steps[STEP_KINDS];
     const Node *accum_gradient, *other_operands[2];
-    const Node **gradients; // by argument
+    const Node **gradients, **contents; // by argument
 } Backward;
 
 static void require_supported(const Dag *dag) {
@@ -31,11 +32,12 @@ static void require_supported(const Dag *dag) {
              type_name(dag->accum->operands[0]->type));
 }
 
-static bool *find_active(const Dag *dag, const bool *involved) {
+static bool *find_active(const Dag *dag, const bool *involved, const bool *wants_contents) {
     bool *active = NEW(dag->scope, bool, dag->nodes.count);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         bool is_wanted = node->kind == NODE_ARGUMENT && !node_is_placeholder(node) && involved[node->argument];
+        is_wanted |= node->kind == NODE_CONTENTS && wants_contents[node->argument];
         if (is_wanted && !type_is_float(node->type))
             fail(dag->scope, EVT_ERROR_ARGUMENT, "'%s' is %s, and only floats have gradients",
                  dag->arguments.items[node->argument].name, type_name(node->type));
@@ -56,13 +58,6 @@ static const Node *converted(Dag *dag, const Node *node, evt_type type) {
     return node->type == type ? node : dag_cast(dag, node, type);
 }
 
-/* Its gradient is then wanted in the same order, as that of a linear layer's weight is. */
-static bool is_stored_by_columns(const Derivation *derivation, int operand) {
-    const evt_tensor *tensor = problem_tensor(derivation->problem, derivation->dag->arguments.items[operand].name);
-    return !derivation->dag->convolution && !derivation->dag->writes_product && tensor->rank > 1 &&
-           tensor->strides[tensor->rank - 2] == 1 && tensor->strides[tensor->rank - 1] > 1;
-}
-
 static Shape with_last_swapped(Shape shape) {
     Size last = shape.extents[shape.rank - 1];
     shape.extents[shape.rank - 1] = shape.extents[shape.rank - 2];
@@ -70,27 +65,12 @@ static Shape with_last_swapped(Shape shape) {
     return shape;
 }
 
-static const Node *transposed(Dag *dag, const Node *node) {
-    int64_t order[EVT_MAX_RANK], last = node->shape.rank - 1;
-    for (int axis = 0; axis <= last; axis++)
-        order[axis] = axis < last - 1 ? axis : 2 * last - 1 - axis;
-    return dag_permute(dag, node, order);
-}
-
-/* Where all batches share B, their rows join the product's sum. */
-static bool joins_batches(const Dag *dag, int operand) {
-    if (dag->convolution || operand == ARGUMENT_A)
-        return false;
-    Matmul matmul = dag_matmul(dag);
-    return matmul_shares(&matmul, operand);
-}
-
 /* The epilogue sums over the other batches that share the operand. */
 static Shape product_shape(const Dag *dag, int operand) {
     if (dag->convolution)
         return dag->accum->operands[operand]->shape;
     Matmul matmul = dag_matmul(dag);
-    Shape shape = joins_batches(dag, operand) ? (Shape){0} : matmul.leading;
+    Shape shape = gradient_joins_batches(dag, operand) ? (Shape){0} : matmul.leading;
     shape.extents[shape.rank++] = operand == ARGUMENT_A ? matmul.m : matmul.k;
     shape.extents[shape.rank++] = operand == ARGUMENT_A ? matmul.k : matmul.n;
     return shape;
@@ -98,45 +78,52 @@ static Shape product_shape(const Dag *dag, int operand) {
 
 static const Node **sweep_product(Derivation *derivation, Backward *backward, int operand) {
     Dag *dag = derivation->dag;
-    bool by_columns = is_stored_by_columns(derivation, operand);
+    bool by_columns = derivation->layouts.products[operand];
     Shape shape = by_columns ? with_last_swapped(product_shape(dag, operand)) : product_shape(dag, operand);
-    const Node *product = backward->steps[operand].product = dag_placeholder(dag, EVT_F32, &shape);
     const Node *other = converted(dag, dag->accum->operands[1 - operand], derivation->operand_type);
-    backward->other_operands[operand] = other;
-    PUSH(dag->scope, backward->steps[STEP_OF_EPILOGUE].results, other);
-    const Node *own = dag->accum->operands[operand], *gradient = by_columns ? transposed(dag, product) : product;
+    StepRequest *step = &backward->steps[operand];
+    const Node *input = dag->writes_product ? gradient_write_product(dag, operand, other, by_columns, step) : NULL;
+    backward->other_operands[operand] = input ? input : other;
+    if (!input)
+        PUSH(dag->scope, backward->steps[STEP_OF_EPILOGUE].results, other);
+    const Node *product = step->product = dag_placeholder(dag, EVT_F32, &shape);
+    const Node *own = dag->accum->operands[operand],
+               *gradient = by_columns ? gradient_transposed(dag, product) : product;
     Flow seed = {own, operand == ARGUMENT_B && own->shape.rank == 1 ? dag_drop_axes(dag, gradient, 2) : gradient};
     return gradient_sweep(dag, derivation->active, derivation->count, &(Flows){&seed, 1});
 }
 
 /* An input that several steps reach has its gradient passed on unrounded, and the last of them finishes it. */
-static void total_gradient(Derivation *derivation, Backward *backward, const Node **const *swept, int number) {
+static const Node *total_gradient(Derivation *derivation, Backward *backward, const Node **const *swept,
+                                  const Node *input) {
     Dag *dag = derivation->dag;
-    const Argument *input = &dag->arguments.items[number];
+    const char *name = dag->arguments.items[input->argument].name;
     const Node *total = NULL;
     Nodes *results = NULL;
     for (int i = 0; i < STEP_KINDS; i++) {
         StepKind kind = step_order[i];
-        if (!swept[kind] || !swept[kind][input->node->id])
+        if (!swept[kind] || !swept[kind][input->id])
             continue;
-        total = gradient_add(dag, total, swept[kind][input->node->id]);
+        total = gradient_add(dag, total, swept[kind][input->id]);
         results = &backward->steps[kind].results;
-        name_gradient(derivation, total, input->name);
+        name_gradient(derivation, total, name);
         PUSH(dag->scope, *results, total);
     }
     if (!total)
-        return;
-    if (number <= ARGUMENT_B && is_stored_by_columns(derivation, number))
-        total = transposed(dag, total);
-    total = converted(dag, total, type_stored(input->node->type));
-    name_gradient(derivation, total, input->name);
-    backward->gradients[number] = results->items[results->count - 1] = total;
+        return NULL;
+    if (derivation->layouts.inputs[input->argument])
+        total = gradient_transposed(dag, total);
+    total = converted(dag, total, type_stored(input->type));
+    name_gradient(derivation, total, name);
+    results->items[results->count - 1] = total;
+    return total;
 }
 
 /* `given` is by argument, or NULL for all. */
 static Backward differentiate(Derivation *derivation, const bool *given) {
     Dag *dag = derivation->dag;
-    Backward backward = {.gradients = NEW(dag->scope, const Node *, dag->arguments.count)};
+    Backward backward = {.gradients = NEW(dag->scope, const Node *, dag->arguments.count),
+                         .contents = NEW(dag->scope, const Node *, dag->arguments.count)};
     Flows seeds = {0};
     for (int i = 0; i < dag->arguments.count; i++)
         if (derivation->seeds[i] && (!given || given[i])) {
@@ -154,8 +141,13 @@ static Backward differentiate(Derivation *derivation, const bool *given) {
     for (int operand = ARGUMENT_A; of_accum && operand <= ARGUMENT_B; operand++)
         if (derivation->active[dag->accum->operands[operand]->id])
             swept[operand] = sweep_product(derivation, &backward, operand);
-    for (int i = 0; !dag->arguments.items[i].is_output; i++)
-        total_gradient(derivation, &backward, swept, i);
+    for (int i = 0; i < dag->arguments.count; i++) {
+        const Argument *argument = &dag->arguments.items[i];
+        if (!argument->is_output)
+            backward.gradients[i] = total_gradient(derivation, &backward, swept, argument->node);
+        else if (argument_is_stored(argument))
+            backward.contents[i] = total_gradient(derivation, &backward, swept, store_contents(argument->node));
+    }
     return backward;
 }
 
@@ -197,8 +189,10 @@ static void add_step(Derivation *derivation, const Backward *backward, StepKind 
                      Gradient *gradient) {
     Dag *dag = derivation->dag;
     const StepRequest *all = &backward->steps[kind];
-    StepRequest request = {all->product, all->product ? derivation->operand_type : EVT_F16,
-                           .names = &derivation->names};
+    StepRequest request = *all;
+    request.operand_type = all->product ? derivation->operand_type : EVT_F16;
+    request.results = (Nodes){0};
+    request.names = &derivation->names;
     bool *is_listed = NEW(dag->scope, bool, dag->nodes.count);
     for (int i = 0; i < all->results.count; i++) {
         const Node *result = all->results.items[i];
@@ -215,24 +209,27 @@ static void add_step(Derivation *derivation, const Backward *backward, StepKind 
     } else {
         step.accum_gradient = backward->accum_gradient->id;
         step.other_operand = backward->other_operands[kind]->id;
-        step.is_transposed = is_stored_by_columns(derivation, (int)kind);
-        step.joins_batches = joins_batches(dag, (int)kind);
+        step.is_transposed = derivation->layouts.products[kind];
+        step.is_written = request.factors[0] != NULL;
+        step.joins_batches = gradient_joins_batches(dag, (int)kind);
     }
     for (int i = 0; i < request.results.count; i++)
         holder_set(holders, request.results.items[i], request.results.items[i]);
     PUSH(dag->scope, gradient->steps, step);
 }
 
-Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved) {
+Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved, const bool *wants_contents) {
     require_supported(dag);
+    dag->sizes->wants_generality = true; // each step is planned for its own sizes later
     evt_type type = dag->accum->operands[0]->type;
     Derivation derivation = {dag,
                              problem,
                              dag->nodes.count,
-                             find_active(dag, involved),
+                             find_active(dag, involved, wants_contents),
                              NEW(dag->scope, const Node *, dag->arguments.count),
                              type_is_fp8(type) ? EVT_BF16 : type,
-                             {dag->scope}};
+                             {dag->scope},
+                             gradient_choose_layouts(dag, problem)};
     for (int i = 0; i < dag->arguments.count; i++) {
         const Argument *output = &dag->arguments.items[i];
         if (!output->is_output || !derivation.active[output->node->id])
@@ -240,12 +237,14 @@ Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved) {
         derivation.seeds[i] = dag_placeholder(dag, type_stored(output->node->type), &output->node->shape);
         name_gradient(&derivation, derivation.seeds[i], output->name);
     }
-    Gradient gradient = {0};
+    Gradient gradient = {.is_transposed = derivation.layouts.inputs};
     Holders holders = plan_forward(&derivation, &gradient);
     Backward backward = differentiate(&derivation, involved);
     for (int i = 0; i < STEP_KINDS; i++)
         add_step(&derivation, &backward, step_order[i], &holders, &gradient);
-    for (int i = 0; i < dag->arguments.count; i++)
+    for (int i = 0; i < dag->arguments.count; i++) {
         PUSH(dag->scope, gradient.gradients, backward.gradients[i] ? backward.gradients[i]->id : NO_TENSOR);
+        PUSH(dag->scope, gradient.contents, backward.contents[i] ? backward.contents[i]->id : NO_TENSOR);
+    }
     return gradient;
 }

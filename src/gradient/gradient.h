@@ -12,6 +12,12 @@ typedef struct StepInput {
     int tensor;
 } StepInput;
 
+/* An input of the shape (size, 0), which only tells a step that size. */
+typedef struct StepSize {
+    const char *name;
+    Size size;
+} StepSize;
+
 typedef enum StepKind {
     STEP_OF_A = ARGUMENT_A, // the product that gives A's gradient, and what A's transform makes of it
     STEP_OF_B = ARGUMENT_B,
@@ -23,23 +29,28 @@ typedef struct GradientStep {
     StepKind kind;
     const char *text;
     int accum_gradient, other_operand; // what a product multiplies
-    bool is_transposed;                // it gives the transpose, since the operand is stored by columns
+    bool is_transposed;                // it gives the transpose, which suits how the gradient is stored
     bool joins_batches;                // the factors' batches count as more rows
+    bool is_written;                   // its program computes the other operand, from the input that stands in for it
     LIST(StepInput) inputs;
+    LIST(StepSize) sizes;
     TensorNumbers outputs;
 } GradientStep;
 
 typedef struct Gradient {
-    const char *forward;      // the program with further outputs for the steps to read; NULL if they need none
-    TensorNumbers values;     // for each of its arguments
-    TensorNumbers gradients;  // for each argument of the DAG: given for an output, found for an input, or NO_TENSOR
-    LIST(GradientStep) steps; // in order
+    const char *forward;       // the program with further outputs for the steps to read; NULL if they need none
+    TensorNumbers values;      // for each of its arguments
+    TensorNumbers gradients;   // for each argument of the DAG: given for an output, found for an input, or NO_TENSOR
+    TensorNumbers contents;    // for each argument: the gradient of what a stored output held before, or NO_TENSOR
+    const bool *is_transposed; // by argument: its gradient comes out with its last two axes exchanged
+    LIST(GradientStep) steps;  // in order
     Shape tiled;
 } Gradient;
 
 /* `dag` is built from frontend_with_rules, and gains nodes and guards. `involved` says for each argument whether its
- * gradient is wanted or, for an output, given. `forward` and `values` do not depend on which are given. */
-Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved);
+ * gradient is wanted or, for an output, given. `forward` and `values` do not depend on which are given.
+ * `wants_contents` says likewise for the earlier contents of stored outputs. */
+Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved, const bool *wants_contents);
 
 /* For the front end. A placeholder is a leaf that equals no other. A mark has its operand's value. */
 const Node *dag_placeholder(Dag *dag, evt_type type, const Shape *shape);

@@ -13,6 +13,12 @@ enum { MARK_ROUGH = -1, MARK_ZEROS = -2, MARK_DETACHED = -3 };
 static inline bool node_is_mark(const Node *node) { return node->kind == NODE_BROADCAST && node->argument; }
 static inline bool node_is_placeholder(const Node *node) { return node->kind == NODE_ARGUMENT && node->argument < 0; }
 
+static inline const Node *store_contents(const Node *store) {
+    while (store->kind == NODE_STORE)
+        store = store->operands[STORE_BEFORE];
+    return store;
+}
+
 typedef LIST(const Node *) Nodes;
 
 /* A gradient has its value's shape, and any float type. */
@@ -34,6 +40,17 @@ const Node *gradient_of_reduction(Dag *dag, const Node *node, const Node *gradie
 /* gradient_slices.c: what a node gets from its slices. */
 const Node *gradient_of_slices(Dag *dag, const Node *whole, const Flows *slices);
 
+/* layout.c: which gradients are computed as their transposes. */
+typedef struct Layouts {
+    bool *inputs;     // by argument
+    bool products[2]; // by operand
+} Layouts;
+Layouts gradient_choose_layouts(const Dag *dag, const Problem *problem);
+
+/* sizes.c: those that a step's nodes use, and that follow neither from its accum nor from its inputs. */
+typedef LIST(Size) SizeList;
+SizeList gradient_find_missing_sizes(const Dag *step);
+
 /* Where a program finds a node, instead of computing it: the node itself, or a cast or reshape of it. */
 typedef struct Holders {
     Map nodes; // by id
@@ -54,7 +71,18 @@ typedef struct StepRequest {
     evt_type operand_type;
     Nodes results;
     const Map *names; // of the results and placeholders, by id
+
+    /* Unless these are NULL, the step writes its product out: what it multiplies, and what it gets as A and B. */
+    const Node *factors[2], *operands[2];
 } StepRequest;
+
+/* factors.c: what the step for A or B multiplies. */
+const Node *gradient_transposed(Dag *dag, const Node *node);
+bool gradient_joins_batches(const Dag *dag, int operand); // all batches share B, so their rows join the product's sum
+
+/* The input that supplies `other`, the operand that the step for `operand` reads, or NULL if there is none. Unless that
+ * is `other` itself, it has the step write its product out, so that `other` need not be computed beforehand. */
+const Node *gradient_write_product(Dag *dag, int operand, const Node *other, bool is_transposed, StepRequest *request);
 
 /* Fills the step's text, inputs and outputs. Returns the shape of its accum. */
 Shape gradient_print_step(Dag *dag, const StepRequest *request, const Holders *holders, GradientStep *step);

@@ -134,7 +134,7 @@ static void follow_store(Sweep *sweep, const Node *node, const Node *gradient) {
         hand(sweep, values, places ? taken(dag, slices[rank], places, node->axis) : slices[rank]);
     if (!sweep->active[before->id])
         return;
-    bool covers_none = true;
+    bool covers_none = !sweep->active[store_contents(node)->id];
     for (const Node *earlier = before; earlier->kind == NODE_STORE; earlier = earlier->operands[STORE_BEFORE])
         covers_none = covers_none && stores_are_apart(earlier, node);
     if (!covers_none) {

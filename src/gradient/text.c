@@ -122,6 +122,9 @@ static const char *input_name(Copier *copier, const StepRequest *request, const 
 
 static const Node *read_holder(Copier *copier, const StepRequest *request, const Node *holder, GradientStep *step) {
     Dag *to = copier->to;
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        if (holder == request->operands[operand])
+            return to->arguments.items[operand].node;
     for (int i = 0; i < step->inputs.count; i++)
         if (step->inputs.items[i].tensor == holder->id)
             return to->arguments.items[ARGUMENT_B + 1 + i].node;
@@ -130,15 +133,26 @@ static const Node *read_holder(Copier *copier, const StepRequest *request, const
     return dag_input(to, to->arguments.count, name, holder->type, &holder->shape, false);
 }
 
-/* Only the types of A and B are printed, so they need no shapes. */
-static void add_product(Copier *copier, evt_type type) {
-    const Node *a = dag_input(copier->to, ARGUMENT_A, "A", type, &(Shape){0}, false);
-    const Node *b = dag_input(copier->to, ARGUMENT_B, "B", type, &(Shape){0}, false);
+static const Node *add_product(Copier *copier, const Node *a, const Node *b) {
     copier->to->accum = dag_intern(copier->to, &(Node){.kind = NODE_ACCUM,
                                                        .type = EVT_F32,
                                                        .shape = copier->accum_shape,
                                                        .operand_count = 2,
                                                        .operands = (const Node *[]){a, b}});
+    return copier->to->accum;
+}
+
+/* Unless the product is written out, only the types of A and B are printed, so they need no shapes. */
+static void add_operands(Copier *copier, const StepRequest *request) {
+    const Node *operands[2];
+    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++) {
+        const Node *given = request->operands[i];
+        operands[i] = dag_input(copier->to, i, i == ARGUMENT_A ? "A" : "B", given ? given->type : request->operand_type,
+                                given ? &given->shape : &(Shape){0}, false);
+    }
+    copier->to->writes_product = request->factors[0] != NULL;
+    if (!copier->to->writes_product)
+        add_product(copier, operands[ARGUMENT_A], operands[ARGUMENT_B]);
 }
 
 /* Either answer leaves the program right, so only a match needs guards. */
@@ -169,7 +183,9 @@ static const Node *step_value(Copier *copier, const StepRequest *request, const 
                               GradientStep *step) {
     Dag *to = copier->to;
     if (request->product && node == request->product)
-        return to->accum;
+        return to->writes_product ? add_product(copier, copier->copies[request->factors[0]->id],
+                                                copier->copies[request->factors[1]->id])
+                                  : to->accum;
     if (holder)
         return dag_reshape(to, read_holder(copier, request, holder, step), &node->shape);
     if (node->kind == NODE_ACCUM)
@@ -177,16 +193,45 @@ static const Node *step_value(Copier *copier, const StepRequest *request, const 
     return copy_of(copier, node);
 }
 
+/* Only there do inputs have sizes that are not accum's as a rule, rather than by exception. */
+static bool has_sizes_of_its_own(const Dag *dag) {
+    bool has = dag->writes_product;
+    for (int id = 0; id < dag->nodes.count; id++) {
+        NodeKind kind = dag->nodes.items[id]->kind;
+        has |= kind == NODE_GATHER || kind == NODE_SCATTER || kind == NODE_STORE;
+    }
+    return has;
+}
+
+static void add_sizes(Copier *copier, GradientStep *step) {
+    Dag *to = copier->to;
+    SizeList missing = gradient_find_missing_sizes(to);
+    for (int i = 0; i < missing.count; i++) {
+        const char *name = fresh_name(copier, "", "extent");
+        PUSH(to->scope, step->sizes, (StepSize){name, missing.items[i]});
+        dag_input(to, to->arguments.count, name, EVT_U8, &(Shape){2, {missing.items[i], size_literal(to->sizes, 0)}},
+                  false);
+    }
+}
+
 /* The epilogue's gradient has no product, so its accum is zero. Subtracting that changes no value, not even -0, but
  * makes the planner lay it on the tiles of the product's kernel, where column sums need no second pass. */
 Shape gradient_print_step(Dag *dag, const StepRequest *request, const Holders *holders, GradientStep *step) {
-    const bool *needed = gradient_find_needed(dag, &request->results, holders);
+    Nodes roots = {0};
+    for (int i = 0; i < request->results.count; i++)
+        PUSH(dag->scope, roots, request->results.items[i]);
+    if (request->factors[0]) {
+        const Node *multiplied[] = {request->factors[0], request->factors[1], request->product};
+        for (int i = 0; i < COUNT_OF(multiplied); i++)
+            PUSH(dag->scope, roots, multiplied[i]);
+    }
+    const bool *needed = gradient_find_needed(dag, &roots, holders);
     const Node *product = request->product;
     const Shape *walked = product ? &product->shape : walked_shape(dag, needed, &request->results);
     Shape accum_shape = product ? *walked : as_matrices(dag, walked);
     Copier copier = copier_create(dag, &accum_shape);
     Dag *to = copier.to;
-    add_product(&copier, request->operand_type);
+    add_operands(&copier, request);
     bool *is_on_tiles = NEW(dag->scope, bool, dag->nodes.count);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id], *holder = holder_of(holders, node);
@@ -200,6 +245,8 @@ Shape gradient_print_step(Dag *dag, const StepRequest *request, const Holders *h
             is_on_tiles[id] = true;
         }
     }
+    if (has_sizes_of_its_own(dag))
+        add_sizes(&copier, step);
     for (int i = 0; i < request->results.count; i++) {
         const Node *result = request->results.items[i];
         const char *name = given_name(request, result);

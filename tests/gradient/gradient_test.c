@@ -32,7 +32,7 @@ static void expect_outputs(Scope *scope, const Dag *built, const Dag *dag, const
 
 static void check_epilogue_step(Scope *scope, const Dag *dag, const Gradient *gradient) {
     const GradientStep *step = gradient->steps.items;
-    evt_tensor *tensors = NEW(scope, evt_tensor, 2 + step->inputs.count);
+    evt_tensor *tensors = NEW(scope, evt_tensor, 2 + step->inputs.count + step->sizes.count);
     Shape a = gradient->tiled, b = {2, {size_literal(dag->sizes, 0), a.extents[a.rank - 1]}};
     a.extents[a.rank - 1] = b.extents[0];
     tensors[ARGUMENT_A] = tensor_of("A", EVT_F16, &a);
@@ -41,7 +41,11 @@ static void check_epilogue_step(Scope *scope, const Dag *dag, const Gradient *gr
         const Node *node = dag->nodes.items[step->inputs.items[i].tensor];
         tensors[2 + i] = tensor_of(step->inputs.items[i].name, node->type, &node->shape);
     }
-    const Dag *built = frontend_build(scope, parsed(scope, step->text), &(Problem){tensors, 2 + step->inputs.count});
+    int count = 2 + step->inputs.count;
+    for (int i = 0; i < step->sizes.count; i++)
+        tensors[count++] =
+            tensor_of(step->sizes.items[i].name, EVT_U8, &(Shape){2, {step->sizes.items[i].size, b.extents[0]}});
+    const Dag *built = frontend_build(scope, parsed(scope, step->text), &(Problem){tensors, count});
     expect_outputs(scope, built, dag, step->outputs.items, step->outputs.count, step->text);
 }
 
@@ -66,28 +70,31 @@ static void check_order(Scope *scope, const Dag *dag, const Gradient *gradient, 
         for (int i = 0; i < step->outputs.count; i++)
             is_known[step->outputs.items[i]] = true;
     }
-    for (int i = 0; i < dag->arguments.count; i++)
+    for (int i = 0; i < dag->arguments.count; i++) {
         require_known(is_known, gradient->gradients.items[i], text);
+        require_known(is_known, gradient->contents.items[i], text);
+    }
 }
 
 /* Returns whether it has any steps. */
 static bool check_case(Scope *scope, const FuzzCase *fuzz_case, int number) {
     const char *text = case_program(scope, fuzz_case);
     CheckRequest request = case_request(scope, fuzz_case);
-    int count = request.dag->arguments.count, inputs = 0;
+    int count = request.dag->arguments.count, bound = 0;
     evt_conv_kind kind = request.options->convolution.kind;
     if (!type_is_float(request.dag->accum->type) || kind > EVT_CONV_FPROP || request.options->convolution.interleave)
         return false;
-    bool *involved = NEW(scope, bool, count);
-    evt_tensor *given = NEW(scope, evt_tensor, count);
+    bool *involved = NEW(scope, bool, count), *wants_contents = NEW(scope, bool, count);
+    evt_tensor *tensors = NEW(scope, evt_tensor, count);
     for (int i = 0; i < count; i++) {
         if (argument_has_contents(&request.dag->arguments.items[i]))
-            given[inputs++] = request.arguments[i];
+            tensors[bound++] = request.arguments[i];
+        wants_contents[i] = type_is_float(request.arguments[i].type) && number % 2;
         involved[i] = type_is_float(request.arguments[i].type) && (number + i) % 5;
     }
-    Problem problem = {given, inputs, *request.options};
+    Problem problem = {tensors, bound, *request.options};
     Dag *dag = frontend_build(scope, frontend_with_rules(scope, parsed(scope, text)), &problem);
-    Gradient gradient = dag_gradient(dag, &problem, involved);
+    Gradient gradient = dag_gradient(dag, &problem, involved, wants_contents);
     check_order(scope, dag, &gradient, text);
     if (gradient.forward)
         expect_outputs(scope, frontend_build(scope, parsed(scope, gradient.forward), &problem), dag,

@@ -100,6 +100,28 @@ def test_out_takes_one_shortcut_in_every_form(full_calls):
             f(a, a, out=out)
 
 
+def test_a_stored_output_takes_the_shortcut(full_calls):
+    f, a, slots = evtc.gemm("D = relu(accum); Cache[slots] = accum"), square(), torch.arange(64)
+    for room, calls in [(100, 1), (100, 1), (200, 2)]:
+        cache = torch.empty(room, 64, dtype=torch.half)
+        assert f(a, a, slots=slots, Cache=cache)[1] is cache and f(a, a, slots=slots, out={"Cache": cache})[1] is cache
+        assert (len(full_calls), cache._version) == (calls, 2)
+    with pytest.raises(evtc.Error, match="'Cache' overlaps 'A'"):
+        f(cache[:64], a, slots=slots, Cache=cache)
+    with pytest.raises(evtc.Error, match="'Cache' is written only in part"):
+        f(a, a, slots=slots)
+    with pytest.raises(evtc.Error, match="'Cache' is written in place, so it cannot be a leaf"):
+        f(a, a, slots=slots, Cache=cache.requires_grad_())
+
+
+def test_tuning_sees_a_stored_output(monkeypatch):
+    seen = []
+    monkeypatch.setattr(evtc._core, "tune", lambda _, views, *rest: seen.extend(views) or (1.0, 2.0, 1, 0, "", b""))
+    cache = square(100)[:, :64]
+    evtc.gemm("Cache[slots] = accum").tune(square(), square(), slots=torch.arange(64), Cache=cache)
+    assert (seen[-1].name, seen[-1].shape, seen[-1].strides, cache._version) == ("Cache", (100, 64), (100, 1), 0)
+
+
 def test_the_shortcut_heeds_the_modes_of_pytorch(full_calls):
     f, a, weight = evtc.gemm("D = accum"), square(), torch.nn.Parameter(square())
     with torch.no_grad():

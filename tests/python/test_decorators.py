@@ -148,4 +148,4 @@ def test_every_operation_of_the_language_is_an_attribute():
         "frontend/builtins.c": r'^    (?:\{|\w+\()"([a-z]\w*)"',
     }
     names = {name for file, form in patterns.items() for name in re.findall(form, (sources / file).read_text(), re.M)}
-    assert names == evtc._names.OPERATIONS
+    assert names | {"matmul"} == evtc._names.OPERATIONS  # which the inliner knows, as it does @

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed import _functional_collectives as collectives
@@ -37,6 +38,18 @@ CASES = [
     ("D = (accum + bias) * random(7)", Shard(0), WHOLE, None),
     ("g, u = chunk(accum + bias, 2); D = g * u", WHOLE, Shard(1), None),
     ("D = accum + bias - bias[0]", WHOLE, Shard(1), None),
+    ("D = A @ transpose(B) + bias", WHOLE, Shard(0), Shard(1)),
+    ("D = A @ transpose(B) + bias", WHOLE, Shard(1), None),
+    ("g, u = chunk(A @ concat((B, -B), dim=-1), 2); D = g * u + bias", Shard(0), WHOLE, Shard(0)),
+    ("g, u = chunk(A @ concat((B, -B), dim=-1), 2); D = g * u + bias", WHOLE, Shard(1), None),
+    ("D = transpose(A) @ A + B + bias", Shard(0), WHOLE, None),
+    ("D = transpose(A) @ A + B + bias", Shard(1), WHOLE, None),
+    ("D = A[cast(bias, i32) + 3] @ B + bias", Shard(0), WHOLE, None),
+    ("D = (A[cast(bias, i32) + 3] @ B) * sum(bias)", WHOLE, Shard(1), Shard(1)),
+    ("D = topk(accum + bias, 3)[0]", Shard(0), WHOLE, Shard(0)),
+    ("D = topk(accum + bias, 3)[0]", WHOLE, Shard(1), None),
+    ("D = accum + bias[index(-1) // 2]", WHOLE, Shard(1), None),
+    ("D = (accum + bias)[:, cast(bias, i32) + 3]", WHOLE, Shard(1), None),
 ]
 for text, *placements, expected in CASES:
     f, whole = evtc.gemm(text), [tensor.clone().requires_grad_() for tensor in (a, b, bias)]
@@ -60,6 +73,10 @@ for text, *placements, expected in CASES:
 spread = [distribute_tensor(tensor, mesh, [how]) for tensor, how in [(a, WHOLE), (b, Shard(1)), (bias, Shard(0))]]
 compiled = torch.compile(lambda a, b, bias: layer(a, b, bias=bias), backend="aot_eager", fullgraph=True)
 assert compiled(*spread).full_tensor().equal((a @ b + bias).relu())
+cache, slots = (distribute_tensor(tensor, mesh, [WHOLE]) for tensor in (torch.zeros(9, 8), torch.arange(7)))
+for mode in (torch.enable_grad, torch.inference_mode):
+    with mode(), pytest.raises(evtc.Error, match="'Cache' is written only in part, which evtc cannot do with DTensors"):
+        evtc.gemm("Cache[slots] = accum")(*spread[:2], slots=slots, Cache=cache)
 dist.barrier()
 # The mesh keeps Gloo's threads alive, and one that frees a tensor while Python shuts down aborts the process.
 os._exit(0)

@@ -13,6 +13,7 @@ from .._libraries import library_of
 from .._operation import Operation, described
 from .._options import Options
 from .shapes import Example
+from .tensors import copy_with_history, refuse_leaf
 
 _NO_TENSOR = -1
 _MOST_DERIVATIVES = 2048
@@ -29,7 +30,9 @@ class _Step(NamedTuple):
     factors: list[int]
     is_transposed: bool
     joins_batches: bool
+    is_written: bool
     inputs: dict[str, int]
+    sizes: dict[str, Any]  # of further inputs, which are empty
     outputs: list[int]
 
 
@@ -37,7 +40,8 @@ class _Backward(NamedTuple):
     """For one set of outputs that have gradients."""
 
     steps: list[_Step]
-    gradients: list[int]  # for each input and output
+    seeds: list[int]  # for each output
+    gradients: list[int]  # for each of the program's arguments
     tiled: tuple[Any, ...]
 
 
@@ -56,13 +60,14 @@ class Derivative:
     def __init__(self, operation: Operation, inputs: Mapping[str, Any]) -> None:
         self._program, self._options = operation._program, operation._options
         self._example = Example(self._program, self._options, inputs)
-        self._wanted = tuple(name for name in self._program.inputs if getattr(inputs[name], "requires_grad", False))
+        wanted = (name for name in self._program.arguments if getattr(inputs[name], "requires_grad", False))
+        self._wanted = tuple(f"{name}.in" if name in self._program.stored else name for name in wanted)
         self._backwards: dict[tuple[bool, ...], _Backward] = {}
         self.input_count, self.output_count = len(self._program.inputs), len(self._program.outputs)
         whole = self._derive((True,) * self.output_count)
         self.has_gradient = tuple(number != _NO_TENSOR for number in whole["gradients"][self.input_count :])
         backward = self._backwards[self.has_gradient] = self._read(whole)
-        self._values = whole["values"]
+        self._values, self._ranks, self._transposed = whole["values"], whole["ranks"], whole["transposed"]
         read = {number for step in backward.steps for number in (*step.factors, *step.inputs.values())}
         self.kept = sorted(read.intersection(self._values))
         self._forward = operation
@@ -76,7 +81,7 @@ class Derivative:
         return json.loads(self._program.locating(_core.differentiate, *request))
 
     def _read(self, parts: Any) -> _Backward:
-        steps = []
+        steps, sizes = [], self._example.sizes(parts["rules"])
         for step in parts["steps"]:
             operation = described(json.dumps([step["program"], self._step_options(step["kind"])]))
             steps.append(
@@ -86,11 +91,16 @@ class Derivative:
                     step["factors"],
                     step["transposed"],
                     step["joined"],
+                    step["written"],
                     step["inputs"],
+                    {name: sizes[number] for name, number in step["sizes"].items()},
                     step["outputs"],
                 )
             )
-        return _Backward(steps, parts["gradients"], self._example.apply(parts["rules"])[-1])
+        gradients, seeds = parts["gradients"][: self.input_count], parts["gradients"][self.input_count :]
+        contents = dict(zip(self._program.outputs, parts["contents"][self.input_count :], strict=True))
+        gradients += [contents[name] for name in self._program.stored]
+        return _Backward(steps, seeds, gradients, self._example.apply(parts["rules"])[-1])
 
     def _step_options(self, kind: str) -> Options:
         options = _subset(self._options, _OPTIONS_OF_EVERY_STEP)
@@ -110,16 +120,16 @@ class Derivative:
         gradient, other = (tensors[number] for number in step.factors)
         if "kind" in self._options:
             return gradient, other
-        a_is_vector, b_is_vector = (len(shape) == 1 for shape in self._example.shapes[:2])
-        if b_is_vector:
-            gradient, other = gradient.unsqueeze(-1), other.unsqueeze(-1) if step.kind == "A" else other
-        if a_is_vector:
-            gradient, other = gradient.unsqueeze(-2), other.unsqueeze(-2) if step.kind == "B" else other
-        if step.kind == "A":
-            return (other, gradient.mT) if step.is_transposed else (gradient, other.mT)
-        if step.joins_batches:
-            gradient, other = gradient.flatten(0, -2), other.flatten(0, -2)
-        return (gradient.mT, other) if step.is_transposed else (other.mT, gradient)
+        a_is_vector, b_is_vector = (rank == 1 for rank in self._ranks)
+        gradient = gradient.unsqueeze(-1) if b_is_vector else gradient
+        gradient = gradient.unsqueeze(-2) if a_is_vector else gradient
+        gradient = gradient.flatten(0, -2) if step.joins_batches else gradient
+        gradient = gradient.mT if step.is_transposed else gradient
+        if not step.is_written:  # else its program does this
+            other = other.unsqueeze(-1 if step.kind == "A" else -2) if other.dim() == 1 else other
+            other = other.flatten(0, -2) if step.joins_batches else other
+            other = other if step.is_transposed else other.mT
+        return (gradient, other) if (step.kind == "A") != step.is_transposed else (other, gradient)
 
     def _moved(self, value: Any, source: int, destination: int) -> Any:
         """The steps all work with channels last."""
@@ -127,30 +137,29 @@ class Derivative:
         return value.movedim(source, destination) if moves else value
 
     def forward(self, inputs: Sequence[Any], run: Run = _run) -> tuple[Sequence[torch.Tensor], list[Any]]:
-        """Takes the inputs in the program's order. Returns the outputs, and what `backward` needs."""
-        outputs = run("forward", self._forward, dict(zip(self._program.inputs, inputs, strict=True)))
-        tensors = dict(zip(self._values, (*inputs, *outputs), strict=True))
+        """Takes the program's arguments in order. Returns the outputs, and what `backward` needs."""
+        outputs = run("forward", self._forward, dict(zip(self._program.arguments, inputs, strict=True)))
+        tensors = dict(zip(self._values, (*inputs[: self.input_count], *outputs), strict=True))
         return outputs[: self.output_count], [tensors[number] for number in self.kept]
 
     def backward(self, kept: Sequence[Any], seeds: Sequence[Any], run: Run = _run) -> list[Any]:
-        """From a gradient or None for each output to the same for each input."""
+        """From a gradient or None for each output to the same for each of the program's arguments."""
         given = tuple(has and seed is not None for has, seed in zip(self.has_gradient, seeds, strict=True))
         if not any(given):
-            return [None] * self.input_count
+            return [None] * len(self._program.arguments)
         if given not in self._backwards:
             self._backwards[given] = self._read(self._derive(given))
-        steps, gradients, tiled = self._backwards[given]
-        numbered = zip((*self.kept, *gradients[self.input_count :]), (*kept, *seeds), strict=True)
+        steps, seed_numbers, gradients, tiled = self._backwards[given]
+        numbered = zip((*self.kept, *seed_numbers), (*kept, *seeds), strict=True)
         tensors = {number: self._moved(value, 1, -1) for number, value in numbered if number != _NO_TENSOR}
         for step in steps:
             a, b = self._operands(step, tensors, tiled, seeds[given.index(True)])
             inputs = {"A": a, "B": b} | {name: tensors[number] for name, number in step.inputs.items()}
+            inputs |= {name: a.new_empty((size, 0), dtype=torch.uint8) for name, size in step.sizes.items()}
             tensors.update(zip(step.outputs, run(step.kind, step.operation, inputs), strict=True))
-        results: list[Any] = [self._moved(tensors.get(number), -1, 1) for number in gradients[: self.input_count]]
-        for step in steps:
-            if step.is_transposed:
-                place = self._program.inputs.index(step.kind)
-                results[place] = None if results[place] is None else results[place].mT
+        results: list[Any] = [self._moved(tensors.get(number), -1, 1) for number in gradients]
+        for place in self._transposed:
+            results[place] = None if results[place] is None else results[place].mT
         return results
 
 
@@ -166,7 +175,7 @@ def _derivative(operation: Operation, inputs: Mapping[str, Any]) -> Derivative:
         is_scalar = name not in ("A", "B") and (is_number(value) or library_of(value) is None)
         if not isinstance(value, torch.Tensor) and not is_scalar:
             raise Error(f"'{name}' must be a PyTorch tensor, since another argument requires a gradient")
-    key = tuple(_fingerprint(inputs[name]) for name in operation._program.inputs)
+    key = tuple(_fingerprint(inputs[name]) for name in operation._program.arguments)
     try:
         derivative: Derivative | None = operation._derivatives.get(key)
     except TypeError:  # symbolic sizes have no hash, and each trace needs its own guards
@@ -180,8 +189,9 @@ def _derivative(operation: Operation, inputs: Mapping[str, Any]) -> Derivative:
 
 class EvtcCall(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
-    def forward(ctx: Any, derivative: Derivative, *inputs: Any) -> tuple[torch.Tensor, ...]:
-        outputs, kept = derivative.forward(inputs)
+    def forward(ctx: Any, derivative: Derivative, in_place: bool, *inputs: Any) -> tuple[torch.Tensor, ...]:
+        stored = [tensor.detach() if in_place else tensor.clone() for tensor in inputs[derivative.input_count :]]
+        outputs, kept = derivative.forward((*inputs[: derivative.input_count], *stored))
         ctx.derivative = derivative
         ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in kept]
         ctx.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in kept))
@@ -198,16 +208,26 @@ class EvtcCall(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         kept = [
             number if saved is None else saved for saved, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)
         ]
-        return None, *ctx.derivative.backward(kept, seeds)
+        return None, None, *ctx.derivative.backward(kept, seeds)
 
 
-def record(operation: Operation, inputs: Mapping[str, Any]) -> tuple[torch.Tensor, ...]:
-    """Makes the call, with autograd watching."""
+def record(operation: Operation, inputs: Mapping[str, Any], in_place: bool = True) -> tuple[torch.Tensor, ...]:
+    """Makes the call, with autograd watching. Unless it is `in_place`, it writes copies of the stored outputs."""
     if torch._C._are_functorch_transforms_active():
         raise Error("evtc's gradients work with backward() and torch.autograd.grad, but not under torch.func")
-    derivative = _derivative(operation, inputs)
+    program, derivative = operation._program, _derivative(operation, inputs)
+    for name in program.stored if in_place else ():
+        refuse_leaf(name, inputs[name])
     apply: Callable[..., tuple[torch.Tensor, ...]] = EvtcCall.apply
-    return apply(derivative, *(inputs[name] for name in operation._program.inputs))
+    outputs = apply(derivative, in_place, *(inputs[name] for name in program.arguments))
+    if not (in_place and program.stored):
+        return outputs
+    # A function with several outputs may not write to a view. So it returns an alias, and copy_, which sees that it has
+    # nothing to move, gives the caller's tensor that history.
+    named = dict(zip(program.outputs, outputs, strict=True))
+    for name in program.stored:
+        named[name] = copy_with_history(inputs[name], named[name]) if named[name].requires_grad else inputs[name]
+    return tuple(named.values())
 
 
 def explain(operation: Operation, inputs: Mapping[str, Any]) -> str:
@@ -219,11 +239,11 @@ def explain(operation: Operation, inputs: Mapping[str, Any]) -> str:
     def describe(kind: str, step: Operation, given: dict[str, Any]) -> Sequence[torch.Tensor]:
         title = titles.get(kind, f"the gradient of {kind}")
         sections.append(f"==== {title}\n{step.explain(**given)}")
-        call = step._call(given.pop("A"), given.pop("B"), given, needs_data=False)
+        call = step._call(given.pop("A"), given.pop("B"), (), given, needs_data=False)
         return call.create_outputs(step._settle(call))
 
     derivative = _derivative(operation, inputs)
     with torch.no_grad():
-        outputs, kept = derivative.forward([inputs[name] for name in operation._program.inputs], describe)
+        outputs, kept = derivative.forward([inputs[name] for name in operation._program.arguments], describe)
         derivative.backward(kept, outputs, describe)  # the outputs stand in for their gradients
     return "\n".join(sections)

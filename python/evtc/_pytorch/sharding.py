@@ -1,5 +1,6 @@
 """Calls on DTensors. Each rank runs the program on its own part, where that is certain to give the whole's results."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ if torch.distributed.is_available():
 
 Tensors = list[torch.Tensor]
 _NOT_SPLIT = -1
+_MOST_AXES = 8  # EVT_MAX_RANK
 
 
 def is_distributed(tensors: Sequence[torch.Tensor]) -> bool:
@@ -48,6 +50,13 @@ def _split(operation: Operation, example: Example, inputs: Mapping[str, Any], me
         wanted = example.channels.for_program(tuple(range(inputs[name].dim()))).index(placement.dim)
         reason = reason or f"'{name}' is sharded along a dimension that the product sums over or that a window spans"
         rank = max(len(example.shapes[0]), len(example.shapes[1]))
+        if program.writes_product:  # any axis of accum may come from this one
+            for candidate in range(_MOST_AXES):
+                with contextlib.suppress(Error):
+                    if (cut := _core.split(program.handle, example.views, example.fields, candidate))[place] == wanted:
+                        return cut
+            reason = f"'{name}' is sharded along dimension {placement.dim}, along which the program cannot be divided"
+            continue
         if "kind" in operation._options:  # an activation's images, or a filter's filters
             axis = {("A", 0): 0, ("B", 0): rank - 1}.get((name, wanted))
         else:
@@ -72,6 +81,10 @@ def _without_gradient(tensor: torch.Tensor) -> torch.Tensor:
 
 def run(operation: Operation, inputs: Mapping[str, Any], run_part: Callable[[Tensors], Tensors]) -> Tensors:
     program = operation._program
+    for name in program.stored:
+        raise Error(
+            f"'{name}' is written only in part, which evtc cannot do with DTensors: pass each tensor's to_local()"
+        )
     tensors = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
     mesh = next(tensor.device_mesh for tensor in tensors.values() if isinstance(tensor, DTensor))
     for name, tensor in tensors.items():

@@ -30,6 +30,21 @@ def needs_gradient(inputs: Mapping[str, object], out: Mapping[str, object]) -> b
     return wanted is not None
 
 
+def refuse_leaf(name: str, stored: torch.Tensor) -> None:
+    """As PyTorch does for any write in place, but before anything is written."""
+    if stored.requires_grad and (stored if stored._base is None else stored._base).is_leaf:
+        raise Error(
+            f"'{name}' is written in place, so it cannot be a leaf that requires a gradient, or a view of one: "
+            f"pass {name}.clone(), or call under torch.no_grad()"
+        )
+
+
+def copy_with_history(stored: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """Through a new view: PyTorch takes an old one for a leaf, if its base has only since come to need a gradient."""
+    stored[...].copy_(source)
+    return stored
+
+
 def needs_dispatcher(value: object) -> bool:
     """Whether it is a tensor that only PyTorch knows how to compute with."""
     return isinstance(value, torch.Tensor) and (
