@@ -4,6 +4,7 @@ Set EVTC_GRADIENT_CASES for a longer run.
 """
 
 import functools
+import math
 import os
 import random
 import re
@@ -18,8 +19,10 @@ import torch_language as language  # noqa: E402
 
 CASES = int(os.environ.get("EVTC_GRADIENT_CASES", "300"))
 STEP = 2.0**-8
+pytestmark = pytest.mark.filterwarnings("ignore:var.*degrees of freedom")  # such programs are dropped
 
 # X is a recent value, Y one that broadcasts to it, and DIM one of its dimensions. All stay in their functions' domains.
+# FIRST and LAST index its first and last dimensions, and ALONG indexes DIM and has its rank. Indices may lie outside.
 MAPS = """
     X + Y; Y - X; X * Y; X / (1.5 + Y * Y); Y / (1 + X * X); -X; X ** 2; X ** 3; (1 + X * X) ** sin(Y); 2 ** sin(X)
     X % 0.7; Y % (1.5 + sin(X)); X + floor_divide(X, 0.7); X * sign(X); X + floor(X); X * ceil(Y); X - round(X); abs(X)
@@ -29,7 +32,8 @@ MAPS = """
     identity(X); relu(X); leaky_relu(X); leaky_relu(X, Y); elu(X); elu(X, Y); gelu(X); gelu_tanh(X); silu(X); mish(X)
     hardswish(3 * X); hardsigmoid(3 * X); softplus(X); softplus(X, 1 + Y * Y)
     drelu(Y, X); dgelu(Y, X); dgelu_tanh(Y, X); dsilu(Y, X); X * cast(Y, i32); X * index(DIM, X) / size(DIM, X)
-    accum * where(random(seed) < 0.7, 1.4, 0.0)
+    accum * where(random(seed) < 0.7, 1.4, 0.0); square(X); logsigmoid(3 * X); X * detach(Y * X); detach(X) + Y
+    where(isinf(X), 1, X) * isfinite(Y); clamp(X, min=Y); clamp(X, max=0.25); clamp(X, min=-0.5, max=Y * Y)
 """
 SHAPES = """
     sum(X, dim=DIM); mean(X, dim=DIM, keepdim=True); max(X, dim=DIM); min(X, dim=(0, -1)); logsumexp(X, dim=DIM)
@@ -38,30 +42,89 @@ SHAPES = """
     log_softmax(X, dim=DIM); where(index(DIM, X) == argmax(X, dim=DIM, keepdim=True), X, 0.5 * X); mean(X)
     transpose(X); permute(X, (1, 2, 0)); reshape(X, (2, -1)); reshape(X, (-1, 2, 3)); reshape(X, (-1,)); X[None]
     broadcast_to(X[..., :1], (2, size(-2, X), 3)); X[..., 1:]; X[-1]; X[..., 1::3]; X[::2]; X[1:] * X[:-1]; X[:0]
-    every(X, -1, None, None, -1); every(X, 0, -2, None, -2); X[..., :2] + X[..., -2:] * X[..., :3:2]
+    X[..., ::-1]; X[-2::-2]; X[..., :2] + X[..., -2:] * X[..., :3:2]
     concat((X, Y * X), dim=DIM); concat((X[:1], X), dim=0); stack((X, sin(X)), dim=DIM); interleave(X, X * Y)
     silu(chunk(X, 2)[0]) * chunk(X, 2)[1]; chunk(X, 3, DIM)[1]; deinterleave(X)[0] * deinterleave(X)[1]
+    var(X, dim=DIM); var(X, dim=DIM, correction=0, keepdim=True); rms_norm(X, eps=0.1); rms_norm(X, Y, 0.1)
+    layer_norm(X, eps=0.1); layer_norm(X, Y, sin(Y), eps=0.1); repeat(X, 3, DIM); repeat(X, 2, dim=DIM)[1:]
 """
+INDEXING = """
+    X[FIRST]; X[..., LAST]; X[FIRST, ..., 1:]; X[0, ..., LAST]; X[None, FIRST, ::-1]; X[FIRST][..., LAST]
+    where(isnan(X[FIRST]), 0.5, X[FIRST]); where(isfinite(X[..., LAST]), X[..., LAST], alpha)
+    take_along_axis(X, ALONG, DIM); where(isnan(take_along_axis(X, ALONG, DIM)), 0.5, take_along_axis(X, ALONG, DIM))
+    X * Y[index(-1, X) % size(0, Y)]; X - take_along_axis(X, argmax(X, dim=DIM, keepdim=True), DIM)
+    add_along_axis(X, SPREAD, 4, DIM); add_along_axis(X, index(DIM, X) // 2, size(DIM, X), dim=DIM)
+    topk(X, 1, DIM)[0]; topk(X, 3)[0]; softmax(topk(X, 2, dim=DIM)[0]); take_along_axis(X * Y, topk(X, 2)[1], -1)
+"""
+# The shapes of the inputs, where `l` may be a batch, and the product. `rows` indexes m, and `columns` n.
+PRODUCTS = [
+    ("A=lmk B=lkn", "A @ B"),
+    ("A=lmk B=lnk", "matmul(A, transpose(B))"),
+    ("A=mk B=lkn", "A[rows] @ B"),
+    ("A=lmk B=kn", "A[..., rows, :] @ B[:, columns]"),
+    ("A=mk B=kn", "where(isnan(A[strays]), 0.0, A[strays]) @ B"),
+    ("A=lmk B=kn Up=kn", "A @ concat((B, Up), dim=-1)"),
+    ("A=mk B=nk Up=mk", "A @ transpose(concat((B, Up), dim=0))"),
+    ("A=mk B=kn U=mn V=nn", "concat((A, U), dim=-1) @ concat((B, V), dim=0)"),
+    ("A=mk B=kn Up=kn", "A @ stack((B, Up), dim=0)"),
+    ("A=mk B=kn Up=kn", "A @ interleave(B, Up)"),
+    ("A=mk B=kn", "A[0] @ B"),
+    ("A=lmk B=kn", "A @ B[:, -1]"),
+    ("A=k B=k", "stack((A, 2 * A)) @ B[:, None]"),
+    ("A=k B=n", "A[:, None] @ B[None]"),
+    ("A=mk B=m", "A @ transpose(A * B[:, None])"),
+    ("A=mk B=n", "transpose(A) @ A"),
+    ("A=lmk B=kn gain=k", "rms_norm(A, gain, 0.1) @ B"),
+    ("A=mk B=kn scale=n", "repeat(A, 2, -1) @ (repeat(B, 2, 0) * scale)"),
+    ("A=mk B=kn", "detach(A) @ softmax(B, dim=0)"),
+    ("A=mk B=n W=kn", "reshape(A, (1, -1, size(-1, A))) @ (W + B)"),
+]
+# Into a cache of the shape (7, 4, *X.shape[1:]). SLOTS has an index for each of X's rows.
+STORES = [
+    ["Cache[SLOTS, 1] = X"],
+    ["Cache[SLOTS] = X[:, None]"],
+    ["Cache[SLOTS, ::-2] = stack((X, X * X), dim=1)"],
+    ["Cache[2, SLOTS] = X"],
+    ["Cache[1:3, SLOTS] = X"],
+    ["Cache[SLOTS[None], 0] = X"],
+    ["Cache[SLOTS, 0] = X", "Cache[SLOTS, 1] = sin(X)"],
+    ["Cache[SLOTS, :2] = X[:, None]", "Cache[SLOTS + 1, 1:] = cos(X)[:, None]"],
+    ["Cache[SLOTS, 3] = X", "Cache[1::3] = alpha"],
+    ["Cache[:4] = sum(X, dim=0)", "Cache[3, SLOTS] = X"],
+]
 TRANSFORMS = ["relu(X)", "X * Y", "gelu(X + Y)", "X * alpha", "X * index(-1, X) / 4"]
-MAPS, SHAPES = ([item.strip() for item in re.split("[;\n]", text.strip())] for text in (MAPS, SHAPES))
+MAPS, SHAPES, INDEXING = (
+    [item.strip() for item in re.split("[;\n]", text.strip())] for text in (MAPS, SHAPES, INDEXING)
+)
+
+
+def is_float(value):
+    return torch.is_tensor(value) and value.is_floating_point()
 
 
 class Case:
     def __init__(self, number):
         self.dice, self.generator = random.Random(number), torch.Generator().manual_seed(number)
         self.inputs, self.lines, self.options = {"alpha": self.draw(()), "seed": number}, [], {}
-        self.choose_convolution() if self.dice.random() < 0.3 else self.choose_gemm()
+        self.patterns = set()
+        self.dice.choices([self.choose_gemm, self.choose_convolution, self.choose_product], [4, 2, 3])[0]()
+        product, self.lines = self.lines, []
         for operand in "AB":
             if self.dice.random() < 0.15:
                 self.add(operand, self.dice.choice(TRANSFORMS), operand, self.inputs[operand].shape)
         self.values = ["accum"]
-        self.lines.append("_ = accum")
+        self.lines += [*product, "_ = accum"]
+        if product and self.dice.random() < 0.3:  # an operand that the epilogue reads too
+            self.values.append("v1")
+            self.lines.append(f"v1 = accum * mean({self.dice.choice('AB')})")
         for _ in range(self.dice.randint(1, 7)):
             self.grow()
         self.outputs = sorted({self.values[-1], self.dice.choice(self.values)} - {"accum"})
+        if self.dice.random() < 0.25:
+            self.add_stores()
         used = set(re.findall(r"\w+", "\n".join(self.lines))) | {"A", "B"}
         self.inputs = {name: value for name, value in self.inputs.items() if name in used}
-        floats = [name for name in self.inputs if name != "seed"]
+        floats = [name for name, value in self.inputs.items() if is_float(value)]
         self.wanted = [name for name in floats if self.dice.random() < 0.75] or ["B"]
 
     def draw(self, shape):
@@ -75,6 +138,50 @@ class Case:
         batch_a, batch_b = (self.dice.choice([(), (), (3,)]) for _ in range(2))
         self.inputs |= {"A": self.draw((*batch_a, m, k)) / k**0.5, "B": self.draw((*batch_b, k, n))}
         self.product, self.create = torch.matmul, evtc.gemm
+
+    def draw_indices(self, shape, extent, strays=True):
+        choices = [*range(extent)] * 2 or [0]
+        dtype = self.dice.choice([torch.int32, torch.int64])
+        if strays:
+            choices += [-1, extent, -extent - 3, 2**32 if dtype == torch.int64 else 2**31 - 2]
+        return torch.tensor(self.dice.choices(choices, k=math.prod(shape)), dtype=dtype).view(shape)
+
+    def choose_product(self):
+        shapes, product = pattern = self.dice.choice(PRODUCTS)
+        extents = {letter: self.dice.choice([1, 2, 3, 4, 6]) for letter in "mnk"}
+        for name, letters in (item.split("=") for item in shapes.split()):
+            batch = self.dice.choice([(), (), (1,), (3,), (2, 1)]) if "l" in letters else ()
+            self.inputs[name] = self.draw((*batch, *(extents[letter] for letter in letters.strip("l")))).mul_(0.7)
+        for name, letter in [("rows", "m"), ("strays", "m"), ("columns", "n")]:
+            self.inputs[name] = self.draw_indices((self.dice.choice([1, 5]),), extents[letter], name == "strays")
+        self.lines.append(f"accum = {product}")
+        self.patterns.add(pattern[1])
+        self.product, self.create = None, evtc.gemm
+
+    def add_stores(self):
+        names = self.reference(self.inputs)
+        x = self.dice.choice(self.values)
+        if not 1 <= names[x].dim() <= 5:
+            return
+        lines = self.dice.choice(STORES)
+        self.inputs |= {
+            "Cache": self.draw((7, 4, *names[x].shape[1:])),
+            "slots": self.draw_indices(names[x].shape[:1], 7),
+        }
+        self.lines += [line.replace("X", x).replace("SLOTS", "slots") for line in lines]
+        self.patterns.add(lines[0])
+        self.outputs.insert(self.dice.randint(0, len(self.outputs)), "Cache")
+
+    def with_indices(self, line, shape, dim):
+        some = self.dice.choice([(), (1,), (5,), (2, 3)])
+        along = [1 if self.dice.random() < 0.2 else extent for extent in shape]
+        for word, axis in [("FIRST", 0), ("LAST", -1), ("ALONG", dim), ("SPREAD", dim)]:
+            if word in line and shape:
+                along[dim] = self.dice.choice([1, 4]) if word == "ALONG" else along[dim]
+                name, strays = f"ids{len(self.inputs)}", "where" in line or word == "SPREAD"
+                self.inputs[name] = self.draw_indices(some if word in ("FIRST", "LAST") else along, shape[axis], strays)
+                line = line.replace(word, name)
+        return line
 
     def choose_convolution(self):
         choice, rank = self.dice.choice, self.dice.choice([1, 2, 2, 3])
@@ -101,7 +208,8 @@ class Case:
         return name
 
     def add(self, name, template, x, shape, y=None):
-        line = template.replace("X", x).replace("DIM", str(self.dice.randrange(max(len(shape), 1)) - len(shape)))
+        dim = self.dice.randrange(max(len(shape), 1)) - len(shape)
+        line = self.with_indices(template.replace("X", x).replace("DIM", str(dim)), shape, dim)
         self.lines.append(f"{name} = {line.replace('Y', y or self.partner(shape)) if 'Y' in line else line}")
 
     def grow(self):
@@ -110,9 +218,13 @@ class Case:
             x = self.dice.choice(self.values[-2:])
             equals = [name for name in self.values if name != x and names[name].shape == names[x].shape]
             y = self.dice.choice(equals) if equals and self.dice.random() < 0.4 else None
-            name, template = f"v{len(self.values)}", self.dice.choice(self.dice.choice([MAPS, SHAPES]))
+            name, template = (
+                f"v{len(self.values)}",
+                self.dice.choice(self.dice.choice([MAPS, MAPS, SHAPES, SHAPES, INDEXING])),
+            )
             self.add(name, template, x, names[x].shape, y)
             if self.is_well_typed(name):
+                self.patterns.add(template)
                 return self.values.append(name)
             self.lines.pop()
 
@@ -121,31 +233,27 @@ class Case:
             expected = self.reference(self.inputs)[name]
             operation = self.operation([name])
             result = operation(**{key: self.inputs[key] for key in operation._program.inputs})
-        except (evtc.Error, RuntimeError, IndexError, TypeError):
+        except (evtc.Error, RuntimeError, IndexError, TypeError, NameError, ValueError):
             return False
         return result.shape == expected.shape and bool((expected.abs() < 100).all())
 
     def text(self, outputs):
-        def sliced(match):
-            x, dim, *bounds = match.groups()
-            return f"{x}[{'..., ' if dim == '-1' else ''}{':'.join(bounds)}]"
-
-        body = re.sub(r"every\((\w+), (\S+), (\S+), (\S+), (-\d)\)", sliced, "\n".join(self.lines))
-        return f"{body}\nreturn {', '.join(outputs)}"
+        return "\n".join([*self.lines, f"return {', '.join(outputs)}"])
 
     def operation(self, outputs):
         return self.create(self.text(outputs), **self.options)
 
     def reference(self, inputs):
-        wide = {name: value.double() if torch.is_tensor(value) else value for name, value in inputs.items()}
+        wide = {name: value.double() if is_float(value) else value for name, value in inputs.items()}
         return language.run(self.lines, wide, self.product)
 
     def by_pytorch(self, inputs):
         names = self.reference(inputs)
         return [names[name] for name in self.outputs]
 
-    def by_evtc(self, inputs, device="cpu", **options):
-        moved = {name: value.to(device) if torch.is_tensor(value) else value for name, value in inputs.items()}
+    def by_evtc(self, inputs, place="cpu", **options):
+        moved = {name: value.to(place) if torch.is_tensor(value) else value for name, value in inputs.items()}
+        moved |= {"Cache": moved["Cache"].clone()} if "Cache" in moved else {}
         results = self.operation(self.outputs)(**moved, options=options)
         return [result.cpu() for result in (results if isinstance(results, tuple) else [results])]
 
@@ -181,8 +289,10 @@ def require_agreement(number, case, found, expected):
 
 def test_random_programs_agree_with_autograd_and_finite_differences():
     directions = smooth = steep = 0
+    patterns = set()
     for number in range(CASES):
         case = Case(number)
+        patterns |= case.patterns
         found, expected = case.gradients(case.by_evtc), case.gradients(case.by_pytorch)
         require_agreement(number, case, found, expected)
         for name in case.wanted:
@@ -200,12 +310,21 @@ def test_random_programs_agree_with_autograd_and_finite_differences():
             steep += abs(slope) > 20 * tolerance
     print(f"{CASES} programs; {smooth} of {directions} differences compared, {steep} far from zero")
     assert smooth > 0.75 * directions and steep > 0.5 * directions
+    unused = {*INDEXING, *(product for _, product in PRODUCTS), *(lines[0] for lines in STORES)} - patterns
+    assert not unused or CASES < 300  # one that evtc always refused would go untested
 
 
 @pytest.mark.parametrize("number", range(int(os.environ.get("EVTC_GRADIENT_KERNEL_CASES", "12"))))
 def test_random_programs_on_cuda(cuda, number):
     case = Case(number)
-    found = case.gradients(functools.partial(case.by_evtc, device=cuda))
+    found = case.gradients(functools.partial(case.by_evtc, place=cuda))
+    require_agreement(number, case, found, case.gradients(case.by_pytorch))
+
+
+@pytest.mark.parametrize("number", range(int(os.environ.get("EVTC_GRADIENT_SIMULATED_CASES", "4"))))
+def test_random_programs_on_the_simulator(number):
+    case = Case(number)
+    found = case.gradients(functools.partial(case.by_evtc, device="sim"))
     require_agreement(number, case, found, case.gradients(case.by_pytorch))
 
 
@@ -213,5 +332,5 @@ def test_every_operation_has_a_pattern():
     sources = Path(__file__).parents[2] / "src"
     prelude = re.findall(r"^def ([a-z]\w*)", (sources / "frontend/prelude.evt").read_text(), re.MULTILINE)
     floats = re.findall(r"^OP\(\w+, (\w+), \d, RULE_FLOAT", (sources / "ir/ops.def").read_text(), re.MULTILINE)
-    called = set(re.findall(r"(\w+)\(", " ".join(MAPS + SHAPES)))
+    called = set(re.findall(r"(\w+)\(", " ".join(MAPS + SHAPES + INDEXING)))
     assert {*prelude, *floats} - called == {"divide", "power"}  # which are written as operators
