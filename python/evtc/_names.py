@@ -33,7 +33,7 @@ _OPERATIONS = """
     drelu dgelu dgelu_tanh dsilu
     sum mean max min logsumexp sumexp argmax argmin softmax log_softmax
     square isinf isfinite detach logsigmoid var rms_norm layer_norm matmul repeat take_along_axis add_along_axis topk
-    permute transpose reshape broadcast_to concat stack chunk deinterleave interleave index size random
+    permute transpose reshape broadcast_to concat stack chunk deinterleave interleave index group_index size random
 """
 OPERATIONS = frozenset(_OPERATIONS.split())
 CONSTANTS = frozenset({"inf", "nan", "pi"})

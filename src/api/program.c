@@ -125,7 +125,9 @@ static int count_moved(const Term *term) {
         return !term->type;
     if (term->kind == TERM_SUBSCRIPT || term->kind == TERM_UNPACK)
         return 1;
-    if (term->kind == TERM_ACCUM || term->kind == TERM_TUPLE || term->kind == TERM_LIST)
+    if (term->kind == TERM_ACCUM)
+        return 2;
+    if (term->kind == TERM_TUPLE || term->kind == TERM_LIST)
         return term->operand_count;
     return term->kind == TERM_INPUT || term->kind == TERM_CAST || term->kind == TERM_ANNOTATE ? 0 : COMPUTED;
 }

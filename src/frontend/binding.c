@@ -260,8 +260,8 @@ static void require_expected_sizes(const Binder *binder) {
     }
 }
 
-const Node *binder_accum(Binder *binder, const Node *a, const Node *b) {
-    const Node *accum = dag_accum(binder->dag, a, b);
+const Node *binder_accum(Binder *binder, const Node *a, const Node *b, const Node *offsets) {
+    const Node *accum = dag_accum(binder->dag, a, b, offsets);
     if (binder->awaits_product) {
         require_expected_sizes(binder);
         binder->accum_shape = accum->shape;

@@ -29,7 +29,7 @@ const Node *binder_input(Binder *binder, int number, const Shape *declared);
 const Node *binder_confirm_input(const Binder *binder, int number, const Shape *declared);
 
 /* The product, in the type that was asked for. */
-const Node *binder_accum(Binder *binder, const Node *a, const Node *b);
+const Node *binder_accum(Binder *binder, const Node *a, const Node *b, const Node *offsets);
 
 /* What an output that is written in part holds before. `declared` may be NULL. */
 const Node *binder_contents(const Binder *binder, const Port *port, const Shape *declared);

@@ -1,6 +1,7 @@
 #include "frontend/builtins.h"
 
 #include "gradient/gradient.h"
+#include "ir/ragged.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -66,6 +67,8 @@ static Value roughly(const BuiltinCall *call) {
     const Value *value = call->arguments;
     return value->node ? value_of_node(dag_mark_rough(call->dag, value->node)) : *value;
 }
+
+static Value group_index(const BuiltinCall *call) { return value_of_node(dag_group_index(call->dag)); }
 
 static Value permute(const BuiltinCall *call) {
     const Node *node = tensor_at(call, 0);
@@ -274,6 +277,7 @@ const Builtin builtins[] = {
     {"topk", topk, {"x", "count", "dim"}, 2, 3, DEPENDS_BY_REDUCTION},
     {"detach", detach, {"x"}, 1, 1, DEPENDS_BY_ELEMENT},
     {"index", coordinates, {"dim", "x"}, 1, 2, DEPENDS_ON_SHAPE_ONLY},
+    {"group_index", group_index, {0}, 0, 0, DEPENDS_ON_SHAPE_ONLY},
     {"size", extent_of, {"dim", "x"}, 1, 2, DEPENDS_ON_SHAPE_ONLY},
     {"random", uniform, {"seed"}, 1, 1, DEPENDS_BY_LAYOUT, .takes_seed = true},
     {"_or", first_given, {"x", "otherwise"}, 2, 2, DEPENDS_BY_ELEMENT},

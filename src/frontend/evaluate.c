@@ -142,7 +142,9 @@ static Value evaluate_accum(Evaluator *evaluator, const Term *term, const Value 
     const Node *node = evaluator->values[term->id].node;
     if (!node) {
         const Node *a = value_node(dag, &operands[ARGUMENT_A]);
-        node = binder_accum(&evaluator->binder, a, value_node(dag, &operands[ARGUMENT_B]));
+        const Node *b = value_node(dag, &operands[ARGUMENT_B]);
+        bool is_ragged = term->operand_count > ACCUM_OFFSETS && operands[ACCUM_OFFSETS].kind != VALUE_NONE;
+        node = binder_accum(&evaluator->binder, a, b, is_ragged ? value_node(dag, &operands[ACCUM_OFFSETS]) : NULL);
     }
     const Term *declared = evaluator->program->accum.shape;
     if (declared && !is_early)

@@ -35,7 +35,7 @@ static const Term *inline_operation(Inliner *inliner, const Expression *expressi
     if (expression->kind == EXPRESSION_CALL)
         return inline_call(inliner, expression, operands);
     if (expression->kind == EXPRESSION_PRODUCT)
-        return inline_product(inliner, expression->focus, operands);
+        return inline_product(inliner, expression->focus, operands, 2);
     if (expression->kind == EXPRESSION_NAME)
         return name_read(inliner, expression->name, expression->focus);
     if (expression->kind == EXPRESSION_STRING)

@@ -136,8 +136,9 @@ static const Term *call_cast(Inliner *inliner, const Expression *call, const Ter
 }
 
 static const Term *call_matmul(Inliner *inliner, const Expression *call, const Term *const *arguments) {
-    const Binding *bindings = bind(inliner, call, arguments, (Signature){2, 2, 2, {"x", "y"}});
-    return inline_product(inliner, call->focus, (const Term *[]){bindings[0].term, bindings[1].term});
+    const Binding *bindings = bind(inliner, call, arguments, (Signature){3, 2, 2, {"x", "y", "offsets"}});
+    const Term *operands[] = {bindings[0].term, bindings[1].term, bindings[2].term};
+    return inline_product(inliner, call->focus, operands, bindings[2].term ? 3 : 2);
 }
 
 static const Term *call_primitive(Inliner *inliner, const Expression *call, const Term *const *arguments, Op op) {

@@ -92,7 +92,7 @@ static const Term *read_accum(Inliner *inliner, Span span) {
     return accum->term;
 }
 
-const Term *inline_product(Inliner *inliner, Span span, const Term *const *operands) {
+const Term *inline_product(Inliner *inliner, Span span, const Term *const *operands, int count) {
     Program *program = inliner->program;
     if (program->accum.term)
         INLINER_FAIL(inliner, span,
@@ -102,7 +102,7 @@ const Term *inline_product(Inliner *inliner, Span span, const Term *const *opera
     program->writes_product = true;
     read_operand(inliner, ARGUMENT_A, span);
     read_operand(inliner, ARGUMENT_B, span);
-    open_port(inliner, &program->accum, inliner_add(inliner, TERM_ACCUM, span, operands, 2));
+    open_port(inliner, &program->accum, inliner_add(inliner, TERM_ACCUM, span, operands, count));
     return program->accum.term;
 }
 

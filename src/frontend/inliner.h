@@ -90,7 +90,7 @@ void name_bind_input(Inliner *inliner, const Parameter *parameter);
 Annotation name_declaration(const Inliner *inliner, const char *name);
 
 /* The product, written out. */
-const Term *inline_product(Inliner *inliner, Span span, const Term *const *operands);
+const Term *inline_product(Inliner *inliner, Span span, const Term *const *operands, int count);
 
 /* Outputs that are written in part. Their names are found before anything is inlined. */
 void stores_find(Inliner *inliner, const Function *function);

@@ -4,6 +4,7 @@
 #include "interp/strides.h"
 #include "interp/walk.h"
 #include "ir/evaluate.h"
+#include "ir/ragged.h"
 
 #include <string.h>
 
@@ -70,6 +71,26 @@ static void store_output(void *outputs, const WalkChunk *chunk) {
     }
 }
 
+static const Domain number_domain = {1, lift_numbers, read_sums, map_numbers, fold_numbers, finish_number};
+
+static void store_offsets(void *offsets, const WalkChunk *chunk) {
+    memcpy((Number *)offsets + chunk->first, chunk->elements, sizeof(Number) * (size_t)chunk->count);
+}
+
+int64_t *dag_interpret_ends(Scope *scope, const Dag *dag, const evt_tensor *arguments) {
+    Product product = product_of(dag);
+    if (!product.ragged)
+        return NULL;
+    const Node *const *root = dag->accum->operands + ACCUM_OFFSETS;
+    Number *offsets = NEW(scope, Number, product.groups);
+    int64_t *ends = NEW(scope, int64_t, product.groups);
+    walk_run(scope, &(Walk){dag, arguments, &number_domain, root, 1, store_offsets, offsets});
+    for (int64_t group = 0; group < product.groups; group++)
+        ends[group] = ragged_end(number_convert(EVT_I64, (*root)->type, offsets[group]).whole,
+                                 group ? ends[group - 1] : 0, product.ragged == RAGGED_ROWS ? product.m : product.k);
+    return ends;
+}
+
 static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor *arguments, const Domain *domain) {
     double *sums = NEW(scope, double, node_count(dag->accum));
     Scope *scratch = scope_child(scope);
@@ -77,6 +98,7 @@ static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor
     product.a = NEW(scratch, float, node_count(dag->accum->operands[0]));
     product.b = NEW(scratch, float, node_count(dag->accum->operands[1]));
     walk_run(scratch, &(Walk){dag, arguments, domain, dag->accum->operands, 2, store_operand, &product});
+    product.ends = dag_interpret_ends(scratch, dag, arguments);
     product_compute(scratch, &product, sums);
     scope_destroy(scratch);
     return sums;
@@ -98,7 +120,7 @@ static double bytes_needed(const Dag *dag) {
 void dag_interpret(Scope *scope, const Dag *dag, const evt_tensor *arguments) {
     require_host_memory(scope, bytes_needed(dag), "interpreting this problem");
     Scope *own = scope_child(scope);
-    Numbers numbers = {{1, lift_numbers, read_sums, map_numbers, fold_numbers, finish_number}, dag->accum->type};
+    Numbers numbers = {number_domain, dag->accum->type};
     numbers.sums = compute_sums(own, dag, arguments, &numbers.domain);
 
     // Results go to copies first, since an output may share memory with an input that is still to be read.

@@ -61,8 +61,9 @@ static void compute_block(Block *block, const Product *product, int64_t batch, i
     size_t row_bytes = sizeof(double) * (size_t)block->columns;
     for (int i = 0; i < block->rows; i++)
         memset(block->sums[i], 0, row_bytes);
-    for (int64_t k = 0; k < product->k; k += BLOCK_DEPTH) {
-        block->depth = clipped(product->k - k, BLOCK_DEPTH);
+    GroupSpan depth = product_depth(product, batch);
+    for (int64_t k = depth.begin; k < depth.end; k += BLOCK_DEPTH) {
+        block->depth = clipped(depth.end - k, BLOCK_DEPTH);
         pack_operands(block, product,
                       product->a + (product_matrix(product, ARGUMENT_A, batch) * product->m + row) * product->k + k,
                       product->b + (product_matrix(product, ARGUMENT_B, batch) * product->k + k) * product->n + column);
@@ -86,8 +87,24 @@ static void multiply_matrices(Scope *scope, const Product *product, double *sums
     scope_destroy(scratch);
 }
 
+static void multiply_groups(Scope *scope, const Product *product, double *sums) {
+    for (int64_t group = 0; group < product->groups; group++) {
+        GroupSpan rows = product_group(product, group);
+        Product part = *product;
+        part.m = rows.end - rows.begin;
+        part.a += rows.begin * product->k;
+        part.b += group * product->k * product->n;
+        if (part.m)
+            multiply_matrices(scope, &part, sums + rows.begin * product->n);
+    }
+    for (int64_t i = product->ends[product->groups - 1] * product->n; i < product->m * product->n; i++)
+        sums[i] = 0;
+}
+
 void product_compute(Scope *scope, const Product *product, double *sums) {
-    if (product->conv.kind == EVT_CONV_NONE)
+    if (product->ragged == RAGGED_ROWS)
+        multiply_groups(scope, product, sums);
+    else if (product->conv.kind == EVT_CONV_NONE)
         multiply_matrices(scope, product, sums);
     else
         conv_compute(scope, &product->conv, product->a, product->b, sums);
@@ -105,6 +122,8 @@ Product product_of(const Dag *dag) {
         return product_of_convolution(conv_of(dag->convolution));
     Matmul matmul = dag_matmul(dag);
     Product product = {1, matmul.m->value, matmul.n->value, matmul.k->value};
+    product.ragged = dag_raggedness(dag);
+    product.groups = product.ragged ? matmul.groups->value : 0;
     int64_t matrices[] = {1, 1};
     for (int i = 0, axis = matmul.leading.rank - 1; i < MOST_LEADING; i++, axis--) {
         product.leading[i] = axis < 0 ? 1 : matmul.leading.extents[axis]->value;

@@ -12,6 +12,10 @@ typedef struct Product {
     int64_t matrix_steps[2][MOST_LEADING]; // of A and B along them, in whole matrices
     Conv conv;                             // its kind is EVT_CONV_NONE for a GEMM
     float *a, *b;
+
+    Raggedness ragged;
+    int64_t groups;
+    int64_t *ends; // of each group, clamped; see dag_interpret_ends
 } Product;
 
 /* Which of the operand's matrices a batch reads. */
@@ -24,6 +28,20 @@ static inline int64_t product_matrix(const Product *product, int operand, int64_
 
 /* The sizes of the DAG's accum, without data. */
 Product product_of(const Dag *dag);
+
+/* The rows, or the part of k, of one group. */
+typedef struct GroupSpan {
+    int64_t begin, end;
+} GroupSpan;
+
+static inline GroupSpan product_group(const Product *product, int64_t group) {
+    return (GroupSpan){group ? product->ends[group - 1] : 0, product->ends[group]};
+}
+
+/* The part of k that a batch sums. */
+static inline GroupSpan product_depth(const Product *product, int64_t batch) {
+    return product->ragged == RAGGED_DEPTH ? product_group(product, batch) : (GroupSpan){0, product->k};
+}
 
 /* Writes every element of accum. Each adds its products in the order of k. */
 void product_compute(Scope *scope, const Product *product, double *sums);

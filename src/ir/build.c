@@ -2,7 +2,7 @@
 #include "ir/build.h"
 
 #include "ir/convolution.h"
-#include "ir/matmul.h"
+#include "ir/ragged.h"
 #include "support/text.h"
 
 #include <inttypes.h>
@@ -87,11 +87,8 @@ static void require_equal_depths(const Dag *dag, const Node *a, const Node *b) {
              depth_text(dag->scope, a, ARGUMENT_A), depth_text(dag->scope, b, ARGUMENT_B));
 }
 
-const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
-    require_factor_types(dag, a, b);
-    if (dag->writes_product)
-        require_equal_depths(dag, a, b);
-    const Node *operands[] = {a, b};
+static Node dense_product(Dag *dag, const Node *a, const Node *b) {
+    const Node **operands = scope_copy(dag->scope, (const Node *[]){a, b}, 2, sizeof(const Node *));
     Shape shapes[2];
     for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)
         shapes[i] = (dag->writes_product ? operands[i] : dag->arguments.items[i].node)->shape;
@@ -99,11 +96,16 @@ const Node *dag_accum(Dag *dag, const Node *a, const Node *b) {
                                    : matmul_settle(dag->sizes, &shapes[0], &shapes[1], dag->writes_product);
     for (int i = ARGUMENT_A; dag->writes_product && i <= ARGUMENT_B; i++)
         operands[i] = dag_reshape(dag, operands[i], &shapes[i]);
-    dag->accum = dag_intern(dag, &(Node){.kind = NODE_ACCUM,
-                                         .type = type_widened(a->type),
-                                         .shape = shape,
-                                         .operand_count = 2,
-                                         .operands = operands});
+    return (Node){
+        .kind = NODE_ACCUM, .type = type_widened(a->type), .shape = shape, .operand_count = 2, .operands = operands};
+}
+
+const Node *dag_accum(Dag *dag, const Node *a, const Node *b, const Node *offsets) {
+    require_factor_types(dag, a, b);
+    if (dag->writes_product)
+        require_equal_depths(dag, a, b);
+    Node product = offsets ? ragged_product(dag, a, b, offsets) : dense_product(dag, a, b);
+    dag->accum = dag_intern(dag, &product);
     dag_name(dag, dag->accum, "accum");
     return dag->accum;
 }

@@ -10,8 +10,9 @@
 const Node *dag_input(Dag *dag, int number, const char *name, evt_type type, const Shape *shape, bool by_value);
 void dag_output(Dag *dag, const char *name, const Node *value);
 
-/* Also sets Dag.accum. Unless the DAG writes its product, the operands have the shapes of A and B. */
-const Node *dag_accum(Dag *dag, const Node *a, const Node *b);
+/* Also sets Dag.accum. Unless the DAG writes its product, the operands have the shapes of A and B. `offsets` may be
+ * NULL. */
+const Node *dag_accum(Dag *dag, const Node *a, const Node *b, const Node *offsets);
 
 const Node *dag_constant(Dag *dag, evt_type type, double value); // rounded to `type`
 const Node *dag_number(Dag *dag, evt_type type, Number value);   // which is one of that type

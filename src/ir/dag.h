@@ -16,7 +16,7 @@ typedef struct Shape {
 
 typedef enum NodeKind {
     NODE_ARGUMENT,  // A, B or an input
-    NODE_ACCUM,     // the product of its two operands, f32 or i32. See matmul.h
+    NODE_ACCUM,     // the product of its first two operands, f32 or i32. See matmul.h
     NODE_CONSTANT,  // rank 0
     NODE_SIZE,      // rank 0, i32
     NODE_INDEX,     // each element's coordinate along `axis`, i32
@@ -66,6 +66,11 @@ typedef struct Node {
 } Node;
 
 enum { ARGUMENT_A, ARGUMENT_B };
+
+/* Further operands of a ragged NODE_ACCUM: the offsets as given, and if they divide the rows, each row's group as a
+ * column. That is an ordinary expression of the offsets, which a mainloop need not compute. */
+enum { ACCUM_OFFSETS = 2, ACCUM_GROUPS };
+typedef enum Raggedness { RAGGED_NONE, RAGGED_DEPTH, RAGGED_ROWS } Raggedness;
 
 /* The interleaved layouts of evt_convolution. */
 typedef enum Packing { PACKING_NONE, PACKING_ACTIVATION, PACKING_FILTER } Packing;
@@ -136,6 +141,12 @@ _Noreturn void node_refuse(Scope *scope, const Node *node);
 
 static inline bool node_is_view(const Node *node) { return node->kind >= NODE_RESHAPE && node->kind <= NODE_BROADCAST; }
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
+
+static inline Raggedness dag_raggedness(const Dag *dag) {
+    return dag->accum && dag->accum->operand_count > ACCUM_OFFSETS
+               ? (Raggedness)(dag->accum->operand_count - ACCUM_OFFSETS)
+               : RAGGED_NONE;
+}
 
 /* Whether it is an output of which the program writes only some places. */
 static inline bool argument_is_stored(const Argument *argument) { return argument->node->kind == NODE_STORE; }

@@ -74,6 +74,25 @@ Matmul matmul_of(Sizes *sizes, const Shape *a, const Shape *b) {
     return matmul;
 }
 
+Matmul dag_matmul(const Dag *dag) {
+    const Shape *shapes[2];
+    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)
+        shapes[i] = &(dag->writes_product ? dag->accum->operands[i] : dag->arguments.items[i].node)->shape;
+    Raggedness ragged = dag_raggedness(dag);
+    const Size *last = shapes[ARGUMENT_B]->extents + 1;
+    Matmul matmul = matmul_of(dag->sizes, shapes[ARGUMENT_A],
+                              ragged == RAGGED_ROWS ? &(Shape){2, {last[0], last[1]}} : shapes[ARGUMENT_B]);
+    matmul.groups = ragged ? dag->accum->operands[ACCUM_OFFSETS]->shape.extents[0] : NULL;
+    if (ragged == RAGGED_ROWS)
+        matmul.k_axes[ARGUMENT_B]++, matmul.outer_axes[ARGUMENT_B]++;
+    for (int i = ARGUMENT_A; ragged == RAGGED_DEPTH && i <= ARGUMENT_B; i++) {
+        matmul.leading = (Shape){1, {matmul.groups}};
+        matmul.leading_axes[i][0] = -1;
+        matmul.own_axes[i]++;
+    }
+    return matmul;
+}
+
 bool matmul_shares(const Matmul *matmul, int operand) {
     for (int axis = 0; axis < matmul->leading.rank; axis++)
         if (matmul->leading_axes[operand][axis] >= 0)

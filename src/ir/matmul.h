@@ -15,17 +15,15 @@ typedef struct Matmul {
 
     /* By operand, its axis for each of these; -1 if it has none, or is the same all along it. */
     int leading_axes[2][EVT_MAX_RANK], outer_axes[2], k_axes[2];
+
+    Size groups; // NULL unless it is ragged
 } Matmul;
 
 /* Of shapes that are settled. */
 Matmul matmul_of(Sizes *sizes, const Shape *a, const Shape *b);
 
-static inline Matmul dag_matmul(const Dag *dag) {
-    if (dag->writes_product)
-        return matmul_of(dag->sizes, &dag->accum->operands[0]->shape, &dag->accum->operands[1]->shape);
-    return matmul_of(dag->sizes, &dag->arguments.items[ARGUMENT_A].node->shape,
-                     &dag->arguments.items[ARGUMENT_B].node->shape);
-}
+/* Groups along k are batches that share both operands. Groups of rows are none: B's first axis is theirs. */
+Matmul dag_matmul(const Dag *dag);
 
 /* By argument, the operand of the product whose elements it supplies as they are; else -1. A and B always have one. */
 int *dag_operand_sources(Scope *scope, const Dag *dag);

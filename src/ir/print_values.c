@@ -284,7 +284,11 @@ void print_value(Printer *printer, const Node *node) {
                     node->reducer == REDUCE_ARGMAX);
         break;
     case NODE_ACCUM:
-        text_printf(text, "matmul(%s)", operands);
+        text_printf(text, "matmul(%s, %s", operand_text(printer, node, ARGUMENT_A),
+                    operand_text(printer, node, ARGUMENT_B));
+        if (node->operand_count > ACCUM_OFFSETS)
+            text_printf(text, ", offsets=%s", operand_text(printer, node, ACCUM_OFFSETS));
+        text_append(text, ")");
         break;
     case NODE_ARGUMENT:
     case NODE_CONSTANT:

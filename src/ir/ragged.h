@@ -1,0 +1,15 @@
+/* Products whose rows, or whose k, fall into groups that end at offsets known only on the device. */
+#pragma once
+
+#include "ir/matmul.h"
+
+/* The NODE_ACCUM, not yet in the DAG; or a failure with the reason. */
+Node ragged_product(Dag *dag, const Node *a, const Node *b, const Node *offsets);
+
+/* An i32 vector of m. */
+const Node *dag_group_index(Dag *dag);
+
+/* A group's end, from its offset and the end of the one before it. */
+static inline int64_t ragged_end(int64_t offset, int64_t begin, int64_t extent) {
+    return offset < begin ? begin : offset > extent ? extent : offset;
+}
