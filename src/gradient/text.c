@@ -183,9 +183,9 @@ static const Node *step_value(Copier *copier, const StepRequest *request, const 
                               GradientStep *step) {
     Dag *to = copier->to;
     if (request->product && node == request->product)
-        return to->writes_product ? add_product(copier, copier->copies[request->factors[0]->id],
-                                                copier->copies[request->factors[1]->id])
-                                  : to->accum;
+        return request->factors[0] ? add_product(copier, copier->copies[request->factors[0]->id],
+                                                 copier->copies[request->factors[1]->id])
+                                   : to->accum;
     if (holder)
         return dag_reshape(to, read_holder(copier, request, holder, step), &node->shape);
     if (node->kind == NODE_ACCUM)
