@@ -79,12 +79,13 @@ template <class Config> struct Place {
     int warp; // among the consumers
     int batch, group_top, left;
     Footprint footprint;
+    int bottom; // where the rows of a ragged product's group end
 
     // In parallel split-K, each slice is a further set of batches.
     DEVICE void move_to(const Tile &tile, int first_row, const Geometry &geometry) {
         batch = tile.batch + (Config::SPLIT_K == SplitK::parallel ? tile.slice * geometry.batches : 0);
         group_top = tile.top + first_row;
-        left = tile.left;
+        left = tile.left, bottom = tile.end;
     }
 
     // Patches go down first, so that a chunk's columns are finished together.

@@ -19,10 +19,10 @@
 constexpr int CLOSING_STEPS = 4;
 
 template <class Config, class Walk, class Boxes, class Parameters>
-DEVICE void produce(const Parameters &p, HopperMemory<Config> memory) {
+DEVICE void produce(const Parameters &p, HopperMemory<Config> memory, u32 survey) {
     constexpr bool GATHERS = Boxes::GATHERS;
     const bool leads = !GATHERS || thread_index() == 0;
-    const Walk walk(p.geometry);
+    const Walk walk(p, survey);
     RingCursor ring{u32(p.geometry.ring)};
     for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
         const Tile tile = walk.tile(item);
@@ -84,11 +84,11 @@ DEVICE void close_tile(Consumer &consumer, Accumulators<Config> &accumulators, i
 }
 
 template <class Config, class Walk, class Boxes, class Visitor, class Parameters>
-DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) {
+DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, u32 survey, int warp) {
     constexpr bool PINGPONG = Config::PINGPONG, SERIAL = Config::SPLIT_K == SplitK::serial;
     constexpr bool BORROWS = Config::BORROWED_SLOTS > 0;
     const int group = warp / 4;
-    const Walk walk(p.geometry);
+    const Walk walk(p, survey);
     Consumer<Config, Boxes::HAS_EMPTY_TILES, Boxes::GATHERS> consumer{
         memory, PINGPONG ? 0 : group * Config::BLOCKS * 64, {u32(p.geometry.ring)}};
     Visitor visitor{p, {warp}, {memory.staging(warp), memory.warp_barriers(warp)}};
@@ -142,9 +142,10 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, int warp) 
 }
 
 // The first warpgroup gives its registers to the two that consume, and one of its threads produces, or ALL do.
-template <bool ALL = false, class Produce, class Consume>
+template <bool ALL = false, bool NEEDS_REGISTERS = ALL, class Produce, class Consume>
 DEVICE void specialise(int warp, Produce produce, Consume consume) {
-    constexpr int CONSUMER_REGISTERS = ALL ? 232 : 240, PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
+    constexpr int CONSUMER_REGISTERS = NEEDS_REGISTERS ? 232 : 240,
+                  PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
     if (warp < 4) {
         registers_shrink<PRODUCER_REGISTERS>();
         if (ALL || (warp == 0 && elect_one()))
@@ -180,10 +181,11 @@ DEVICE void run_wgmma(const Parameters &p) {
     else
         sync_block();
 
-    specialise<GATHERS>(
-        warp, [&] { produce<Config, Walk<Config>, Boxes<Config, Parameters>>(p, memory); },
+    const u32 survey = Walk<Config>::survey(p);
+    specialise<GATHERS, GATHERS || Config::RAGGED != Ragged::none>(
+        warp, [&] { produce<Config, Walk<Config>, Boxes<Config, Parameters>>(p, memory, survey); },
         [&](int consumer) {
-            consume<Config, Walk<Config>, Boxes<Config, Parameters>, Visitor>(p, memory, consumer);
+            consume<Config, Walk<Config>, Boxes<Config, Parameters>, Visitor>(p, memory, survey, consumer);
             // A block must outlive the others' arrivals on its barriers. The producers exit instead of waiting, or
             // ptxas would not keep their values in uniform registers.
             if constexpr (Cluster<Config>::BLOCKS > 1)

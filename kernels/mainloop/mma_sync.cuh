@@ -90,7 +90,7 @@ template <class Pipeline, class Parameters, class Walk>
 DEVICE Pipeline pipeline_for(const Parameters &p, const Walk &walk, const Tile &tile, int segment) {
     constexpr int STEP = Pipeline::STEP;
     Pipeline pipeline{{{p, tile, segment}}, {{p, tile, segment}}};
-    const int all_steps = u32(pipeline.a.source.total_depth() + STEP - 1) / STEP;
+    const int all_steps = tile.sums_nothing ? 0 : u32(pipeline.a.source.total_depth() + STEP - 1) / STEP;
     int first = tile.slice * p.geometry.steps, end = first + p.geometry.steps;
     if constexpr (Pipeline::SEGMENTS > 1)
         first = greatest(first - p.joins.begins[segment], 0), end -= p.joins.begins[segment];
@@ -135,7 +135,9 @@ template <class Config, class Visitor, template <class> class Walk, template <cl
 DEVICE void run_mma_sync(const Parameters &p) {
     constexpr int GROUPS = Config::TILE_M / (64 * Config::BLOCKS);
     const int warp = thread_index() / 32, group = warp / 4, first_row = group * Config::BLOCKS * 64;
-    const Walk<Config> walk(p.geometry);
+    Walk<Config> walk(p, 0);
+    if (!walk.find_first())
+        return;
     const Tile tile = walk.tile(walk.first());
     wait_for_previous_kernel();
     Accumulators<Config> accumulators;

@@ -28,8 +28,8 @@ struct Overrun {
 };
 
 // How many rows to load of a box that starts at `first`.
-template <int BOX, bool MN_MAJOR> DEVICE int rows_to_load(int first, int extent) {
-    return first >= extent ? 0 : MN_MAJOR ? BOX : least(extent - first, BOX);
+template <int BOX, bool WHOLE> DEVICE int rows_to_load(int first, int extent) {
+    return first >= extent ? 0 : WHOLE ? BOX : least(extent - first, BOX);
 }
 
 template <class Config> struct Stage {
@@ -47,7 +47,9 @@ template <class Config> struct Stage {
         const Geometry &geometry = walk.geometry;
         int rows = 0;
         UNROLL for (int box = 0; LOADS_A && box < A_BOXES; box++) {
-            rows += a_rows[box] = rows_to_load<A_BOX, Config::A_MN_MAJOR>(tile.top + box * A_BOX, geometry.rows);
+            constexpr bool IN_GROUP = Config::RAGGED == Ragged::rows; // whose last box reads on into the next
+            rows += a_rows[box] = rows_to_load<A_BOX, (Config::A_MN_MAJOR || IN_GROUP)>(
+                tile.top + box * A_BOX, IN_GROUP ? tile.end : geometry.rows);
         }
         UNROLL for (int box = 0; box < B_BOXES; box++) {
             columns[box] = walk.b_column(tile, box * B_BOX);

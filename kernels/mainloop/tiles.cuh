@@ -1,7 +1,7 @@
 // How a product is cut into tiles, and the order in which blocks take them.
 //
 // A generated Config gives: the operand types A and B; TILE_M, TILE_N and STAGES; BLOCKS, the 64-row blocks that one
-// warpgroup owns; CLUSTER_M and CLUSTER_N; SPLIT_K; and PARTS and PART_RUN.
+// warpgroup owns; CLUSTER_M and CLUSTER_N; SPLIT_K; RAGGED; and PARTS and PART_RUN.
 //
 // An epilogue that combines columns (a gate with its value) sees PARTS accumulators at each of n / PARTS columns.
 // Within a tile the parts alternate every PART_RUN accumulator columns. Parts that are further apart in B are loaded
@@ -12,6 +12,7 @@
 #include "ptx/threads.cuh"
 
 enum class SplitK { none, serial, parallel };
+enum class Ragged { none, depth, rows };
 
 constexpr int STEP_BYTES = 128; // of k in one stage: a row of the 128-byte swizzle
 
@@ -27,7 +28,9 @@ struct Geometry {
 
 struct Tile {
     int top, left, batch, slice;
-    int number; // the same for all slices
+    int number;        // the same for all slices
+    int begin, end;    // in a ragged product, of its group's rows or k
+    bool sums_nothing; // its rows lie past all groups
 };
 
 // A division takes a hundred clocks, which a tile of few steps notices, and most of these are trivial.
@@ -67,19 +70,30 @@ template <class Config> struct TileWalk {
         : geometry(g), down(u32(g.rows - 1) / (Config::TILE_M * Cluster::DOWN) + 1),
           across(u32(g.columns - 1) / (COLUMNS * Cluster::ACROSS) + 1), count(down * across * g.batches * g.slices) {}
 
+    // What a ragged walk needs to find out.
+    template <class Parameters> static DEVICE u32 survey(const Parameters &) { return 0; }
+    template <class Parameters> DEVICE TileWalk(const Parameters &p, u32) : TileWalk(p.geometry) {}
+    DEVICE bool find_first() const { return true; }
+
     DEVICE u32 first() const { return block_index() / Cluster::BLOCKS; }
     DEVICE u32 stride() const { return block_count() / Cluster::BLOCKS; }
 
-    DEVICE Tile tile(u32 item) const {
-        const u32 layer = quotient(item, down * across), place = item - layer * down * across;
+    // The layer is `rows` clusters of tiles high.
+    DEVICE Tile tile_in_layer(u32 place, u32 rows) const {
         const u32 band_top = quotient(place, geometry.band * across) * geometry.band,
                   in_band = place - band_top * across;
-        const u32 height = least(u32(geometry.band), down - band_top), column = quotient(in_band, height);
-        const u32 slice = Config::SPLIT_K == SplitK::none ? 0 : quotient(layer, geometry.batches);
-        const u32 batch = layer - slice * geometry.batches;
+        const u32 height = least(u32(geometry.band), rows - band_top), column = quotient(in_band, height);
         return {int((band_top + in_band - column * height) * Cluster::DOWN + Cluster::row()) * Config::TILE_M,
-                int(column * Cluster::ACROSS + Cluster::column()) * COLUMNS, int(batch), int(slice),
-                int((batch * down * across + place) * Cluster::BLOCKS + Cluster::rank())};
+                int(column * Cluster::ACROSS + Cluster::column()) * COLUMNS};
+    }
+
+    DEVICE Tile tile(u32 item) const {
+        const u32 layer = quotient(item, down * across), place = item - layer * down * across;
+        Tile tile = tile_in_layer(place, down);
+        tile.slice = Config::SPLIT_K == SplitK::none ? 0 : quotient(layer, geometry.batches);
+        tile.batch = layer - u32(tile.slice) * geometry.batches;
+        tile.number = (tile.batch * down * across + place) * Cluster::BLOCKS + Cluster::rank();
+        return tile;
     }
 
     DEVICE bool has_columns(const Tile &tile) const { return Cluster::ACROSS == 1 || tile.left < geometry.columns; }

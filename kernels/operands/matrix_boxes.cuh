@@ -1,4 +1,8 @@
 // A GEMM's operands, for the Hopper mainloop.
+//
+// With groups along k, a box must hold nothing of another group, not even times zero. Their maps are one step deep,
+// with a layer that starts at every k. A group's first step is the short one: it starts before its layer, where TMA
+// gives zeros.
 #pragma once
 
 #include "mainloop/stage.cuh"
@@ -20,11 +24,11 @@ template <class Config> struct GatheredRows {
 
     static DEVICE int along() { return u32(thread_index()) % 8 * 16; }
 
-    template <class Parameters> DEVICE void find(const Parameters &p, int top, int layer) {
+    template <class Parameters> DEVICE void find(const Parameters &p, int top, int bottom, int layer) {
         first = p.a.data + layer * p.a.layer_stride * SIZE + along();
         lacks_rows = false;
         UNROLL for (int pass = 0; pass < PASSES; pass++) {
-            places[pass] = p.a_gather.row(top + pass * AT_ONCE + u32(thread_index()) / 8, p.a.rows);
+            places[pass] = p.a_gather.row(top + pass * AT_ONCE + u32(thread_index()) / 8, bottom);
             lacks_rows |= places[pass] == MISSING_ROW;
         }
     }
@@ -57,7 +61,8 @@ template <class Config> struct GatheredRows {
 
 template <class Config, class Parameters> struct MatrixBoxes {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
-    static constexpr bool EVEN_STEPS = Config::SPLIT_K == SplitK::none, HAS_EMPTY_TILES = false;
+    static constexpr bool HAS_EMPTY_TILES = Config::RAGGED != Ragged::none, IN_GROUP = Config::RAGGED == Ragged::depth;
+    static constexpr bool EVEN_STEPS = Config::SPLIT_K == SplitK::none && !HAS_EMPTY_TILES;
     static constexpr bool GATHERS = Config::A_GATHERED;
     const Parameters &p;
     const Tile &tile;
@@ -66,14 +71,21 @@ template <class Config, class Parameters> struct MatrixBoxes {
 
     DEVICE MatrixBoxes(const Parameters &parameters, const Tile &next)
         : p(parameters), tile(next), k(next.slice * p.geometry.steps * STEP),
-          a_layer(int(p.layers.of(true, next.batch))), b_layer(int(p.layers.of(false, next.batch))) {}
+          a_layer(int(p.layers.of(true, next.batch))), b_layer(int(p.layers.of(false, next.batch))) {
+        if constexpr (IN_GROUP)
+            k = tile.end - tile.begin - steps(p, tile) * STEP, a_layer = b_layer = tile.begin;
+    }
 
     static DEVICE int steps(const Parameters &p, const Tile &tile) {
+        if constexpr (HAS_EMPTY_TILES)
+            return IN_GROUP ? (u32(tile.end - tile.begin) + STEP - 1) / STEP : tile.sums_nothing ? 0 : p.geometry.steps;
         return EVEN_STEPS ? p.geometry.steps
                           : least(p.geometry.steps, p.geometry.all_steps - tile.slice * p.geometry.steps);
     }
 
-    DEVICE void find_rows() { gathered.find(p, tile.top, a_layer); }
+    DEVICE void find_rows() {
+        gathered.find(p, tile.top, Config::RAGGED == Ragged::rows ? tile.end : p.a.rows, a_layer);
+    }
 
     DEVICE SegmentMaps maps_of(int segment) const {
         constexpr bool OF_A = Config::DEPTH_SEGMENTS > 1;
@@ -120,6 +132,9 @@ template <class Config, class Parameters> struct MatrixBoxes {
         }
         if constexpr (GATHERS)
             gathered.copy(p.a, stage.a(0), k);
-        k += STEP;
+        if constexpr (IN_GROUP)
+            a_layer = b_layer += k + STEP, k = 0;
+        else
+            k += STEP;
     }
 };

@@ -12,6 +12,7 @@ template <class Config, bool IS_A> struct MatrixPoints {
     const Operand &operand;
     const char *data;
     i64 layer;
+    int group_depth;
 
     struct Point {
         i64 offset;
@@ -35,18 +36,20 @@ template <class Config, bool IS_A> struct MatrixPoints {
 
     template <class Parameters>
     DEVICE MatrixPoints(const Parameters &p, const Tile &tile, int segment)
-        : operand(segment_of(p, segment)), layer(p.layers.of(IS_A, tile.batch)) {
+        : operand(segment_of(p, segment)), layer(p.layers.of(IS_A, tile.batch)), group_depth(tile.end - tile.begin) {
         data = layer_of(operand);
+        if constexpr (Config::RAGGED == Ragged::depth)
+            data += tile.begin * operand.k_stride * BYTES<Config::A>;
     }
 
     static DEVICE Point row_in(const Operand &segment, int r) {
         return {ACCESS == Access::mn_major ? r : r * segment.row_stride, segment.rows - r};
     }
 
-    DEVICE int total_depth() const { return operand.depth; }
+    DEVICE int total_depth() const { return Config::RAGGED == Ragged::depth ? group_depth : operand.depth; }
     DEVICE Point row(int r) const { return row_in(operand, r); }
     DEVICE Point depth(int k) const {
-        return {ACCESS == Access::k_major ? k : k * operand.k_stride, operand.depth - k};
+        return {ACCESS == Access::k_major ? k : k * operand.k_stride, total_depth() - k};
     }
     DEVICE i64 along_row(Point row, Point depth) const {
         return ROW_SEGMENTS > 1 && ACCESS == Access::mn_major ? (operand.depth - depth.left) * row.k_stride

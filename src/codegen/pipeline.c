@@ -140,6 +140,7 @@ static void emit_module(Lowering *lowering, const Sequence *sequence) {
     if (sequence->product) {
         include_headers(&module.source, sequence->product->mainloop->headers[plan->dag->convolution != NULL]);
         include_headers(&module.source, "epilogue/visitor.cuh");
+        include_headers(&module.source, dag_raggedness(plan->dag) ? "mainloop/ragged_walk.cuh" : "");
     }
     if (sequence->before.count || sequence->after.count)
         include_headers(&module.source, "general.cuh");

@@ -32,7 +32,7 @@ static BufferList buffers_touched(Lowering *lowering, const Sequence *sequence, 
                  segment = segment->next)
                 PUSH(lowering->scope, buffers, segment->buffer);
         const Buffer *others[] = {product->operands[0].gather.places, product->operands[1].gather.places,
-                                  product->slice_sums, product->arrivals};
+                                  product->offsets.places, product->slice_sums, product->arrivals};
         for (int i = 0; i < COUNT_OF(others); i++)
             if (others[i])
                 PUSH(lowering->scope, buffers, others[i]);

@@ -157,22 +157,26 @@ static void write_store_values(const Visitor *visitor, const Work *work, int nth
     close_block(visitor, mark, "");
 }
 
-static void write_patch_store(const Visitor *visitor, int number) {
-    static const char *const spreads[] = {[ROUTE_VECTORS] = "vectors", [ROUTE_ALONG] = "along", [ROUTE_DOWN] = "down"};
+static void write_store_by_tma(const Visitor *visitor, int number, const char *opening) {
+    Writer *writer = visitor->writer;
+    const PatchStore *patch = &visitor->epilogue->stores.items[number];
+    const Store *store = patch->ways[0];
+    int mark = values_mark(writer);
+    write_line(writer, "%s", opening);
+    define_position(visitor, "patch.top", "patch.left");
+    const char *box = box_text(visitor, &patch->boxes, emit_inside(writer, visitor->fusion->row, store->window));
+    write_line(writer, "staging.store<%s>(%s, %s, %s);", cuda_type_name(visitor->scope, store->buffer->type),
+               values_name(visitor, number), parameter_tensor_map(writer, NULL, store->buffer, &patch->boxes.map), box);
+    close_block(visitor, mark, "");
+}
+
+static void write_store_by_lanes(const Visitor *visitor, int number) {
+    static const char *const spreads[] = {
+        [ROUTE_TMA] = "vectors", [ROUTE_VECTORS] = "vectors", [ROUTE_ALONG] = "along", [ROUTE_DOWN] = "down"};
     Writer *writer = visitor->writer;
     const PatchStore *patch = &visitor->epilogue->stores.items[number];
     const Store *store = patch->ways[0];
     const char *type = cuda_type_name(visitor->scope, store->buffer->type), *values = values_name(visitor, number);
-    if (patch->route == ROUTE_TMA) {
-        int mark = values_mark(writer);
-        write_line(writer, "{");
-        define_position(visitor, "patch.top", "patch.left");
-        const char *box = box_text(visitor, &patch->boxes, emit_inside(writer, visitor->fusion->row, store->window));
-        write_line(writer, "staging.store<%s>(%s, %s, %s);", type, values,
-                   parameter_tensor_map(writer, NULL, store->buffer, &patch->boxes.map), box);
-        close_block(visitor, mark, "");
-        return;
-    }
     const char *head =
         scope_printf(visitor->scope, "staging.store<%s, Spread::%s, %d>(patch, %s, %s, ", type, spreads[patch->route],
                      patch->vector_bytes, values, parameter_address(writer, store->buffer));
@@ -191,6 +195,22 @@ static void write_patch_store(const Visitor *visitor, int number) {
     close_block(visitor, mark, ");");
     for (int i = 0; i < places.count; i++)
         value_define(writer, places.items[i], definitions[i]);
+}
+
+/* TMA stops at the end of the tensor, but not of a group. */
+static void write_patch_store(const Visitor *visitor, int number) {
+    Writer *writer = visitor->writer;
+    if (visitor->epilogue->stores.items[number].route != ROUTE_TMA) {
+        write_store_by_lanes(visitor, number);
+    } else if (dag_raggedness(writer->lowering->dag) != RAGGED_ROWS) {
+        write_store_by_tma(visitor, number, "{");
+    } else {
+        write_store_by_tma(visitor, number, "if (patch.top + PATCH_ROWS <= place.bottom) {");
+        int mark = values_mark(writer);
+        write_line(writer, "else if (patch.top < place.bottom) {");
+        write_store_by_lanes(visitor, number);
+        close_block(visitor, mark, "");
+    }
 }
 
 /* What a range has kept goes out of scope with it. */

@@ -95,8 +95,9 @@ const char *emit_inside(Writer *writer, const Expr *row, const Expr *window) {
     for (int i = 0; i < COUNT_OF(variables); i++)
         if (variables[i]) {
             const char *name = emit_value(writer, variables[i]);
+            bool ends_with_group = i == 0 && dag_raggedness(writer->lowering->dag) == RAGGED_ROWS;
             text_printf(&text, "%swithin(%s, %s)", text.length ? " && " : "", name,
-                        parameter_size(writer, variables[i]->extent));
+                        ends_with_group ? "Index(place.bottom)" : parameter_size(writer, variables[i]->extent));
         }
     for (int i = 0; row && i < writer->row_tests.count; i++)
         text_printf(&text, " && %s", emit_value(writer, writer->row_tests.items[i]));

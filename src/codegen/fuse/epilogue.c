@@ -72,7 +72,8 @@ static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *b
             return false;
         if (term->variable == fusion->row && size_is(term->stride, 1)) {
             down = *term;
-            has_rows = term->is_top || is_multiple(term->radix, PATCH_ROWS);
+            has_rows =
+                term->is_top || (dag_raggedness(lowering->dag) != RAGGED_ROWS && is_multiple(term->radix, PATCH_ROWS));
         } else if (!beyond.variable) {
             beyond = *term;
         } else {

@@ -179,6 +179,8 @@ const char *fuse_reducing(Fuser *fuser, const Reducing *reducing, Pieces *result
             fuser_want_parts(fuser, digits.reduced->terms[0].stride, digits.reduced->terms[0].radix);
         return "it reduces over neither all rows, all columns, nor a multiple of 8 adjacent columns that fits a tile";
     }
+    if (!in_thread && reach >= REACH_COLUMN && dag_raggedness(fuser->lowering->dag) == RAGGED_ROWS)
+        return "it reduces over rows whose tiles depend on the offsets";
     if (in_tile && reach == REACH_ROW && fuser->spans_cluster && reducing->count > MOST_EXCHANGED_KEYS)
         return "it keeps too many elements for a cluster to exchange";
     fuser->wants_cluster |= !in_tile && reducing->count && reach == REACH_ROW;

@@ -42,6 +42,8 @@ static Fuser start_fuser(Lowering *lowering, Puller *puller, Parts parts, const 
     fuser.row = expr_coordinate(exprs, COORDINATE_ROW, lowering->view.m);
     fuser.column = expr_coordinate(exprs, COORDINATE_COLUMN,
                                    size_divide(lowering->view.n, lowering_literal(lowering, parts.count)));
+    if (dag_raggedness(lowering->dag) == RAGGED_ROWS)
+        puller->group = fuser.batch, puller->group_row = fuser.row;
     fuser.pieces = NEW(lowering->scope, Pieces, lowering->dag->nodes.count);
     fuser.is_deferred = NEW(lowering->scope, bool, lowering->dag->nodes.count);
     fuser.pieces[lowering->dag->accum->id] = accum_pieces(&fuser);

@@ -6,7 +6,8 @@ enum { ROOM_FOR_SLOTS = 48 << 10 }; // lets four blocks share a multiprocessor
 
 /* Kernels count rows, columns and tiles in 32 bits. */
 static bool suits(const Lowering *lowering) {
-    if (lowering->dag->convolution || size_is(shape_count(lowering->sizes, &lowering->dag->accum->shape), 0))
+    if (lowering->dag->convolution || dag_raggedness(lowering->dag) ||
+        size_is(shape_count(lowering->sizes, &lowering->dag->accum->shape), 0))
         return false;
     Size most = lowering_literal(lowering, 1 << 30), side = lowering_literal(lowering, 64);
     Size tiles = size_multiply(size_divide_up(lowering->view.m, side), size_divide_up(lowering->view.n, side));

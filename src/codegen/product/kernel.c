@@ -40,7 +40,9 @@ void config_line(Declaration *declaration, const char *format, ...) {
 }
 
 /* What tiles.cuh and the visitor read. */
-static void declare_shared_config(Scope *scope, const ProductKernel *product, Declaration *declaration) {
+static void declare_shared_config(const Lowering *lowering, const ProductKernel *product, Declaration *declaration) {
+    static const char *const raggeds[] = {"none", "depth", "rows"};
+    Scope *scope = lowering->scope;
     static const char *const splits[] = {"none", "serial", "parallel"};
     const Tiling *tiling = &product->tiling;
     const Config *config = &tiling->config;
@@ -55,6 +57,7 @@ static void declare_shared_config(Scope *scope, const ProductKernel *product, De
                 tiling->used_columns ? tiling->used_columns : PATCH_COLUMNS, tiling->footprint);
     config_line(declaration, "bool ROLLED = %s", boolean_text(tiling->is_rolled));
     config_line(declaration, "SplitK SPLIT_K = SplitK::%s", splits[config->split_k_mode]);
+    config_line(declaration, "Ragged RAGGED = Ragged::%s", raggeds[dag_raggedness(lowering->dag)]);
 }
 
 void emit_product(Lowering *lowering, Module *module, const ProductKernel *product) {
@@ -67,7 +70,7 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
     Declaration declaration = {
         {"evt_product", purpose, NULL, tiling->threads, config_cluster_blocks(&tiling->config), tiling->shared_bytes},
         {scope}};
-    declare_shared_config(scope, product, &declaration);
+    declare_shared_config(lowering, product, &declaration);
     product->mainloop->declare(writer, product, &declaration);
     if (product->stores_sums)
         write_line(writer, "struct Visitor;");
@@ -77,8 +80,9 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
                                 tiling->slots + tiling->borrowed_slots, tiling->is_rolled});
     write_blank_line(writer);
     const char *policies = product->mainloop->policies[lowering->dag->convolution != NULL];
-    write_line(writer, "KERNEL(%s, Parameters, %d, %d) { %s<Config, Visitor%s%s>(p); }", declaration.shape.name,
-               tiling->threads, tiling->resident_blocks ? tiling->resident_blocks : 1, product->mainloop->entry,
+    const char *walk = !policies ? "" : dag_raggedness(lowering->dag) ? ", RaggedWalk" : ", TileWalk";
+    write_line(writer, "KERNEL(%s, Parameters, %d, %d) { %s<Config, Visitor%s%s%s>(p); }", declaration.shape.name,
+               tiling->threads, tiling->resident_blocks ? tiling->resident_blocks : 1, product->mainloop->entry, walk,
                policies ? ", " : "", policies ? policies : "");
     writer_finish(writer, module, &declaration.shape,
                   scope_printf(scope, "struct Config {\n%s};\n\n", text_string(&declaration.config)));

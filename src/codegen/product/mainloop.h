@@ -14,6 +14,7 @@ typedef struct ProductKernel {
     Fusion fusion;
     Epilogue epilogue;
     Operand operands[2];
+    Gather offsets;           // of a ragged product; their extent is that of what they divide
     GeneralKernelList before; // prepare the operands and the workspace
     Tiling tiling;
     Size slices, steps;                  // steps of k in each slice
@@ -37,7 +38,7 @@ typedef struct Declaration {
 typedef struct Mainloop {
     const char *headers[2];  // of kernels/, with spaces between them: for a GEMM, and for a convolution
     const char *entry;       // the function there
-    const char *policies[2]; // its further template arguments, if any: the walk, and how it finds the operands
+    const char *policies[2]; // how it finds the operands, if that and a walk are further template arguments
     bool has_tma;            // on Hopper, the visitor may use it
     const TileRules *tiles;  // if it chooses from a menu
 

@@ -152,6 +152,11 @@ static bool is_crowded(const OperandRequest *request, const Operand *operand) {
            (operand->buffer->is_fixed || !size_within(elements, FEWEST_ELEMENTS));
 }
 
+/* A group starts anywhere, so its lines must not run along what is divided. */
+static bool is_ragged_along_k(const OperandRequest *request) {
+    return dag_raggedness(request->lowering->dag) == RAGGED_DEPTH;
+}
+
 /* Sets the operand's access, or says why the mainloop cannot read it in its unit. */
 static const char *find_access(const OperandRequest *request, Operand *operand) {
     const Lowering *lowering = request->lowering;
@@ -163,7 +168,8 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
     if (request->by_tma && !size_within(matrix->layers, INT32_MAX))
         return "its batches lie too far apart";
     operand->access = ACCESS_K_MAJOR;
-    if (has_lines(lowering, operand, matrix->depth, matrix->k_stride,
+    if (!is_ragged_along_k(request) &&
+        has_lines(lowering, operand, matrix->depth, matrix->k_stride,
                   operand->gather.extent ? operand->gather.extent : matrix->rows, &matrix->row_stride))
         return NULL;
     if (operand->gather.extent)
@@ -175,7 +181,7 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
                             operand->unit);
     if (!may_be_mn_major(request))
         return "it must be contiguous along k";
-    return is_crowded(request, operand) ? "so few rows are read faster along k" : NULL;
+    return !is_ragged_along_k(request) && is_crowded(request, operand) ? "so few rows are read faster along k" : NULL;
 }
 
 static const char *find_accesses(const OperandRequest *request, Operand *operand) {
@@ -213,6 +219,8 @@ static const char *layout_obstacle(const OperandRequest *request, const Operand 
     const Source *source = &request->lowering->sources[request->which];
     if ((source->gather || source->count > 1) && request->lowering->sizes->wants_generality)
         return "this kernel is to serve any sizes and strides";
+    if ((source->gather || source->count > 1) && dag_raggedness(request->lowering->dag) == RAGGED_DEPTH)
+        return "with groups along k, operands are neither gathered nor joined as they are loaded";
     if (source->gather &&
         (!request->may_gather || source->gathered_axes & ~row_axes(request->lowering, request->which) ||
          !operand->matrix.row_stride || !size_within(operand->matrix.row_stride, 1 << 28) ||
@@ -228,7 +236,7 @@ const char *matrix_in_place(const OperandRequest *request, Operand *operand) {
     *operand = as_given(request->lowering, request->which, 16);
     const char *obstacle = operand_conversion(request);
     obstacle = obstacle ? obstacle : layout_obstacle(request, operand);
-    if (obstacle || request->by_elements)
+    if (obstacle || request->by_elements || (is_ragged_along_k(request) && !may_be_mn_major(request)))
         return obstacle;
     while ((obstacle = find_accesses(request, operand)) && operand->unit > least_unit(request))
         *operand = as_given(request->lowering, request->which, operand->unit / 2);
@@ -269,8 +277,11 @@ Operand matrix_copy(const OperandRequest *request, const Matrix *from, const cha
     bool rows_are_adjacent = !lowering->sizes->wants_generality && size_is(row_step, 1);
     Size rows = which == ARGUMENT_A ? lowering->view.m : lowering->view.n;
     // The copy keeps the source's order where it may, so that both its reads and its writes coalesce.
-    bool mn_major = rows_are_adjacent && !size_is(from->k_stride, 1) && may_be_mn_major(request) &&
-                    !size_within(rows, STEP_BYTES / 2 - 1) && matmul.outer_axes[which] >= 0 && digits->count == 1;
+    bool mn_major = is_ragged_along_k(request)
+                        ? may_be_mn_major(request)
+                        : rows_are_adjacent && !size_is(from->k_stride, 1) && may_be_mn_major(request) &&
+                              !size_within(rows, STEP_BYTES / 2 - 1) && matmul.outer_axes[which] >= 0 &&
+                              digits->count == 1;
     Size lines = mn_major ? lowering->view.k : rows, length = mn_major ? rows : lowering->view.k;
     Size pitch = padded_elements(length, request->arithmetic->types[which], STEP_BYTES);
     Size plane = size_multiply(pitch, lines);
@@ -304,7 +315,8 @@ Operand matrix_copy(const OperandRequest *request, const Matrix *from, const cha
         matrix.layer_weights[batches.places[i]] = matrix.layers;
         matrix.layers = size_multiply(matrix.layers, batches.extents.extents[i]);
     }
-    return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : ACCESS_K_MAJOR, 16, pitch, matrix};
+    Access along_k = is_ragged_along_k(request) ? ACCESS_ELEMENTS : ACCESS_K_MAJOR;
+    return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : along_k, 16, pitch, matrix};
 }
 
 static const Expr *place_of_row(Puller *puller, int which, const Index *row) {
@@ -318,27 +330,32 @@ static const Expr *place_of_row(Puller *puller, int which, const Index *row) {
     return pull_value(puller, node->operands[1], &at, false);
 }
 
-/* The caller's own vector, or else one that a kernel works out. */
-static void find_places(const OperandRequest *request, Operand *operand) {
-    Lowering *lowering = request->lowering;
-    Exprs *exprs = &lowering->exprs;
-    Gather *gather = &operand->gather;
-    GeneralKernel kernel = {"works out the rows to gather",
-                            expr_coordinate(exprs, COORDINATE_ELEMENT, operand->matrix.rows)};
-    const Index *row = index_of(exprs, kernel.element);
-    const Expr *place = place_of_row(&(Puller){lowering, {lowering->scope}}, request->which, row);
-    const Index *offset = place->index;
+Gather gather_from(Lowering *lowering, GeneralKernel kernel, const Expr *place, GeneralKernelList *preparations) {
+    const Index *own = index_of(&lowering->exprs, kernel.element), *offset = place->index;
     bool is_given = place->kind == EXPR_LOAD && place->buffer->argument != WORKSPACE && type_bits(place->type) >= 32 &&
                     (!offset->count || (offset->count == 1 && offset->terms->variable == kernel.element &&
                                         offset->terms->is_top && size_is(offset->terms->stride, 1)));
-    gather->places = is_given ? place->buffer : lowering_temporary(lowering, "places", EVT_I32, operand->matrix.rows);
-    offset = is_given ? offset : row;
-    gather->start = offset->constant;
-    gather->stride = offset->count ? offset->terms->weight : lowering_literal(lowering, 0);
-    if (is_given)
-        return;
-    PUSH(lowering->scope, kernel.stores, (Store){gather->places, row, place, .group = 1});
-    PUSH(lowering->scope, *request->preparations, kernel);
+    offset = is_given ? offset : own;
+    Gather gather = {is_given
+                         ? place->buffer
+                         : lowering_temporary(lowering, "places", type_widened(place->type), kernel.element->extent),
+                     offset->constant, offset->count ? offset->terms->weight : lowering_literal(lowering, 0)};
+    if (!is_given) {
+        PUSH(lowering->scope, kernel.stores, (Store){gather.places, own, place, .group = 1});
+        PUSH(lowering->scope, *preparations, kernel);
+    }
+    return gather;
+}
+
+static void find_places(const OperandRequest *request, Operand *operand) {
+    Lowering *lowering = request->lowering;
+    const Expr *row = expr_coordinate(&lowering->exprs, COORDINATE_ELEMENT, operand->matrix.rows);
+    const Expr *place =
+        place_of_row(&(Puller){lowering, {lowering->scope}}, request->which, index_of(&lowering->exprs, row));
+    Size extent = operand->gather.extent;
+    operand->gather =
+        gather_from(lowering, (GeneralKernel){"works out the rows to gather", row}, place, request->preparations);
+    operand->gather.extent = extent;
 }
 
 Operand matrix_operand(const OperandRequest *request) {
@@ -362,6 +379,10 @@ TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmeti
     map_set_axis(&map, 0, mn_major ? matrix->rows : k, operand->pitch, arithmetic->step);
     map_set_axis(&map, 1, mn_major ? k : matrix->rows, operand->pitch, mn_major ? arithmetic->step : box_rows);
     map_set_axis(&map, 2, matrix->layers, matrix->layer_stride, 1);
+    if (dag_raggedness(lowering->dag) == RAGGED_DEPTH) { // see matrix_boxes.cuh
+        map_set_axis(&map, 1, lowering_literal(lowering, arithmetic->step), operand->pitch, arithmetic->step);
+        map_set_axis(&map, 2, k, operand->pitch, 1);
+    }
     return map;
 }
 
@@ -378,12 +399,11 @@ void declare_matrix(Writer *writer, const Operand *operand, int which) {
     }
 }
 
-void declare_gather(Writer *writer, const Operand *operand, int which) {
-    const Gather *gather = &operand->gather;
+void declare_gather(Writer *writer, const Gather *gather, const char *name) {
     if (!gather->places)
         return;
     const char *type = scope_printf(writer->scope, "Gather<%s>", cuda_type_name(writer->scope, gather->places->type));
-    parameter_begin_struct(writer, type, which == ARGUMENT_A ? "a_gather" : "b_gather", 8);
+    parameter_begin_struct(writer, type, name, 8);
     parameter_member_address_at(writer, "places", gather->places, gather->start);
     PARAMETER_MEMBERS(writer, "", 8, {"stride", gather->stride}, {"extent", gather->extent});
 }

@@ -18,6 +18,8 @@ typedef struct Rows {
 
 int varying_axis(const Lowering *lowering, int which, int accum_axis) {
     const Dag *dag = lowering->dag;
+    if (accum_axis == NO_AXIS)
+        return which == ARGUMENT_B ? 0 : -1;
     Matmul matmul = dag_matmul(dag);
     int axis = matmul_operand_axis(&matmul, which, accum_axis);
     if (axis < 0 || lowering->sizes->wants_generality)
@@ -44,6 +46,8 @@ static ProductView view_with(const Dag *dag, const Rows *rows) {
         if (!(taken >> axis & 1))
             view_add_axis(&view, COORDINATE_BATCH, axis, shape->extents[axis]);
     view.k = dag_matmul(dag).k;
+    if (dag_raggedness(dag) == RAGGED_ROWS)
+        view_add_axis(&view, COORDINATE_BATCH, NO_AXIS, dag_matmul(dag).groups);
     return view;
 }
 
@@ -132,7 +136,8 @@ static int count_losses(const Lowering *lowering, const ProductView *view) {
 ProductView view_folded(const Lowering *lowering) {
     const Dag *dag = lowering->dag;
     Matmul matmul = dag_matmul(dag);
-    if (!matmul.leading.rank || lowering->sizes->wants_generality || size_within(lowering->view.batches, 1))
+    if (!matmul.leading.rank || matmul.groups || lowering->sizes->wants_generality ||
+        size_within(lowering->view.batches, 1))
         return lowering->view;
     unsigned spare = 0;
     for (int axis = 0; axis < matmul.leading.rank; axis++)

@@ -82,7 +82,7 @@ enum { LAUNCH_PRODUCTS = 70000000, ELEMENT_PRODUCTS = 64, WIDE_LOADS_FACTOR = 3 
 static Size count_products(const Lowering *lowering) {
     const ProductView *view = &lowering->view;
     Size most = lowering_literal(lowering, INT32_MAX), fewest = lowering_literal(lowering, 16);
-    return size_multiply(size_minimum(size_multiply(view->batches, size_maximum(view->m, fewest)), most),
+    return size_multiply(size_minimum(size_multiply(whole_products(lowering), size_maximum(view->m, fewest)), most),
                          size_minimum(size_multiply(size_maximum(view->n, fewest), size_plus(view->k, 32)), most));
 }
 
@@ -166,7 +166,9 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
         arithmetic->units[which] = product->operands[which].unit;
     if (!is_small && !lowering->sizes->wants_generality) {
         arithmetic->shallow_steps =
-            !product->operands->next && size_within(arithmetic->steps, 2) ? (int)size_pin(arithmetic->steps) : 0;
+            !product->operands->next && !dag_raggedness(lowering->dag) && size_within(arithmetic->steps, 2)
+                ? (int)size_pin(arithmetic->steps)
+                : 0;
         if (arithmetic->shallow_steps && arithmetic->multiply == MULTIPLY_SPLIT && !lowering->dag->convolution) {
             Size last = size_plus(lowering->view.k, (1L - arithmetic->shallow_steps) * arithmetic->step);
             arithmetic->unused_quarters = !size_within(last, arithmetic->step / 2)  ? 0
@@ -213,7 +215,7 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
 const Mainloop mma_sync_mainloop = {
     {"mainloop/mma_sync.cuh operands/matrix_points.cuh", "mainloop/mma_sync.cuh operands/convolution_points.cuh"},
     "run_mma_sync",
-    {"TileWalk, MatrixPoints", "TileWalk, ConvolutionPoints"},
+    {"MatrixPoints", "ConvolutionPoints"},
     .has_tma = false,
     &rules,
     propose,

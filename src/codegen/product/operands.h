@@ -84,8 +84,8 @@ Operand matrix_copy(const OperandRequest *request, const Matrix *from, const cha
 /* The parameter `joins`, of segments.cuh, if there are several segments. */
 void declare_joins(Writer *writer, const Arithmetic *arithmetic, const Operand *operands);
 
-/* The parameter `a_gather` or `b_gather`, of gather.cuh, if its rows are gathered. */
-void declare_gather(Writer *writer, const Operand *operand, int which);
+/* As in segments.cuh; nothing if it has no places. */
+void declare_gather(Writer *writer, const Gather *gather, const char *name);
 
 /* Each declares the parameter `a` or `b`, for loads by address; and `a_more` or `b_more` for further segments. */
 void declare_matrix(Writer *writer, const Operand *operand, int which);
@@ -165,3 +165,7 @@ void dense_strides(Sizes *sizes, const Shape *shape, Size *strides);
 /* A map of the operand's buffer with the 128-byte swizzle; its axes are still to be set. */
 TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank);
 void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_elements, int box);
+
+/* `place` is an integer for each of the kernel's elements. Unless it is a plain load, the kernel is made to store it.
+ * The extent is left unset. */
+Gather gather_from(Lowering *lowering, GeneralKernel kernel, const Expr *place, GeneralKernelList *preparations);

@@ -133,6 +133,13 @@ static double with_rows(const int64_t *sizes, double clocks) {
     return margin * (clocks + SECOND_LAUNCH_CLOCKS + elements * bytes_per_element / MEMORY_BYTES_PER_CLOCK);
 }
 
+/* On average, each leaves half a tile empty. */
+static int64_t tiles_of_uneven_groups(const Config *config, const int64_t *sizes) {
+    double down = larger(size_of(sizes, SIZE_OF_M) / (config->tile[0] * config->cluster) + 0.5, 1);
+    return (int64_t)(down * size_of(sizes, SIZE_OF_BATCHES)) * config_cluster_blocks(config) *
+           divide_up(sizes[SIZE_OF_N], (int64_t)config->tile[1] * config_cluster_n(config));
+}
+
 TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
     int64_t sizes[PRODUCT_SIZES];
     for (int i = 0; i < PRODUCT_SIZES; i++)
@@ -150,6 +157,8 @@ TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
         int64_t tiles = divide_up(sizes[SIZE_OF_M], (int64_t)config->tile[0] * config->cluster) * config->cluster *
                         divide_up(sizes[SIZE_OF_N], (int64_t)config->tile[1] * config_cluster_n(config)) *
                         config_cluster_n(config) * sizes[SIZE_OF_BATCHES];
+        if (menu->ragged == RAGGED_ROWS)
+            tiles = tiles_of_uneven_groups(config, sizes);
         double to_fill = processors_for(menu, tiling) / (double)tiles,
                most = menu->split_k ? 1 : depth / menu->rules->fewest_steps;
         int splits[] = {menu->split_k ? (int)smaller(menu->split_k, depth) : 1, (int)smaller(to_fill, most),

@@ -1,4 +1,5 @@
 #include "codegen/product/tile_order.h"
+#include "codegen/product/ragged.h"
 
 enum { SMALL_AREA = 128 * 128, LARGE_AREA = 128 * 256 };
 enum { LOWEST_BAND = 512 }; // rows
@@ -21,6 +22,9 @@ static Size tiles_across(const Lowering *lowering, const Config *config) {
 
 Size product_items(const Lowering *lowering, const ProductKernel *product) {
     const Config *config = &product->tiling.config;
+    if (dag_raggedness(lowering->dag) == RAGGED_ROWS)
+        return size_multiply(ragged_most_tiles_down(lowering, config->tile[0] * config->cluster),
+                             tiles_across(lowering, config));
     return size_multiply(size_multiply(tiles_down(lowering, config), tiles_across(lowering, config)),
                          size_multiply(lowering->view.batches, product->slices));
 }

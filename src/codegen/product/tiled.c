@@ -1,5 +1,6 @@
 #include "codegen/product/tiled.h"
 
+#include "codegen/product/ragged.h"
 #include "codegen/product/tile_order.h"
 #include "codegen/product/views.h"
 #include "codegen/scalar/general.h"
@@ -79,6 +80,8 @@ static Tiler tiler_of(Lowering *lowering, const ProductKernel *product) {
 void tiled_choose(Lowering *lowering, ProductKernel *product) {
     Tiler tiler = tiler_of(lowering, product);
     TileMenu *menu = tile_menu(&tiler, &product->fusion, &product->epilogue, find_loads(lowering, product));
+    ragged_even_out(lowering, menu);
+    ragged_find_offsets(lowering, product);
     TileChoice choice = tile_choose(menu, NULL);
     menu->chosen = choice.tiling;
     lowering->plan->menu = menu;
@@ -140,7 +143,8 @@ void tiled_declare_sources(Writer *writer, const ProductKernel *product, Declara
                 boolean_text(b->gather.places));
     declare_joins(writer, &product->arithmetic, product->operands);
     for (int which = 0; which < 2; which++)
-        declare_gather(writer, &product->operands[which], which);
+        declare_gather(writer, &product->operands[which].gather, which == ARGUMENT_A ? "a_gather" : "b_gather");
+    ragged_declare(writer, product, declaration);
 }
 
 void tiled_declare_taps(const Lowering *lowering, Declaration *declaration) {

@@ -100,6 +100,7 @@ typedef struct TileMenu {
     Size sizes[PRODUCT_SIZES];
     int slot_bytes; // of the fused epilogue, even if parallel split-K replaces it
     int chosen;
+    Raggedness ragged; // the sizes are then those of equal groups
 } TileMenu;
 
 typedef struct TileChoice {

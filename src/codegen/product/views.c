@@ -105,7 +105,7 @@ double product_reuse(const Lowering *lowering, int which) {
 double product_flops(const Lowering *lowering) {
     const Convolution *convolution = lowering->dag->convolution;
     if (!convolution)
-        return 2.0 * (double)lowering->view.batches->value * (double)lowering->view.m->value *
+        return 2.0 * (double)whole_products(lowering)->value * (double)lowering->view.m->value *
                (double)lowering->view.n->value * (double)lowering->view.k->value;
     double flops = 2.0 * (double)convolution->images->value * (double)convolution->filters->value *
                    (double)convolution->channels->value / (double)convolution->groups->value *

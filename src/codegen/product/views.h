@@ -27,6 +27,11 @@ bool product_has_residues(const Convolution *convolution);
 /* About how many times the products read each element of the operands, beyond what their tiles share. */
 double product_reuse(const Lowering *lowering, int which);
 
+/* How many products of m by n by k it amounts to. */
+static inline Size whole_products(const Lowering *lowering) {
+    return dag_raggedness(lowering->dag) ? lowering_literal(lowering, 1) : lowering->view.batches;
+}
+
 double product_flops(const Lowering *lowering);
 
 int64_t greatest_common_divisor(int64_t a, int64_t b);

@@ -97,6 +97,8 @@ Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
     if (!insists && lowering->dag->accum->operands[0]->type == EVT_F32 && product_is_small(lowering))
         return (Refusal){"splitting f32 operands would take two more launches"};
     TensorCores cores = wgmma_cores;
+    if (dag_raggedness(lowering->dag) == RAGGED_DEPTH && type_bits(lowering->dag->accum->operands[0]->type) != 16)
+        return (Refusal){"it takes groups along k only in 16-bit types", true};
     if (convolution) {
         const Convolution *folded = convolution->kind == EVT_CONV_FPROP ? stem_fold(lowering) : NULL;
         lowering->view = view_of_convolution(folded ? folded : convolution);
@@ -146,6 +148,9 @@ void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_li
 
 static Refusal fit(Lowering *lowering, ProductKernel *product) {
     wgmma_find_operands(lowering, product, 16);
+    if (dag_raggedness(lowering->dag) == RAGGED_DEPTH && product->operands[ARGUMENT_B].access != ACCESS_MN_MAJOR)
+        return (Refusal){"with groups along k, it needs the epilogue's parts to start on 8 columns", true};
+    product->arithmetic.errors.breaks += dag_raggedness(lowering->dag) == RAGGED_DEPTH; // the short step comes first
     if (!product->is_asked_for && !product->fusion.exchanged_bytes && !options_describe_tile(lowering->options) &&
         !lowering->sizes->wants_generality) {
         ProductView own = lowering->view;
@@ -220,6 +225,8 @@ static void declare_overrun(Writer *writer, TensorMapRecipe *map) {
     Size last_y = map->is_im2col ? last_pixel_with_room(lowering, map, over) : last_with_room(lowering, map, 1, over);
     Size last_z = map->is_im2col ? lowering_literal(lowering, -1)
                                  : size_plus(last_with_room(lowering, map, 2, over), 1 - map->box[2]);
+    if (dag_raggedness(lowering->dag) == RAGGED_DEPTH) // its layers overlap, so any box might end the tensor
+        last_y = last_z = lowering_literal(lowering, -STEP_BYTES);
     PARAMETER_MEMBERS(writer, "", 4, {"last_whole", size_subtract(extent, box)},
                       {"last_y", size_plus(last_y, 1 - map->box[1])}, {"last_z", last_z});
     map->extent_steps[0] = whole->step;
@@ -284,7 +291,7 @@ static void declare(Writer *writer, const ProductKernel *product, Declaration *d
 const Mainloop wgmma_mainloop = {
     {"mainloop/hopper.cuh operands/matrix_boxes.cuh", "mainloop/hopper.cuh operands/convolution_boxes.cuh"},
     "run_wgmma",
-    {"TileWalk, MatrixBoxes", "TileWalk, ConvolutionBoxes"},
+    {"MatrixBoxes", "ConvolutionBoxes"},
     .has_tma = true,
     &rules,
     propose,

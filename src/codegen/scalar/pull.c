@@ -337,6 +337,13 @@ static Demand whole_line(Exprs *exprs, Demand demand) {
     return demand;
 }
 
+static bool is_own_group(const Puller *puller, const Demand *demand) {
+    Lowering *lowering = puller->lowering;
+    return puller->group && demand->node == lowering->dag->accum->operands[ACCUM_GROUPS] &&
+           demand->node->shape.rank == 2 &&
+           index_equal(demand->at.axes[0], index_of(&lowering->exprs, puller->group_row));
+}
+
 static const Expr *pull(Puller *puller, Demand first) {
     Lowering *lowering = puller->lowering;
     Exprs *exprs = &lowering->exprs;
@@ -364,6 +371,8 @@ static const Expr *pull(Puller *puller, Demand first) {
             frame->values[frame->answered++] = expr_picked(exprs, *answer, need->at.axes[need->node->axis], false);
         else if (*answer)
             frame->values[frame->answered++] = *answer;
+        else if (is_own_group(puller, need))
+            *answer = expr_of_index(exprs, EXPR_INTEGER, index_of(exprs, puller->group), NULL);
         else if (!picks && must_load(puller, need, stack.count))
             *answer = load_node(lowering, *buffer, need, need->node->name);
         else

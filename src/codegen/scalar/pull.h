@@ -11,8 +11,9 @@ typedef struct Puller {
     const Node *target; // computed even though it has a buffer: this is the kernel that fills it
     int grace;          // nodes that may still be computed however often they were before
     const Expr *row;    // the element of a kernel of rows, in which whatever has one value for each row may loop
-    bool has_stored;    // this pull gave a buffer to a node that it could have computed
-    bool repeats;       // this pull is a second one, and decides nothing
+    const Expr *group, *group_row; // in a ragged product's kernel, the group of that row
+    bool has_stored;               // this pull gave a buffer to a node that it could have computed
+    bool repeats;                  // this pull is a second one, and decides nothing
 } Puller;
 
 /* With `may_loop`, no two elements of the kernel ask for the same element of the node, so a reduction may run here. */

@@ -33,8 +33,9 @@ Tuple view_element(Exprs *exprs, const ProductView *view, const Shape *accum, co
         Tuple values = tuple_unflatten(exprs, coordinates[coordinate], &extents, ALL_AXES);
         for (int i = 0; i < extents.rank; i++) {
             ViewDigit digit = view->digits[coordinate].items[i];
-            at.axes[digit.axis] =
-                index_add(exprs, at.axes[digit.axis], index_scale(exprs, values.axes[i], digit.weight));
+            if (digit.axis != NO_AXIS)
+                at.axes[digit.axis] =
+                    index_add(exprs, at.axes[digit.axis], index_scale(exprs, values.axes[i], digit.weight));
         }
     }
     for (int axis = 0; axis < accum->rank; axis++)

@@ -4,6 +4,8 @@
 
 #include "codegen/scalar/index.h"
 
+enum { NO_AXIS = -1 }; // of the batches that are a ragged product's groups of rows
+
 /* One digit of a coordinate, which moves `weight` along an axis of accum. */
 typedef struct ViewDigit {
     Size extent;
