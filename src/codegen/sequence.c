@@ -31,6 +31,7 @@ static bool same_shape(const Shape *left, const Shape *right) {
 typedef struct Sequencer {
     Lowering *lowering;
     const Node **row_reductions; // by node id
+    const bool *gathers_rows;    // by node id
     bool *is_done;               // by write
 } Sequencer;
 
@@ -51,6 +52,18 @@ static Size rows_needed(const Sequencer *sequencer, const Node *node) {
         (reduction->kind != NODE_TOP && size_equal(count_of(sequencer, node), count_of(sequencer, reduction))))
         return NULL;
     return rows_of(sequencer, node);
+}
+
+/* The same, if it reads gathered rows that are worth a team each. */
+static Size rows_gathered(const Sequencer *sequencer, const Node *node) {
+    const Lowering *lowering = sequencer->lowering;
+    if (!sequencer->gathers_rows[node->id] || node->shape.rank < 2 || lowering->sizes->wants_generality)
+        return NULL;
+    Size length = node->shape.extents[node->shape.rank - 1];
+    return !size_within(length, 63) && size_within(length, 1 << 16) &&
+                   size_divides(lowering_literal(lowering, 8), length)
+               ? axes_count(lowering->sizes, &node->shape, ~(1U << (node->shape.rank - 1)))
+               : NULL;
 }
 
 static void start_rows(Puller *puller, GeneralKernel *kernel, Size rows) {
@@ -114,6 +127,7 @@ static GeneralKernelList output_kernels(Sequencer *sequencer) {
                 Size rows = rows_needed(sequencer, write->value);
                 if (!plain_too && (!rows || write->is_ordered))
                     break;
+                rows = rows ? rows : rows_gathered(sequencer, write->value);
                 GeneralKernel kernel = output_kernel(sequencer, write, rows);
                 PUSH(lowering->scope, kernels, kernel);
             }
@@ -185,7 +199,7 @@ static void add_to_backlog(Lowering *lowering, Backlog *backlog, const Node *sub
 void sequence_general_kernels(Lowering *lowering, Sequence *sequence) {
     Scope *scope = lowering->scope;
     const Dag *dag = lowering->dag;
-    Sequencer sequencer = {lowering, find_row_reductions(lowering),
+    Sequencer sequencer = {lowering, find_row_reductions(lowering), find_gathered_rows(lowering),
                            sequence->product ? sequence->product->fusion.is_written
                                              : NEW(scope, bool, lowering->writes.count)};
     sequence->after = output_kernels(&sequencer);

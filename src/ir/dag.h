@@ -163,6 +163,13 @@ static inline bool node_reads_own_top(const Node *gather) {
            places->axis == gather->axis;
 }
 
+/* Whether it is a NODE_GATHER whose places are the same all along the last axis. */
+static inline bool node_gathers_rows(const Node *node) {
+    int last = node->shape.rank - 1;
+    return node->kind == NODE_GATHER && node->axis < last &&
+           size_is_literally(node->operands[1]->shape.extents[last], 1);
+}
+
 /* What a NODE_GATHER gives for a place that its operand lacks. */
 static inline Number node_missing(const Node *gather) { return (Number){type_is_float(gather->type) ? NAN : 0}; }
 

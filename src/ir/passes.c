@@ -101,6 +101,36 @@ static const Node *look_up_top_values(Dag *dag, const Node *node) {
     return dag_gather(dag, node->operands[0], places, node->axis);
 }
 
+/* Whether it is gathered rows, perhaps moved, weighted or masked. */
+static bool is_made_of_rows(const Node *node) {
+    for (int steps = 0; steps < 8 && node && !node_gathers_rows(node); steps++) {
+        const Node *whole = node->kind == NODE_RESHAPE ? node->operands[0] : NULL;
+        for (int i = 0; node->kind == NODE_MAP && i < node->operand_count; i++)
+            if (shape_identical(&node->operands[i]->shape, &node->shape))
+                whole = !whole || whole == node->operands[i] ? node->operands[i] : node;
+        node = whole == node ? NULL : whole;
+    }
+    return node && node_gathers_rows(node);
+}
+
+/* As a token's results from its experts are. They can then be read in vectors, and all at once. */
+static const Node *unroll_sum_of_few_rows(Dag *dag, const Node *node) {
+    enum { MOST_ROWS = 12 };
+    if (node->kind != NODE_REDUCE || node->reducer != REDUCE_SUM || __builtin_popcount(node->axes) != 1 ||
+        node->type != EVT_F32 || dag->sizes->wants_generality || !is_made_of_rows(node->operands[0]))
+        return NULL;
+    int axis = __builtin_ctz(node->axes);
+    Size count = node->operands[0]->shape.extents[axis], one = size_literal(dag->sizes, 1);
+    if (axis == node->shape.rank - 1 || !size_within(count, MOST_ROWS) || size_within(count, 1))
+        return NULL;
+    const Node *sum = NULL;
+    for (int64_t i = 0, rows = size_pin(count); i < rows; i++) {
+        const Node *row = dag_slice(dag, node->operands[0], axis, size_literal(dag->sizes, i), one, 1);
+        sum = sum ? dag_binary(dag, OP_ADD, sum, row) : row;
+    }
+    return sum;
+}
+
 /* A few terms are summed where they are needed, which takes no sort and can be fused. */
 static const Node *unroll_short_scatter(Dag *dag, const Node *node) {
     enum { MOST_TERMS = 8 };
@@ -156,7 +186,7 @@ static const Node *simplify(Dag *dag, Node *node) {
     static Rule *const rules[] = {
         fold_constants,    drop_neutral_operand, multiply_by_reciprocal, square_by_multiplying,
         drop_idle_cast,    merge_reshapes,       merge_permutations,     compare_positions_narrowly,
-        drop_idle_extreme, look_up_top_values,   unroll_short_scatter};
+        drop_idle_extreme, look_up_top_values,   unroll_short_scatter,   unroll_sum_of_few_rows};
     skip_widening_casts(node);
     for (int i = 0; i < COUNT_OF(rules); i++) {
         const Node *simpler = rules[i](dag, node);

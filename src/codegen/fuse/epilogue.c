@@ -276,7 +276,10 @@ static Route route_load(Lowering *lowering, const Fusion *fusion, bool may_stage
     const Expr *load = fetch->expr;
     bool by_row = expr_uses(load, COORDINATE_ROW), by_column = expr_uses(load, COORDINATE_COLUMN);
     if (!by_row || !by_column) {
-        if (epilogue->fetches.count >= MOST_VECTORS)
+        int held = 0;
+        for (int i = 0; i < epilogue->fetches.count; i++)
+            held += epilogue->fetches.items[i].route != ROUTE_PAIRS;
+        if (held >= MOST_VECTORS)
             return ROUTE_DIRECT;
         return by_row ? ROUTE_ROW : by_column ? ROUTE_COLUMN : ROUTE_UNIFORM;
     }

@@ -49,6 +49,25 @@ const Node **find_row_reductions(const Lowering *lowering) {
     return found;
 }
 
+const bool *find_gathered_rows(const Lowering *lowering) {
+    const Dag *dag = lowering->dag;
+    bool *gathers = NEW(lowering->scope, bool, dag->nodes.count), *loops = NEW(lowering->scope, bool, dag->nodes.count);
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        if (lowering->residences[id].buffer)
+            continue;
+        gathers[id] = node_gathers_rows(node);
+        loops[id] = node == dag->accum || node->kind == NODE_REDUCE || node->kind == NODE_SCATTER ||
+                    node->kind == NODE_TOP || lowering->residences[id].partials;
+        for (int i = 0; i < (node->kind == NODE_GATHER ? 1 : node->operand_count); i++) {
+            gathers[id] |= gathers[node->operands[i]->id] && node->kind != NODE_PERMUTE;
+            loops[id] |= loops[node->operands[i]->id];
+        }
+        gathers[id] &= !loops[id];
+    }
+    return gathers;
+}
+
 void rows_add_write(Puller *puller, GeneralKernel *kernel, const Write *write, int axis) {
     Lowering *lowering = puller->lowering;
     Exprs *exprs = &lowering->exprs;

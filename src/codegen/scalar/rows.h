@@ -14,3 +14,7 @@ Size reduction_rows(const Node *node);
 
 /* Adds a write to a kernel of rows. They are along `axis` of its value or, for -1, runs of its elements in C order. */
 void rows_add_write(Puller *puller, GeneralKernel *kernel, const Write *write, int axis);
+
+/* By node id: whether computing it takes gathered rows and no loop. A team then finds each row once, and reads it in
+ * vectors. */
+const bool *find_gathered_rows(const Lowering *lowering);
