@@ -28,10 +28,10 @@ DEVICE void produce(const Parameters &p, HopperMemory<Config> memory, u32 survey
         const Tile tile = walk.tile(item);
         Boxes boxes(p, tile);
         Stage<Config> stage;
-        stage.template start_tile<!GATHERS>(walk, tile);
+        stage.template start_tile<!Boxes::GATHERS_A, !Boxes::GATHERS_B>(walk, tile);
         wait_for_previous_kernel(); // only now, so that the work above overlaps with it
         if constexpr (GATHERS)
-            boxes.find_rows();
+            boxes.find_places();
         if (item + walk.stride() >= walk.count)
             let_next_kernel_start();
         NO_UNROLL for (int left = boxes.steps(p, tile); left > 0; left--, ring.advance()) {
@@ -163,12 +163,15 @@ DEVICE void run_wgmma(const Parameters &p) {
     const int warp = uniform_warp();
     constexpr bool GATHERS = Boxes<Config, Parameters>::GATHERS;
     if (thread_index() == 0) {
-        if constexpr (!GATHERS)
+        constexpr bool MAPS_A = !Boxes<Config, Parameters>::GATHERS_A, MAPS_B = !Boxes<Config, Parameters>::GATHERS_B;
+        if constexpr (MAPS_A)
             tma_prefetch_map(p.a);
-        tma_prefetch_map(p.b);
-        if constexpr (!GATHERS)
+        if constexpr (MAPS_B)
+            tma_prefetch_map(p.b);
+        if constexpr (MAPS_A)
             tma_prefetch_map(p.a_edge);
-        tma_prefetch_map(p.b_edge);
+        if constexpr (MAPS_B)
+            tma_prefetch_map(p.b_edge);
     }
     if (warp == 1)
         init_barriers<Config::STAGES>(memory, Cluster<Config>::BLOCKS * (Config::PINGPONG ? 4 : 8), GATHERS ? 129 : 1);

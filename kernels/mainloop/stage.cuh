@@ -2,7 +2,8 @@
 //
 // The kernel's Boxes, made for each tile, say where the operands are: load_step(stage) asks for all of a stage's bytes,
 // and steps(p, tile) says how many steps the tile takes, which is geometry.steps for all tiles if EVEN_STEPS, and is 0
-// only if HAS_EMPTY_TILES. If it GATHERS, all 128 threads of the producer call find_rows and load_step.
+// only if HAS_EMPTY_TILES. If it GATHERS_A or GATHERS_B, all 128 threads of the producer call find_places and
+// load_step.
 //
 // TMA takes several times as long to fill a row with zeros as to load one. So a box that lies past m or n is not asked
 // for, and one that straddles the edge comes through a map with a shorter box. The rest of the stage keeps what it
@@ -43,7 +44,8 @@ template <class Config> struct Stage {
     int columns[B_BOXES];                 // of B, at which each box starts
     int bytes;                            // that land in it
 
-    template <bool LOADS_A = true, class Walk> DEVICE void start_tile(const Walk &walk, const Tile &tile) {
+    template <bool LOADS_A = true, bool LOADS_B = true, class Walk>
+    DEVICE void start_tile(const Walk &walk, const Tile &tile) {
         const Geometry &geometry = walk.geometry;
         int rows = 0;
         UNROLL for (int box = 0; LOADS_A && box < A_BOXES; box++) {
@@ -55,7 +57,8 @@ template <class Config> struct Stage {
             columns[box] = walk.b_column(tile, box * B_BOX);
             // The boxes of parts need not start on a multiple of their size, so the shorter one would not fit them.
             rows += b_rows[box] =
-                PARTS_ARE_BOXES<Config>
+                !LOADS_B ? 0
+                : PARTS_ARE_BOXES<Config>
                     ? B_BOX
                     : rows_to_load<B_BOX, Config::B_MN_MAJOR>(columns[box], geometry.columns * Config::PARTS);
         }

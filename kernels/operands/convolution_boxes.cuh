@@ -8,7 +8,7 @@ template <class Config, class Parameters> struct ConvolutionBoxes {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>, RANK = Config::RANK;
     static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad;
     static constexpr bool EVEN_STEPS = !Config::STRIDED && Config::SPLIT_K == SplitK::none,
-                          HAS_EMPTY_TILES = Config::STRIDED, GATHERS = false;
+                          HAS_EMPTY_TILES = Config::STRIDED, GATHERS = false, GATHERS_A = false, GATHERS_B = false;
     const Parameters &p;
     const Convolution &convolution;
     const Tile &tile;

@@ -5,9 +5,8 @@
 // gives zeros.
 #pragma once
 
-#include "mainloop/stage.cuh"
+#include "operands/gathered.cuh"
 #include "operands/layers.cuh"
-#include "operands/segments.cuh"
 
 // One segment's part of the parameters, under the names that a Stage reads.
 struct SegmentMaps {
@@ -15,59 +14,17 @@ struct SegmentMaps {
     Overrun a_overrun, b_overrun;
 };
 
-// TMA cannot gather, so the whole producing warpgroup copies such an A, eight threads to a row.
-template <class Config> struct GatheredRows {
-    static constexpr int AT_ONCE = 16, PASSES = Config::TILE_M / AT_ONCE, SIZE = BYTES<Config::A>;
-    int places[PASSES];
-    bool lacks_rows;
-    const char *first; // this thread's 16 bytes of the first row
-
-    static DEVICE int along() { return u32(thread_index()) % 8 * 16; }
-
-    template <class Parameters> DEVICE void find(const Parameters &p, int top, int bottom, int layer) {
-        first = p.a.data + layer * p.a.layer_stride * SIZE + along();
-        lacks_rows = false;
-        UNROLL for (int pass = 0; pass < PASSES; pass++) {
-            places[pass] = p.a_gather.row(top + pass * AT_ONCE + u32(thread_index()) / 8, bottom);
-            lacks_rows |= places[pass] == MISSING_ROW;
-        }
-    }
-
-    DEVICE void copy(const Operand &a, Shared stage, int k) const {
-        const Shared to = stage + swizzled(thread_index() * 16);
-        const char *from = first + i64(k) * SIZE;
-        u32 pitch = u32(a.row_stride) * SIZE;
-        pin_register(pitch); // or each row's offset is kept, in two registers
-        const auto copy_row = [&](int pass, int valid_bytes) {
-            copy_async(to + pass * AT_ONCE * STEP_BYTES, from + u64(u32(places[pass])) * pitch, valid_bytes);
-        };
-        if (!lacks_rows && a.depth - k >= STEP_BYTES / SIZE) {
-            UNROLL for (int pass = 0; pass < PASSES; pass++) copy_row(pass, 16);
-            return;
-        }
-        const int valid_bytes = least(greatest(least(a.depth - k, STEP_BYTES) * SIZE - along(), 0), 16);
-        UNROLL for (int pass = 0; pass < PASSES; pass++) {
-            if (places[pass] == MISSING_ROW)
-                fill_missing<Config::A>(to + pass * AT_ONCE * STEP_BYTES);
-            else
-                copy_row(pass, valid_bytes);
-        }
-        if (lacks_rows) {
-            fence_async_proxy();
-            fence_device(); // the arrival that follows orders only the copies
-        }
-    }
-};
-
 template <class Config, class Parameters> struct MatrixBoxes {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
     static constexpr bool HAS_EMPTY_TILES = Config::RAGGED != Ragged::none, IN_GROUP = Config::RAGGED == Ragged::depth;
     static constexpr bool EVEN_STEPS = Config::SPLIT_K == SplitK::none && !HAS_EMPTY_TILES;
-    static constexpr bool GATHERS = Config::A_GATHERED;
+    static constexpr bool GATHERS_A = Config::A_GATHERED, GATHERS_B = Config::B_GATHERED;
+    static constexpr bool GATHERS = GATHERS_A || GATHERS_B, ALONG_K = GATHERS_B || (GATHERS_A && Config::A_MN_MAJOR);
     const Parameters &p;
     const Tile &tile;
     int k, a_layer, b_layer;
-    GatheredRows<Config> gathered;
+    GatheredRows<Config> rows;
+    GatheredDepths<Config> depths;
 
     DEVICE MatrixBoxes(const Parameters &parameters, const Tile &next)
         : p(parameters), tile(next), k(next.slice * p.geometry.steps * STEP),
@@ -83,8 +40,33 @@ template <class Config, class Parameters> struct MatrixBoxes {
                           : least(p.geometry.steps, p.geometry.all_steps - tile.slice * p.geometry.steps);
     }
 
-    DEVICE void find_rows() {
-        gathered.find(p, tile.top, Config::RAGGED == Ragged::rows ? tile.end : p.a.rows, a_layer);
+    DEVICE const auto &gather() const {
+        if constexpr (GATHERS_A)
+            return p.a_gather;
+        else
+            return p.b_gather;
+    }
+
+    DEVICE void find_places() {
+        if constexpr (!ALONG_K)
+            rows.find(p, tile.top, Config::RAGGED == Ragged::rows ? tile.end : p.a.rows, a_layer);
+        else if constexpr (IN_GROUP)
+            depths.find(gather(), a_layer + k, tile.begin, tile.end);
+        else if constexpr (GATHERS_A)
+            depths.find(gather(), k, 0, p.a.depth);
+        else
+            depths.find(gather(), k, 0, p.b.depth);
+    }
+
+    DEVICE void copy_gathered(const Stage<Config> &stage) const {
+        if constexpr (!ALONG_K)
+            rows.copy(p.a, stage.a(0), k);
+        else if constexpr (GATHERS_A)
+            depths.template copy<Config::TILE_M / 64>(p.a, IN_GROUP ? 0 : a_layer, int(gather().extent), stage.a(0),
+                                                      [&](int box) { return tile.top + 64 * box; });
+        else
+            depths.template copy<Config::TILE_N / 64>(p.b, IN_GROUP ? 0 : b_layer, int(gather().extent), stage.b(0, 0),
+                                                      [&](int box) { return stage.columns[box]; });
     }
 
     DEVICE SegmentMaps maps_of(int segment) const {
@@ -104,13 +86,15 @@ template <class Config, class Parameters> struct MatrixBoxes {
 
     template <class Maps> DEVICE void load_from(const Maps &maps, const Stage<Config> &stage, int depth) const {
         UNROLL for (int plane = 0; plane < Config::PLANES; plane++) {
-            if constexpr (!GATHERS)
+            if constexpr (!GATHERS_A)
                 stage.load_a(plane, maps, tile.top, depth, a_layer + plane);
             const int layer = b_layer + plane;
             const auto corner = [&](int column) {
                 return Config::B_MN_MAJOR ? Corner{column, depth, layer} : Corner{depth, column, layer};
             };
-            if constexpr (Config::COLUMN_SEGMENTS == 1) {
+            if constexpr (GATHERS_B) {
+                continue;
+            } else if constexpr (Config::COLUMN_SEGMENTS == 1) {
                 stage.load_b(plane, maps, corner);
             } else {
                 UNROLL for (int box = 0; box < Stage<Config>::B_BOXES; box++) {
@@ -131,10 +115,12 @@ template <class Config, class Parameters> struct MatrixBoxes {
             load_from(p, stage, k);
         }
         if constexpr (GATHERS)
-            gathered.copy(p.a, stage.a(0), k);
+            copy_gathered(stage);
         if constexpr (IN_GROUP)
             a_layer = b_layer += k + STEP, k = 0;
         else
             k += STEP;
+        if constexpr (ALONG_K)
+            find_places();
     }
 };

@@ -95,6 +95,11 @@ static Join join_of(const Lowering *lowering, int which) {
                                                                             : JOIN_ROWS;
 }
 
+static bool is_gathered_along_k(const Lowering *lowering, int which) {
+    const Source *source = &lowering->sources[which];
+    return source->gather && source->gathered_axes == 1U << dag_matmul(lowering->dag).k_axes[which];
+}
+
 static Operand segment_as_given(const Lowering *lowering, int which, const Segment *segment, int unit) {
     const Source *source = &lowering->sources[which];
     Operand operand = {segment->buffer, ACCESS_ELEMENTS, unit, .matrix = one_layer(lowering, which),
@@ -107,7 +112,13 @@ static Operand segment_as_given(const Lowering *lowering, int which, const Segme
         *(operand.join == JOIN_DEPTH ? &matrix->depth : &matrix->rows) = segment->extent;
     if (source->gather) {
         operand.gather.extent = source->gather->operands[0]->shape.extents[source->gather->axis];
-        matrix->row_stride = matrix->row_stride && size_is(matrix->row_stride, 0) ? source->gathered_stride : NULL;
+        if (is_gathered_along_k(lowering, which) && size_is(matrix->k_stride, 0))
+            matrix->k_stride = source->gathered_stride;
+        else
+            matrix->row_stride =
+                matrix->row_stride && size_is(matrix->row_stride, 0) && !is_gathered_along_k(lowering, which)
+                    ? source->gathered_stride
+                    : NULL;
     }
     find_layers(lowering, which, segment, unit, matrix);
     return operand;
@@ -167,21 +178,25 @@ static const char *find_access(const OperandRequest *request, Operand *operand) 
         return scope_printf(lowering->scope, "it does not start on %d bytes", operand->unit);
     if (request->by_tma && !size_within(matrix->layers, INT32_MAX))
         return "its batches lie too far apart";
+    Size lines = operand->gather.extent;
+    bool by_k = is_gathered_along_k(lowering, request->which);
     operand->access = ACCESS_K_MAJOR;
-    if (!is_ragged_along_k(request) &&
-        has_lines(lowering, operand, matrix->depth, matrix->k_stride,
-                  operand->gather.extent ? operand->gather.extent : matrix->rows, &matrix->row_stride))
+    if (!is_ragged_along_k(request) && !by_k &&
+        has_lines(lowering, operand, matrix->depth, matrix->k_stride, lines ? lines : matrix->rows,
+                  &matrix->row_stride))
         return NULL;
-    if (operand->gather.extent)
+    if (lines && !by_k)
         return scope_printf(lowering->scope, "its gathered rows are not contiguous lines that start on %d bytes",
                             operand->unit);
     operand->access = ACCESS_MN_MAJOR;
-    if (!has_lines(lowering, operand, matrix->rows, matrix->row_stride, matrix->depth, &matrix->k_stride))
+    if (!has_lines(lowering, operand, matrix->rows, matrix->row_stride, lines ? lines : matrix->depth,
+                   &matrix->k_stride))
         return scope_printf(lowering->scope, "it is not stored as contiguous lines that start on %d bytes",
                             operand->unit);
     if (!may_be_mn_major(request))
         return "it must be contiguous along k";
-    return !is_ragged_along_k(request) && is_crowded(request, operand) ? "so few rows are read faster along k" : NULL;
+    return !is_ragged_along_k(request) && !by_k && is_crowded(request, operand) ? "so few rows are read faster along k"
+                                                                                : NULL;
 }
 
 static const char *find_accesses(const OperandRequest *request, Operand *operand) {
@@ -215,16 +230,25 @@ static const char *join_obstacle(const OperandRequest *request) {
     return NULL;
 }
 
+static bool can_gather(const OperandRequest *request, const Operand *operand) {
+    const Lowering *lowering = request->lowering;
+    bool by_k = is_gathered_along_k(lowering, request->which);
+    bool is_offered =
+        by_k ? request->may_gather_k && may_be_mn_major(request)
+             : request->may_gather_rows && !is_ragged_along_k(request) &&
+                   !(lowering->sources[request->which].gathered_axes & ~row_axes(lowering, request->which));
+    return is_offered && operand->matrix.row_stride &&
+           size_within(by_k ? operand->matrix.k_stride : operand->matrix.row_stride, 1 << 28) &&
+           size_within(operand->gather.extent, INT32_MAX);
+}
+
 static const char *layout_obstacle(const OperandRequest *request, const Operand *operand) {
     const Source *source = &request->lowering->sources[request->which];
     if ((source->gather || source->count > 1) && request->lowering->sizes->wants_generality)
         return "this kernel is to serve any sizes and strides";
-    if ((source->gather || source->count > 1) && dag_raggedness(request->lowering->dag) == RAGGED_DEPTH)
-        return "with groups along k, operands are neither gathered nor joined as they are loaded";
-    if (source->gather &&
-        (!request->may_gather || source->gathered_axes & ~row_axes(request->lowering, request->which) ||
-         !operand->matrix.row_stride || !size_within(operand->matrix.row_stride, 1 << 28) ||
-         !size_within(operand->gather.extent, INT32_MAX)))
+    if (source->count > 1 && is_ragged_along_k(request))
+        return "with groups along k, operands are not joined as they are loaded";
+    if (source->gather && !can_gather(request, operand))
         return "this mainloop does not gather along that dimension";
     for (; operand; operand = operand->next)
         if (!operand->matrix.row_stride)
@@ -319,10 +343,13 @@ Operand matrix_copy(const OperandRequest *request, const Matrix *from, const cha
     return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : along_k, 16, pitch, matrix};
 }
 
-static const Expr *place_of_row(Puller *puller, int which, const Index *row) {
+static const Expr *place_of_line(Puller *puller, int which, const Index *line) {
     Lowering *lowering = puller->lowering;
     Exprs *exprs = &lowering->exprs;
-    Tuple at = element_at(lowering, which, index_zero(exprs), row);
+    bool by_k = is_gathered_along_k(lowering, which);
+    Tuple at = element_at(lowering, which, index_zero(exprs), by_k ? index_zero(exprs) : line);
+    if (by_k)
+        at.axes[dag_matmul(lowering->dag).k_axes[which]] = line;
     const Node *node = lowering->dag->accum->operands[which];
     for (; node_is_view(node); node = node->operands[0])
         at = tuple_behind_view(exprs, node, &at);
@@ -349,9 +376,11 @@ Gather gather_from(Lowering *lowering, GeneralKernel kernel, const Expr *place, 
 
 static void find_places(const OperandRequest *request, Operand *operand) {
     Lowering *lowering = request->lowering;
-    const Expr *row = expr_coordinate(&lowering->exprs, COORDINATE_ELEMENT, operand->matrix.rows);
+    const Expr *row =
+        expr_coordinate(&lowering->exprs, COORDINATE_ELEMENT,
+                        operand->access == ACCESS_MN_MAJOR ? operand->matrix.depth : operand->matrix.rows);
     const Expr *place =
-        place_of_row(&(Puller){lowering, {lowering->scope}}, request->which, index_of(&lowering->exprs, row));
+        place_of_line(&(Puller){lowering, {lowering->scope}}, request->which, index_of(&lowering->exprs, row));
     Size extent = operand->gather.extent;
     operand->gather =
         gather_from(lowering, (GeneralKernel){"works out the rows to gather", row}, place, request->preparations);

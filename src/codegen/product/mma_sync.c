@@ -96,7 +96,7 @@ static Size copy_products(const Lowering *lowering, int which) {
  * and those of 2 bytes wait in registers, which the highest tile lacks. */
 static OperandRequest request_of(Lowering *lowering, ProductKernel *product, int which) {
     OperandRequest request = tiled_request(lowering, product, which);
-    request.may_gather = true;
+    request.may_gather_rows = true;
     if (lowering->sizes->wants_generality ||
         (source_is_fixed(&lowering->sources[which]) && product->arithmetic.multiply != MULTIPLY_SPLIT))
         return request;

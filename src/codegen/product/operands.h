@@ -24,7 +24,7 @@ typedef struct View {
  */
 typedef enum Join { JOIN_NONE, JOIN_ROWS, JOIN_DEPTH } Join;
 
-/* Row r of the product is row places[start + r stride] of a matrix that has `extent` of them. */
+/* Row r of the product, or its k = r if the operand is MN-major, is line places[start + r stride] of `extent`. */
 typedef struct Gather {
     const Buffer *places; // i32 or i64; NULL if the rows are not gathered
     Size start, stride, extent;
@@ -56,7 +56,7 @@ typedef struct OperandRequest {
     Size row_granule; // boxes of rows start at multiples of it
     GeneralKernelList *preparations;
     bool by_tma;
-    bool may_gather;
+    bool may_gather_rows, may_gather_k;
     int least_unit;     // in bytes: lines that are aligned to less are copied. 16 unless it is given
     bool spares_copies; // the product is so short that slower loads cost less
     bool by_elements;   // any strides will do

@@ -140,7 +140,8 @@ void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_li
     for (int which = 0; which < 2; which++) {
         requests[which] = tiled_request(lowering, product, which);
         requests[which].by_tma = true;
-        requests[which].may_gather = which == ARGUMENT_A;
+        requests[which].may_gather_rows = which == ARGUMENT_A;
+        requests[which].may_gather_k = which == ARGUMENT_A || !lowering->sources[ARGUMENT_A].gather;
         requests[which].line_bytes = stem_line_bytes;
     }
     operands_find(requests, product->operands, &product->arithmetic);
@@ -269,6 +270,8 @@ void wgmma_declare_config(const Lowering *lowering, const ProductKernel *product
     config_line(declaration, "bool A_MN_MAJOR = %s, B_MN_MAJOR = %s",
                 boolean_text(product->operands[ARGUMENT_A].access == ACCESS_MN_MAJOR),
                 boolean_text(product->operands[ARGUMENT_B].access == ACCESS_MN_MAJOR));
+    const Buffer *places = product->operands[!product->operands->gather.places].gather.places;
+    config_line(declaration, "Type PLACES = %s", cuda_type_name(lowering->scope, places ? places->type : EVT_I32));
     config_line(declaration, "int A_BOX = %d, B_BOX = %d, PLANES = %d, EXCHANGE_BYTES = %d",
                 a_box_rows(lowering, product), b_box_columns(product), product->arithmetic.planes,
                 product->tiling.exchange_bytes);
