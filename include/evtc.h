@@ -212,7 +212,8 @@ EVT_API evt_value evt_build_symbol(evt_builder *builder, const char *symbol);
  * There are also "tuple" (items...), "slice" (start, stop, step), and "subscript" (x, indices...), which takes a tuple
  * apart too. `keywords` is NULL, or holds a keyword or NULL for each argument.
  * "matmul" (x, y) writes the product out, once and before "accum" is asked for; its value is accum. A and B are then
- * ordinary inputs. Without it they can be read only by their own transforms. */
+ * ordinary inputs. Without it they can be read only by their own transforms. With the keyword "offsets" the product is
+ * ragged, and "group_index" () gives each row's group. */
 EVT_API evt_value evt_build_call(evt_builder *builder, const char *operation, const evt_value *arguments,
                                  const char *const *keywords, size_t count);
 

@@ -1,6 +1,7 @@
 #include "check/accum_bounds.h"
 
 #include "check/lone_dot.h"
+#include "interp/interpret.h"
 
 #include <string.h>
 
@@ -11,7 +12,8 @@ struct AccumBounds {
     const Dag *dag;
     const Budget *budget;
     Product product;
-    Summation summation;
+    Summation *summations; // one for each part of k
+    int has_uncertain_offsets;
 
     // If elements are summed as they are read.
     Scope *factor_scope;
@@ -19,8 +21,9 @@ struct AccumBounds {
 
     // If all are computed beforehand.
     const DeviceProduct *on_device;
-    Factor operands[2]; // their values turn into magnitudes
-    Line *lines[2];
+    Factor operands[2];     // their values turn into magnitudes
+    Line *lines[2];         // all of an operand's for one part of k, then for the next
+    int64_t line_counts[2]; // in one part
     double *sums, *magnitudes;
     double *outer_magnitudes; // NULL until an operand is uncertain
 };
@@ -31,18 +34,24 @@ static int64_t line_count(const Dag *dag, int which) {
     return depth > 0 ? node_count(dag->accum->operands[which]) / depth : 0;
 }
 
-static void describe_lines(const AccumBounds *bounds, int which) {
+/* Groups along k are summed apart. Any other product has one part. */
+static int64_t part_count(const Product *product) { return product->ragged == RAGGED_DEPTH ? product->groups : 1; }
+
+static void describe_lines(const AccumBounds *bounds, int which, int64_t part) {
     const Factor *operand = &bounds->operands[which];
     LineLayout layout = line_layout(&bounds->product, which);
-    int64_t columns = layout.columns, matrices = line_count(bounds->dag, which) / columns;
-    int64_t groups = (columns + COLUMNS_AT_ONCE - 1) / COLUMNS_AT_ONCE;
-#pragma omp parallel for if (node_count(operand->node) >= PARALLEL_ELEMENTS)
-    for (int64_t task = 0; task < matrices * groups; task++) {
-        int64_t matrix = task / groups, first = task % groups * COLUMNS_AT_ONCE;
-        int64_t count = columns - first < COLUMNS_AT_ONCE ? columns - first : COLUMNS_AT_ONCE;
-        Line *lines = memset(bounds->lines[which] + matrix * columns + first, 0, sizeof(Line) * (size_t)count);
-        for (int64_t row = 0; row < layout.depth; row++)
-            for (int64_t i = 0, at = (matrix * layout.depth + row) * columns + first; i < count; i++, at++)
+    GroupSpan rows =
+        bounds->product.ragged == RAGGED_DEPTH ? product_group(&bounds->product, part) : (GroupSpan){0, layout.depth};
+    int64_t count = bounds->line_counts[which], columns = layout.columns, matrices = count / columns;
+    int64_t strips = (columns + COLUMNS_AT_ONCE - 1) / COLUMNS_AT_ONCE;
+    Line *all = memset(bounds->lines[which] + part * count, 0, sizeof(Line) * (size_t)count);
+#pragma omp parallel for if (count * (rows.end - rows.begin) >= PARALLEL_ELEMENTS)
+    for (int64_t task = 0; task < matrices * strips; task++) {
+        int64_t matrix = task / strips, first = task % strips * COLUMNS_AT_ONCE;
+        int64_t width = columns - first < COLUMNS_AT_ONCE ? columns - first : COLUMNS_AT_ONCE;
+        Line *lines = all + matrix * columns + first;
+        for (int64_t row = rows.begin; row < rows.end; row++)
+            for (int64_t i = 0, at = (matrix * layout.depth + row) * columns + first; i < width; i++, at++)
                 line_add(&lines[i], operand->values[at], operand_radius(operand, at));
     }
 }
@@ -71,11 +80,12 @@ static void multiply(const AccumBounds *bounds, double *sums) {
 }
 
 double accum_bounds_bytes(const Dag *dag, bool samples) {
+    Product product = product_of(dag);
     double bytes = samples ? 0 : 2 * sizeof(double) * (double)node_count(dag->accum);
     for (int i = 0; i < 2; i++) {
         const Node *node = dag->accum->operands[i];
         bytes += samples && node->kind == NODE_ARGUMENT ? 0 : sizeof(float) * (double)node_count(node);
-        bytes += samples ? 0 : sizeof(Line) * (double)line_count(dag, i);
+        bytes += samples ? 0 : sizeof(Line) * (double)line_count(dag, i) * (double)part_count(&product);
     }
     return bytes;
 }
@@ -84,7 +94,8 @@ AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *bud
                                  bool samples) {
     AccumBounds *bounds = NEW(scope, AccumBounds, 1);
     *bounds = (AccumBounds){scope, dag, budget, product_of(dag)};
-    bounds->summation = summation_of(budget, &bounds->product);
+    bounds->product.ends = NEW(scope, int64_t, bounds->product.groups);
+    bounds->summations = NEW(scope, Summation, part_count(&bounds->product));
     // An empty operand leaves nothing to compute beforehand, and no lines.
     if (samples || node_count(dag->accum->operands[0]) == 0 || node_count(dag->accum->operands[1]) == 0) {
         bounds->factors = NEW(scope, Factors, 2);
@@ -93,7 +104,8 @@ AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *bud
     for (int i = 0; i < 2; i++) {
         const Node *node = dag->accum->operands[i];
         bounds->operands[i] = (Factor){node, NEW(scope, float, node_count(node))};
-        bounds->lines[i] = NEW(scope, Line, line_count(dag, i));
+        bounds->line_counts[i] = line_count(dag, i);
+        bounds->lines[i] = NEW(scope, Line, bounds->line_counts[i] * part_count(&bounds->product));
     }
     bounds->product.a = bounds->operands[0].values;
     bounds->product.b = bounds->operands[1].values;
@@ -110,7 +122,8 @@ static void compute_whole(AccumBounds *bounds, const Domain *intervals, const ev
     Scope *scratch = scope_child(bounds->scope);
     for (int i = 0; i < 2; i++) {
         operand_evaluate(scratch, &bounds->operands[i], bounds->dag, intervals, arguments);
-        describe_lines(bounds, i);
+        for (int64_t part = 0; part < part_count(&bounds->product); part++)
+            describe_lines(bounds, i, part);
     }
     multiply(bounds, bounds->sums);
     if (type_is_float(accum->type) || a->uncertain || b->uncertain) {
@@ -128,9 +141,36 @@ static void compute_whole(AccumBounds *bounds, const Domain *intervals, const ev
     scope_destroy(scratch);
 }
 
+static void note_uncertain(void *found, const WalkChunk *chunk) {
+    for (int i = 0; i < chunk->count; i++)
+        if (!interval_is_exact((const Interval *)chunk->elements + i)) {
+#pragma omp atomic write
+            *(int *)found = 1;
+        }
+}
+
+static void find_groups(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
+    const Dag *dag = bounds->dag;
+    Scope *scratch = scope_child(bounds->scope);
+    memcpy(bounds->product.ends, dag_interpret_ends(scratch, dag, arguments),
+           sizeof(int64_t) * (size_t)bounds->product.groups);
+    bounds->has_uncertain_offsets = 0;
+    walk_run(scratch, &(Walk){dag, arguments, intervals, dag->accum->operands + ACCUM_OFFSETS, 1, note_uncertain,
+                              &bounds->has_uncertain_offsets});
+    scope_destroy(scratch);
+}
+
 void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
     if (node_count(bounds->dag->accum) == 0)
         return;
+    if (bounds->product.ragged)
+        find_groups(bounds, intervals, arguments);
+    for (int64_t part = 0; part < part_count(&bounds->product); part++) {
+        Product alone = bounds->product;
+        GroupSpan depth = product_depth(&alone, part);
+        alone.k = depth.end - depth.begin;
+        bounds->summations[part] = summation_of(bounds->budget, &alone);
+    }
     if (!bounds->factors) {
         compute_whole(bounds, intervals, arguments);
         return;
@@ -141,11 +181,17 @@ void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const ev
         bounds->factors[i] = factors_of(bounds->factor_scope, bounds->dag, i, bounds->budget, intervals, arguments);
 }
 
+static int64_t part_at(const Product *product, int64_t position) {
+    return product->ragged == RAGGED_DEPTH ? position / product->n / product->m : 0;
+}
+
 static void find_matrix_lines(const AccumBounds *bounds, int64_t position, Dot *dot) {
-    const Product *product = &bounds->product;
-    int64_t row = position / product->n, column = position % product->n, batch = row / product->m;
-    dot->row = bounds->lines[0][product_matrix(product, ARGUMENT_A, batch) * product->m + row % product->m];
-    dot->column = bounds->lines[1][product_matrix(product, ARGUMENT_B, batch) * product->n + column];
+    Meeting meeting = meeting_at(&bounds->product, position);
+    int64_t part = part_at(&bounds->product, position);
+    if (meeting.depth.begin == meeting.depth.end)
+        return;
+    dot->row = bounds->lines[0][part * bounds->line_counts[0] + meeting.lines[0]];
+    dot->column = bounds->lines[1][part * bounds->line_counts[1] + meeting.lines[1]];
 }
 
 /* The lines of A that one pixel of accum sums over in one group, as one. Neighbouring elements share it. */
@@ -196,6 +242,8 @@ void accum_bounds_read(const AccumBounds *bounds, const int64_t *positions, int 
     for (int i = 0; i < count; i++) {
         Dot dot = bounds->factors ? lone_dot(&bounds->product, bounds->factors, positions[i])
                                   : computed_dot(bounds, positions[i], &window);
-        intervals[i] = dot_interval(&bounds->summation, &dot);
+        intervals[i] = dot_interval(&bounds->summations[part_at(&bounds->product, positions[i])], &dot);
+        if (bounds->has_uncertain_offsets)
+            intervals[i] = interval_anything(bounds->dag->accum->type, intervals[i].value);
     }
 }

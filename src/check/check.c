@@ -69,7 +69,8 @@ static void add_comparison(Checker *checker, int argument, const evt_tensor *res
     const CheckRequest *request = checker->request;
     const Plan *plan = checker->result.plan;
     bool is_like_accum = same_shape(request->dag->accum, result);
-    const int *tile = plan && plan->config.mainloop && is_like_accum ? plan->config.tile : NULL;
+    bool has_grid = dag_raggedness(request->dag) != RAGGED_ROWS; // or else each group has tiles of its own
+    const int *tile = plan && plan->config.mainloop && is_like_accum && has_grid ? plan->config.tile : NULL;
     Conv conv = conv_of(request->dag->convolution);
     Comparison comparison = {request->dag->arguments.items[argument].node, result,
                              conv.kind && is_like_accum ? tile_map_of_convolution(&conv, tile)

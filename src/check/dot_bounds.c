@@ -35,7 +35,8 @@ static double steps_in(int64_t length, int64_t step) {
     return (double)steps;
 }
 
-/* Each tap of fprop and dgrad may start a new step and a new run, with zeros after its last channel. */
+/* Each tap of fprop and dgrad may start a new step and a new run, with zeros after its last channel. A group along
+ * k may begin within a step and a run. */
 Summation summation_of(const Budget *budget, const Product *product) {
     const ProductModel *model = &budget->product;
     int64_t k = product->k;
@@ -43,8 +44,9 @@ Summation summation_of(const Budget *budget, const Product *product) {
     if (!type_is_float(budget->accumulator) || k == 0)
         return summation;
     int64_t unbroken = line_layout(product, ARGUMENT_A).depth, taps = k / unbroken;
-    double steps = (double)taps * steps_in(unbroken, model->step_products) + model->breaks;
-    double runs = model->run_length > 0 ? (double)taps * steps_in(unbroken, model->run_length) + model->breaks : 1;
+    int breaks = model->breaks + (product->ragged == RAGGED_DEPTH);
+    double steps = (double)taps * steps_in(unbroken, model->step_products) + breaks;
+    double runs = model->run_length > 0 ? (double)taps * steps_in(unbroken, model->run_length) + breaks : 1;
     double more_slices = model->slices > 1 ? model->slices - 1 : 0;
     summation.has_runs = runs > 1;
     summation.length = runs > 1 ? lesser(model->run_length, summation.k) : summation.k;

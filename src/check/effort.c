@@ -52,7 +52,7 @@ static void require_memory(Scope *scope, const CheckRequest *request, bool sampl
 Effort effort_choose(Scope *scope, const CheckRequest *request) {
     const Dag *dag = request->dag;
     Product product = product_of(dag);
-    double length = fmax((double)longest_sum(&product), 1), multiplications = (double)node_count(dag->accum) * length;
+    double length = fmax(usual_sum(&product), 1), multiplications = (double)node_count(dag->accum) * length;
     Effort effort = {.device = choose_device(scope, request, multiplications)};
     bool is_huge = accum_bounds_bytes(dag, false) > MOST_BYTES ||
                    multiplications > (effort.device ? MOST_ON_THE_DEVICE : MOST_ON_THE_HOST);

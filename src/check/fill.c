@@ -1,8 +1,9 @@
 #include "check/fill.h"
 
+#include "check/fill_offsets.h"
 #include "check/fill_values.h"
 #include "interp/strides.h"
-#include "ir/matmul.h"
+#include "ir/ragged.h"
 #include "support/tensor.h"
 
 #include <math.h>
@@ -33,7 +34,7 @@ static int64_t positions_named_by(const Node *node) {
 static void note_uses(FillRecipe *recipe, const Dag *dag, const Node *input) {
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
-        recipe->program_reduces |= node->kind == NODE_REDUCE;
+        recipe->program_reduces |= node->kind == NODE_REDUCE && !dag_is_groups(dag, node);
         recipe->is_seed |= node->kind == NODE_RANDOM && origin_of(node->operands[0]) == input;
         bool compares = node->kind == NODE_MAP && op_table[node->op].rule == RULE_TEST && node->operand_count == 2;
         for (int side = 0; compares && side < 2; side++)
@@ -128,7 +129,8 @@ void fill_argument(Scope *scope, const Dag *dag, int argument, const evt_tensor 
         fail(scope, EVT_ERROR_ARGUMENT, "there is no fill number %d", (int)fill);
     Scope *scratch = scope_child(scope);
     FillRecipe recipe = recipe_for(scratch, dag, argument, tensor, fill, seed);
+    bool is_filled = recipe.count == 0 || fill_offsets(scratch, dag, argument, tensor, fill, seed);
     scope_destroy(scratch);
-    if (recipe.count > 0)
+    if (!is_filled)
         (fill_selects(&recipe) ? fill_selection : fill_everywhere)(&recipe, tensor);
 }

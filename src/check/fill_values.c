@@ -320,6 +320,7 @@ void fill_recipe_complete(FillRecipe *recipe) {
     // The integer fill's products average 4, half of them of either sign, so partial sums stay near half the limit.
     double k = fmax((double)recipe->k, 1), exact_limit = type_is_fp8(recipe->product_type) ? 0x1p14 : 0x1p24;
     recipe->density = fmin(1, exact_limit / 4 / k);
+    k = fmax(usual_sum(&recipe->product), 1);
     if (recipe->fill == FILL_UNIFORM)
         recipe->scale = operand_scale(recipe, k / 6);
     else if (recipe->fill == FILL_GAUSSIAN)

@@ -42,6 +42,35 @@ int64_t longest_sum(const Product *product) {
     return length;
 }
 
+double usual_sum(const Product *product) {
+    return (double)longest_sum(product) / (double)(product->ragged == RAGGED_DEPTH ? product->groups : 1);
+}
+
+/* The last group, for a row in none. */
+static int64_t group_of_row(const Product *product, int64_t row) {
+    int64_t first = 0;
+    for (int64_t last = product->groups - 1; first < last;) {
+        int64_t middle = (first + last) / 2;
+        if (product->ends[middle] > row)
+            last = middle;
+        else
+            first = middle + 1;
+    }
+    return first;
+}
+
+Meeting meeting_at(const Product *product, int64_t position) {
+    int64_t column = position % product->n, row = position / product->n % product->m;
+    int64_t batch = position / product->n / product->m;
+    if (product->ragged == RAGGED_ROWS) {
+        int64_t group = group_of_row(product, row);
+        return (Meeting){{row, group * product->n + column}, {0, row < product->ends[group] ? product->k : 0}};
+    }
+    return (Meeting){{product_matrix(product, ARGUMENT_A, batch) * product->m + row,
+                      product_matrix(product, ARGUMENT_B, batch) * product->n + column},
+                     product_depth(product, batch)};
+}
+
 typedef struct TermVisit {
     const Conv *conv;
     int64_t taps;
@@ -78,10 +107,9 @@ void visit_terms(const Product *product, int64_t position, void (*visit)(void *c
         conv_visit(conv, pairs.place.site, visit_pair, &pairs);
         return;
     }
-    int64_t column = position % product->n, row = position / product->n % product->m;
-    int64_t batch = position / product->n / product->m;
-    visit(context, (Terms){{(product_matrix(product, ARGUMENT_A, batch) * product->m + row) * product->k,
-                            product_matrix(product, ARGUMENT_B, batch) * product->k * product->n + column},
-                           {1, product->n},
-                           product->k});
+    Meeting meeting = meeting_at(product, position);
+    Terms terms = {.step = {1, product->n}, meeting.depth.end - meeting.depth.begin};
+    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)
+        terms.first[i] = line_position(line_layout(product, i), meeting.lines[i], meeting.depth.begin);
+    visit(context, terms);
 }

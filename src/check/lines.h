@@ -31,6 +31,18 @@ WindowAxis window_axis(const Conv *conv, int axis);
 /* The most products that an element sums, without those that no stride or padding lets it have. */
 int64_t longest_sum(const Product *product);
 
+/* The same, but of an average group if k is ragged. */
+double usual_sum(const Product *product);
+
+/* The rows of A and columns of B that an element of a GEMM sums, as lines are numbered, and over what part of k. That
+ * is empty for a row in no group. */
+typedef struct Meeting {
+    int64_t lines[2];
+    GroupSpan depth;
+} Meeting;
+
+Meeting meeting_at(const Product *product, int64_t position);
+
 /* Consecutive products of one sum, by their factors' positions in A and B. One of those may be CONV_PADDING. */
 typedef struct Terms {
     int64_t first[2], step[2], count;

@@ -80,7 +80,7 @@ static void find_free_sizes(Prober *prober) {
     const Dag *dag = prober->dag;
     const Sizes *sizes = dag->sizes;
     bool *is_read = NEW(prober->scope, bool, sizes->steps.count);
-    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+    for (int operand = ARGUMENT_A; operand <= (dag_raggedness(dag) ? ACCUM_OFFSETS : ARGUMENT_B); operand++)
         note_extents(dag->writes_product ? dag->accum->operands[operand] : dag->arguments.items[operand].node, is_read);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
@@ -244,7 +244,7 @@ static void add_tuned(Prober *prober) {
         for (int i = 0; i < prober->free_sizes.count; i++) {
             Size size = prober->free_sizes.items[i];
             extents[i] = size->value;
-            if (rung >= ladder && !is_among(size, matmul.leading.extents, matmul.leading.rank))
+            if (rung >= ladder && size != matmul.groups && !is_among(size, matmul.leading.extents, matmul.leading.rank))
                 extents[i] = cubes[rung - ladder];
             else if (rung < ladder && size == matmul.m)
                 extents[i] = is_gemm ? rows[rung] : images[rung];

@@ -250,7 +250,9 @@ void binder_require_packed_shape(const Binder *binder, const evt_tensor *bound, 
 static void require_expected_sizes(const Binder *binder) {
     const Problem *problem = binder->problem;
     Matmul matmul = dag_matmul(binder->dag);
-    for (const char *letter = GEMM_LETTERS; problem->sizes && !problem->sizes_are_hints && *letter; letter++) {
+    bool skips_l = matmul.groups && problem->size_count == 3; // the offsets say how many groups there are
+    for (const char *letter = &GEMM_LETTERS[skips_l]; problem->sizes && !problem->sizes_are_hints && *letter;
+         letter++) {
         int64_t found = matmul_letter(&matmul, *letter)->value, expected = expected_letter(binder, *letter)->value;
         if (found != expected)
             fail(binder->dag->scope, EVT_ERROR_SOURCE,

@@ -25,6 +25,10 @@ Size binder_letter(const Binder *binder, char letter);
 /* The value of input `number`. `declared` may be NULL. Inputs may come in any order, but each once. */
 const Node *binder_input(Binder *binder, int number, const Shape *declared);
 
+/* An input that is a product's offsets, and has neither a tensor nor a declared shape. `b` is the second operand, or
+ * NULL if that is still to come. */
+const Node *binder_offsets(Binder *binder, int number, const Node *b);
+
 /* An input that came before a written product, whose sizes its declaration may use. */
 const Node *binder_confirm_input(const Binder *binder, int number, const Shape *declared);
 

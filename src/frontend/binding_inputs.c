@@ -81,6 +81,15 @@ static const Node *add_before_product(Binder *binder, int number, const Shape *d
     return dag_input(binder->dag, number, port->name, type, &shape, shape.rank == 0 && tensor.memory == EVT_HOST);
 }
 
+const Node *binder_offsets(Binder *binder, int number, const Node *b) {
+    enum { USUAL_GROUPS = 8 };
+    const Port *port = &binder->program->inputs.items[number];
+    evt_type type = binder_given_type(binder, port);
+    evt_tensor tensor = {.rank = 1, .shape = {b && b->shape.rank == 3 ? b->shape.extents[0]->value : USUAL_GROUPS}};
+    Shape shape = binder_symbols(binder, &tensor, number);
+    return dag_input(binder->dag, number, port->name, type ? type : EVT_I32, &shape, false);
+}
+
 const Node *binder_confirm_input(const Binder *binder, int number, const Shape *declared) {
     Dag *dag = binder->dag;
     const Argument *input = &dag->arguments.items[number];

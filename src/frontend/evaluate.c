@@ -93,6 +93,13 @@ static Value confirm_input(Evaluator *evaluator, const Term *term, const Shape *
     return value;
 }
 
+static bool is_open_offsets(const Evaluator *evaluator, const Term *term) {
+    const Term *product = evaluator->program->accum.term;
+    const Port *port = &evaluator->program->inputs.items[term->number];
+    return evaluator->binder.awaits_product && product->operand_count > ACCUM_OFFSETS &&
+           product->operands[ACCUM_OFFSETS] == term && !port->shape && !problem_tensor(evaluator->problem, port->name);
+}
+
 static Value evaluate_input(Evaluator *evaluator, const Term *term) {
     int number = term->number;
     const Shape *declared = declared_shape(evaluator, &evaluator->program->inputs.items[number]);
@@ -101,6 +108,10 @@ static Value evaluate_input(Evaluator *evaluator, const Term *term) {
         return confirm_input(evaluator, term, declared);
     if (early.node)
         return early;
+    if (is_open_offsets(evaluator, term)) {
+        const Term *b = evaluator->program->accum.term->operands[ARGUMENT_B];
+        return value_of_node(binder_offsets(&evaluator->binder, number, evaluator->values[b->id].node));
+    }
     bool is_operand = number <= ARGUMENT_B && !evaluator->program->writes_product;
     return (Value){VALUE_TENSOR, is_operand ? 1U << number : 0, number > ARGUMENT_B && !declared,
                    .node = binder_input(&evaluator->binder, number, declared)};

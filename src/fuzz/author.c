@@ -28,6 +28,9 @@ Extents author_shape(const Author *author, int place) {
     evt_tensor tensor = case_shape(author->fuzz_case, place);
     Extents shape = {tensor.rank};
     memcpy(shape.along, tensor.shape, sizeof shape.along);
+    Raggedness ragged = author->fuzz_case->ragged;
+    if (ragged && place == (ragged == RAGGED_ROWS ? ARGUMENT_B : CONV_ACCUM))
+        return (Extents){3, {author->fuzz_case->groups, shape.along[0], shape.along[1]}};
     return shape;
 }
 

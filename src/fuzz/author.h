@@ -64,6 +64,9 @@ const char *author_partner(Author *author, const Known *value, bool is_integer);
 /* Integers of that shape, nearly all within the extent. The input that they come from is the first statement added. */
 const char *author_places(Author *author, const Extents *shape, int64_t extent);
 
+/* Declares what the offsets come from, and returns their expression. */
+const char *author_offsets(Author *author);
+
 /* The value, scaled to a magnitude of about 1. */
 const char *author_tamed(Author *author, const Known *value);
 
@@ -73,6 +76,7 @@ Step step_map, step_cast;                                                       
 Step step_reduce, step_softmax, step_norm, step_groups;                                  // steps_reduce.c
 Step step_slice, step_permute, step_reshape, step_join, step_repeat, step_combine_parts; // steps_layout.c
 Step step_look_up, step_add_along, step_top;                                             // steps_indexed.c
+Step step_by_group;                                                                      // groups.c
 
 /* Some cheap function of two values that broadcast together. */
 const Known *step_combine(Author *author, const Known *left, const Known *right);

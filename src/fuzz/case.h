@@ -10,6 +10,9 @@ enum { MOST_STATEMENTS = 96, NAME_BYTES = 8, STATEMENT_BYTES = 240 };
 /* Begins the names of inputs that are joined to A or B, and have its type. */
 #define OPERAND_PART_LETTER 'W'
 
+/* The input that a ragged product's offsets come from. Its declaration begins with the number of groups. */
+#define OFFSETS_NAME "ends"
+
 typedef enum Role {
     ROLE_INPUT,
     ROLE_TRANSFORM,
@@ -36,6 +39,8 @@ typedef struct FuzzCase {
     Statement statements[MOST_STATEMENTS]; // those that no output needs are left out of the program
     bool has_f16_accum;
     GemmSizes gemm;
+    Raggedness ragged; // with `groups`, what the author is to write; the program alone says what the case is
+    int groups;
     ConvCase conv;
     evt_type types[2]; // of A and B
     Placement placements[2];

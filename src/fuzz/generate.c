@@ -86,8 +86,25 @@ static void pick_ranks(Dice *dice, const GemmSizes *gemm, Placement *placements)
         placements[gemm->m == 1 ? ARGUMENT_A : ARGUMENT_B] = (Placement){.is_vector = true};
 }
 
+/* Groups multiply the size of B, or along k that of accum, so the other sizes give way. */
+static void pick_groups(Dice *dice, Allowance allowance, FuzzCase *fuzz_case) {
+    GemmSizes *gemm = &fuzz_case->gemm;
+    bool by_rows = dice_percent(dice, 62);
+    int groups = fuzz_case->groups = dice_percent(dice, 6) ? ONE_NUMBER(dice, 129, 300, 1025, 4096)
+                                                           : ONE_NUMBER(dice, 1, 2, 3, 3, 4, 5, 8, 8, 16, 33, 70);
+    fuzz_case->ragged = by_rows ? RAGGED_ROWS : RAGGED_DEPTH;
+    *gemm =
+        (GemmSizes){.m = gemm->m, gemm->n, by_rows || gemm->k > 200 ? gemm->k : gemm->k * ONE_NUMBER(dice, 1, 2, 4)};
+    int64_t *other = by_rows ? &gemm->k : &gemm->m;
+    while (groups * gemm->n * *other > (by_rows ? 8 : 1) * allowance.elements ||
+           gemm->m * gemm->n * gemm->k > allowance.products) {
+        int64_t *longer = gemm->n > *other ? &gemm->n : other;
+        *longer = *longer % 16 || *longer == 16 ? *longer / 2 : (*longer + 16) / 32 * 16; // keeps its alignment
+    }
+}
+
 static evt_conv_kind pick_kind(Dice *dice, const FuzzDomain *domain) {
-    if (!domain->conv_kinds && dice_percent(dice, 70))
+    if (domain->is_ragged || (!domain->conv_kinds && dice_percent(dice, 70)))
         return EVT_CONV_NONE;
     evt_conv_kind kind;
     do
@@ -100,7 +117,10 @@ static void pick_problem(Dice *dice, const FuzzDomain *domain, FuzzCase *fuzz_ca
     evt_conv_kind kind = pick_kind(&(Dice){~dice->state}, domain);
     if (kind == EVT_CONV_NONE) {
         pick_sizes(dice, domain->gpu_arch != 0, &fuzz_case->gemm);
-        pick_ranks(dice, &fuzz_case->gemm, fuzz_case->placements);
+        if (domain->is_ragged || dice_percent(&(Dice){~dice->state}, 15))
+            pick_groups(dice, domain->gpu_arch ? on_gpu : on_simulator, fuzz_case);
+        else
+            pick_ranks(dice, &fuzz_case->gemm, fuzz_case->placements);
         return;
     }
     const evt_type *types = fuzz_case->types;

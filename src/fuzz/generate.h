@@ -9,6 +9,7 @@ typedef struct FuzzDomain {
     int gpu_arch; // of the GPU, which must be able to run the mix; 0 on the simulator, where problems are smaller
     unsigned
         conv_kinds; // bit i: every case is a convolution, and evt_conv_kind i may be its kind. 0 for a mix with GEMMs
+    bool is_ragged; // every case is a ragged product
 } FuzzDomain;
 
 /* Builds the case in place, so if the compiler crashes on the way, what it crashed on is left behind. */

@@ -69,7 +69,7 @@ static int pick_axis(const Operand *operand, const Wanted *wanted, int k_percent
 
 static const char *gathered(Operand *operand, const Wanted *wanted, int depth) {
     Author *author = operand->author;
-    int axis = pick_axis(operand, wanted, 15);
+    int axis = pick_axis(operand, wanted, author->fuzz_case->ragged == RAGGED_DEPTH ? 80 : 15);
     int64_t extent = wanted->shape.along[axis];
     Wanted source = *wanted;
     set_extent(operand, &source, axis, ONE_OF(author->dice, int64_t, 1, 8, extent / 4 + 1, extent, extent + 37), NULL);
@@ -237,7 +237,8 @@ static const char *write_operand(Operand *operand, int which, bool is_plain) {
     Wanted wanted = wanted_of(operand, which);
     if (operand->along_k)
         return named(author, joined_along(operand, &wanted, 0, operand->k_axis, operand->along_k));
-    if (is_plain && operand->source == which && dice_percent(author->dice, 80))
+    bool has_groups = which == ARGUMENT_B && author->fuzz_case->ragged == RAGGED_ROWS;
+    if (is_plain && operand->source == which && !has_groups && dice_percent(author->dice, 80))
         return operand_names[which]; // whose shape the problem gives
     return any_form(operand, &wanted, is_plain ? MOST_DEPTH : 0);
 }
@@ -246,17 +247,19 @@ static void write_product(Author *author, bool converts_b) {
     Dice *dice = author->dice;
     const evt_type *types = author->fuzz_case->types;
     Parts along_k = pick_parts(dice, author->fuzz_case->gemm.k);
-    bool joins_k = dice_percent(dice, 20), swaps = types[0] == types[1] && dice_percent(dice, 5);
+    bool is_ragged = author->fuzz_case->ragged;
+    bool joins_k = dice_percent(dice, is_ragged ? 5 : 20), swaps = types[0] == types[1] && dice_percent(dice, 5);
     unsigned plain = ONE_OF(dice, unsigned, 0, 0, 1, 1, 1, 2, 2, 2, 2, 3); // a bit for each operand
+    plain |= is_ragged && dice_percent(dice, 60) ? ONE_OF(dice, unsigned, 2, 3) : 0;
     const char *names[2];
     for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++)
         names[which] = write_operand(&(Operand){author, which ^ swaps, .along_k = joins_k ? &along_k : NULL}, which,
                                      plain >> which & 1);
     if (converts_b)
         names[1] = named(author, scope_printf(author->scope, "cast(%s, %s)", names[1], type_name(types[ARGUMENT_A])));
-    author_append(
-        author, ROLE_PRODUCT, "accum", EVT_TYPE_UNSET,
-        scope_printf(author->scope, dice_percent(dice, 85) ? "%s @ %s" : "matmul(%s, %s)", names[0], names[1]));
+    const char *form = is_ragged ? "matmul(%s, %s, offsets=%s)" : dice_percent(dice, 85) ? "%s @ %s" : "matmul(%s, %s)";
+    author_append(author, ROLE_PRODUCT, "accum", EVT_TYPE_UNSET,
+                  scope_printf(author->scope, form, names[0], names[1], is_ragged ? author_offsets(author) : ""));
 }
 
 bool author_write_product(Author *author, bool converts_b) {

@@ -109,6 +109,8 @@ static const Known *advance(Author *author, const Known *value, Style style) {
         int statements = author->fuzz_case->statement_count, values = author->values.count,
             outputs = author->outputs.count;
         Step *step = is_wide && dice_percent(author->dice, 60) ? step_norm : pick_step(author->dice, style);
+        if (author->fuzz_case->ragged == RAGGED_ROWS && dice_percent(author->dice, 25))
+            step = step_by_group;
         const Known *next = step(author, value);
         if (next)
             return next;
@@ -146,11 +148,21 @@ static void add_output_without_accum(Author *author) {
         statement->is_output = true;
 }
 
+static void begin_program(Author *author) {
+    enum { MOST_TRIES = 100 };
+    const FuzzCase *fuzz_case = author->fuzz_case;
+    int tries = fuzz_case->ragged ? MOST_TRIES : !fuzz_case->conv.kind && dice_percent(author->dice, 28);
+    while (tries-- > 0)
+        if (author_write_product(author, !multiply_together(fuzz_case->types)))
+            return;
+    if (fuzz_case->ragged)
+        fail(author->scope, EVT_ERROR_INTERNAL, "the front end accepted none of %d ragged products", MOST_TRIES);
+    write_transforms(author);
+}
+
 void author_write_program(Author *author) {
     Dice *dice = author->dice;
-    bool writes_product = !author->fuzz_case->conv.kind && dice_percent(dice, 28);
-    if (!writes_product || !author_write_product(author, !multiply_together(author->fuzz_case->types)))
-        write_transforms(author);
+    begin_program(author);
     Style style = pick_style(dice);
     int length = pick_length(dice, style), output_percent = style >= STYLE_LONG ? ONE_NUMBER(dice, 0, 10, 60) : 12;
     const Known *value = author->values.items[0];

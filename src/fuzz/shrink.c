@@ -6,6 +6,7 @@
 #include "support/tensor.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* False if the family has no such member. */
@@ -84,19 +85,44 @@ static bool drop_effect(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
-/* One side of a written product becomes A or B as the problem gives it. */
+/* 0 unless the product is ragged. */
+static int group_count(const FuzzCase *fuzz_case) {
+    const Statement *offsets = case_find(fuzz_case, ROLE_INPUT, OFFSETS_NAME);
+    return offsets ? (int)strtol(offsets->text, NULL, 10) : 0;
+}
+
+/* One side of a written product becomes A or B as the problem gives it; or, as a third choice, B with its groups. */
 static bool reset_one_operand(FuzzCase *fuzz_case, int choice) {
     Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
-    char names[2][NAME_BYTES];
-    if (choice > ARGUMENT_B || !product ||
-        (sscanf(product->text, "matmul(%7[^,], %7[^)]", names[0], names[1]) != 2 &&
+    char names[2][NAME_BYTES], rest[STATEMENT_BYTES / 2] = "";
+    int which = choice ? ARGUMENT_B : ARGUMENT_A;
+    Statement *declaration = case_find(fuzz_case, ROLE_OPERAND, operand_names[which]);
+    bool keeps_groups = choice == 2 && declaration && group_count(fuzz_case);
+    if ((choice > ARGUMENT_B && !keeps_groups) || !product ||
+        (sscanf(product->text, "matmul(%7[^,], %7[^,)]%119[^\n]", names[0], names[1], rest) != 3 &&
          sscanf(product->text, "%7s @ %7s", names[0], names[1]) != 2))
         return false;
-    snprintf(names[choice], NAME_BYTES, "%s", operand_names[choice]);
-    snprintf(product->text, sizeof product->text, "%s @ %s", names[0], names[1]);
-    Statement *declaration = case_find(fuzz_case, ROLE_OPERAND, operand_names[choice]);
-    if (declaration)
+    snprintf(names[which], NAME_BYTES, "%s", operand_names[which]);
+    if (*rest == ',')
+        snprintf(product->text, sizeof product->text, "matmul(%s, %s%s", names[0], names[1], rest);
+    else
+        snprintf(product->text, sizeof product->text, "%s @ %s", names[0], names[1]);
+    if (keeps_groups)
+        snprintf(declaration->text, sizeof declaration->text, "%d, k, n", group_count(fuzz_case));
+    else if (declaration)
         *declaration = (Statement){ROLE_VALUE, "_"};
+    return true;
+}
+
+/* Computed offsets give way to an input. */
+static bool reset_offsets(FuzzCase *fuzz_case, int choice) {
+    Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
+    Statement *input = case_find(fuzz_case, ROLE_INPUT, OFFSETS_NAME);
+    char *keyword = product && input && choice == 0 ? strstr(product->text, "offsets=") : NULL;
+    if (!keyword)
+        return false;
+    snprintf(keyword, sizeof product->text - (size_t)(keyword - product->text), "offsets=" OFFSETS_NAME ")");
+    snprintf(input->text, sizeof input->text, "%d", group_count(fuzz_case));
     return true;
 }
 
@@ -238,14 +264,31 @@ static bool shorten_one_size(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
+/* The number changes wherever a declaration has it. */
+static bool use_fewer_groups(FuzzCase *fuzz_case, int choice) {
+    int groups = group_count(fuzz_case);
+    const int counts[] = {1, 2, 3, 8, 33, (groups + 1) / 2};
+    if (choice >= COUNT_OF(counts))
+        return false;
+    char before[16], after[16];
+    snprintf(before, sizeof before, "%d", groups);
+    snprintf(after, sizeof after, "%d", counts[choice]);
+    for (int i = 0; counts[choice] > 0 && counts[choice] < groups && i < fuzz_case->statement_count; i++)
+        if (fuzz_case->statements[i].role == ROLE_INPUT || fuzz_case->statements[i].role == ROLE_OPERAND)
+            replace_name(fuzz_case->statements[i].text, before, after);
+    return true;
+}
+
 static bool simplify_convolution(FuzzCase *fuzz_case, int choice) {
     return conv_case_simplify(&fuzz_case->conv, choice);
 }
 
-static Move *const moves[] = {
-    reset_a_whole_part,   end_the_program_at, drop_effect,         reset_one_operand, unstore,
-    bypass_statement,     unwrap_brackets,    keep_one_fill,       drop_leading_axis, shorten_one_size,
-    simplify_convolution, reset_one_option,   reset_one_placement, reset_one_type};
+static Move *const moves[] = {reset_a_whole_part,   end_the_program_at, drop_effect,
+                              reset_one_operand,    reset_offsets,      unstore,
+                              bypass_statement,     unwrap_brackets,    keep_one_fill,
+                              drop_leading_axis,    shorten_one_size,   use_fewer_groups,
+                              simplify_convolution, reset_one_option,   reset_one_placement,
+                              reset_one_type};
 
 static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right) {
     if (memcmp(left, right, sizeof *left) == 0) // NOLINT(bugprone-suspicious-memory-comparison): only a shortcut

@@ -1,5 +1,6 @@
 #include "fuzz/trial.h"
 
+#include "ir/ragged.h"
 #include "runtime/compile.h"
 #include "support/tensor.h"
 
@@ -30,6 +31,8 @@ const FeatureInfo feature_table[FEATURE_COUNT] = {
     [FEATURE_TOP] = {"topk", "with topk"},
     [FEATURE_STORE] = {"store", "with an output that is written in part"},
     [FEATURE_WRITTEN_PRODUCT] = {"written_product", "with the product written out"},
+    [FEATURE_RAGGED_ROWS] = {"ragged_rows", "with groups of rows"},
+    [FEATURE_RAGGED_DEPTH] = {"ragged_k", "with groups along k"},
     [FEATURE_IN_PLACE] = {"in_place", "with an output in place"},
     [FEATURE_PROVED_LITTLE] = {"proved_little", "that proved little about some output"},
 };
@@ -43,7 +46,7 @@ static bool is_cut(const Plan *plan) {
 
 static bool has_node(const Dag *dag, NodeKind kind) {
     for (int id = 0; id < dag->nodes.count; id++)
-        if (dag->nodes.items[id]->kind == kind)
+        if (dag->nodes.items[id]->kind == kind && !dag_is_groups(dag, dag->nodes.items[id]))
             return true;
     return false;
 }
@@ -89,6 +92,8 @@ static unsigned features_of(Scope *scope, const Device *device, const FuzzCase *
                                [FEATURE_TOP] = has_node(plan->dag, NODE_TOP),
                                [FEATURE_STORE] = has_node(plan->dag, NODE_STORE),
                                [FEATURE_WRITTEN_PRODUCT] = plan->dag->writes_product,
+                               [FEATURE_RAGGED_ROWS] = dag_raggedness(plan->dag) == RAGGED_ROWS,
+                               [FEATURE_RAGGED_DEPTH] = dag_raggedness(plan->dag) == RAGGED_DEPTH,
                                [FEATURE_IN_PLACE] = plan->launch.in_place_count > 0,
                                [FEATURE_PROVED_LITTLE] = result->weakness != NULL};
     if (plan->config.mainloop) {

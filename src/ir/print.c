@@ -3,6 +3,7 @@
 
 #include "ir/passes.h"
 #include "ir/printer.h"
+#include "ir/ragged.h"
 
 #include <string.h>
 
@@ -88,12 +89,34 @@ static void settle_spellings(Printer *printer) {
     }
 }
 
+static bool is_group_index(const Dag *dag, const Node *node) {
+    return node->id > dag->accum->id && node->kind == NODE_RESHAPE && node->shape.rank == 1 &&
+           dag_is_groups(dag, node->operands[0]);
+}
+
+/* A ragged product makes its own expression for the rows' groups, which is left out unless something else reads it. */
+static void find_implied(Printer *printer) {
+    const Dag *dag = printer->dag;
+    bool *is_read = NEW(printer->scope, bool, dag->nodes.count), *is_implied = printer->is_implied;
+    for (int i = 0; i < dag->arguments.count; i++)
+        is_read[dag->arguments.items[i].node->id] = true;
+    for (int id = dag->nodes.count - 1; id >= 0; id--) {
+        const Node *node = dag->nodes.items[id];
+        is_implied[id] &= !is_read[id];
+        for (int i = 0; i < node->operand_count; i++) {
+            bool implies = is_implied[id] || is_group_index(dag, node) || (node == dag->accum && i == ACCUM_GROUPS);
+            (implies ? is_implied : is_read)[node->operands[i]->id] = true;
+        }
+    }
+}
+
 /* The nodes whose origin is `origin` or `other_origin`. */
 static void print_statements(Printer *printer, const char *indentation, unsigned origin, unsigned other_origin) {
     for (int id = 0; id < printer->dag->nodes.count; id++) {
         const Node *node = printer->dag->nodes.items[id];
         bool is_written = has_statement(node) || (node == printer->dag->accum && printer->dag->writes_product);
-        if (!is_written || (printer->origins[id] != origin && printer->origins[id] != other_origin))
+        if (!is_written || printer->is_implied[id] ||
+            (printer->origins[id] != origin && printer->origins[id] != other_origin))
             continue;
         text_append(&printer->text, indentation);
         if (node->kind == NODE_STORE) {
@@ -103,7 +126,10 @@ static void print_statements(Printer *printer, const char *indentation, unsigned
             if (printer->is_output[id] || node_is_map(node, OP_CAST))
                 text_printf(&printer->text, ": %s", type_name(node->type));
             text_append(&printer->text, " = ");
-            print_value(printer, node);
+            if (is_group_index(printer->dag, node))
+                text_append(&printer->text, "group_index()");
+            else
+                print_value(printer, node);
         }
         text_append(&printer->text, "\n");
     }
@@ -174,10 +200,12 @@ static const char *print_program(Scope *scope, const Dag *dag, bool is_for_any_s
                        NEW(scratch, const char *, count),
                        NEW(scratch, bool, count),
                        NEW(scratch, unsigned, count),
+                       NEW(scratch, bool, count),
                        is_for_any_size,
                        dag_find_live(scratch, dag)[dag->accum->id]};
     bool has_transform = is_transformed(dag, ARGUMENT_A) || is_transformed(dag, ARGUMENT_B);
     settle_spellings(&printer);
+    find_implied(&printer);
     print_parameters(&printer);
     if (has_transform)
         print_statements(&printer, "    ", FROM_INPUTS, FROM_INPUTS);

@@ -12,6 +12,7 @@ typedef struct Printer {
     const char **spellings; // by node id
     bool *is_output;        // the node is spelt as an output's name
     unsigned *origins;
+    bool *is_implied; // by node id: only group_index() reads it, so it has no statement
     bool is_for_any_size;
     bool reads_accum; // or else the outputs have lost their link to it, as a sum of nothing does
 } Printer;

@@ -101,6 +101,9 @@ void dag_split(Scope *scope, const Dag *dag, int axis, int32_t *axes) {
     }
     require(&cutter, !dag->writes_product || !cutter.follows[dag_matmul(dag).k->step],
             "the product also sums along that dimension");
+    if (dag_raggedness(dag))
+        require(&cutter, !cutter.follows[accum->extents[0]->step] && !cutter.follows[dag_matmul(dag).groups->step],
+                "the product's offsets divide that dimension into groups");
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         int own = cut_axis(&cutter, node);

@@ -17,7 +17,9 @@ extern const EmbeddedFile prelude_files[];
     X(SHORT_SCATTER) X(LONG_SCATTER) X(SHORT_TOP) X(SORTED_TOP) X(TOP_DOWN_COLUMNS) \
     X(STORE_BY_SLOTS) X(STORE_BY_SLICES) X(STORES_APART) X(STORES_OVERLAPPING) X(NORM_OF_THOUSANDS) \
     X(A_GATHERED) X(B_GATHERED) X(K_GATHERED) X(A_JOINED) X(B_JOINED) X(BOTH_JOINED_ALONG_K) X(FOUR_PARTS) \
-    X(ALIGNED_PARTS) X(RAGGED_PARTS) X(OPERAND_TRANSPOSED) X(OPERAND_SLICED) X(OPERAND_RESHAPED) X(OPERAND_COMPUTED)
+    X(ALIGNED_PARTS) X(RAGGED_PARTS) X(OPERAND_TRANSPOSED) X(OPERAND_SLICED) X(OPERAND_RESHAPED) X(OPERAND_COMPUTED) \
+    X(ROWS_IN_GROUPS) X(GATHERED_ROWS_IN_GROUPS) X(K_IN_GROUPS) X(GATHERED_K_IN_GROUPS) X(ONE_GROUP) X(MANY_GROUPS) \
+    X(COMPUTED_OFFSETS) X(I64_OFFSETS)
 // clang-format on
 #define AS_NUMBER(name) name,
 #define AS_TEXT(name) #name,
@@ -27,6 +29,7 @@ static const char *const form_names[] = {FORMS(AS_TEXT)};
 typedef struct Census {
     bool ops[OP_COUNT], reducers[REDUCER_COUNT], kinds[NODE_STORE + 1];
     bool forms[FORM_COUNT], index_types[TYPE_COUNT];
+    bool ragged_types[TYPE_COUNT];
     bool operand_types[TYPE_COUNT], input_types[TYPE_COUNT], output_types[TYPE_COUNT];
     Text commands, notes;
 } Census;
@@ -84,11 +87,25 @@ static void count_operands(Census *census, const Dag *dag) {
     forms[BOTH_JOINED_ALONG_K] |= joined_along_k == 2;
 }
 
+static void count_groups(Census *census, const Dag *dag) {
+    bool *forms = census->forms, by_rows = dag_raggedness(dag) == RAGGED_ROWS;
+    const Node *a = below_views(dag->accum->operands[ARGUMENT_A]), *offsets = dag->accum->operands[ACCUM_OFFSETS];
+    forms[by_rows ? ROWS_IN_GROUPS : K_IN_GROUPS] = true;
+    forms[by_rows ? GATHERED_ROWS_IN_GROUPS : GATHERED_K_IN_GROUPS] |= a->kind == NODE_GATHER && a->axis == !by_rows;
+    forms[ONE_GROUP] |= extent_along(offsets, 0) == 1;
+    forms[MANY_GROUPS] |= extent_along(offsets, 0) > 1000;
+    forms[COMPUTED_OFFSETS] |= below_views(offsets)->kind != NODE_ARGUMENT;
+    forms[I64_OFFSETS] |= offsets->type == EVT_I64;
+    census->ragged_types[dag->accum->operands[ARGUMENT_A]->type] = true;
+}
+
 static void count_dag(Census *census, const Dag *dag) {
     bool *reads_accum = NEW(dag->scope, bool, dag->nodes.count);
     reads_accum[dag->accum->id] = true;
     if (dag->writes_product)
         count_operands(census, dag);
+    if (dag_raggedness(dag))
+        count_groups(census, dag);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         for (int i = 0; i < node->operand_count; i++)
@@ -140,6 +157,7 @@ static void expect_whole_language(Scope *scope, const Census *census) {
     for (evt_type type = EVT_F32; type <= EVT_BOOL; type++) {
         cr_expect(census->input_types[type] && census->output_types[type], "no %s tensor", type_name(type));
         cr_expect(census->operand_types[type] || type == EVT_I32 || type == EVT_BOOL, "no %s product", type_name(type));
+        cr_expect(census->ragged_types[type] || !census->operand_types[type], "no ragged %s product", type_name(type));
     }
     for (const char *def = prelude_files[0].text; (def = strstr(def + 1, "\ndef "));) {
         const char *name = def + strlen("\ndef ");
@@ -180,6 +198,7 @@ ScopedTest(generator, cases_are_valid_and_reach_everything) {
         "repeat(",
         "take_along_axis(",
         "matmul(",
+        "[group_index()]",
         "--conv fprop",
         "--conv dgrad",
         "--conv wgrad",

@@ -2,6 +2,7 @@
 #include "fuzz/fuzz.h"
 #include "harness/failure.h"
 #include "harness/scoped.h"
+#include "ir/matmul.h"
 
 #include <signal.h>
 #include <string.h>
@@ -82,6 +83,23 @@ ScopedTest(runner, a_written_product_and_stores_shrink_too) {
             roles[shrunk->statements[statement].role]++;
         const char *command = case_check_options(scope, shrunk);
         cr_expect(result.failures.items[i]->is_minimal && roles[ROLE_STORE] == 1 && strstr(command, "accum = A @ "),
+                  "%s", command);
+    }
+}
+
+static void wrong_for_three_groups(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
+    const Dag *dag = case_request(scope, fuzz_case).dag;
+    bool is_wrong = dag_raggedness(dag) == RAGGED_ROWS && dag_matmul(dag).groups->value >= 3;
+    *outcome = (Outcome){is_wrong ? VERDICT_WRONG : VERDICT_PASSED};
+}
+
+ScopedTest(runner, groups_shrink_too) {
+    FuzzRequest request = {{3, .is_ragged = true}, .count = 30, .jobs = 2, .trial = wrong_for_three_groups};
+    FuzzResult result = fuzz_run(scope, &request);
+    cr_assert_gt(result.failures.count, 5);
+    for (int i = 0; i < result.failures.count; i++) {
+        const char *command = case_check_options(scope, &result.failures.items[i]->shrunk);
+        cr_expect(strstr(command, "[3, k, n]; ends: i") && strstr(command, "[3]; accum = matmul(A, B, offsets=ends); "),
                   "%s", command);
     }
 }
