@@ -136,11 +136,26 @@ const char *printer_extents(const Printer *printer, const Node *node, bool in_de
     return tuple_text(printer, extents, node->shape.rank, !in_declaration);
 }
 
+/* Arithmetic on plain numbers is Python's, which neither wraps nor rounds. Sizes that may change are meant so. */
+static bool would_fold(const Printer *printer, const Node *node) {
+    bool folds = node->kind == NODE_MAP && node->op != OP_CAST;
+    for (int i = 0; folds && i < node->operand_count; i++) {
+        const Node *operand = node->operands[i];
+        folds = operand->kind == NODE_SIZE
+                    ? !printer->is_for_any_size
+                    : operand->kind == NODE_CONSTANT &&
+                          (operand->type == EVT_I32 || operand->type == EVT_F32 || operand->type == EVT_BOOL);
+    }
+    return folds;
+}
+
 /* The front end refuses an operand that seems to be on the wrong axis, unless it is subscripted. Where no
  * shapes are declared, which sizes it takes to be the same depends on the tensors, so any computed value may seem so.
  */
 static const char *operand_text(const Printer *printer, const Node *node, int place) {
     const Node *operand = node->operands[place];
+    if (place == 0 && would_fold(printer, node))
+        return scope_printf(printer->scope, "cast(%s, %s)", printer->spellings[operand->id], type_name(operand->type));
     bool may_seem_so = printer->is_for_any_size && operand->kind != NODE_ARGUMENT && operand->shape.rank &&
                        operand->shape.rank < node->shape.rank;
     for (int i = 0; node->kind == NODE_MAP && i < node->operand_count; i++)

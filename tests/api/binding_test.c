@@ -99,11 +99,16 @@ Test(binding, shapes_need_no_data_but_a_run_does) {
 ScopedTest(binding, a_split_follows_indices_and_operands) {
     static const char lora[] = "D = concat((A, U), dim=-1) @ concat((B, V), dim=0)";
     static const char plain[] = "A=f16[6,4] B=f16[4,10]", parts[] = "A=f16[6,4] B=f16[4,10] U=f16[6,2] V=f16[2,10]";
+    static const char ragged[] = "D = matmul(A, B, offsets=e)", experts[] = "A=f16[6,4] B=f16[3,4,10] e=i32[3]";
     static const struct {
         const char *text, *tensors;
         int axis;
         const char *expected; // each tensor's axis, or the reason for a refusal
     } cases[] = {
+        {ragged, experts, 0, "offsets divide that dimension"},
+        {ragged, experts, 1, "A=-1 B=2 e=-1 D=1"},
+        {ragged, "A=f16[6,4] B=f16[4,10] e=i32[3]", 0, "offsets divide that dimension"},
+        {ragged, "A=f16[6,4] B=f16[4,10] e=i32[3]", 2, "A=-1 B=1 e=-1 D=2"},
         {"p: i32[m]; T: f32[9, n]; D = accum * T[p]", plain, 0, "A=0 B=-1 T=-1 p=0 D=0"},
         {"p: i32[m]; T: f32[9, n]; D = accum * T[p]", plain, 1, "A=-1 B=1 T=1 p=-1 D=1"},
         {"p: i32[m]; D = accum[p]", plain, 0, "combines elements"},

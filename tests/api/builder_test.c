@@ -53,6 +53,13 @@ static void written_product(evt_builder *b) {
     OUTPUT("Best", CALL("subscript", top, INTEGER(1)));
 }
 
+static void ragged_product(evt_builder *b) {
+    evt_value shape[] = {INTEGER(3), evt_build_symbol(b, "k"), evt_build_symbol(b, "n")};
+    evt_value arguments[] = {INPUT("A"), evt_build_input(b, "W", EVT_F16, shape, 3), INPUT("ends")};
+    OUTPUT("D", evt_build_call(b, "matmul", arguments, (const char *[]){NULL, NULL, "offsets"}, 3));
+    OUTPUT("G", evt_build_call(b, "group_index", NULL, NULL, 0));
+}
+
 static void stores(evt_builder *b) {
     evt_value none = evt_build_symbol(b, "None"), m = evt_build_symbol(b, "m"), accum = INPUT("accum");
     evt_value cache =
@@ -104,6 +111,7 @@ ScopedTest(builder, means_what_the_text_means) {
         {transforms, "A: bf16 = relu(-A); B: bf16 = B * 0.1; D = clamp(accum, -inf, 2147483647)"},
         {written_product, "rows: i64[5]; Up: f16[k, 8]; Norms = rms_norm(A); accum = A[rows] @ concat((B, Up), -1)\n"
                           "_, Best = topk(accum + accum, 2)"},
+        {ragged_product, "W: f16[3, k, n]; D = matmul(A, W, offsets=ends); G = group_index(); return D, G"},
         {stores, "KV: bf16[2, 50, n]; Peaks: f16[m]; E = accum; slots: i32[m]; _ = slots; Peaks[...] = max(accum)\n"
                  "KV[0, slots] = accum; KV[1, :8] = relu(accum); return KV, E, Peaks"},
     };

@@ -1,15 +1,19 @@
 #include "check/device_product.h"
 #include "harness/conv_sizes.h"
 #include "harness/scoped.h"
+#include "interp/interpret.h"
 #include "interp/strides.h"
 #include "ir/convolution.h"
 #include "runtime/compile.h"
 
 static void compare_job(Scope *scope, const Device *device, GemmJob job, const char *name) {
     gemm_job_fill(scope, &job, FILL_GAUSSIAN, 0);
+    if (dag_raggedness(job.dag)) // with an empty group, and an end before the extent
+        fill_argument(scope, job.dag, ARGUMENT_B + 1, &job.arguments[ARGUMENT_B + 1], FILL_SPECIAL, 0);
     Product product = product_of(job.dag);
     product.a = job.arguments[ARGUMENT_A].data;
     product.b = job.arguments[ARGUMENT_B].data;
+    product.ends = dag_interpret_ends(scope, job.dag, job.arguments);
     int64_t count = node_count(job.dag->accum);
     double *on_host = NEW(scope, double, count), *on_device = NEW(scope, double, count);
     product_compute(scope, &product, on_host);
@@ -22,6 +26,9 @@ static void compare_with_the_host(Scope *scope, const Device *device) {
     for (int row = 0; row < COUNT_OF(sizes); row++)
         compare_job(scope, device, gemm_job(scope, "D = accum", EVT_F32, sizes[row]),
                     scope_printf(scope, "row %d", row));
+    static const char ragged[] = "D = matmul(A, B, offsets=ends)";
+    compare_job(scope, device, gemm_job(scope, ragged, EVT_F32, (GemmSize){200, 70, 9, 0, 5}), "groups of rows");
+    compare_job(scope, device, gemm_job(scope, ragged, EVT_F32, (GemmSize){5, 70, 90}), "groups along k");
     for (int row = 0; row < CONV_SIZE_COUNT; row++)
         for (evt_conv_kind kind = EVT_CONV_FPROP; kind <= EVT_CONV_WGRAD; kind++) {
             GemmJob job = conv_job(scope, "D = accum", EVT_F32, kind, &conv_sizes[row]);

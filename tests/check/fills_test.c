@@ -33,6 +33,52 @@ ScopedTest(fills, keep_accum_where_activations_are_not_flat) {
             }
 }
 
+ScopedTest(fills, offsets_make_uneven_groups_however_they_are_computed) {
+    static const char *const offsets[][2] = {
+        {"e: i32[8]", "e"},
+        {"e: i64[9]", "e[1:]"},
+        {"e: i32[8]; s: i32", "e - s"},
+        {"e: u8[8]", "e * 16"},
+        {"e: i32[8]", "e[::-1] + 500"},
+        {"e: i32[8]", "size(0, A) - e"},
+        {"e: i32[3, 8]; s: i32", "e[s]"},
+        {"e: i32[8]", "sum(where(index(0, e) <= index(0, e)[:, None], e, 0), dim=1)"},
+    };
+    for (int row = 0; row < COUNT_OF(offsets); row++) {
+        const char *text = scope_printf(scope, "%s; D = matmul(A, B, offsets=%s)", offsets[row][0], offsets[row][1]);
+        GemmJob job = gemm_job(scope, text, EVT_F16, (GemmSize){1600, 1, 1, 0, 8});
+        gemm_job_fill(scope, &job, FILL_GAUSSIAN, 0);
+        const int64_t *ends = dag_interpret_ends(scope, job.dag, job.arguments);
+        int usual = 0;
+        for (int group = 0; group < 8; group++) {
+            int64_t length = ends[group] - (group ? ends[group - 1] : 0);
+            cr_expect(length > 50 && length < 600, "%s: group %d has %d rows", text, group, (int)length);
+            usual += length == 200;
+        }
+        cr_expect(ends[7] >= 1597 && usual < 4, "%s", text);
+    }
+}
+
+ScopedTest(fills, a_default_check_meets_every_kind_of_offset) {
+    static const Fill fills[] = {FILL_INTEGER, FILL_SPARSE, FILL_SPECIAL};
+    GemmJob job = gemm_job(scope, "D = matmul(A, B, offsets=ends)", EVT_F16, (GemmSize){1, 1, 500});
+    const evt_tensor *ends = gemm_job_tensor(&job, "ends");
+    bool empty = false, unaligned = false, is_short = false, falls = false, negative = false, too_large = false;
+    for (int run = 0; run < 2 * COUNT_OF(fills); run++) {
+        gemm_job_fill(scope, &job, fills[run / 2], (uint64_t)run % 2);
+        for (int group = 0; group < 8; group++) {
+            double end = element_at(ends, group), before = group ? element_at(ends, group - 1) : 0;
+            empty |= end == before;
+            unaligned |= fmod(end, 2) == 1;
+            falls |= group > 0 && end < before;
+            negative |= end < 0;
+            too_large |= end > 500;
+        }
+        is_short |= element_at(ends, 7) > 250 && element_at(ends, 7) < 500;
+    }
+    cr_expect(empty && unaligned && is_short && falls && negative && too_large);
+}
+
 ScopedTest(fills, class_targets_name_a_column) {
     GemmJob job = gemm_job(scope, "t: i32[m]; S = sum(where(index(-1) == t[:, None], accum, 0.0), dim=-1)", EVT_F16,
                            (GemmSize){64, 5000, 1});

@@ -148,6 +148,8 @@ ScopedTest(variants, of_indexing_and_written_products_serve_ordinary_sizes) {
         {"X: f16[size(0), 32]; D = take_along_axis(accum, ids, 1) * X",
          OPERANDS "ids=i32[M,32] X=f16[M,32] D=f16[M,32]"},
         {"D = A[r] @ B", "A=f16[X,K] B=f16[K,N]^ r=i32[M] D=f16[M,N]"},
+        {"D = matmul(A, B, offsets=e)", "A=f16[M,K] B=f16[Y,K,N]^ e=i32[Y] D=f16[M,N]"},
+        {"D = matmul(A, B, offsets=e)", OPERANDS "e=i32[Y] D=f16[Y,M,N]"},
         {"g, u = chunk(A @ concat((B, Up), dim=-1), 2); D = g * u", OPERANDS "Up=f16[K,N]^ D=f16[M,N]"},
         {"D = concat((A, U), dim=-1) @ concat((B, V), dim=0)", OPERANDS "U=f16[M,Y] V=f16[Y,N]^ D=f16[M,N]"},
     };

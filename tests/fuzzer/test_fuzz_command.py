@@ -33,6 +33,14 @@ def test_a_seeded_slice_passes():
     assert covered["proved_little"] < 15
 
 
+def test_ragged_products_can_be_asked_for():
+    status, report = evtc("fuzz --ragged --seed 2024 --count 10")
+    assert (status, report["failures"]) == (0, [])
+    rows, along_k = report["covered"]["ragged_rows"], report["covered"]["ragged_k"]
+    assert rows and along_k and rows + along_k == 10
+    assert evtc("fuzz --ragged --conv fprop")[0] == 2
+
+
 @pytest.mark.parametrize("name", REGRESSIONS)
 def test_what_once_failed_passes(name):
     status, report = evtc(f"check {REGRESSIONS[name]}")

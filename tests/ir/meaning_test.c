@@ -195,6 +195,11 @@ ScopedTest(meaning, awkward_programs_keep_it) {
         "K: f16[m, n]; L: f32[()]; K[...] = C; L[...] = sum(accum[:0]); K[:0] = 1",
         "s: i32[m]; t5: f16[3, n]; t5[s] = A[s] @ B; C = C + accum",
         "D = accum; t3 = accum[:0][index(0)]",
+        "D = accum + -(cast(-2147483648, i32) + 0)",
+        "D = accum + cast(size(0), i32) * 2147483647; E = accum + (cast(1, i32) << 31)",
+        "D = accum + (cast(16777216.0, f32) + 1.0 - 16777216.0)",
+        "W: f16[3, k, n]; accum = matmul(A, W, offsets=ends); D = accum * group_index()[:, None]; G = group_index()",
+        "ends: i64[4]; x = matmul(A, B, offsets=ends[1:] - 1); D = x + index(0); E = ends > index(0, A)[:, :1]",
         "A = relu(A); x = transpose(B) @ transpose(A); D = x * random(seed) + index(0) + sum(A)",
     };
     for (int i = 0; i < COUNT_OF(texts); i++)
