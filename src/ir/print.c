@@ -102,6 +102,10 @@ static void find_implied(Printer *printer) {
         is_read[dag->arguments.items[i].node->id] = true;
     for (int id = dag->nodes.count - 1; id >= 0; id--) {
         const Node *node = dag->nodes.items[id];
+        if (node == dag->accum && dag_raggedness(dag) == RAGGED_ROWS) {
+            printer->reads_groups = is_read[node->operands[ACCUM_GROUPS]->id];
+            is_read[node->operands[ACCUM_GROUPS]->id] = false;
+        }
         is_implied[id] &= !is_read[id];
         for (int i = 0; i < node->operand_count; i++) {
             bool implies = is_implied[id] || is_group_index(dag, node) || (node == dag->accum && i == ACCUM_GROUPS);
@@ -110,28 +114,36 @@ static void find_implied(Printer *printer) {
     }
 }
 
+static void print_statement(Printer *printer, const char *indentation, const Node *node) {
+    Text *text = &printer->text;
+    text_append(text, indentation);
+    if (node->kind == NODE_STORE) {
+        print_store(printer, node);
+    } else {
+        text_append(text, printer->spellings[node->id]);
+        if (printer->is_output[node->id] || node_is_map(node, OP_CAST))
+            text_printf(text, ": %s", type_name(node->type));
+        text_append(text, " = ");
+        if (printer->is_implied[node->id] || is_group_index(printer->dag, node))
+            text_append(text, node->shape.rank == 1 ? "group_index()" : "group_index()[:, None]");
+        else
+            print_value(printer, node);
+    }
+    text_append(text, "\n");
+}
+
 /* The nodes whose origin is `origin` or `other_origin`. */
 static void print_statements(Printer *printer, const char *indentation, unsigned origin, unsigned other_origin) {
-    for (int id = 0; id < printer->dag->nodes.count; id++) {
-        const Node *node = printer->dag->nodes.items[id];
-        bool is_written = has_statement(node) || (node == printer->dag->accum && printer->dag->writes_product);
+    const Dag *dag = printer->dag;
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        bool is_written = has_statement(node) || (node == dag->accum && dag->writes_product);
         if (!is_written || printer->is_implied[id] ||
             (printer->origins[id] != origin && printer->origins[id] != other_origin))
             continue;
-        text_append(&printer->text, indentation);
-        if (node->kind == NODE_STORE) {
-            print_store(printer, node);
-        } else {
-            text_append(&printer->text, printer->spellings[id]);
-            if (printer->is_output[id] || node_is_map(node, OP_CAST))
-                text_printf(&printer->text, ": %s", type_name(node->type));
-            text_append(&printer->text, " = ");
-            if (is_group_index(printer->dag, node))
-                text_append(&printer->text, "group_index()");
-            else
-                print_value(printer, node);
-        }
-        text_append(&printer->text, "\n");
+        print_statement(printer, indentation, node);
+        if (node == dag->accum && printer->reads_groups && printer->is_implied[node->operands[ACCUM_GROUPS]->id])
+            print_statement(printer, indentation, node->operands[ACCUM_GROUPS]);
     }
 }
 

@@ -14,7 +14,8 @@ typedef struct Printer {
     unsigned *origins;
     bool *is_implied; // by node id: only group_index() reads it, so it has no statement
     bool is_for_any_size;
-    bool reads_accum; // or else the outputs have lost their link to it, as a sum of nothing does
+    bool reads_accum;  // or else the outputs have lost their link to it, as a sum of nothing does
+    bool reads_groups; // something after a ragged product reads its column of groups
 } Printer;
 
 const char *printer_size_text(const Printer *printer, Size size, bool in_declaration);
