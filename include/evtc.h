@@ -544,7 +544,8 @@ EVT_API void evt_gradient_free(evt_gradient *gradient);
  *         "A", "B"    a product of its "factors" G and X: G X^T or dgrad for A, and X^T G or wgrad for B. If "joined",
  *                     the batches of G and X count as more rows. An operand of rank 1 is a matrix of one row or
  *                     one column, and G gains that axis too. If "transposed", the product is the transpose of that.
- *                     If "written", which only a program that writes its product can be, X is passed just as it is */
+ *                     If "written", which only a program that writes its product can be, X is passed just as it is.
+ *                     The steps of a ragged product are always written, and have its offsets */
 EVT_API const char *evt_gradient_text(const evt_gradient *gradient);
 
 #ifdef __cplusplus

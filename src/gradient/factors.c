@@ -10,7 +10,7 @@ const Node *gradient_transposed(Dag *dag, const Node *node) {
 }
 
 bool gradient_joins_batches(const Dag *dag, int operand) {
-    if (dag->convolution || operand == ARGUMENT_A)
+    if (dag->convolution || dag_raggedness(dag) || operand == ARGUMENT_A)
         return false;
     Matmul matmul = dag_matmul(dag);
     return matmul_shares(&matmul, operand);
@@ -49,11 +49,17 @@ static const Node *first_input(const Node *node) {
 }
 
 const Node *gradient_write_product(Dag *dag, int operand, const Node *other, bool is_transposed, StepRequest *request) {
+    const Node *whole = other;
     while (other->kind == NODE_RESHAPE && shape_equal(&other->shape, &other->operands[0]->shape))
         other = other->operands[0]; // it only gave the operand accum's recipes
     const Node *input = first_input(other);
-    if (!input || input == other)
+    if (dag_raggedness(dag)) { // only a product that is written out can have offsets
+        request->offsets = dag->accum->operands[ACCUM_OFFSETS];
+        if (!input)
+            input = other = whole;
+    } else if (!input || input == other) {
         return input;
+    }
     int side = (operand == ARGUMENT_A) != is_transposed ? ARGUMENT_A : ARGUMENT_B;
     Shape shape = arranged_gradient_shape(dag, operand, is_transposed);
     request->factors[side] = request->operands[side] = dag_placeholder(dag, other->type, &shape);

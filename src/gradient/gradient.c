@@ -67,7 +67,7 @@ static Shape with_last_swapped(Shape shape) {
 
 /* The epilogue sums over the other batches that share the operand. */
 static Shape product_shape(const Dag *dag, int operand) {
-    if (dag->convolution)
+    if (dag->convolution || dag_raggedness(dag))
         return dag->accum->operands[operand]->shape;
     Matmul matmul = dag_matmul(dag);
     Shape shape = gradient_joins_batches(dag, operand) ? (Shape){0} : matmul.leading;
@@ -84,7 +84,7 @@ static const Node **sweep_product(Derivation *derivation, Backward *backward, in
     StepRequest *step = &backward->steps[operand];
     const Node *input = dag->writes_product ? gradient_write_product(dag, operand, other, by_columns, step) : NULL;
     backward->other_operands[operand] = input ? input : other;
-    if (!input)
+    if (!input || input == other)
         PUSH(dag->scope, backward->steps[STEP_OF_EPILOGUE].results, other);
     const Node *product = step->product = dag_placeholder(dag, EVT_F32, &shape);
     const Node *own = dag->accum->operands[operand],

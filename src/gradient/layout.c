@@ -48,5 +48,10 @@ Layouts gradient_choose_layouts(const Dag *dag, const Problem *problem) {
         layouts.products[operand] = dag->writes_product
                                         ? is_best_transposed(dag->accum->operands[operand], layouts.inputs)
                                         : layouts.inputs[operand];
+    // Where an operand's gradient has groups, they must be of its product's rows.
+    if (dag_raggedness(dag))
+        layouts.products[ARGUMENT_A] = dag_raggedness(dag) == RAGGED_DEPTH;
+    if (dag_raggedness(dag) == RAGGED_DEPTH)
+        layouts.products[ARGUMENT_B] = false;
     return layouts;
 }

@@ -74,6 +74,7 @@ typedef struct StepRequest {
 
     /* Unless these are NULL, the step writes its product out: what it multiplies, and what it gets as A and B. */
     const Node *factors[2], *operands[2];
+    const Node *offsets; // NULL unless that product is ragged
 } StepRequest;
 
 /* factors.c: what the step for A or B multiplies. */
@@ -81,7 +82,8 @@ const Node *gradient_transposed(Dag *dag, const Node *node);
 bool gradient_joins_batches(const Dag *dag, int operand); // all batches share B, so their rows join the product's sum
 
 /* The input that supplies `other`, the operand that the step for `operand` reads, or NULL if there is none. Unless that
- * is `other` itself, it has the step write its product out, so that `other` need not be computed beforehand. */
+ * is `other` itself, it has the step write its product out, so that `other` need not be computed beforehand. A ragged
+ * product is always written out, and `other` stands in for a missing input. */
 const Node *gradient_write_product(Dag *dag, int operand, const Node *other, bool is_transposed, StepRequest *request);
 
 /* Fills the step's text, inputs and outputs. Returns the shape of its accum. */

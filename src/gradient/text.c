@@ -133,12 +133,13 @@ static const Node *read_holder(Copier *copier, const StepRequest *request, const
     return dag_input(to, to->arguments.count, name, holder->type, &holder->shape, false);
 }
 
-static const Node *add_product(Copier *copier, const Node *a, const Node *b) {
+/* `offsets` may be NULL. The node is only printed, so it needs no ACCUM_GROUPS. */
+static const Node *add_product(Copier *copier, const Node *a, const Node *b, const Node *offsets) {
     copier->to->accum = dag_intern(copier->to, &(Node){.kind = NODE_ACCUM,
                                                        .type = EVT_F32,
                                                        .shape = copier->accum_shape,
-                                                       .operand_count = 2,
-                                                       .operands = (const Node *[]){a, b}});
+                                                       .operand_count = ACCUM_OFFSETS + (offsets != NULL),
+                                                       .operands = (const Node *[]){a, b, offsets}});
     return copier->to->accum;
 }
 
@@ -152,7 +153,7 @@ static void add_operands(Copier *copier, const StepRequest *request) {
     }
     copier->to->writes_product = request->factors[0] != NULL;
     if (!copier->to->writes_product)
-        add_product(copier, operands[ARGUMENT_A], operands[ARGUMENT_B]);
+        add_product(copier, operands[ARGUMENT_A], operands[ARGUMENT_B], NULL);
 }
 
 /* Either answer leaves the program right, so only a match needs guards. */
@@ -182,10 +183,12 @@ static Shape as_matrices(const Dag *dag, const Shape *shape) {
 static const Node *step_value(Copier *copier, const StepRequest *request, const Node *node, const Node *holder,
                               GradientStep *step) {
     Dag *to = copier->to;
-    if (request->product && node == request->product)
-        return request->factors[0] ? add_product(copier, copier->copies[request->factors[0]->id],
-                                                 copier->copies[request->factors[1]->id])
-                                   : to->accum;
+    if (request->product && node == request->product) {
+        if (!request->factors[0])
+            return to->accum;
+        return add_product(copier, copier->copies[request->factors[0]->id], copier->copies[request->factors[1]->id],
+                           request->offsets ? copier->copies[request->offsets->id] : NULL);
+    }
     if (holder)
         return dag_reshape(to, read_holder(copier, request, holder, step), &node->shape);
     if (node->kind == NODE_ACCUM)
@@ -225,6 +228,8 @@ Shape gradient_print_step(Dag *dag, const StepRequest *request, const Holders *h
         for (int i = 0; i < COUNT_OF(multiplied); i++)
             PUSH(dag->scope, roots, multiplied[i]);
     }
+    if (request->offsets)
+        PUSH(dag->scope, roots, request->offsets);
     const bool *needed = gradient_find_needed(dag, &roots, holders);
     const Node *product = request->product;
     const Shape *walked = product ? &product->shape : walked_shape(dag, needed, &request->results);

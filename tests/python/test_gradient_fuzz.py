@@ -79,6 +79,24 @@ PRODUCTS = [
     ("A=mk B=kn", "detach(A) @ softmax(B, dim=0)"),
     ("A=mk B=n W=kn", "reshape(A, (1, -1, size(-1, A))) @ (W + B)"),
 ]
+# Likewise, with g groups, and then the first value that is made of accum. `ends` may fall, or lie outside.
+RAGGED = [
+    ("A=mk B=gkn", "matmul(A, B, offsets=ends)", "accum + 1"),
+    ("A=mk B=gnk bias=gn", "matmul(A[rows], transpose(B), offsets=ends)", "accum + bias[group_index()]"),
+    ("A=km B=gkn scale=g", "matmul(transpose(A), B, offsets=ends - 1)", "accum * scale[group_index()][:, None]"),
+    ("A=mk B=gkn Up=gkn", "matmul(A, concat((B, Up), dim=-1), offsets=ends)", "silu(chunk(accum, 2)[0])"),
+    ("A=mk B=kn scale=g", "matmul(A, B * scale[:, None, None], offsets=ends)", "accum * group_index()[:, None]"),
+    (
+        "A=mk B=gkn",
+        "matmul(rms_norm(A, eps=0.1), B, offsets=ends)",
+        "add_along_axis(accum, group_index()[:, None], 3, 0)",
+    ),
+    ("A=mk B=gkn", "matmul(where(index(0, A) > 0, A, 1.0), B, offsets=ends)", "sin(accum)"),
+    ("A=mk B=kn", "matmul(A, B, offsets=ends[:])", "accum + 1"),
+    ("A=mk B=mn bias=gn", "matmul(transpose(A[rows]), B[rows], offsets=ends)", "accum + bias[:, None]"),
+    ("A=mk B=n", "matmul(transpose(A), A, offsets=ends // 2 + 1)", "accum * index(0)"),
+    ("A=mk B=kn scale=k", "matmul(A * scale, 2 * tanh(B), offsets=ends)", "sin(accum)"),
+]
 # Into a cache of the shape (7, 4, *X.shape[1:]). SLOTS has an index for each of X's rows.
 STORES = [
     ["Cache[SLOTS, 1] = X"],
@@ -107,16 +125,17 @@ class Case:
         self.dice, self.generator = random.Random(number), torch.Generator().manual_seed(number)
         self.inputs, self.lines, self.options = {"alpha": self.draw(()), "seed": number}, [], {}
         self.patterns = set()
-        self.dice.choices([self.choose_gemm, self.choose_convolution, self.choose_product], [4, 2, 3])[0]()
+        self.values = ["accum"]
+        kinds = [self.choose_gemm, self.choose_convolution, self.choose_product, self.choose_ragged]
+        self.dice.choices(kinds, [4, 2, 4, 3])[0]()
         product, self.lines = self.lines, []
         for operand in "AB":
             if self.dice.random() < 0.15:
                 self.add(operand, self.dice.choice(TRANSFORMS), operand, self.inputs[operand].shape)
-        self.values = ["accum"]
         self.lines += [*product, "_ = accum"]
         if product and self.dice.random() < 0.3:  # an operand that the epilogue reads too
-            self.values.append("v1")
-            self.lines.append(f"v1 = accum * mean({self.dice.choice('AB')})")
+            self.lines.append(f"v{len(self.values)} = {self.values[-1]} * mean({self.dice.choice('AB')})")
+            self.values.append(f"v{len(self.values)}")
         for _ in range(self.dice.randint(1, 7)):
             self.grow()
         self.outputs = sorted({self.values[-1], self.dice.choice(self.values)} - {"accum"})
@@ -147,16 +166,27 @@ class Case:
         return torch.tensor(self.dice.choices(choices, k=math.prod(shape)), dtype=dtype).view(shape)
 
     def choose_product(self):
-        shapes, product = pattern = self.dice.choice(PRODUCTS)
-        extents = {letter: self.dice.choice([1, 2, 3, 4, 6]) for letter in "mnk"}
+        self.add_product(*self.dice.choice(PRODUCTS))
+
+    def choose_ragged(self):
+        shapes, product, value = self.dice.choice(RAGGED)
+        extents = self.add_product(shapes, product)
+        ends = self.draw_indices((extents["g"],), max(extents["m"], extents["k"]) + 1, self.dice.random() < 0.3)
+        self.inputs["ends"] = ends.sort()[0] if self.dice.random() < 0.7 else ends
+        self.lines.append(f"v1 = {value}")
+        self.values.append("v1")
+
+    def add_product(self, shapes, product):
+        extents = {letter: self.dice.choice([1, 2, 3, 4, 6]) for letter in "mnkg"}
         for name, letters in (item.split("=") for item in shapes.split()):
             batch = self.dice.choice([(), (), (1,), (3,), (2, 1)]) if "l" in letters else ()
             self.inputs[name] = self.draw((*batch, *(extents[letter] for letter in letters.strip("l")))).mul_(0.7)
         for name, letter in [("rows", "m"), ("strays", "m"), ("columns", "n")]:
             self.inputs[name] = self.draw_indices((self.dice.choice([1, 5]),), extents[letter], name == "strays")
         self.lines.append(f"accum = {product}")
-        self.patterns.add(pattern[1])
+        self.patterns.add(product)
         self.product, self.create = None, evtc.gemm
+        return extents
 
     def add_stores(self):
         names = self.reference(self.inputs)
@@ -310,7 +340,7 @@ def test_random_programs_agree_with_autograd_and_finite_differences():
             steep += abs(slope) > 20 * tolerance
     print(f"{CASES} programs; {smooth} of {directions} differences compared, {steep} far from zero")
     assert smooth > 0.75 * directions and steep > 0.5 * directions
-    unused = {*INDEXING, *(product for _, product in PRODUCTS), *(lines[0] for lines in STORES)} - patterns
+    unused = {*INDEXING, *(each[1] for each in PRODUCTS + RAGGED), *(lines[0] for lines in STORES)} - patterns
     assert not unused or CASES < 300  # one that evtc always refused would go untested
 
 

@@ -82,6 +82,28 @@ def add_along_axis(x, ids, size, dim=-1):
     return x.new_zeros(shape).scatter_add(dim, ids, x).narrow(dim, 0, size)
 
 
+def members(offsets, extent):
+    """For each group, the places that it has."""
+    ends = offsets.long().clamp(0, extent).cummax(0)[0].tolist()
+    return [slice(begin, end) for begin, end in zip([0, *ends], ends, strict=False)]
+
+
+def matmul(x, y, offsets=None):
+    if offsets is None:
+        return x @ y
+    if y.dim() == 2:
+        return torch.stack([x[:, part] @ y[part] for part in members(offsets, len(y))])
+    rows = torch.cat([x[part] @ each for part, each in zip(members(offsets, len(x)), y, strict=True)])
+    return F.pad(rows, (0, 0, 0, len(x) - len(rows)))
+
+
+def groups_of_rows(offsets, count):
+    groups = torch.full((count,), len(offsets) - 1)
+    for group, part in enumerate(members(offsets, count)):
+        groups[part] = group
+    return groups
+
+
 def topk(x, count, dim=-1):
     return tuple(each.narrow(dim, 0, count) for each in x.sort(dim=dim, descending=True, stable=True))
 
@@ -127,7 +149,7 @@ UNARY = "exp exp2 expm1 log log2 log1p sqrt rsqrt abs sign floor ceil round erf 
 gelu_tanh = functools.partial(F.gelu, approximate="tanh")
 NAMES = {
     **{name: on_tensors(getattr(torch, name)) for name in (*UNARY.split(), "maximum", "minimum")},
-    **{name: getattr(torch, name) for name in ("square", "isinf", "isfinite", "detach", "var", "matmul")},
+    **{name: getattr(torch, name) for name in ("square", "isinf", "isfinite", "detach", "var")},
     **{each.__name__: each for each in (clamp, take_along_axis, add_along_axis, topk, rms_norm, layer_norm)},
     **{name: getattr(F, name) for name in ("relu", "gelu", "silu", "hardswish", "hardsigmoid", "mish", "logsigmoid")},
     **{name: reduction(getattr(torch, name)) for name in ("sum", "mean", "logsumexp")},
@@ -193,6 +215,12 @@ def convolve(x, w, stride=1, padding=0, dilation=1, groups=1, mode="correlation"
 def run(lines, inputs, product=torch.matmul):
     """Every name's last value. Lines that assign A or B come first, and then one that may assign accum."""
     names = NAMES | positional_names(None) | inputs
+
+    def grouped(x, y, offsets=None):
+        names["group_index"] = lambda: groups_of_rows(offsets, len(x))
+        return matmul(x, y, offsets)
+
+    names["matmul"] = grouped
     for line in lines:
         if names["accum"] is None and not line.startswith(("A = ", "B = ", "accum = ")):
             names |= positional_names(product(names["A"], names["B"]))
