@@ -4,6 +4,7 @@ f = evtc.gemm("D = relu(accum + alpha) + C")
 D = f(A, B, alpha=1.5, C=C)
 """
 
+import importlib
 from typing import Any, TypeAlias
 
 from . import _core, _names
@@ -21,6 +22,8 @@ Value: TypeAlias = Any
 
 def __getattr__(name: str) -> Any:
     """The language's operations, types and constants, for decorated functions to spell as evtc.NAME."""
+    if name == "nn":  # which imports PyTorch
+        return importlib.import_module(".nn", __name__)
     if name not in _names.SYMBOLS:
         raise AttributeError(f"module 'evtc' has no attribute {name!r}")
     return _names.SYMBOLS[name]

@@ -207,10 +207,12 @@ def dispatch(
     description, autocast_inputs, floats = _describe(
         description, options or {}, given, {name: tensor.dtype for name, tensor in out.items()}
     )
+    is_compiling = torch.compiler.is_dynamo_compiling()
     tensors, symbols, constants = {}, {}, []
     for name, value in inputs.items():
         if isinstance(value, torch.Tensor):
-            require_strided(name, value)
+            if not is_compiling:  # Dynamo reads no layouts in a function's backward; the operator checks them too
+                require_strided(name, value)
             tensors[name] = under_autocast(value) if name in autocast_inputs and not out else value
         elif name in stored:
             raise Error(f"'{name}' must be a PyTorch tensor, not {type(value).__name__}")
@@ -224,7 +226,6 @@ def dispatch(
     others = [*symbols, *constants]
     arguments = (description, " ".join([*tensors, *others]), list(tensors.values()))
     numbers = list(symbols.values()) or None
-    is_compiling = torch.compiler.is_dynamo_compiling()
     if not is_compiling:
         _tell_counters()
     written = {**out, **{name: tensors[name] for name in stored}}

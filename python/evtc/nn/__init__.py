@@ -1,0 +1,8 @@
+"""Layers for PyTorch, made of programs. Importing this also offers `experts` to transformers, if that is installed."""
+
+from ._experts import experts
+from ._transformers import register
+
+__all__ = ["experts"]
+
+register()
