@@ -98,7 +98,7 @@ static void write_pairs(const Visitor *visitor, const Work *work) {
 }
 
 /* What the loops up to the `last` of the work's stores compute, and later ones read. That includes every
- * element-by-element load, since the store may be in place. One last result is kept instead of many of its sources. */
+ * element-by-element load, since the store may be in place. */
 static ExprList values_to_keep(const Visitor *visitor, const Work *work, int last) {
     Scope *scope = visitor->scope;
     const Epilogue *epilogue = visitor->epilogue;
@@ -110,7 +110,6 @@ static ExprList values_to_keep(const Visitor *visitor, const Work *work, int las
             PUSH(scope, done, all.items[i]);
     for (int i = 0; i < work->fed.count; i++)
         PUSH(scope, needed, work->fed.items[i]);
-    const Expr *result = needed.count == 1 && !work->fed.count ? needed.items[0] : NULL;
     done = epilogue_reachable(scope, epilogue, work->sweep, done);
     Map seen = {scope};
     while (needed.count) {
@@ -124,35 +123,34 @@ static ExprList values_to_keep(const Visitor *visitor, const Work *work, int las
         else if (expr->kind == EXPR_MAP || expr->kind == EXPR_LOAD || expr->kind == EXPR_RANDOM)
             PUSH(scope, kept, expr);
     }
-    if (result && result->kind == EXPR_MAP && kept.count > 2)
-        kept.items[0] = result, kept.count = 1;
     return kept;
 }
 
-/* The loop that computes one store's patch. The last one also feeds the reductions. */
-static void write_store_values(const Visitor *visitor, const Work *work, int nth) {
+/* The loop that computes the patches of stores `first` to `last`. The final one also feeds the reductions. */
+static void write_store_values(const Visitor *visitor, const Work *work, int first, int last, ExprList kept) {
     Writer *writer = visitor->writer;
-    int number = work->stores.items[nth];
-    bool is_last = nth == work->stores.count - 1;
-    ExprList sources = {0}, kept = is_last ? (ExprList){0} : values_to_keep(visitor, work, nth);
-    const char *suffix = scope_printf(visitor->scope, "kept%d", number);
-    push_store_sources(visitor, number, &sources);
-    write_line(writer, "%s %s[PATCH_ELEMENTS][%d];", cuda_value_type(sources.items[0]->type),
-               values_name(visitor, number), sources.count);
+    const char *suffix = scope_printf(visitor->scope, "kept%d", work->stores.items[first]);
+    ExprList *sources = NEW(visitor->scope, ExprList, last + 1);
+    for (int nth = first; nth <= last; nth++) {
+        push_store_sources(visitor, work->stores.items[nth], &sources[nth]);
+        write_line(writer, "%s %s[PATCH_ELEMENTS][%d];", cuda_value_type(sources[nth].items[0]->type),
+                   values_name(visitor, work->stores.items[nth]), sources[nth].count);
+    }
     for (int i = 0; i < kept.count; i++)
         write_line(writer, "%s %s[PATCH_ELEMENTS];", cuda_value_type(kept.items[i]->type),
                    suffixed(visitor, kept.items[i], suffix));
     int mark = open_element_loop(visitor, "i++");
-    for (int way = 0; way < sources.count; way++) {
-        const char *value = emit_value(writer, sources.items[way]);
-        write_line(writer, "%s[i][%d] = %s;", values_name(visitor, number), way, value);
-    }
+    for (int nth = first; nth <= last; nth++)
+        for (int way = 0; way < sources[nth].count; way++) {
+            const char *value = emit_value(writer, sources[nth].items[way]);
+            write_line(writer, "%s[i][%d] = %s;", values_name(visitor, work->stores.items[nth]), way, value);
+        }
     for (int i = 0; i < kept.count; i++) {
         const char *value = emit_value(writer, kept.items[i]), *array = suffixed(visitor, kept.items[i], suffix);
         write_line(writer, "%s[i] = %s;", array, value);
         value_define(writer, kept.items[i], scope_printf(visitor->scope, "%s[i]", array));
     }
-    if (is_last)
+    if (last == work->stores.count - 1)
         write_feeds(visitor, work);
     close_block(visitor, mark, "");
 }
@@ -245,9 +243,12 @@ static Work work_of(const Visitor *visitor, int sweep, const Expr *range) {
 static void write_work(const Visitor *visitor, const Work *work) {
     define_inputs(visitor, work->sweep, true);
     write_pairs(visitor, work);
-    for (int i = 0; i < work->stores.count; i++) {
-        write_store_values(visitor, work, i);
-        write_patch_store(visitor, work->stores.items[i]);
+    for (int first = 0, final = work->stores.count - 1; first <= final;) {
+        ExprList kept = first < final ? values_to_keep(visitor, work, first) : (ExprList){0};
+        int last = kept.count > 2 && kept.count > final - first ? final : first; // whichever holds fewer registers
+        write_store_values(visitor, work, first, last, last == final ? (ExprList){0} : kept);
+        while (first <= last)
+            write_patch_store(visitor, work->stores.items[first++]);
     }
     if (!work->stores.count) {
         int mark = open_element_loop(visitor, "i++");

@@ -63,6 +63,50 @@ static const bool *find_cut(const Fuser *fuser, const bool *is_done, const Buffe
     return network_cut(&network, source, sink);
 }
 
+/* By node id: whether it has accum's shape, and is a few maps from a value that the kernel computes anyway. */
+static const bool *find_by_products(const Fuser *fuser) {
+    const Lowering *lowering = fuser->lowering;
+    const Dag *dag = lowering->dag;
+    bool *is_near = NEW(lowering->scope, bool, dag->nodes.count);
+    for (int id = dag->nodes.count - 1; id >= 0; id--) {
+        const Node *node = dag->nodes.items[id];
+        for (int i = 0; node->kind == NODE_MAP && (fuser->pieces[id].count || is_near[id]) && i < node->operand_count;
+             i++)
+            is_near[node->operands[i]->id] |= node->operands[i]->kind == NODE_MAP &&
+                                              !lowering->needs_accum[node->operands[i]->id] &&
+                                              node->operands[i]->shape.rank == dag->accum->shape.rank;
+    }
+    for (int id = 0; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        for (int i = 0; node->kind == NODE_MAP && i < node->operand_count; i++)
+            is_near[id] |= is_near[node->operands[i]->id];
+        is_near[id] = is_near[id] && !lowering->needs_accum[id] && shape_equal(&node->shape, &dag->accum->shape);
+    }
+    return is_near;
+}
+
+/* Such as an activation that is computed again beside its gradient. */
+static void store_by_products(Fuser *fuser, Fusion *fusion) {
+    Lowering *lowering = fuser->lowering;
+    if (fuser->parts.count > 1 || !fuser->puller || fusion->cuts.count || lowering->writes.count > BUDGET_STORES / 2)
+        return;
+    const bool *is_by_product = NULL;
+    for (int i = 0; i < lowering->writes.count; i++) {
+        const Write *write = &lowering->writes.items[i];
+        if (write->store || lowering->needs_accum[write->value->id])
+            continue;
+        is_by_product = is_by_product ? is_by_product : find_by_products(fuser);
+        if (!is_by_product[write->value->id])
+            continue;
+        const Piece *piece = fuser->pieces[lowering->dag->accum->id].items;
+        Store store =
+            pull_store(fuser->puller, write, &piece->at, pull_value(fuser->puller, write->value, &piece->at, false));
+        store.window = piece->window;
+        PUSH(lowering->scope, fusion->stores, store);
+        fusion->is_written[i] = true;
+    }
+}
+
 void fusion_add_stores(Fuser *fuser, Fusion *fusion) {
     Lowering *lowering = fuser->lowering;
     const Dag *dag = lowering->dag;
@@ -80,6 +124,7 @@ void fusion_add_stores(Fuser *fuser, Fusion *fusion) {
         else if (!lowering->spares_outputs)
             outputs[write->value->id] = write->buffer;
     }
+    store_by_products(fuser, fusion);
     if (!lowering->has_product) // computing a value again then costs less
         return;
     const bool *is_reached = find_cut(fuser, is_done, outputs);

@@ -95,7 +95,7 @@ static Join join_of(const Lowering *lowering, int which) {
                                                                             : JOIN_ROWS;
 }
 
-static bool is_gathered_along_k(const Lowering *lowering, int which) {
+bool is_gathered_along_k(const Lowering *lowering, int which) {
     const Source *source = &lowering->sources[which];
     return source->gather && source->gathered_axes == 1U << dag_matmul(lowering->dag).k_axes[which];
 }

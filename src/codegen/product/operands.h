@@ -169,3 +169,5 @@ void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_eleme
 /* `place` is an integer for each of the kernel's elements. Unless it is a plain load, the kernel is made to store it.
  * The extent is left unset. */
 Gather gather_from(Lowering *lowering, GeneralKernel kernel, const Expr *place, GeneralKernelList *preparations);
+
+bool is_gathered_along_k(const Lowering *lowering, int which);

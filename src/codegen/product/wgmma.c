@@ -137,11 +137,16 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
 
 void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_line_bytes) {
     OperandRequest requests[2];
+    // The producer gathers one operand at most, which had better be the larger.
+    int gatherer = is_gathered_along_k(lowering, ARGUMENT_B) &&
+                           (!lowering->sources[ARGUMENT_A].gather || size_at_most(lowering->view.m, lowering->view.n))
+                       ? ARGUMENT_B
+                       : ARGUMENT_A;
     for (int which = 0; which < 2; which++) {
         requests[which] = tiled_request(lowering, product, which);
         requests[which].by_tma = true;
-        requests[which].may_gather_rows = which == ARGUMENT_A;
-        requests[which].may_gather_k = which == ARGUMENT_A || !lowering->sources[ARGUMENT_A].gather;
+        requests[which].may_gather_rows = which == ARGUMENT_A && gatherer == ARGUMENT_A;
+        requests[which].may_gather_k = which == gatherer;
         requests[which].line_bytes = stem_line_bytes;
     }
     operands_find(requests, product->operands, &product->arithmetic);
