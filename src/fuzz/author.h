@@ -81,6 +81,9 @@ Step step_by_group;                                                             
 /* Some cheap function of two values that broadcast together. */
 const Known *step_combine(Author *author, const Known *left, const Known *right);
 
+/* The same, of a value and an expression that need not depend on accum, and so could not be judged alone. */
+const Known *step_combine_with(Author *author, const Known *value, const char *expression);
+
 /* Splits an axis in two, the inner of that extent. */
 const Known *step_split_axis(Author *author, const Known *value, int axis, int inner);
 

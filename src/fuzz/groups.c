@@ -34,8 +34,8 @@ static const Known *look_up_by_group(Author *author, const Known *value) {
     bool is_vector = dice_percent(author->dice, 35);
     Extents table = {is_vector ? 1 : 2, {author->fuzz_case->groups, value->shape.along[1]}};
     const char *input = author_input(author, author_any_type(author), &table);
-    const Known *entry = author_assign(author, 2, "%s[group_index()]%s", input, is_vector ? "[:, None]" : "");
-    return entry ? step_combine(author, value, entry) : NULL;
+    return step_combine_with(author, value,
+                             scope_printf(author->scope, "%s[group_index()]%s", input, is_vector ? "[:, None]" : ""));
 }
 
 const Known *step_by_group(Author *author, const Known *value) {

@@ -114,14 +114,15 @@ static bool reset_one_operand(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
-/* Computed offsets give way to an input. */
+/* The offsets go, or computed ones give way to an input. */
 static bool reset_offsets(FuzzCase *fuzz_case, int choice) {
     Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
     Statement *input = case_find(fuzz_case, ROLE_INPUT, OFFSETS_NAME);
-    char *keyword = product && input && choice == 0 ? strstr(product->text, "offsets=") : NULL;
+    char *keyword = product && input && choice < 2 ? strstr(product->text, ", offsets=") : NULL;
     if (!keyword)
         return false;
-    snprintf(keyword, sizeof product->text - (size_t)(keyword - product->text), "offsets=" OFFSETS_NAME ")");
+    snprintf(keyword, sizeof product->text - (size_t)(keyword - product->text), "%s)",
+             choice ? ", offsets=" OFFSETS_NAME : "");
     snprintf(input->text, sizeof input->text, "%d", group_count(fuzz_case));
     return true;
 }

@@ -67,9 +67,8 @@ static const Known *look_up_in_input(Author *author, const Known *value) {
     const char *input = author_input(author, author_any_type(author), &table);
     const char *places = author_places(author, &shape, table.along[first]);
     const char *function = ONE_TEXT(dice, "", "", "", "", "abs");
-    const Known *entry =
-        author_assign(author, 2, "%s(%s)[%s]", function, input, subscript_text(author->scope, first, places));
-    return entry ? step_combine(author, value, entry) : NULL;
+    const char *index = subscript_text(author->scope, first, places);
+    return step_combine_with(author, value, scope_printf(author->scope, "%s(%s)[%s]", function, input, index));
 }
 
 /* As in a code book, or a table of a function. */

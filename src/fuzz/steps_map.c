@@ -104,6 +104,10 @@ const Known *step_cast(Author *author, const Known *value) {
     return author_assign(author, 2 * scale, "cast(%s * %d, %s)", tamed, scale, name);
 }
 
+const Known *step_combine_with(Author *author, const Known *value, const char *expression) {
+    return step_combine(author, value, &(Known){expression, .magnitude = 2});
+}
+
 const Known *step_combine(Author *author, const Known *left, const Known *right) {
     const char *first = author_tamed(author, left), *second = author_tamed(author, right);
     switch (dice_below(author->dice, 7)) {

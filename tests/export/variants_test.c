@@ -137,6 +137,7 @@ ScopedTest(variants, of_indexing_and_written_products_serve_ordinary_sizes) {
     static const struct {
         const char *text, *tensors; // in the signature's order
         int least_n;
+        bool has_groups; // Y of them, which makes a tensor of three sizes
     } cases[] = {
         {"D = accum * T[p]", OPERANDS "T=f16[X,N] p=i64[M] D=f16[M,N]"},
         {"D = accum[ids]", OPERANDS "ids=i32[X] D=f16[X,N]"},
@@ -148,8 +149,8 @@ ScopedTest(variants, of_indexing_and_written_products_serve_ordinary_sizes) {
         {"X: f16[size(0), 32]; D = take_along_axis(accum, ids, 1) * X",
          OPERANDS "ids=i32[M,32] X=f16[M,32] D=f16[M,32]"},
         {"D = A[r] @ B", "A=f16[X,K] B=f16[K,N]^ r=i32[M] D=f16[M,N]"},
-        {"D = matmul(A, B, offsets=e)", "A=f16[M,K] B=f16[Y,K,N]^ e=i32[Y] D=f16[M,N]"},
-        {"D = matmul(A, B, offsets=e)", OPERANDS "e=i32[Y] D=f16[Y,M,N]"},
+        {"D = matmul(A, B, offsets=e)", "A=f16[M,K] B=f16[Y,K,N]^ e=i32[Y] D=f16[M,N]", .has_groups = true},
+        {"D = matmul(A, B, offsets=e)", OPERANDS "e=i32[Y] D=f16[Y,M,N]", .has_groups = true},
         {"g, u = chunk(A @ concat((B, Up), dim=-1), 2); D = g * u", OPERANDS "Up=f16[K,N]^ D=f16[M,N]"},
         {"D = concat((A, U), dim=-1) @ concat((B, V), dim=0)", OPERANDS "U=f16[M,Y] V=f16[Y,N]^ D=f16[M,N]"},
     };
@@ -175,6 +176,7 @@ ScopedTest(variants, of_indexing_and_written_products_serve_ordinary_sizes) {
                 second = fmax(second, fmin(longest, sizes[i]));
                 longest = fmax(longest, sizes[i]);
             }
+            longest *= cases[row].has_groups ? sizes[4] : 1;
             if (longest * fmax(second, 64) > 1 << 28 || sizes[1] < cases[row].least_n) // no tensor nears 2^30 elements
                 continue;
             const char *missed = missed_condition(variants, tensors_of_sizes(own, cases[row].tensors, sizes));

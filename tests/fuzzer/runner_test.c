@@ -69,7 +69,7 @@ static void wrong_for_joined_b_and_a_store(Scope *scope, const FuzzCase *fuzz_ca
     bool stores = false;
     for (int i = 0; i < dag->arguments.count; i++)
         stores |= argument_is_stored(&dag->arguments.items[i]);
-    *outcome = (Outcome){stores && b->kind == NODE_CONCAT ? VERDICT_WRONG : VERDICT_PASSED};
+    *outcome = (Outcome){stores && b->kind == NODE_CONCAT && !dag_raggedness(dag) ? VERDICT_WRONG : VERDICT_PASSED};
 }
 
 ScopedTest(runner, a_written_product_and_stores_shrink_too) {

@@ -22,9 +22,8 @@ ScopedTest(print, optimised_programs_match_their_golden_files) {
 }
 
 ScopedTest(print, a_ragged_product_reads_as_it_was_written) {
-    static const char text[] =
-        "accum = matmul(A, B, offsets=ends); G = group_index(); D = accum * G[:, None]; return D, G";
-    static const char bindings[] = "B=f16[2,3,8] ends=i32[2]";
+    static const char text[] = "accum = matmul(A, B, offsets=ends); G = group_index(); D = accum * T[G]; return D, G";
+    static const char bindings[] = "B=f16[2,3,8] ends=i32[2] T=f32[2,8]";
     const Dag *dag = example_build(scope, text, bindings);
     const char *printed = dag_print_program(scope, dag);
     cr_expect(strstr(printed, " = group_index()[:, None]\n    G: i32 = group_index()\n") && !strstr(printed, "where"),
