@@ -22,13 +22,16 @@ ScopedTest(print, optimised_programs_match_their_golden_files) {
 }
 
 ScopedTest(print, a_ragged_product_reads_as_it_was_written) {
-    static const char text[] = "accum = matmul(A, B, offsets=ends); G = group_index(); D = accum * T[G]; return D, G";
     static const char bindings[] = "B=f16[2,3,8] ends=i32[2] T=f32[2,8]";
-    const Dag *dag = example_build(scope, text, bindings);
-    const char *printed = dag_print_program(scope, dag);
-    cr_expect(strstr(printed, " = group_index()[:, None]\n    G: i32 = group_index()\n") && !strstr(printed, "where"),
-              "%s", printed);
-    cr_expect_str_eq(example_signature(scope, example_build(scope, printed, bindings)), example_signature(scope, dag));
+    const Dag *written = example_build(scope, "D = matmul(A, B, offsets=ends) * T[group_index()]", bindings);
+    const Dag *dags[] = {written, dag_optimise(written)};
+    for (int i = 0; i < COUNT_OF(dags); i++) {
+        const char *printed = dag_print_program(scope, dags[i]);
+        cr_expect(strstr(printed, "offsets=ends)") && strstr(printed, " = group_index()") && !strstr(printed, "where"),
+                  "%s", printed);
+        cr_expect_str_eq(example_signature(scope, example_build(scope, printed, bindings)),
+                         example_signature(scope, written));
+    }
 }
 
 ScopedTest(print, indexing_is_drawn) {
