@@ -152,3 +152,18 @@ static void few_rows_row(Row *row) {
 }
 
 Test(fusion, few_rows_are_spread_over_the_gpu_and_not_held_whole) { run_rows(4, few_rows_row, NULL); }
+
+static void by_product_row(Row *row) {
+    const Plan *plan = plan_row(row, "x = silu(C); D = accum * x; E = x * 2; return D, E", 0, NULL);
+    REQUIRE(row->scope, plan->kernels.count == 1, "%s", plan_remarks(row->scope, plan));
+}
+
+Test(fusion, an_output_that_shares_the_epilogues_work_is_stored_there) { run_rows(2, by_product_row, NULL); }
+
+static void gathered_sum_row(Row *row) {
+    const Plan *plan = plan_row(row, "back: i32[512, 8]; y: bf16 = accum; D = sum(y[back], dim=1)", 0, NULL);
+    const char *remarks = plan_remarks(row->scope, plan);
+    REQUIRE(row->scope, plan->kernels.count == 2 && strstr(remarks, "computes D, a row at a time"), "%s", remarks);
+}
+
+Test(fusion, a_few_gathered_rows_are_summed_in_one_kernel_of_rows) { run_rows(2, gathered_sum_row, NULL); }
