@@ -9,12 +9,13 @@ typedef struct Needs {
 
 static int expr_cost(const Expr *expr) {
     static const int reducer_costs[REDUCER_COUNT] = {2, 2, 2, 10, 10, 10, 10};
+    const KernelReduction *reduction = expr->reduction;
+    if (reduction)
+        return (reduction->count ? 4 + 5 * reduction->count : reducer_costs[reduction->reducer]) *
+               reduction->contributions.count;
     switch (expr->kind) {
     case EXPR_MAP:
         return op_cost((Op)expr->variant, expr->form);
-    case EXPR_REDUCED:
-        return (expr->reduction->count ? 4 + 5 * expr->reduction->count : reducer_costs[expr->reduction->reducer]) *
-               expr->reduction->contributions.count;
     case EXPR_RANDOM:
         return 16;
     case EXPR_POSITION:

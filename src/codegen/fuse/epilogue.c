@@ -192,8 +192,9 @@ static ExprList sweep_roots(Scope *scope, const Epilogue *epilogue, int first, i
     ExprList roots = {0};
     for (int i = 0; i < epilogue->stores.count; i++) {
         const PatchStore *store = &epilogue->stores.items[i];
-        for (int way = 0; first <= store->sweep && store->sweep <= last && way < store->way_count; way++)
-            PUSH(scope, roots, store->ways[way]->value);
+        for (int way = 0; way < COUNT_OF(store->ways); way++)
+            if (store->ways[way] && first <= store->sweep && store->sweep <= last)
+                PUSH(scope, roots, store->ways[way]->value);
     }
     for (int i = 0; i < epilogue->reductions.count; i++) {
         int sweep = epilogue_sweep_of(epilogue, epilogue->reductions.items[i]);

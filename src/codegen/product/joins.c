@@ -17,7 +17,7 @@ static bool can_follow(const Lowering *lowering, const Operand *whole, const Ope
 }
 
 static void follow(Scope *scope, Operand *whole, const Operand *joined) {
-    for (whole->join = JOIN_DEPTH; joined; joined = joined->next, whole = whole->next) {
+    for (whole->join = JOIN_DEPTH; whole && joined; joined = joined->next, whole = whole->next) {
         Matrix *matrix = &whole->matrix;
         matrix->depth = joined->matrix.depth;
         whole->next = joined->next ? scope_copy(scope, whole, 1, sizeof *whole) : NULL;

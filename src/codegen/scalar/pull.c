@@ -413,7 +413,9 @@ Store pull_store(Puller *puller, const Write *write, const Tuple *at, const Expr
         target.axes[axis] = index_plus(exprs, moved, node->region->starts[axis]);
     }
     if (node->operand_count > STORE_PLACES) {
-        const Expr *place = pull_value(puller, node->operands[STORE_PLACES], &(Tuple){{at->axes[node->axis]}}, false);
+        const Node *places = node->operands[STORE_PLACES];
+        Tuple number = tuple_unflatten(exprs, at->axes[node->axis], &places->shape, ALL_AXES);
+        const Expr *place = pull_value(puller, places, &number, false);
         target.axes[node->axis] = expr_chosen(exprs, place, node->shape.extents[node->axis]);
         exists = expr_exists(exprs, place, node->shape.extents[node->axis]);
     }

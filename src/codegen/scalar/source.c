@@ -100,9 +100,10 @@ static const char *trace_gather(Tracer *tracer, const Node *node, Tuple at) {
 /* A computed operand is best read in the order of the first tensor that it follows element by element. */
 static const Node *behind_maps(Exprs *exprs, const Node *node, Tuple *at) {
     while (node->kind == NODE_MAP) {
-        const Node *next = NULL;
-        for (int i = node->operand_count - 1; i >= 0; i--)
-            next = node->operands[i]->shape.rank == node->shape.rank ? node->operands[i] : next;
+        const Node *const *first = node->operands;
+        while ((*first)->shape.rank < node->shape.rank)
+            first++;
+        const Node *next = *first;
         *at = tuple_unbroadcast(exprs, at, &node->shape, &next->shape);
         node = behind_views(exprs, next, at);
     }
