@@ -216,3 +216,12 @@ def test_a_short_group_has_the_bound_of_a_short_sum(evtc):
         result[group] *= 1 + 2e-5
         theirs = evtc.bind({"D": result.astype(np.float32)}, "--against")
         evtc("check", "-e", PLAIN, *evtc.bind(inputs), *theirs, status=status)
+
+
+def test_uncertain_offsets_prove_nothing(evtc):
+    inputs = problem("rows", np.int32([40, 150]))
+    theirs = evtc.bind({"D": expected(inputs | {"ends": np.int32([39, 150])}).astype(np.float32)}, "--against")
+    program = "D: f32 = matmul(A, B, offsets=cast(exp(ends), i32))"
+    for first, status in [(40, 5), (40.5, 1)]:
+        logarithms = np.log(np.float32([first, 200.5]))
+        evtc("check", "-e", program, *evtc.bind(inputs | {"ends": logarithms}), *theirs, status=status)
