@@ -29,8 +29,10 @@ class Author:
     def __init__(self, seed, device):
         self.rng, self.generator = random.Random(seed), torch.Generator().manual_seed(seed)
         rng = self.rng
-        autocast = rng.choice(["bf16", "f16"]) if rng.random() < 0.15 else None
+        self.is_grouped = seed % 10 == 3
+        autocast = rng.choice(["bf16", "f16"]) if rng.random() < 0.15 and not self.is_grouped else None
         self.dtype = torch.float32 if autocast else rng.choice([*TYPES.values(), torch.bfloat16])
+        self.dtype = torch.bfloat16 if self.is_grouped else self.dtype  # PyTorch compiles grouped_mm in no other
         # With small integers the products are exact and ties are common.
         self.data = rng.choice(["gaussian", "gaussian", "integers", "large integers"])
         self.case = Case(device, has_backward=rng.random() < 0.55, autocast=autocast, is_dynamic=rng.random() < 0.15)
@@ -38,7 +40,7 @@ class Author:
 
     def write(self):
         rng = self.rng
-        x = self.product()
+        x = self.grouped_product() if self.is_grouped else self.product()
         steps = [step for step, weight in STEPS.items() for _ in range(weight)]
         for _ in range(rng.choice([0, 1, 2, 2, 3, 3, 4, 5, 7])):
             x = x if rng.random() < 0.85 else rng.choice(self.floats())
@@ -122,6 +124,20 @@ class Author:
             return self.with_addend(kind, a, b, rng.choice([(n,), (m, 1), (*batch, m, n)]))
         product = self.assign(f"torch.einsum('bmk,kn->mbn', {a}, {b})" if kind == "einsum" else f"{a} @ {b}")
         return (self.returned_view(product) or product) if kind == "wide" and rng.random() < 0.4 else product
+
+    def grouped_product(self):
+        """PyTorch requires aligned lines, in the gradients too, and leaves rows past the last offset undefined."""
+        rng = self.rng
+        m, k, n = rng.choice([BATCH, BATCH, 8, 70]), rng.choice([8, 16, 24]), rng.choice([8, 16, 32, 264])
+        eighths = [*sorted(rng.choices(range(9), k=rng.choice([0, 2, 4]))), 8]
+        a = f"{self.floats_of((m, k))}.contiguous()"
+        if rng.random() < 0.5:
+            a = f"{self.floats_of((5, k))}.contiguous()[{self.picked((m,), range(-5, 5), rng.choice(INTEGERS[-4:]))}]"
+        ends = f"{self.given(torch.tensor(eighths, dtype=torch.int32))} * {a}.shape[0] // 8"
+        if rng.random() < 0.3:
+            return self.assign(f"grouped_mm({a}.T, {self.floats_of((m, n))}.contiguous(), {ends})")
+        layout = rng.choice(["contiguous()", "mT.contiguous().mT"])
+        return self.assign(f"grouped_mm({a}, {self.floats_of((len(eighths), k, n), scale=k**-0.5)}.{layout}, {ends})")
 
     def with_addend(self, kind, a, b, shape):
         addend = self.floats_of(shape)

@@ -1,6 +1,7 @@
 """A PyTorch function as lines of text, with its inputs and the way to compile it."""
 
 import contextlib
+import itertools
 import re
 from dataclasses import dataclass, field, replace
 
@@ -25,10 +26,20 @@ def written(text, wide=None):
     return _HELD.sub(number, text)
 
 
+def grouped_mm(a, b, ends):
+    """Unless it is being compiled, by a loop: PyTorch's own has no f64. The last group ends with the operands."""
+    if torch.compiler.is_compiling():
+        return torch._grouped_mm(a, b, offs=ends)
+    parts = [slice(*bounds) for bounds in itertools.pairwise([0, *ends.tolist()])]
+    if b.dim() == 2:
+        return torch.stack([a[:, part] @ b[part] for part in parts])
+    return torch.cat([a[part] @ each for part, each in zip(parts, b, strict=True)])
+
+
 def scope(wide=None):
     types = dict.fromkeys(TYPES, wide) if wide else TYPES
     functions = {"F": torch.nn.functional, "checkpoint": torch.utils.checkpoint.checkpoint}
-    return {"torch": torch, "inf": torch.inf, **functions, **types}
+    return {"torch": torch, "inf": torch.inf, "grouped_mm": grouped_mm, **functions, **types}
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ _STEM = (3.3, 1.6)
 _FULL_PRECISION_ARITHMETIC = 0.45  # on tensor cores, where the library uses none
 # Not measured beside the libraries, so only a large saving counts.
 _TF32 = (1.0, 1.2)
+_GROUPED = (1.0, 1.03)
 _ELEMENTWISE_LOADS = (1.0, 5.0)
 # By mainloop, for convolutions of few channels. Nine in ten random ones gain at least this much.
 _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
@@ -95,6 +96,8 @@ def _in_whole_tiles(extent: int) -> float:
 
 def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
     usual = {"half": _USUAL, "tf32": _TF32, "f32": _USUAL}[precision]
+    if product.offsets:
+        return _GROUPED
     if product.kind == "gemm":
         is_unaligned = any(map(has_unaligned_lines, (product.a, product.b, product.node)))
         return _UNALIGNED if is_unaligned and precision == "half" else usual
@@ -157,6 +160,8 @@ class Model:
             self._product_bytes / _BYTES * (_UNALIGNED_TRAFFIC if is_odd else _IN_PLACE_TRAFFIC),
         )
         self.without_evtc = self.rest(region.epilogue(()))
+        if product.is_gathered:
+            self.without_evtc += Work(2 * bytes_of(product.a), 1)
 
     def estimate(self, epilogue: Epilogue, call: Call | None = None) -> Estimate:
         """Before there is a call, with the least that its plan could do."""
@@ -224,6 +229,8 @@ class Model:
         # What Inductor would have computed on the fly, it must now store for the epilogue to load.
         bases = {base_of(node) for node in epilogue.loaded}
         forced = sum(bytes_of(node) for node in bases if is_generated(node) and not self._is_in_memory(node))
+        if self._region.product.offsets:  # such as each row's bias, from a table of the groups'
+            forced += sum(bytes_of(node) for node in bases if name_of(node) == "index") * 2
         return loads + max(0, loads - _BYTES_LOADED_BY_TMA * self._elements) + unaligned + stores + forced
 
     def _is_in_memory(self, node: Node) -> bool:

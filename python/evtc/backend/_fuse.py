@@ -63,6 +63,7 @@ def _label(node: Node) -> str:
 
 def _fused(region: Region, epilogue: Epilogue) -> tuple[str, ...]:
     nodes = [node for node, step in epilogue.steps.items() if not step.is_view and node is not region.product.node]
+    nodes += [region.product.a] * region.product.is_gathered
     return tuple(label for label in map(_label, sorted([*nodes, *epilogue.inlined])) if label not in _SILENT)
 
 
@@ -174,6 +175,8 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
             raise Refusal("alpha is 0, so nothing is left of the product")
         product = read_product(node)
         must_time = not self._force and self._must_time(tensor_of(node).device)
+        if must_time and product.offsets:
+            raise Refusal("on this GPU the choice is made by timing, which would need the offsets' values")
         region = Region(product, barrier)
         model = None if self._force else Model(region, rewriter.layouts)
         epilogue = model.best() if model else region.largest()

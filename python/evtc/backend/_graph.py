@@ -108,7 +108,7 @@ def operator_of(node: Node) -> Node:
 def is_product(node: Node) -> bool:
     if node.target is operator.getitem:
         return name_of(operator_of(node)) == "convolution_backward" and node.args[1] < 2
-    return name_of(node) in MATRIX_PRODUCTS or name_of(node) == "convolution"
+    return name_of(node) in MATRIX_PRODUCTS or name_of(node) in ("convolution", "_grouped_mm")
 
 
 def is_backward(graph: Graph) -> bool:

@@ -109,7 +109,9 @@ class Layouts:
         loads, stores = (
             [node for node in nodes if count(shape_of(node)) == size] for nodes in (epilogue.loaded, epilogue.stored)
         )
-        if product.kind != "gemm" or loads or not stores or 4 * bytes_of(product.b) > bytes_of(product.node):
+        if product.kind != "gemm" or product.offsets:
+            return 0
+        if loads or not stores or 4 * bytes_of(product.b) > bytes_of(product.node):
             return 0
         if not all(step.value.has_accums_axes and step.operands for step in list(epilogue.steps.values())[1:]):
             return 0
@@ -124,7 +126,8 @@ class Layouts:
                 builder.permute(_in_order(builder, node, product.axes), product.axes) for node in (product.a, product.b)
             ]
         b = _widened(builder, product.b, spare_columns) if spare_columns else product.b
-        return [self._with_aligned_lines(builder, node) for node in (product.a, b)]
+        a = product.a.args[0] if product.is_gathered else product.a
+        return [self._with_aligned_lines(builder, node) for node in (a, b)]
 
     def input(self, builder: Builder, product: Product, load: Load, spare_columns: int) -> Node:
         node = builder.reshape(load.node, load.shape)

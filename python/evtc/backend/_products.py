@@ -15,6 +15,7 @@ from ._graph import (
     aten,
     erase_unused,
     is_plain_tensor,
+    memory_order,
     name_of,
     operator_of,
     shape_of,
@@ -24,6 +25,7 @@ from ._kernel import allows_tf32
 from ._shapes import Axes, Shape, channels_last, count, permuted
 
 _OPERAND_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+_GROUPED_ALIGNMENT = 16  # bytes, of the lines of grouped_mm's tensors
 
 
 @dataclass
@@ -37,6 +39,8 @@ class Product:
     addend: Node | None = None
     alpha: float = 1
     beta: float = 1
+    offsets: Node | None = None
+    is_gathered: bool = False  # the kernel reads the rows of `a` from where that takes them
 
     @property
     def kind(self) -> str:
@@ -54,8 +58,16 @@ class Product:
         return permuted(shape_of(self.node), self.axes)
 
     @property
+    def statement(self) -> str:
+        """What the program needs before its epilogue, if anything."""
+        left = "A[rows]" if self.is_gathered else "A"
+        return f"accum = matmul({left}, B, offsets=ends)\n" if self.offsets else ""
+
+    @property
     def multiplications(self) -> int:
         a, b, result = shape_of(self.a), shape_of(self.b), shape_of(self.node)
+        if self.offsets:
+            return count(a) * count(b[-1:])
         if self.kind == "gemm":
             return count(result) * count(a[-1:])
         return count(result if self.kind == "fprop" else a) * count((result if self.kind == "wgrad" else b)[1:])
@@ -69,6 +81,26 @@ def _matrix_product(node: Node) -> Product:
     if not all(isinstance(arguments[name], int | float) for name in ("alpha", "beta")):
         raise Refusal("alpha or beta is not a constant")
     return Product(node, a, b, {}, addend if arguments["beta"] else None, arguments["alpha"], arguments["beta"])
+
+
+def _only_gathers_rows(node: Node) -> bool:
+    """Whether it is x[rows], for one reader, from an x that a mainloop can gather from."""
+    if name_of(node) != "index" or len(node.users) > 1 or len(node.args[1]) != 1:
+        return False
+    source, rows = node.args[0], node.args[1][0]
+    is_vector = tensor_of(rows).dim() == 1 and tensor_of(rows).dtype in (torch.int32, torch.int64)
+    is_beside = tensor_of(rows).device == tensor_of(source).device
+    return is_vector and is_beside and is_plain_tensor(source) and memory_order(source) == (0, 1)
+
+
+def _grouped_product(node: Node) -> Product:
+    arguments, (a, b) = arguments_of(node), node.args[:2]
+    if arguments["bias"] is not None or tensor_of(a).dim() > tensor_of(b).dim():
+        raise Refusal("it has a bias, or its offsets divide the columns")
+    if count(shape_of(node)[-1:]) * tensor_of(node).element_size() % _GROUPED_ALIGNMENT:
+        raise Refusal("PyTorch pads its rows, and a later grouped_mm may rely on that")
+    has_groups_of_rows = tensor_of(a).dim() < tensor_of(b).dim()
+    return Product(node, a, b, offsets=arguments["offs"], is_gathered=has_groups_of_rows and _only_gathers_rows(a))
 
 
 def _convolution(node: Node) -> Product:
@@ -89,7 +121,10 @@ def _convolution(node: Node) -> Product:
 
 
 def read_product(node: Node) -> Product:
-    product = _matrix_product(node) if name_of(node) in MATRIX_PRODUCTS else _convolution(node)
+    if name_of(node) == "_grouped_mm":
+        product = _grouped_product(node)
+    else:
+        product = _matrix_product(node) if name_of(node) in MATRIX_PRODUCTS else _convolution(node)
     if not all(map(is_plain_tensor, (node, product.a, product.b))):
         raise Refusal("it is empty or sparse, or its size depends on data")
     a, b, result = map(tensor_of, (product.a, product.b, node))

@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from .. import _core
 from .._pytorch.tensors import dtype_name
 from . import _folding, _kernel
-from ._graph import TYPE_NAMES, Builder, erase_unused, name_of, operator_of, shape_of, tensor_of
+from ._graph import TYPE_NAMES, Builder, aten, erase_unused, name_of, operator_of, shape_of, tensor_of
 from ._layout import Layouts
 from ._products import Product, retire_gradient
 from ._region import Epilogue, sources_after
@@ -40,6 +40,16 @@ def _translate(product: Product, epilogue: Epilogue, is_widened: bool) -> dict[N
 
 def _widened(shape: Shape, spare_columns: int) -> Shape:
     return (*shape[:-1], shape[-1] + spare_columns) if spare_columns and not same(shape[-1], 1) else shape
+
+
+def _inputs_of_the_product(builder: Builder, product: Product) -> dict[str, Node]:
+    """Those that Product.statement reads beside A and B."""
+    inputs = {"ends": product.offsets} if product.offsets else {}
+    if product.is_gathered:  # PyTorch counts negative indices from the end
+        source, (rows,) = product.a.args
+        wrapped = builder.call(aten.add.Tensor, rows, *builder.extents(shape_of(source)[:1]))
+        inputs["rows"] = builder.call(aten.where.self, builder.call(aten.lt.Scalar, rows, 0), wrapped, rows)
+    return inputs
 
 
 def _result(builder: Builder, call: Call, place: int, node: Node, value: Value) -> Node:
@@ -88,8 +98,9 @@ class Rewriter:
             _kernel.Output(name, dtype_name(tensor_of(node)), self.layouts.output_order(product, node, value))
             for name, (node, value) in zip(names, values.items(), strict=True)
         ]
-        kernel = _kernel.Kernel(program, product.options, list(loads), outputs)
-        inputs = self.layouts.operands(builder, product, spare_columns)
+        further = _inputs_of_the_product(builder, product)
+        kernel = _kernel.Kernel(product.statement + program, product.options, [*further, *loads], outputs)
+        inputs = [*self.layouts.operands(builder, product, spare_columns), *further.values()]
         inputs += [self.layouts.input(builder, product, load, spare_columns) for load in loads.values()]
         shapes = (*(value.shape for value in values.values()), product.shape)
         sizes = tuple(extent for shape in shapes for extent in _widened(shape, spare_columns))
