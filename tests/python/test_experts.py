@@ -85,6 +85,12 @@ def test_16_bit_layers(place, dtype, tolerance):
     assert require_agreement(tensors, {}, tolerance=tolerance)["result"].dtype == dtype
 
 
+def test_the_kernels_on_the_simulator():
+    tensors = layer((50,), dtype=torch.half, biased=True, transposed=True, size=64, width=32)
+    tensors["indices"][::7, 1] = -1
+    require_agreement(tensors, GPT_OSS | {"limit": 100.0}, tolerance=2**-9, options={"device": "sim"})
+
+
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 def test_experts_that_do_not_exist_add_nothing(place, dtype):
     tensors = layer(place=place, biased=True, transposed=True)

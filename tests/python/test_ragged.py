@@ -64,6 +64,12 @@ def test_results_and_gradients(kind, arguments, ends, count):
     require_same(*(function(*given) for function in KINDS[kind]), given)
 
 
+def test_the_kernels_on_the_simulator(kind, arguments):
+    ours, theirs = KINDS[kind]
+    given = [each.cpu() for each in arguments((70, 70, 201), 210)]
+    require_same(ours(*given, options={"device": "sim"}), theirs(*given), given)
+
+
 def test_numpy_arrays(kind, arguments):
     given = [each.detach().cpu() for each in arguments()]
     found, expected = KINDS[kind][0](*(each.numpy() for each in given)), KINDS[kind][1](*given)

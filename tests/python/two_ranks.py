@@ -22,6 +22,7 @@ summed = collectives.all_reduce(torch.cat([b, b]), "sum", mesh).chunk(2)[1]
 assert layer(a, summed, bias=collectives.all_reduce(bias, "sum", mesh)).equal((2 * (a @ b + bias)).relu())
 
 WHOLE = Replicate()
+ENDS = "index(0, broadcast_to(0, (2,))) * 3 + 2"
 # The program, the placements of A and B, and that of the result, or None if evtc must say that it gathers.
 CASES = [
     ("D = relu(accum + bias)", WHOLE, WHOLE, WHOLE),
@@ -50,6 +51,11 @@ CASES = [
     ("D = topk(accum + bias, 3)[0]", WHOLE, Shard(1), None),
     ("D = accum + bias[index(-1) // 2]", WHOLE, Shard(1), None),
     ("D = (accum + bias)[:, cast(bias, i32) + 3]", WHOLE, Shard(1), None),
+    (f"D = matmul(A, stack((B, -B)), offsets={ENDS}) * sum(bias)", Shard(0), WHOLE, None),
+    (f"D = matmul(A, B[None], offsets=({ENDS})[1:]) + bias", WHOLE, Shard(1), Shard(1)),
+    (f"D = matmul(A, B, offsets={ENDS}) + bias", Shard(0), WHOLE, Shard(1)),
+    (f"D = matmul(A, B, offsets={ENDS}) + bias", Shard(1), Shard(0), None),
+    ("D = matmul(transpose(A), A, offsets=cast(B[:, 0], i32) + 3) * B[..., None] + bias", WHOLE, Shard(0), None),
 ]
 for text, *placements, expected in CASES:
     f, whole = evtc.gemm(text), [tensor.clone().requires_grad_() for tensor in (a, b, bias)]

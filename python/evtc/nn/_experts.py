@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from .._error import Error
 from .._operation import Overrides
@@ -13,8 +14,6 @@ from ._routing import Routing, route
 from ._run import run
 
 _TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-
-Tensor = torch.Tensor
 
 
 def _forward(
