@@ -95,7 +95,7 @@ def gate_up_bias_gradient(dtype: str) -> str:
 
 def down_bias_gradient(dtype: str) -> str:
     """A holds the routing weights, flattened."""
-    return f"{_operands(dtype)}\nD: f32 = matmul(A[choices][None], B[tokens], offsets=ends)[:, 0]"
+    return f"{_operands(dtype)}\nD: f32 = matmul(transpose(B[tokens]), A[choices][:, None], offsets=ends)[..., 0]"
 
 
 def down_bias_share(dtype: str) -> str:
