@@ -222,6 +222,6 @@ def test_uncertain_offsets_prove_nothing(evtc):
     inputs = problem("rows", np.int32([40, 150]))
     theirs = evtc.bind({"D": expected(inputs | {"ends": np.int32([39, 150])}).astype(np.float32)}, "--against")
     program = "D: f32 = matmul(A, B, offsets=cast(exp(ends), i32))"
-    for first, status in [(40, 5), (40.5, 1)]:
-        logarithms = np.log(np.float32([first, 200.5]))
+    for first, status in [(39.5, 5), (40, 1)]:  # casts round to nearest
+        logarithms = np.log(np.float32([first, 200]))
         evtc("check", "-e", program, *evtc.bind(inputs | {"ends": logarithms}), *theirs, status=status)
