@@ -74,6 +74,10 @@ typedef enum evt_type {
     EVT_BOOL, /* one byte */
     EVT_I64,
 #define EVT_I64 EVT_I64
+    EVT_U4,   /* as EVT_I4 */
+    EVT_E2M1, /* likewise */
+    EVT_E8M0,
+#define EVT_U4 EVT_U4
 } evt_type;
 
 typedef enum evt_memory { EVT_HOST, EVT_DEVICE } evt_memory;
@@ -94,6 +98,11 @@ typedef struct evt_tensor {
 /* The types that the part above lacks if it came from an older export's header. */
 #ifndef EVT_I64
 #define EVT_I64 ((evt_type)12)
+#endif
+#ifndef EVT_U4
+#define EVT_U4 ((evt_type)13)
+#define EVT_E2M1 ((evt_type)14)
+#define EVT_E8M0 ((evt_type)15)
 #endif
 /* The end of what exported headers hold. */
 

@@ -10,7 +10,8 @@ using u32 = unsigned;
 using u64 = unsigned long long;
 using i64 = long long;
 
-enum class Type { f32, tf32, f16, bf16, e4m3, e5m2, i32, i8, u8, i4, boolean, i64 };
+// In the order of evt_type, on which the simulator relies.
+enum class Type { f32, tf32, f16, bf16, e4m3, e5m2, i32, i8, u8, i4, boolean, i64, u4, e2m1, e8m0 };
 
 constexpr u32 CANONICAL_NAN_BITS = 0x7fffffff;
 

@@ -5,16 +5,18 @@
 #include "ptx/maths.cuh"
 #include "ptx/memory.cuh"
 
-template <Type T> constexpr bool IS_FLOAT = T <= Type::e5m2;
+template <Type T> constexpr bool IS_FLOAT = T <= Type::e5m2 || T == Type::e2m1 || T == Type::e8m0;
+template <Type T> constexpr bool IS_NIBBLE = T == Type::e2m1 || T == Type::i4 || T == Type::u4;
 template <Type T> using Value = Choose<IS_FLOAT<T>, float, Choose<T == Type::i64, i64, int>>;
 template <Type T> using Bits = Choose<T == Type::i64, u64, u32>;
 
-// An i4 takes a whole byte everywhere but in global memory.
+// A nibble takes a whole byte everywhere but in global memory.
 template <Type T>
 constexpr int BYTES = T == Type::i64                                        ? 8
                       : T == Type::f32 || T == Type::tf32 || T == Type::i32 ? 4
                       : T == Type::f16 || T == Type::bf16                   ? 2
                                                                             : 1;
+template <Type T> constexpr int WIDTH = IS_NIBBLE<T> ? 4 : 8 * BYTES<T>;
 
 constexpr u32 SIGN_BIT = 0x80000000, INFINITY_BITS = 0x7f800000;
 
@@ -40,6 +42,18 @@ template <Type T> DEVICE u32 encode_fp8(float x) {
 template <Type T> DEVICE u16 pack_fp8(float low, float high) { return encode_fp8<T>(low) | encode_fp8<T>(high) << 8; }
 #endif
 
+// Its magnitudes step by 0.5 up to 2, by 1 up to 4, and then by 2. NaN becomes 0.
+DEVICE u32 encode_e2m1(float x) {
+    const float size = least(bits_float(float_bits(x) & ~SIGN_BIT), 6.0f);
+    const u32 code = size < 2 ? float_to_int(2 * size) : (round_bits<22>(size) >> 22) - 2 * 126;
+    return x != x ? 0 : float_bits(x) >> 31 << 3 | code;
+}
+
+// Rounds up. The least value, 2^-127, is a denormal f32.
+DEVICE u32 encode_e8m0(float x) {
+    return x != x ? 0xff : x <= 0x1p-127f ? 0 : least((float_bits(x) + 0x7fffff) >> 23, 254u);
+}
+
 // Reads only the type's own low bits.
 template <Type T> DEVICE Value<T> decode(Bits<T> bits) {
     if constexpr (T == Type::f32)
@@ -54,6 +68,12 @@ template <Type T> DEVICE Value<T> decode(Bits<T> bits) {
         return f16_to_float(u16(bits << 8));
     else if constexpr (T == Type::e4m3) // an f16 with the same fields is 2^-8 of the value
         return 256.0f * f16_to_float((bits & 0x7f) == 0x7f ? 0x7fff : (bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    else if constexpr (T == Type::e2m1) // likewise, 2^-14
+        return 16384.0f * f16_to_float((bits & 8) << 12 | (bits & 7) << 9);
+    else if constexpr (T == Type::e8m0)
+        return bits_float((bits & 0xff) == 0xff ? CANONICAL_NAN_BITS : greatest((bits & 0xff) << 23, 1u << 22));
+    else if constexpr (T == Type::u4)
+        return bits & 0xf;
     else if constexpr (T == Type::i8)
         return int(bits << 24) >> 24;
     else if constexpr (T == Type::i4)
@@ -72,6 +92,11 @@ template <Type T> DEVICE Value<T> decode(u32 word, int place) {
         return bits_float(place ? word & 0xffff0000 : word << 16);
     else
         return decode<T>(word >> (8 * BYTES<T> * place));
+}
+
+// The language's unpack: field `number` of an int or an i64, from the lowest.
+template <Type T, class Word> DEVICE Value<T> unpack(Word word, int number) {
+    return decode<T>(Bits<T>(word >> number * WIDTH<T>));
 }
 
 DEVICE int nearest_integer(float x) { return float_to_int(x); }
@@ -106,6 +131,10 @@ template <Type T, class From> DEVICE Bits<T> encode(From x) {
         return float_bits(float(x));
     else if constexpr (T == Type::tf32)
         return round_bits<13>(narrowable(x));
+    else if constexpr (T == Type::e2m1)
+        return encode_e2m1(narrowable(x));
+    else if constexpr (T == Type::e8m0)
+        return encode_e8m0(narrowable(x));
     else if constexpr (IS_FLOAT<T>)
         return encode_pair<T>(x, From(0));
     else if constexpr (T == Type::boolean)
@@ -115,7 +144,8 @@ template <Type T, class From> DEVICE Bits<T> encode(From x) {
     else if constexpr (T == Type::i64)
         return nearest_i64(x);
     else {
-        constexpr int HIGHEST = T == Type::u8 ? 255 : T == Type::i8 ? 127 : 7, LOWEST = T == Type::u8 ? 0 : ~HIGHEST;
+        constexpr bool IS_SIGNED = T == Type::i8 || T == Type::i4;
+        constexpr int HIGHEST = (1 << (WIDTH<T> - IS_SIGNED)) - 1, LOWEST = IS_SIGNED ? ~HIGHEST : 0;
         return least(greatest(nearest_integer(x), LOWEST), HIGHEST) & 0xff;
     }
 }
@@ -125,7 +155,7 @@ template <Type T, class From> DEVICE u32 encode_pair(From low, From high) {
         return pack_f16(narrowable(low), narrowable(high));
     else if constexpr (T == Type::bf16)
         return pack_bf16(narrowable(low), narrowable(high));
-    else if constexpr (IS_FLOAT<T>)
+    else if constexpr (T == Type::e4m3 || T == Type::e5m2)
         return pack_fp8<T>(narrowable(low), narrowable(high));
     else
         return encode<T>(low) | encode<T>(high) << 8;
@@ -137,7 +167,7 @@ template <Type T, class From> DEVICE Value<T> cast(From x) { return decode<T>(en
 template <Type T, class Index> DEVICE Bits<T> load_bits(const char *tensor, Index offset, bool inside = true) {
     if (!inside)
         return 0;
-    if constexpr (T == Type::i4)
+    if constexpr (IS_NIBBLE<T>)
         return load_global<u8>(tensor + (offset >> 1)) >> (offset & 1) * 4;
     else if constexpr (T == Type::i64)
         return load_global<u64>(tensor + i64(offset) * 8);
@@ -146,7 +176,7 @@ template <Type T, class Index> DEVICE Bits<T> load_bits(const char *tensor, Inde
 }
 
 template <Type T, class Index> DEVICE void store_bits(char *tensor, Index offset, Bits<T> bits) {
-    if constexpr (T == Type::i4)
+    if constexpr (IS_NIBBLE<T>)
         store_global_bits(tensor + (offset >> 1), 0xf << (offset & 1) * 4, bits << (offset & 1) * 4);
     else if constexpr (T == Type::i64)
         store_global(tensor + i64(offset) * 8, bits);

@@ -109,7 +109,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
                 const int element = (first_byte + further(j)) / BYTES<T>;
                 const auto [start, inside] = locate(patch.row_at(row(j)), patch.left + element / WAYS);
                 const auto offset = start + (SPREAD == Spread::vectors ? 0 : element % WAYS);
-                if constexpr (T != Type::i4)
+                if constexpr (!IS_NIBBLE<T>)
                     store_global_if(inside, tensor + i64(offset) * BYTES<T>, bits[j]);
                 else if (inside)
                     store_bits<T>(tensor, offset, bits[j]);

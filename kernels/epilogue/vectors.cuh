@@ -108,5 +108,5 @@ template <class Config, class Touch> DEVICE void prefetch_patches(const Place<Co
 
 template <Type T, class Index> DEVICE void prefetch_element(const char *tensor, Index offset, bool inside) {
     if (inside)
-        prefetch_global(tensor + (T == Type::i4 ? offset >> 1 : i64(offset) * BYTES<T>));
+        prefetch_global(tensor + (IS_NIBBLE<T> ? offset >> 1 : i64(offset) * BYTES<T>));
 }

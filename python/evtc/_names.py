@@ -20,6 +20,9 @@ DTYPE_OF_TYPE = {
     "i4": None,
     "bool": "bool",
     "i64": "int64",
+    "u4": None,
+    "e2m1": None,
+    "e8m0": "float8_e8m0fnu",
 }
 TYPE_NAMES = {_core.type_from_name(name): name for name in DTYPE_OF_TYPE}
 TYPE_OF_DTYPE = {dtype: _core.type_from_name(dtype) for dtype in DTYPE_OF_TYPE.values() if dtype}
@@ -28,7 +31,7 @@ _OPERATIONS = """
     add subtract multiply divide floor_divide remainder power negative less less_equal greater greater_equal equal
     not_equal bitwise_and bitwise_or bitwise_xor invert left_shift right_shift
     exp exp2 expm1 log log2 log1p sqrt rsqrt abs sign floor ceil round erf erfc sin cos isnan
-    maximum minimum clamp multiply_add where cast
+    maximum minimum clamp multiply_add where cast unpack
     identity relu leaky_relu elu gelu gelu_tanh silu sigmoid tanh hardswish hardsigmoid softplus mish
     drelu dgelu dgelu_tanh dsilu
     sum mean max min logsumexp sumexp argmax argmin softmax log_softmax

@@ -311,15 +311,28 @@ static void map_numbers(const IntervalOp *op, const Interval *const *operands, I
     result->value = value.real;
 }
 
+/* A field's number is always exact. Neighbouring words have nothing in common. */
+static void map_field(const IntervalOp *op, const Interval *const *operands, Interval *result) {
+    Number numbers[] = {interval_number(operands[0]), interval_number(operands[1])};
+    Number value = op_evaluate_numbers(OP_FIELD, op->type, op->from, numbers);
+    if (interval_is_exact(operands[0]))
+        interval_set_number(result, op->type, value);
+    else
+        *result = interval_anything(op->type, value.real);
+}
+
 void interval_map(const IntervalOp *op, const Interval *const *operands, Interval *result) {
-    (op->type == EVT_I64 || op->from == EVT_I64 ? map_numbers : map_reals)(op, operands, result);
+    if (op->op == OP_FIELD)
+        map_field(op, operands, result);
+    else
+        (op->type == EVT_I64 || op->from == EVT_I64 ? map_numbers : map_reals)(op, operands, result);
 }
 
 IntervalOp interval_op_of(const Node *map, const Budget *budget) {
     IntervalOp op = {map->op, map->type, .takes_integers = true, .budget = budget_of_map(budget, map)};
     for (int i = 0; i < map->operand_count; i++)
         op.takes_integers &= !type_is_float(map->operands[i]->type);
-    op.from = map->operands[map->operand_count - 1]->type;
+    op.from = node_source_type(map);
     op.squares = map->op == OP_MULTIPLY && map->operands[0] == map->operands[1];
     return op;
 }

@@ -151,7 +151,7 @@ static evt_type find_default_type(const Binder *binder) {
             binder_given_type(binder, &program->inputs.items[i]) == EVT_F32)
             return EVT_F32;
     evt_type type = binder_operand_type(binder, ARGUMENT_A);
-    if (type_is_fp8(type))
+    if (type_is_float(type) && type_bits(type) <= 8)
         return EVT_BF16;
     return type_is_float(type) ? type_stored(type) : EVT_F32;
 }
@@ -262,8 +262,8 @@ static void require_expected_sizes(const Binder *binder) {
     }
 }
 
-const Node *binder_accum(Binder *binder, const Node *a, const Node *b, const Node *offsets) {
-    const Node *accum = dag_accum(binder->dag, a, b, offsets);
+const Node *binder_accum(Binder *binder, const Node *a, const Node *b, const ProductKeywords *keywords) {
+    const Node *accum = dag_accum(binder->dag, a, b, keywords);
     if (binder->awaits_product) {
         require_expected_sizes(binder);
         binder->accum_shape = accum->shape;

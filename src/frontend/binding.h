@@ -33,7 +33,7 @@ const Node *binder_offsets(Binder *binder, int number, const Node *b);
 const Node *binder_confirm_input(const Binder *binder, int number, const Shape *declared);
 
 /* The product, in the type that was asked for. */
-const Node *binder_accum(Binder *binder, const Node *a, const Node *b, const Node *offsets);
+const Node *binder_accum(Binder *binder, const Node *a, const Node *b, const ProductKeywords *keywords);
 
 /* What an output that is written in part holds before. `declared` may be NULL. */
 const Node *binder_contents(const Binder *binder, const Port *port, const Shape *declared);

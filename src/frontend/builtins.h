@@ -3,7 +3,7 @@
 
 #include "frontend/value.h"
 
-enum { MAX_BUILTIN_PARAMETERS = 4 };
+enum { MAX_BUILTIN_PARAMETERS = 6 };
 
 typedef struct BuiltinCall {
     Dag *dag;

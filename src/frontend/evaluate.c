@@ -3,6 +3,7 @@
 #include "frontend/builtins.h"
 #include "gradient/gradient.h"
 #include "ir/ranges.h"
+#include "ir/scales.h"
 
 typedef struct Evaluator {
     const Program *program;
@@ -96,8 +97,8 @@ static Value confirm_input(Evaluator *evaluator, const Term *term, const Shape *
 static bool is_open_offsets(const Evaluator *evaluator, const Term *term) {
     const Term *product = evaluator->program->accum.term;
     const Port *port = &evaluator->program->inputs.items[term->number];
-    return evaluator->binder.awaits_product && product->operand_count > ACCUM_OFFSETS &&
-           product->operands[ACCUM_OFFSETS] == term && !port->shape && !problem_tensor(evaluator->problem, port->name);
+    return evaluator->binder.awaits_product && product->operand_count > MATMUL_OFFSETS &&
+           product->operands[MATMUL_OFFSETS] == term && !port->shape && !problem_tensor(evaluator->problem, port->name);
 }
 
 static Value evaluate_input(Evaluator *evaluator, const Term *term) {
@@ -147,6 +148,30 @@ static Value evaluate_transform(Dag *dag, const Term *term, const Value *old, co
     return (Value){VALUE_TENSOR, old->reach, .node = node};
 }
 
+static ProductKeywords product_keywords(Dag *dag, const Term *term, const Value *operands) {
+    ProductKeywords keywords = {.block = USUAL_SCALE_BLOCK};
+    for (int i = MATMUL_OFFSETS; i < term->operand_count; i++) {
+        if (operands[i].kind == VALUE_NONE)
+            continue;
+        if (i == MATMUL_BLOCK)
+            keywords.block = value_integer(dag, &operands[i], "block");
+        else
+            *(i == MATMUL_OFFSETS ? &keywords.offsets : &keywords.scales[i - MATMUL_SCALES]) =
+                value_node(dag, &operands[i]);
+    }
+    return keywords;
+}
+
+static Value evaluate_fields(Evaluator *evaluator, const Term *term, const Value *words, const Value *dim) {
+    Dag *dag = evaluator->dag;
+    const Node *node = value_node(dag, words);
+    const Node *fields =
+        dag_fields(dag, node, term->type, dim->kind == VALUE_NONE ? -1 : value_integer(dag, dim, "dim"));
+    if (type_bits(term->type) < type_bits(node->type))
+        require_by_element(evaluator, words->reach);
+    return (Value){VALUE_TENSOR, words->reach, words->has_loose_axes, .node = fields};
+}
+
 static Value evaluate_accum(Evaluator *evaluator, const Term *term, const Value *operands) {
     Dag *dag = evaluator->dag;
     bool is_early = evaluator->binder.awaits_product;
@@ -154,8 +179,8 @@ static Value evaluate_accum(Evaluator *evaluator, const Term *term, const Value 
     if (!node) {
         const Node *a = value_node(dag, &operands[ARGUMENT_A]);
         const Node *b = value_node(dag, &operands[ARGUMENT_B]);
-        bool is_ragged = term->operand_count > ACCUM_OFFSETS && operands[ACCUM_OFFSETS].kind != VALUE_NONE;
-        node = binder_accum(&evaluator->binder, a, b, is_ragged ? value_node(dag, &operands[ACCUM_OFFSETS]) : NULL);
+        ProductKeywords keywords = product_keywords(dag, term, operands);
+        node = binder_accum(&evaluator->binder, a, b, &keywords);
     }
     const Term *declared = evaluator->program->accum.shape;
     if (declared && !is_early)
@@ -225,6 +250,8 @@ static Value evaluate_term(Evaluator *evaluator, const Term *term) {
         return evaluate_accum(evaluator, term, operands);
     case TERM_BUILTIN:
         return evaluate_builtin(evaluator, term, operands);
+    case TERM_FIELDS:
+        return evaluate_fields(evaluator, term, &operands[0], &operands[1]);
     case TERM_UNPACK:
         return unpack(dag, term, operands);
     case TERM_SEED:

@@ -37,6 +37,7 @@ static const char *const synonyms[][2] = {
     {"scatter_add", "add_along_axis"},
     {"repeat_interleave", "repeat"},
     {"repeats", "times"},
+    {"type", "dtype"},
     {"k", "count"},
     {"dot", "matmul"},
     {"mm", "matmul"},
@@ -121,10 +122,15 @@ static Binding *bind(Inliner *inliner, const Expression *call, const Term *const
     return bindings;
 }
 
-static Term *add_call(Inliner *inliner, TermKind kind, const Expression *call, const Binding *bindings, int count) {
-    const Term *operands[MAX_BUILTIN_PARAMETERS];
+static void list_operands(Inliner *inliner, const Expression *call, const Binding *bindings, int count,
+                          const Term **operands) {
     for (int i = 0; i < count; i++)
         operands[i] = bindings[i].term ? bindings[i].term : inliner_add(inliner, TERM_NONE, call->focus, NULL, 0);
+}
+
+static Term *add_call(Inliner *inliner, TermKind kind, const Expression *call, const Binding *bindings, int count) {
+    const Term *operands[MAX_BUILTIN_PARAMETERS];
+    list_operands(inliner, call, bindings, count, operands);
     return inliner_add(inliner, kind, call->focus, operands, count);
 }
 
@@ -136,14 +142,22 @@ static const Term *call_cast(Inliner *inliner, const Expression *call, const Ter
 }
 
 static const Term *call_matmul(Inliner *inliner, const Expression *call, const Term *const *arguments) {
-    const Binding *bindings = bind(inliner, call, arguments, (Signature){3, 2, 2, {"x", "y", "offsets"}});
-    const Term *operands[] = {bindings[0].term, bindings[1].term, bindings[2].term};
-    return inline_product(inliner, call->focus, operands, bindings[2].term ? 3 : 2);
+    Signature signature = {MATMUL_PARAMETERS, 2, 2, {"x", "y", "offsets", "scale_a", "scale_b", "block"}};
+    const Term *operands[MATMUL_PARAMETERS];
+    list_operands(inliner, call, bind(inliner, call, arguments, signature), MATMUL_PARAMETERS, operands);
+    return inline_product(inliner, call->focus, operands, MATMUL_PARAMETERS);
+}
+
+static const Term *call_unpack(Inliner *inliner, const Expression *call, const Term *const *arguments) {
+    const Binding *bindings = bind(inliner, call, arguments, (Signature){3, 3, 2, {"x", "dtype", "dim"}});
+    Term *term = add_call(inliner, TERM_FIELDS, call, (Binding[]){bindings[0], bindings[2]}, 2);
+    term->type = inline_type(inliner, bindings[1].argument);
+    return term;
 }
 
 static const Term *call_primitive(Inliner *inliner, const Expression *call, const Term *const *arguments, Op op) {
-    if (op == OP_CAST)
-        return call_cast(inliner, call, arguments);
+    if (op_names_its_type(op))
+        return (op == OP_CAST ? call_cast : call_unpack)(inliner, call, arguments);
     int arity = op_table[op].arity;
     Signature signature = {arity, arity, arity, {"x", "y", "z"}};
     if (op == OP_WHERE)
@@ -315,7 +329,8 @@ const Term *inline_call(Inliner *inliner, const Expression *call, const Term *co
 
 bool call_expects_type(Inliner *inliner, const Expression *argument) {
     const Expression *call = argument->parent;
-    if (!call || call->kind != EXPRESSION_CALL || strcmp(call->name, "cast") != 0 || find_helper(inliner, call->name))
+    if (!call || call->kind != EXPRESSION_CALL ||
+        (strcmp(call->name, "cast") != 0 && strcmp(call->name, "unpack") != 0) || find_helper(inliner, call->name))
         return false;
     return argument->keyword ? strcmp(argument->keyword, "dtype") == 0 : argument == call->first_child->next_sibling;
 }

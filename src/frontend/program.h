@@ -26,11 +26,15 @@ typedef enum TermKind {
     TERM_SUBSCRIPT,
     TERM_UNPACK, // item `number` of a tuple that must have `count`
     TERM_CAST,   // a call of cast
+    TERM_FIELDS, // a call of unpack: its words, and dim or None
     TERM_ANNOTATE,
     TERM_CHECK_SHAPE, // fails unless its first operand has its second for a shape
     TERM_SEED,        // stands for its operand's gradient
     TERM_RULE,        // a call of a prelude function, with its gradient rule
 } TermKind;
+
+/* The further operands of a TERM_ACCUM that calls matmul, None where they were left out. */
+enum { MATMUL_OFFSETS = 2, MATMUL_SCALES, MATMUL_BLOCK = MATMUL_SCALES + 2, MATMUL_PARAMETERS };
 
 /* The operands of TERM_RULE. The gradients are those of the first arguments. */
 enum { RULE_RESULT, RULE_SEED, RULE_GRADIENTS, RULE_ARGUMENTS };
@@ -49,7 +53,7 @@ typedef struct Term {
         const struct Builtin *builtin;
         struct {
             int number, count;
-            evt_type type; // of a cast, annotation or transform; a transform's may be unset
+            evt_type type; // of a cast, unpack, annotation or transform; a transform's may be unset
         };
     };
 } Term;

@@ -227,7 +227,7 @@ Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved, co
                              dag->nodes.count,
                              find_active(dag, involved, wants_contents),
                              NEW(dag->scope, const Node *, dag->arguments.count),
-                             type_is_fp8(type) ? EVT_BF16 : type,
+                             type_bits(type) <= 8 ? EVT_BF16 : type,
                              {dag->scope},
                              gradient_choose_layouts(dag, problem)};
     for (int i = 0; i < dag->arguments.count; i++) {

@@ -107,7 +107,7 @@ static evt_type saved_type(const Chooser *chooser, const Node *node) {
 static int64_t bytes_to_hold(const Chooser *chooser, const Node *node) {
     if (output_holding(chooser, node))
         return 0;
-    if (node->type == EVT_I4) // array libraries cannot store it
+    if (type_is_nibble(node->type)) // array libraries cannot store it
         return UNBOUNDED;
     int64_t bytes = type_bits(saved_type(chooser, node)) / 8;
     for (int axis = 0; axis < node->shape.rank; axis++)

@@ -49,8 +49,8 @@ static void finish_number(const Domain *domain, const Node *node, const void *st
     *(Number *)element = reduction_number(state, node);
 }
 
-static void store_operand(void *product, const WalkChunk *chunk) {
-    float *matrix = chunk->root == ARGUMENT_A ? ((Product *)product)->a : ((Product *)product)->b;
+static void store_floats(void *arrays, const WalkChunk *chunk) {
+    float *matrix = ((float **)arrays)[chunk->root];
     for (int i = 0; i < chunk->count; i++)
         matrix[chunk->first + i] = (float)((const Number *)chunk->elements)[i].real;
 }
@@ -97,7 +97,16 @@ static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor
     Product product = product_of(dag);
     product.a = NEW(scratch, float, node_count(dag->accum->operands[0]));
     product.b = NEW(scratch, float, node_count(dag->accum->operands[1]));
-    walk_run(scratch, &(Walk){dag, arguments, domain, dag->accum->operands, 2, store_operand, &product});
+    walk_run(scratch,
+             &(Walk){dag, arguments, domain, dag->accum->operands, 2, store_floats, (float *[]){product.a, product.b}});
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
+        const Node *scale = dag_scale(dag, operand);
+        if (!scale)
+            continue;
+        float *given = NEW(scratch, float, node_count(scale));
+        walk_run(scratch, &(Walk){dag, arguments, domain, &scale, 1, store_floats, &given});
+        product.scales[operand] = product_spread_scales(scratch, dag, operand, given);
+    }
     product.ends = dag_interpret_ends(scratch, dag, arguments);
     product_compute(scratch, &product, sums);
     scope_destroy(scratch);

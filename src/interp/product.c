@@ -18,6 +18,7 @@ typedef struct Block {
     double a[BLOCK_ROWS][BLOCK_DEPTH];
     double b[BLOCK_COLUMNS / PATCH_COLUMNS][BLOCK_DEPTH][PATCH_COLUMNS];
     double sums[BLOCK_ROWS][BLOCK_COLUMNS];
+    double scaled_sums[BLOCK_ROWS][BLOCK_COLUMNS];
 } Block;
 
 static int clipped(int64_t left, int limit) { return left < limit ? (int)left : limit; }
@@ -54,23 +55,38 @@ static void pack_operands(Block *block, const Product *product, const float *a, 
         }
 }
 
+static void move_to_scaled_sums(Block *block, const Product *product, const int64_t *matrices, int64_t row,
+                                int64_t column, int64_t k) {
+    for (int i = 0; i < block->rows; i++)
+        for (int j = 0; j < block->columns; j++) {
+            block->scaled_sums[i][j] +=
+                block->sums[i][j] * product_scale(product, matrices, row + i, column + j, k / product->block);
+            block->sums[i][j] = 0;
+        }
+}
+
 static void compute_block(Block *block, const Product *product, int64_t batch, int64_t row, int64_t column,
                           double *sums) {
     block->rows = clipped(product->m - row, BLOCK_ROWS);
     block->columns = clipped(product->n - column, BLOCK_COLUMNS);
     size_t row_bytes = sizeof(double) * (size_t)block->columns;
-    for (int i = 0; i < block->rows; i++)
+    for (int i = 0; i < block->rows; i++) {
         memset(block->sums[i], 0, row_bytes);
+        memset(block->scaled_sums[i], 0, row_bytes);
+    }
+    int64_t matrices[] = {product_matrix(product, ARGUMENT_A, batch), product_matrix(product, ARGUMENT_B, batch)};
     GroupSpan depth = product_depth(product, batch);
-    for (int64_t k = depth.begin; k < depth.end; k += BLOCK_DEPTH) {
-        block->depth = clipped(depth.end - k, BLOCK_DEPTH);
-        pack_operands(block, product,
-                      product->a + (product_matrix(product, ARGUMENT_A, batch) * product->m + row) * product->k + k,
-                      product->b + (product_matrix(product, ARGUMENT_B, batch) * product->k + k) * product->n + column);
+    for (int64_t k = depth.begin; k < depth.end; k += block->depth) {
+        block->depth = (int)(product_block_end(product->block ? product->block : BLOCK_DEPTH, depth, k) - k);
+        pack_operands(block, product, product->a + (matrices[ARGUMENT_A] * product->m + row) * product->k + k,
+                      product->b + (matrices[ARGUMENT_B] * product->k + k) * product->n + column);
         multiply_block(block);
+        if (product->block)
+            move_to_scaled_sums(block, product, matrices, row, column, k);
     }
     for (int i = 0; i < block->rows; i++)
-        memcpy(sums + (batch * product->m + row + i) * product->n + column, block->sums[i], row_bytes);
+        memcpy(sums + (batch * product->m + row + i) * product->n + column,
+               product->block ? block->scaled_sums[i] : block->sums[i], row_bytes);
 }
 
 static void multiply_matrices(Scope *scope, const Product *product, double *sums) {
@@ -94,6 +110,10 @@ static void multiply_groups(Scope *scope, const Product *product, double *sums) 
         part.m = rows.end - rows.begin;
         part.a += rows.begin * product->k;
         part.b += group * product->k * product->n;
+        if (part.scales[ARGUMENT_A])
+            part.scales[ARGUMENT_A] += rows.begin * product->blocks;
+        if (part.scales[ARGUMENT_B])
+            part.scales[ARGUMENT_B] += group * product->blocks * product->n;
         if (part.m)
             multiply_matrices(scope, &part, sums + rows.begin * product->n);
     }
@@ -124,6 +144,8 @@ Product product_of(const Dag *dag) {
     Product product = {1, matmul.m->value, matmul.n->value, matmul.k->value};
     product.ragged = dag_raggedness(dag);
     product.groups = product.ragged ? matmul.groups->value : 0;
+    product.block = dag_scale_block(dag);
+    product.blocks = product.block ? (product.k + product.block - 1) / product.block : 0;
     int64_t matrices[] = {1, 1};
     for (int i = 0, axis = matmul.leading.rank - 1; i < MOST_LEADING; i++, axis--) {
         product.leading[i] = axis < 0 ? 1 : matmul.leading.extents[axis]->value;
@@ -135,6 +157,17 @@ Product product_of(const Dag *dag) {
             }
     }
     return product;
+}
+
+float *product_spread_scales(Scope *scope, const Dag *dag, int operand, const float *given) {
+    Product product = product_of(dag);
+    int64_t span = dag_scale_span(dag, operand), lines = operand == ARGUMENT_A ? product.m : product.n;
+    int64_t spans = (lines + span - 1) / span, inner = operand == ARGUMENT_A ? product.blocks : 1;
+    int64_t count = spans ? node_count(dag_scale(dag, operand)) / spans * lines : 0;
+    float *spread = NEW(scope, float, count);
+    for (int64_t i = 0; i < count; i++)
+        spread[i] = given[(i / inner / lines * spans + i / inner % lines / span) * inner + i % inner];
+    return spread;
 }
 
 double product_accum_value(evt_type type, double sum) {

@@ -16,6 +16,9 @@ typedef struct Product {
     Raggedness ragged;
     int64_t groups;
     int64_t *ends; // of each group, clamped; see dag_interpret_ends
+
+    int64_t block, blocks; // of k, that share a scale; 0 without scales
+    float *scales[2];      // NULL, or as the operand is laid out, with `blocks` for its k; see product_spread_scales
 } Product;
 
 /* Which of the operand's matrices a batch reads. */
@@ -42,6 +45,23 @@ static inline GroupSpan product_group(const Product *product, int64_t group) {
 static inline GroupSpan product_depth(const Product *product, int64_t batch) {
     return product->ragged == RAGGED_DEPTH ? product_group(product, batch) : (GroupSpan){0, product->k};
 }
+
+/* What the sum over one block is multiplied by. `matrices` are the two operands'. */
+static inline float product_scale(const Product *product, const int64_t *matrices, int64_t row, int64_t column,
+                                  int64_t block) {
+    const float *a = product->scales[ARGUMENT_A], *b = product->scales[ARGUMENT_B];
+    return (a ? a[(matrices[ARGUMENT_A] * product->m + row) * product->blocks + block] : 1) *
+           (b ? b[(matrices[ARGUMENT_B] * product->blocks + block) * product->n + column] : 1);
+}
+
+/* Where the block that holds `k` ends, within that part of k. */
+static inline int64_t product_block_end(int64_t block, GroupSpan depth, int64_t k) {
+    int64_t end = (k / block + 1) * block;
+    return end < depth.end ? end : depth.end;
+}
+
+/* From the elements of an operand's dag_scale, a scale for each of its rows or columns. */
+float *product_spread_scales(Scope *scope, const Dag *dag, int operand, const float *given);
 
 /* Writes every element of accum. Each adds its products in the order of k. */
 void product_compute(Scope *scope, const Product *product, double *sums);

@@ -87,12 +87,12 @@ static bool axes_nest(const Strides *strides) {
 
 bool suits_parallel_stores(const evt_tensor *tensor) {
     Strides strides = strides_of_tensor(tensor);
-    return tensor_count(tensor) >= PARALLEL_ELEMENTS && tensor->type != EVT_I4 && axes_nest(&strides);
+    return tensor_count(tensor) >= PARALLEL_ELEMENTS && !type_is_nibble(tensor->type) && axes_nest(&strides);
 }
 
 bool is_plain_array(const evt_tensor *tensor) {
     Strides strides = strides_of_tensor(tensor);
-    return tensor->type != EVT_I4 && strides_are_identity(&strides);
+    return !type_is_nibble(tensor->type) && strides_are_identity(&strides);
 }
 
 static size_t piece_of(size_t left) { return left < BYTES_AT_ONCE ? left : BYTES_AT_ONCE; }
@@ -126,8 +126,8 @@ void copy_elements(const evt_tensor *to, const evt_tensor *from) {
 #pragma omp parallel for if (suits_parallel_stores(to))
     for (int64_t position = 0; position < count; position++) {
         int64_t target = strides_offset(&to_strides, position), source = strides_offset(&from_strides, position);
-        if (to->type == EVT_I4)
-            number_store(EVT_I4, to->data, target, number_load(EVT_I4, from->data, source));
+        if (type_is_nibble(to->type))
+            number_store(EVT_U4, to->data, target, number_load(EVT_U4, from->data, source));
         else
             memcpy((char *)to->data + target * bytes, (const char *)from->data + source * bytes, (size_t)bytes);
     }

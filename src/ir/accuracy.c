@@ -52,15 +52,17 @@ int op_cost(Op op, MathForm form) { return op_table[op].cost / (form_that_serves
  * of what rounding that operand to f16 would cost. */
 #define TOLERANCE_WHERE_MAGNIFIED 0x1p-14
 
-/* A quarter of the store's own rounding. */
+/* A quarter of the store's own rounding. One that rounds up is at a tie wherever the value is exact. */
 static double tolerance_of_store(evt_type type) {
-    return type_is_float(type) && type_bits(type) <= 16 ? ldexp(1, -type_table[type].fraction_bits - 3) : 0;
+    return type_is_float(type) && type_bits(type) <= 16 && type != EVT_E8M0
+               ? ldexp(1, -type_table[type].fraction_bits - 3)
+               : 0;
 }
 
 /* Whether a small error in a float operand is only a small error in the node. Casts to integers and bool, argmax and
  * argmin are told by their type. */
 static bool is_smooth(const Node *node) {
-    return type_is_float(node->type) && node->kind != NODE_ACCUM && node->kind != NODE_TOP &&
+    return type_is_float(node->type) && node->type != EVT_E8M0 && node->kind != NODE_ACCUM && node->kind != NODE_TOP &&
            (node->kind != NODE_MAP || op_table[node->op].errors != ERRORS_JUMP);
 }
 

@@ -3,6 +3,7 @@
 
 #include "ir/convolution.h"
 #include "ir/ragged.h"
+#include "ir/scales.h"
 #include "support/text.h"
 
 #include <inttypes.h>
@@ -56,9 +57,7 @@ static void require_factor_types(Dag *dag, const Node *a, const Node *b) {
              type_name(a->type), type_name(b->type), type_name(a->type));
 }
 
-static int axis_of_k(const Node *operand, int which) {
-    return operand->shape.rank - 1 - (which == ARGUMENT_B && operand->shape.rank > 1);
-}
+static int axis_of_k(const Node *operand, int which) { return matmul_k_axis(&operand->shape, which); }
 
 static bool is_joined_along_k(const Node *operand, int which) {
     return operand->kind == NODE_CONCAT && operand->axis == axis_of_k(operand, which);
@@ -87,6 +86,32 @@ static void require_equal_depths(const Dag *dag, const Node *a, const Node *b) {
              depth_text(dag->scope, a, ARGUMENT_A), depth_text(dag->scope, b, ARGUMENT_B));
 }
 
+/* The input that an operand's first operands lead to, if they pass an unpack; and how many fields its words have. */
+static const Node *packed_input(const Node *node, int *count) {
+    for (*count = 1; node->operand_count; node = node->operands[0])
+        if (node_is_map(node, OP_FIELD))
+            *count *= type_bits(node->operands[0]->type) / type_bits(node->type);
+    return *count > 1 && node->kind == NODE_ARGUMENT ? node : NULL;
+}
+
+static void require_packed_depth(const Dag *dag, const Node *operand, int which, const Node *other) {
+    int count;
+    const Node *input = operand->shape.rank && other->shape.rank ? packed_input(operand, &count) : NULL;
+    for (int axis = 0; input && axis < input->shape.rank; axis++) {
+        Size own = operand->shape.extents[axis_of_k(operand, which)];
+        Size wanted = other->shape.extents[axis_of_k(other, 1 - which)];
+        if (own->value == wanted->value || own != size_times(input->shape.extents[axis], count))
+            continue;
+        Shape needed = input->shape;
+        needed.extents[axis] = size_divide_up(wanted, size_literal(dag->sizes, count));
+        fail(dag->scope, EVT_ERROR_SOURCE,
+             "'%s' has the shape %s, which unpacks to k = %" PRId64 ", but the other operand has k = %" PRId64
+             "; that needs the shape %s%s",
+             input->name, shape_text(dag->scope, &input->shape), own->value, wanted->value,
+             shape_text(dag->scope, &needed), wanted->value % count ? ", and a slice to drop the padding" : "");
+    }
+}
+
 static Node dense_product(Dag *dag, const Node *a, const Node *b) {
     const Node **operands = scope_copy(dag->scope, (const Node *[]){a, b}, 2, sizeof(const Node *));
     Shape shapes[2];
@@ -100,11 +125,23 @@ static Node dense_product(Dag *dag, const Node *a, const Node *b) {
         .kind = NODE_ACCUM, .type = type_widened(a->type), .shape = shape, .operand_count = 2, .operands = operands};
 }
 
-const Node *dag_accum(Dag *dag, const Node *a, const Node *b, const Node *offsets) {
+/* Every signed float type has all the values of e2m1. */
+static const Node *widened_to_meet(Dag *dag, const Node *operand, evt_type other) {
+    bool widens = operand->type == EVT_E2M1 && type_is_float(other) && other != EVT_E8M0;
+    return widens ? dag_cast(dag, operand, other) : operand;
+}
+
+const Node *dag_accum(Dag *dag, const Node *a, const Node *b, const ProductKeywords *keywords) {
+    a = widened_to_meet(dag, a, b->type);
+    b = widened_to_meet(dag, b, a->type);
     require_factor_types(dag, a, b);
-    if (dag->writes_product)
+    if (dag->writes_product) {
         require_equal_depths(dag, a, b);
-    Node product = offsets ? ragged_product(dag, a, b, offsets) : dense_product(dag, a, b);
+        require_packed_depth(dag, b, ARGUMENT_B, a);
+        require_packed_depth(dag, a, ARGUMENT_A, b);
+    }
+    Node product = keywords->offsets ? ragged_product(dag, a, b, keywords->offsets) : dense_product(dag, a, b);
+    product_add_scales(dag, &product, keywords);
     dag->accum = dag_intern(dag, &product);
     dag_name(dag, dag->accum, "accum");
     return dag->accum;
@@ -161,6 +198,45 @@ const Node *dag_cast(Dag *dag, const Node *operand, evt_type type) {
                                    .shape = operand->shape,
                                    .operand_count = 1,
                                    .operands = &operand});
+}
+
+static void require_fields(const Dag *dag, const Node *words, evt_type type) {
+    if (!type_is_integer(words->type))
+        fail(dag->scope, EVT_ERROR_SOURCE,
+             "'unpack' reads the bits of integers, but %s is %s; declare its type, as in 'B: i32[k // 8, n]'",
+             node_quoted_name(dag->scope, words), type_name(words->type));
+    if (type == EVT_BOOL)
+        fail(dag->scope, EVT_ERROR_SOURCE, "'unpack' cannot give bools; unpack u4 or u8, and compare them");
+    if (type_bits(type) > type_bits(words->type))
+        fail(dag->scope, EVT_ERROR_SOURCE,
+             "'unpack' needs a type that is no wider than that of %s, which is %s; not %s",
+             node_quoted_name(dag->scope, words), type_name(words->type), type_name(type));
+}
+
+static const Node *field_of(Dag *dag, const Node *words, const Node *number, evt_type type) {
+    return dag_intern(dag, &(Node){.kind = NODE_MAP,
+                                   .op = OP_FIELD,
+                                   .type = type,
+                                   .shape = dag_broadcast_shapes(dag, &words->shape, &number->shape),
+                                   .operand_count = 2,
+                                   .operands = (const Node *[]){words, number}});
+}
+
+const Node *dag_fields(Dag *dag, const Node *words, evt_type type, int64_t axis) {
+    require_fields(dag, words, type);
+    int count = type_bits(words->type) / type_bits(type);
+    if (count > 1 && !words->shape.rank)
+        words = dag_insert_axis(dag, words, 0);
+    int along = dag_axis(dag, axis, words->shape.rank ? words->shape.rank : 1);
+    if (count == 1)
+        return type == words->type ? words : field_of(dag, words, dag_constant(dag, EVT_I32, 0), type);
+    Shape joined = words->shape, numbers = {0};
+    joined.extents[along] = size_times(joined.extents[along], count);
+    if (!size_is_literally(words->shape.extents[along], 1)) // as it is in a printed program
+        words = dag_insert_axis(dag, words, ++along);
+    while (numbers.rank < words->shape.rank)
+        dag_append_extent(dag, &numbers, size_literal(dag->sizes, numbers.rank == along ? count : 1));
+    return dag_reshape(dag, field_of(dag, words, dag_index(dag, &numbers, along), type), &joined);
 }
 
 const Node *dag_float(Dag *dag, const Node *operand) {

@@ -10,9 +10,14 @@
 const Node *dag_input(Dag *dag, int number, const char *name, evt_type type, const Shape *shape, bool by_value);
 void dag_output(Dag *dag, const char *name, const Node *value);
 
-/* Also sets Dag.accum. Unless the DAG writes its product, the operands have the shapes of A and B. `offsets` may be
- * NULL. */
-const Node *dag_accum(Dag *dag, const Node *a, const Node *b, const Node *offsets);
+/* What matmul takes beside its operands. Any node may be NULL. */
+typedef struct ProductKeywords {
+    const Node *offsets, *scales[2];
+    int64_t block;
+} ProductKeywords;
+
+/* Also sets Dag.accum. Unless the DAG writes its product, the operands have the shapes of A and B. */
+const Node *dag_accum(Dag *dag, const Node *a, const Node *b, const ProductKeywords *keywords);
 
 const Node *dag_constant(Dag *dag, evt_type type, double value); // rounded to `type`
 const Node *dag_number(Dag *dag, evt_type type, Number value);   // which is one of that type
@@ -20,12 +25,15 @@ const Node *dag_size(Dag *dag, Size size);
 const Node *dag_index(Dag *dag, const Shape *shape, int64_t axis);
 const Node *dag_random(Dag *dag, const Shape *shape, const Node *seed);
 
-/* Any primitive but OP_CAST, with as many operands as it takes. */
+/* Any primitive but OP_CAST and OP_FIELD, with as many operands as it takes. */
 const Node *dag_map(Dag *dag, Op op, const Node *const *operands);
 const Node *dag_unary(Dag *dag, Op op, const Node *operand);
 const Node *dag_binary(Dag *dag, Op op, const Node *left, const Node *right);
 
 const Node *dag_cast(Dag *dag, const Node *operand, evt_type type);
+
+/* The language's unpack. */
+const Node *dag_fields(Dag *dag, const Node *words, evt_type type, int64_t axis);
 
 /* An integer or bool as f32; a float as it is. */
 const Node *dag_float(Dag *dag, const Node *operand);

@@ -128,6 +128,15 @@ int dag_find_argument(const Dag *dag, const char *name) {
     return -1;
 }
 
+const char *node_quoted_name(Scope *scope, const Node *node) {
+    const Node *named = node;
+    while (!named->name && (node_is_view(named) || named->kind == NODE_GATHER || node_is_map(named, OP_CAST) ||
+                            node_is_map(named, OP_FIELD)))
+        named = named->operands[0];
+    return !named->name ? "this value"
+                        : scope_printf(scope, "%s'%s'", named == node ? "" : "the value from ", named->name);
+}
+
 void node_refuse(Scope *scope, const Node *node) {
     fail(scope, EVT_ERROR_INTERNAL, "node %d is of kind %d, which has no place here", node->id, (int)node->kind);
 }

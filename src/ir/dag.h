@@ -44,6 +44,12 @@ typedef struct Slices {
     int64_t steps[EVT_MAX_RANK];
 } Slices;
 
+/* Of a product whose sum over each block of k is multiplied by a scale of A's, one of B's, or both. */
+typedef struct Scaling {
+    int block;    // 0 without scales
+    int spans[2]; // by operand: how many of A's rows or B's columns share a scale; 0 if it has none
+} Scaling;
+
 typedef struct Node {
     int id; // its place in Dag.nodes
     NodeKind kind;
@@ -63,12 +69,13 @@ typedef struct Node {
     Reducer reducer;         // NODE_REDUCE, NODE_TOP
     unsigned axes;           // NODE_REDUCE; bit i is axis i
     const Slices *region;    // NODE_STORE. No two have the same first operand, so it need not tell them apart
+    Scaling scaling;         // NODE_ACCUM, of which a DAG has one
 } Node;
 
 enum { ARGUMENT_A, ARGUMENT_B };
 
 /* Further operands of a ragged NODE_ACCUM: the offsets as given, and if they divide the rows, each row's group as a
- * column. That is an ordinary expression of the offsets, which a mainloop need not compute. */
+ * column. That is an ordinary expression of the offsets, which a mainloop need not compute. Any scales come last. */
 enum { ACCUM_OFFSETS = 2, ACCUM_GROUPS };
 typedef enum Raggedness { RAGGED_NONE, RAGGED_DEPTH, RAGGED_ROWS } Raggedness;
 
@@ -136,16 +143,23 @@ bool shape_identical(const Shape *left, const Shape *right);
 /* A predicate in the sense of size.h. */
 bool shape_equal(const Shape *left, const Shape *right);
 
+/* For a message: "'ends'", after the node or the one whose elements it moves; else "this value". */
+const char *node_quoted_name(Scope *scope, const Node *node);
+
 /* For the kinds that cannot reach a switch. It names them and has no default, so that a new kind must be placed. */
 _Noreturn void node_refuse(Scope *scope, const Node *node);
 
 static inline bool node_is_view(const Node *node) { return node->kind >= NODE_RESHAPE && node->kind <= NODE_BROADCAST; }
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
 
+/* Where an operand's scale is among those of a NODE_ACCUM, or would be. */
+static inline int accum_scale_place(const Node *accum, int operand) {
+    const int *spans = accum->scaling.spans;
+    return accum->operand_count - (spans[ARGUMENT_B] > 0) - (operand == ARGUMENT_A && spans[ARGUMENT_A] > 0);
+}
+
 static inline Raggedness dag_raggedness(const Dag *dag) {
-    return dag->accum && dag->accum->operand_count > ACCUM_OFFSETS
-               ? (Raggedness)(dag->accum->operand_count - ACCUM_OFFSETS)
-               : RAGGED_NONE;
+    return dag->accum ? (Raggedness)(accum_scale_place(dag->accum, ARGUMENT_A) - ACCUM_OFFSETS) : RAGGED_NONE;
 }
 
 /* Whether it is an output of which the program writes only some places. */
@@ -171,11 +185,14 @@ static inline bool node_gathers_rows(const Node *node) {
 }
 
 /* What a NODE_GATHER gives for a place that its operand lacks. */
-static inline Number node_missing(const Node *gather) { return (Number){type_is_float(gather->type) ? NAN : 0}; }
+static inline Number node_missing(const Node *gather) { return (Number){type_has_nan(gather->type) ? NAN : 0}; }
+
+/* The type of the values that a NODE_MAP reads, beside which it may read a condition or a field's number. */
+static inline evt_type node_source_type(const Node *map) { return map->operands[map->op == OP_WHERE]->type; }
 
 /* One element of a NODE_MAP. */
 static inline Number node_evaluate(const Node *map, const Number *operands) {
-    return op_evaluate_numbers(map->op, map->type, map->operands[map->operand_count - 1]->type, operands);
+    return op_evaluate_numbers(map->op, map->type, node_source_type(map), operands);
 }
 
 Dag *dag_create(Scope *scope, Sizes *sizes);

@@ -80,6 +80,17 @@ HOST(minimum) { return isnan(x[0]) || x[0] < x[1] || (x[0] == x[1] && signbit(x[
 HOST(multiply_add) { return fmaf((float)x[0], (float)x[1], (float)x[2]); }
 HOST(where) { return x[0] != 0 ? x[1] : x[2]; }
 HOST(cast) { return x[0]; }
+#define host_unpack NULL // its result depends on the type
+
+static Number field_of(evt_type type, int64_t word, int64_t number) {
+    union {
+        int64_t word;
+        float singles[2];
+        int32_t integers[2];
+        uint16_t halves[4];
+    } fields = {word};
+    return number_read(type, &fields, number);
+}
 
 static int64_t negated(int64_t x) { return (int64_t) - (uint64_t)x; }
 
@@ -130,6 +141,8 @@ double op_evaluate_unrounded(Op op, evt_type type, const double *operands) {
 #include "ir/ops.def"
 #undef OP
     };
+    if (op == OP_FIELD)
+        return field_of(type, (int64_t)operands[0], (int64_t)operands[1]).real;
     if (!is_integer_arithmetic(op, type))
         return functions[op](operands);
     int64_t result = integer_result(op, (int64_t)operands[0], (int64_t)operands[op_table[op].arity - 1]);
@@ -138,7 +151,7 @@ double op_evaluate_unrounded(Op op, evt_type type, const double *operands) {
 
 double op_evaluate(Op op, evt_type type, const double *operands) {
     double value = op_evaluate_unrounded(op, type, operands);
-    return type == EVT_F32 ? (float)value : number_round(type, value);
+    return type == EVT_F32 ? (float)value : op == OP_FIELD ? value : number_round(type, value);
 }
 
 Number op_evaluate_numbers(Op op, evt_type type, evt_type from, const Number *operands) {
@@ -151,6 +164,8 @@ Number op_evaluate_numbers(Op op, evt_type type, evt_type from, const Number *op
             reals[i] = operands[i].real;
         return (Number){op_evaluate(op, type, reals)};
     }
+    if (op == OP_FIELD)
+        return field_of(type, operands[0].whole, (int64_t)operands[1].real);
     if (op == OP_WHERE)
         return operands[operands[0].real != 0 ? 1 : 2];
     int64_t x = operands[0].whole, y = operands[arity - 1].whole;

@@ -1,9 +1,6 @@
 #include "ir/matmul.h"
 
 static int leading_rank(const Shape *shape) { return shape->rank > 2 ? shape->rank - 2 : 0; }
-static int k_axis(const Shape *shape, int operand) {
-    return shape->rank - 1 - (operand == ARGUMENT_B && shape->rank > 1);
-}
 
 /* Returns false if they do not broadcast. */
 static bool settle_leading(Size *a, Size *b) {
@@ -26,7 +23,7 @@ Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b, bool is_written) {
     const char *fault = NULL;
     if (!a->rank || !b->rank)
         fault = "each needs at least one dimension";
-    else if (!size_equal(a->extents[k_axis(a, ARGUMENT_A)], b->extents[k_axis(b, ARGUMENT_B)]))
+    else if (!size_equal(a->extents[matmul_k_axis(a, ARGUMENT_A)], b->extents[matmul_k_axis(b, ARGUMENT_B)]))
         fault = is_written ? "the first's columns and the second's rows differ in number"
                            : "A's columns and B's rows differ in number";
     for (int back = 3; !fault && back <= a->rank && back <= b->rank; back++)
@@ -37,7 +34,7 @@ Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b, bool is_written) {
              is_written ? "cannot multiply the shapes %s and %s: %s"
                         : "cannot multiply A of shape %s by B of shape %s: %s",
              shape_text(sizes->scope, &given_a), shape_text(sizes->scope, &given_b), fault);
-    b->extents[k_axis(b, ARGUMENT_B)] = a->extents[k_axis(a, ARGUMENT_A)];
+    b->extents[matmul_k_axis(b, ARGUMENT_B)] = a->extents[matmul_k_axis(a, ARGUMENT_A)];
     Matmul matmul = matmul_of(sizes, a, b);
     Shape accum = matmul.leading;
     if (a->rank > 1)
@@ -54,13 +51,13 @@ Matmul matmul_of(Sizes *sizes, const Shape *a, const Shape *b) {
     Matmul matmul = {{rank},
                      one,
                      one,
-                     a->extents[k_axis(a, ARGUMENT_A)],
+                     a->extents[matmul_k_axis(a, ARGUMENT_A)],
                      {a->rank > 1 ? rank : -1, b->rank > 1 ? rank + (a->rank > 1) : -1}};
     for (int axis = 0; axis < rank; axis++)
         matmul.leading.extents[axis] = one;
     for (int operand = ARGUMENT_B; operand >= ARGUMENT_A; operand--) {
         const Shape *shape = shapes[operand];
-        matmul.k_axes[operand] = k_axis(shape, operand);
+        matmul.k_axes[operand] = matmul_k_axis(shape, operand);
         matmul.outer_axes[operand] = shape->rank > 1 ? shape->rank - 2 + operand : -1;
         if (shape->rank > 1)
             *(operand == ARGUMENT_A ? &matmul.m : &matmul.n) = shape->extents[matmul.outer_axes[operand]];

@@ -4,6 +4,10 @@
 
 #include "ir/dag.h"
 
+static inline int matmul_k_axis(const Shape *shape, int operand) {
+    return shape->rank - 1 - (operand == ARGUMENT_B && shape->rank > 1);
+}
+
 /* accum's shape, or a failure with the reason. Gives the operands' extents accum's recipes, or a literal 1 where they
  * are broadcast. A fault in a product that `is_written` is the program's. */
 Shape matmul_settle(Sizes *sizes, Shape *a, Shape *b, bool is_written);
@@ -36,3 +40,14 @@ Size matmul_letter(const Matmul *matmul, char letter);
 
 /* The operand's axis for one of accum's; -1 if it is the same all along that. */
 int matmul_operand_axis(const Matmul *matmul, int operand, int accum_axis);
+
+/* How much of k shares a scale, counted from k = 0 whatever the groups; 0 without scales. */
+static inline int dag_scale_block(const Dag *dag) { return dag->accum->scaling.block; }
+
+/* How many of A's rows or B's columns share a scale, counted from 0 whatever the groups; 0 if the operand has none. */
+static inline int dag_scale_span(const Dag *dag, int operand) { return dag->accum->scaling.spans[operand]; }
+
+/* NULL, or floats of any type with the operand's axes: its leading extents, then spans and blocks for its own. */
+static inline const Node *dag_scale(const Dag *dag, int operand) {
+    return dag_scale_span(dag, operand) ? dag->accum->operands[accum_scale_place(dag->accum, operand)] : NULL;
+}

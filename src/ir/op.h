@@ -12,6 +12,7 @@ typedef enum TypeRule {
     RULE_INTEGER,  // integers, likewise
     RULE_SELECT,   // a bool, then two values as for RULE_PROMOTED
     RULE_CAST,     // anything to the node's type
+    RULE_FIELD,    // an integer, and the number of one of its fields, from the lowest. Those bits are the node's type
 } TypeRule;
 
 /* What a primitive makes of a small relative error in a float operand. */
@@ -36,10 +37,13 @@ typedef struct OpInfo {
 
 extern const OpInfo op_table[OP_COUNT];
 
+/* Whether a call gives the result's type. */
+static inline bool op_names_its_type(Op op) { return op_table[op].rule >= RULE_CAST; }
+
 /* One element on the host: computed in f64 and rounded once to `type`, the result's. */
 double op_evaluate(Op op, evt_type type, const double *operands);
 
-/* The same where an i64 may take part. `from` is the type of the last operand. */
+/* The same where an i64 may take part. `from` is the type of the values that it reads. */
 Number op_evaluate_numbers(Op op, evt_type type, evt_type from, const Number *operands);
 
 typedef enum Reducer {

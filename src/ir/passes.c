@@ -172,9 +172,11 @@ static const Node *merge_permutations(Dag *dag, const Node *node) {
 }
 
 /* Maps and reductions widen what they read, so they need no cast that does only that. A bit operator on bools is the
- * exception: there the cast decides the type of the result. */
+ * exception: there the cast decides the type of the result; and so is unpack, where it decides how many fields there
+ * are. */
 static void skip_widening_casts(Node *node) {
-    bool widens = node->kind == NODE_REDUCE || (node->kind == NODE_MAP && op_table[node->op].rule != RULE_BITWISE);
+    bool widens = node->kind == NODE_REDUCE ||
+                  (node->kind == NODE_MAP && op_table[node->op].rule != RULE_BITWISE && node->op != OP_FIELD);
     for (int i = 0; widens && i < node->operand_count; i++) {
         const Node *operand = node->operands[i];
         if (node_is_map(operand, OP_CAST) && operand->type == type_widened(operand->operands[0]->type))

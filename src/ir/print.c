@@ -94,7 +94,8 @@ static bool is_group_index(const Dag *dag, const Node *node) {
            dag_is_groups(dag, node->operands[0]);
 }
 
-/* A ragged product makes its own expression for the rows' groups, which is left out unless something else reads it. */
+/* A ragged product makes its own expression for the rows' groups, and unpack for the fields' numbers. They are left out
+ * unless something else reads them. */
 static void find_implied(Printer *printer) {
     const Dag *dag = printer->dag;
     bool *is_read = NEW(printer->scope, bool, dag->nodes.count), *is_implied = printer->is_implied;
@@ -102,13 +103,15 @@ static void find_implied(Printer *printer) {
         is_read[dag->arguments.items[i].node->id] = true;
     for (int id = dag->nodes.count - 1; id >= 0; id--) {
         const Node *node = dag->nodes.items[id];
-        if (node == dag->accum && dag_raggedness(dag) == RAGGED_ROWS) {
+        bool holds_groups = node == dag->accum && dag_raggedness(dag) == RAGGED_ROWS;
+        if (holds_groups) {
             printer->reads_groups = is_read[node->operands[ACCUM_GROUPS]->id];
             is_read[node->operands[ACCUM_GROUPS]->id] = false;
         }
         is_implied[id] &= !is_read[id];
         for (int i = 0; i < node->operand_count; i++) {
-            bool implies = is_implied[id] || is_group_index(dag, node) || (node == dag->accum && i == ACCUM_GROUPS);
+            bool implies = is_implied[id] || is_group_index(dag, node) || (node_is_map(node, OP_FIELD) && i == 1) ||
+                           (holds_groups && i == ACCUM_GROUPS);
             (implies ? is_implied : is_read)[node->operands[i]->id] = true;
         }
     }

@@ -36,6 +36,8 @@ static void append_operation(Text *text, const Node *node) {
 
     if (node->kind == NODE_REDUCE || node->kind == NODE_PERMUTE)
         append_axes(text, node);
+    if (node->scaling.block)
+        text_printf(text, " scaled in blocks of %d", node->scaling.block);
     if (node->kind == NODE_SIZE)
         text_printf(text, " %" PRId64, node->size->value);
     if (node->kind == NODE_SLICE)

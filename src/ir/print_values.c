@@ -138,7 +138,7 @@ const char *printer_extents(const Printer *printer, const Node *node, bool in_de
 
 /* Arithmetic on plain numbers is Python's, which neither wraps nor rounds. Sizes that may change are meant so. */
 static bool would_fold(const Printer *printer, const Node *node) {
-    bool folds = node->kind == NODE_MAP && node->op != OP_CAST;
+    bool folds = node->kind == NODE_MAP && !op_names_its_type(node->op);
     for (int i = 0; folds && i < node->operand_count; i++) {
         const Node *operand = node->operands[i];
         folds = operand->kind == NODE_SIZE
@@ -186,6 +186,8 @@ static void print_map(Printer *printer, const Node *node) {
     bool sign_would_merge = *first == '-' && (node->op == OP_POWER || node->op == OP_NEGATIVE);
     if (node->op == OP_CAST)
         text_append(&printer->text, first); // the statement's annotation is the cast
+    else if (node->op == OP_FIELD)
+        text_printf(&printer->text, "unpack(%s, %s, dim=%d)", first, type_name(node->type), node->operands[1]->axis);
     else if (!sign || sign_would_merge)
         text_printf(&printer->text, "%s(%s)", op_table[node->op].name, operands_of(printer, node, false));
     else if (node->operand_count == 1)
@@ -252,6 +254,21 @@ void print_store(Printer *printer, const Node *node) {
     text_printf(text, "] = %s", printer_output_value(printer, node->operands[STORE_VALUES]));
 }
 
+static void print_product(Printer *printer, const Node *node) {
+    Text *text = &printer->text;
+    text_printf(text, "matmul(%s, %s", operand_text(printer, node, ARGUMENT_A),
+                operand_text(printer, node, ARGUMENT_B));
+    if (dag_raggedness(printer->dag))
+        text_printf(text, ", offsets=%s", operand_text(printer, node, ACCUM_OFFSETS));
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        if (node->scaling.spans[operand])
+            text_printf(text, ", scale_%c=%s", 'a' + operand,
+                        operand_text(printer, node, accum_scale_place(node, operand)));
+    if (node->scaling.block)
+        text_printf(text, ", block=%d", node->scaling.block);
+    text_append(text, ")");
+}
+
 void print_value(Printer *printer, const Node *node) {
     Text *text = &printer->text;
     const char *operands = operands_of(printer, node, node->kind == NODE_CONCAT);
@@ -299,11 +316,7 @@ void print_value(Printer *printer, const Node *node) {
                     node->reducer == REDUCE_ARGMAX);
         break;
     case NODE_ACCUM:
-        text_printf(text, "matmul(%s, %s", operand_text(printer, node, ARGUMENT_A),
-                    operand_text(printer, node, ARGUMENT_B));
-        if (node->operand_count > ACCUM_OFFSETS)
-            text_printf(text, ", offsets=%s", operand_text(printer, node, ACCUM_OFFSETS));
-        text_append(text, ")");
+        print_product(printer, node);
         break;
     case NODE_ARGUMENT:
     case NODE_CONSTANT:

@@ -11,8 +11,8 @@ static void require_suitable(const Dag *dag, const Node *a, const Node *b, const
              "with offsets, the operands are (m, k) and (g, k, n), for groups of rows, or (m, k) and (k, n), for "
              "groups along k; these are %s and %s",
              shape_text(scope, &a->shape), shape_text(scope, &b->shape));
-    const char *name = offsets->name ? scope_printf(scope, "'%s'", offsets->name) : "this value";
-    if (type_is_float(offsets->type) || offsets->type == EVT_BOOL)
+    const char *name = node_quoted_name(scope, offsets);
+    if (!type_is_integer(offsets->type))
         fail(scope, EVT_ERROR_SOURCE, "offsets are integers, but %s is %s; declare it, as in 'ends: i32[8]'", name,
              type_name(offsets->type));
     if (offsets->shape.rank != 1 || size_is(offsets->shape.extents[0], 0))

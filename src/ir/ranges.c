@@ -13,7 +13,8 @@ typedef struct Range {
 static Range with_ends(double low, double high, bool is_whole, evt_type type) {
     const TypeInfo *info = &type_table[type];
     double limit = ldexp(2, info->fraction_bits); // up to which a float type has every integer
-    bool inside = type_is_float(type) ? low >= -limit && high <= limit : low >= info->lowest && high <= info->highest;
+    bool inside = type_is_float(type) ? low >= fmax(-limit, info->lowest) && high <= limit
+                                      : low >= info->lowest && high <= info->highest;
     return (Range){low, high, is_whole, is_whole && inside};
 }
 

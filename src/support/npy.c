@@ -283,6 +283,11 @@ void *npy_convert(Scope *scope, const NpyArray *array, evt_type type) {
     if (type == exact_type(array) && type != EVT_BOOL && !array->swapped &&
         (uintptr_t)array->data % DATA_ALIGNMENT == 0)
         return (void *)array->data;
+    if (type == EVT_E8M0 && exact_type(array) == EVT_U8)
+        fail(scope, EVT_ERROR_ARGUMENT,
+             "'%s' holds bytes, but a file of e8m0 holds the values, as floats; bind exponents as u8, and read them "
+             "with unpack(x, e8m0)",
+             array->label);
     int64_t count = element_count(array);
     void *converted = scope_allocate(scope, (size_t)(count * type_bits(type) + 7) / 8, 1);
     for (int64_t index = 0; index < count; index++) {
@@ -308,7 +313,7 @@ static NpyKind kind_of(evt_type type) {
 evt_type npy_widened_type(evt_type type) {
     if (kind_of(type))
         return type;
-    return type_is_float(type) ? EVT_F32 : EVT_I8;
+    return type_is_float(type) ? EVT_F32 : type_in_bytes(type);
 }
 
 static Text encode_header(Scope *scope, const evt_tensor *tensor, evt_type type) {

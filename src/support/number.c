@@ -56,6 +56,12 @@ static double round_to_integer(const TypeInfo *info, double value) {
     return fabs(clamped) < 0x1p52 ? (clamped + pivot) - pivot : clamped;
 }
 
+static double round_up_to_power(const TypeInfo *info, double value) {
+    int exponent;
+    double clamped = at_most(value > info->lowest ? value : info->lowest, info->highest);
+    return frexp(clamped, &exponent) == 0.5 ? clamped : power_of_two(exponent);
+}
+
 static int64_t nearest_i64(double value) { return value >= 0x1p63 ? INT64_MAX : (int64_t)number_round(EVT_I64, value); }
 
 /* Rounds to odd, so that a second rounding, to a narrower type, is the only one that counts. */
@@ -70,10 +76,12 @@ double number_round(evt_type type, double value) {
         return (float)value;
     if (type == EVT_BOOL)
         return value != 0;
-    if (!type_is_float(type))
-        return isnan(value) ? 0 : round_to_integer(info, value);
     if (isnan(value))
-        return value;
+        return type_has_nan(type) ? value : 0;
+    if (!type_is_float(type))
+        return round_to_integer(info, value);
+    if (type == EVT_E8M0)
+        return round_up_to_power(info, value);
     double magnitude = fabs(value);
     if (magnitude < 2 * info->highest) {
         // In a sum with this, double's own rounding falls on the format's last place.
@@ -90,7 +98,9 @@ bool number_fits(evt_type type, double value) {
     if (!type_is_float(type))
         return number_round(type, value) == value && value < 0x1p63;
     if (!isfinite(value))
-        return isnan(value) || !info->saturates;
+        return isnan(value) ? type_has_nan(type) : !info->saturates;
+    if (type == EVT_E8M0)
+        return value >= info->lowest && value <= info->highest;
     double half_step = power_of_two(exponent_in(info, info->highest) - info->fraction_bits - 1);
     return fabs(value) < info->highest + half_step;
 }
@@ -121,11 +131,18 @@ static unsigned encode_narrow_float(evt_type type, double rounded) {
     unsigned sign = 1U << (info->bits - 1);
     if (isnan(rounded))
         return sign - 1;
-    double magnitude = at_most(fabs(rounded), power_of_two(exponent_bias(info) + 1 + (type == EVT_E4M3)));
+    double magnitude = isinf(rounded) ? power_of_two(exponent_bias(info) + 1) : fabs(rounded);
     int exponent = exponent_in(info, magnitude);
     unsigned significand = (unsigned)(magnitude * power_of_two(info->fraction_bits - exponent));
     unsigned below = (unsigned)(exponent + exponent_bias(info) - 1) << info->fraction_bits; // the hidden bit adds one
     return (signbit(rounded) ? sign : 0) | (below + significand);
+}
+
+static int load_nibble(const uint8_t *bytes, int64_t index) { return bytes[index >> 1] >> (4 * (index & 1)) & 15; }
+
+static void store_nibble(uint8_t *bytes, int64_t index, unsigned bits) {
+    int shift = 4 * (int)(index & 1);
+    bytes[index >> 1] = (uint8_t)((bytes[index >> 1] & ~(15U << shift)) | (bits & 15) << shift);
 }
 
 double number_load(evt_type type, const void *data, int64_t index) {
@@ -147,7 +164,13 @@ double number_load(evt_type type, const void *data, int64_t index) {
     case EVT_I8:
         return ((const int8_t *)data)[index];
     case EVT_I4:
-        return ((((const uint8_t *)data)[index >> 1] >> (4 * (index & 1)) & 15) ^ 8) - 8;
+        return (load_nibble(data, index) ^ 8) - 8;
+    case EVT_U4:
+        return load_nibble(data, index);
+    case EVT_E2M1:
+        return decode_narrow_float(type, (unsigned)load_nibble(data, index));
+    case EVT_E8M0:
+        return ((const uint8_t *)data)[index] == UINT8_MAX ? NAN : power_of_two(((const uint8_t *)data)[index] - 127);
     case EVT_BOOL:
         return ((const uint8_t *)data)[index] != 0;
     default:
@@ -177,11 +200,16 @@ void number_store(evt_type type, void *data, int64_t index, double value) {
     case EVT_I64:
         ((int64_t *)data)[index] = nearest_i64(rounded);
         break;
-    case EVT_I4: {
-        int shift = 4 * (int)(index & 1);
-        bytes[index >> 1] = (uint8_t)((bytes[index >> 1] & ~(15 << shift)) | ((int)rounded & 15) << shift);
+    case EVT_I4:
+    case EVT_U4:
+        store_nibble(bytes, index, (unsigned)(int)rounded);
         break;
-    }
+    case EVT_E2M1:
+        store_nibble(bytes, index, encode_narrow_float(type, rounded));
+        break;
+    case EVT_E8M0:
+        bytes[index] = isnan(rounded) ? UINT8_MAX : (uint8_t)(ilogb(rounded) + 127);
+        break;
     default:
         bytes[index] = (uint8_t)(int)rounded;
     }

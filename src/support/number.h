@@ -26,6 +26,16 @@ static inline const char *type_name(evt_type type) { return type_table[type].nam
 static inline int type_bits(evt_type type) { return type_table[type].bits; }
 static inline bool type_is_float(evt_type type) { return type_table[type].exponent_bits > 0; }
 static inline bool type_is_fp8(evt_type type) { return type == EVT_E4M3 || type == EVT_E5M2; }
+static inline bool type_is_integer(evt_type type) { return !type_is_float(type) && type != EVT_BOOL; }
+static inline bool type_has_nan(evt_type type) { return type_is_float(type) && type != EVT_E2M1; }
+
+/* Two elements share a byte, the first in its low half. */
+static inline bool type_is_nibble(evt_type type) { return type_bits(type) == 4; }
+
+/* A type of whole bytes that has all its values. */
+static inline evt_type type_in_bytes(evt_type type) {
+    return type == EVT_I4 ? EVT_I8 : type == EVT_U4 ? EVT_U8 : type == EVT_E2M1 ? EVT_F16 : type;
+}
 
 /* The type that arithmetic sees: f32, i32 or i64. */
 static inline evt_type type_widened(evt_type type) {
@@ -38,13 +48,13 @@ static inline evt_type type_stored(evt_type type) { return type == EVT_TF32 ? EV
 /* Takes our names, NumPy's and PyTorch's, in any letter case. EVT_TYPE_UNSET for anything else. */
 PORTABLE evt_type type_from_name(const char *name);
 
-/* The language's cast: to nearest even, then saturating or overflowing as the type does. */
+/* The language's cast: to nearest even, or up for e8m0, then saturating or overflowing as the type does. */
 PORTABLE double number_round(evt_type type, double value);
 
 /* Whether a float type would only round the value, and not clip it; or whether any other type has that very value. */
 PORTABLE bool number_fits(evt_type type, double value);
 
-/* Element `index` counts from `data` and may be negative. A store rounds. Two i4 stores to one byte must not race. */
+/* Element `index` counts from `data` and may be negative. A store rounds. Two stores to one byte must not race. */
 PORTABLE double number_load(evt_type type, const void *data, int64_t index);
 PORTABLE void number_store(evt_type type, void *data, int64_t index, double value);
 

@@ -5,10 +5,11 @@ import numpy as np
 from scipy import special
 
 FILE_TYPES = {
-    **dict.fromkeys(["f32", "tf32", "bf16", "e4m3", "e5m2"], np.float32),
+    **dict.fromkeys(["f32", "tf32", "bf16", "e4m3", "e5m2", "e2m1", "e8m0"], np.float32),
+    "u4": np.uint8,
     **{"f16": np.float16, "i32": np.int32, "i8": np.int8, "u8": np.uint8, "i4": np.int8, "bool": np.bool_},
 }
-INTEGER_RANGES = {"i32": (-(2**31), 2**31 - 1), "i8": (-128, 127), "u8": (0, 255), "i4": (-8, 7)}
+INTEGER_RANGES = {"i32": (-(2**31), 2**31 - 1), "i8": (-128, 127), "u8": (0, 255), "i4": (-8, 7), "u4": (0, 15)}
 FLOAT_TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 FP8_TYPES = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
 
@@ -30,9 +31,24 @@ def cast(x, name):
             x = np.clip(x, -largest, largest).astype(FP8_TYPES[name])
         elif name in FLOAT_TYPES:
             x = x.astype(FLOAT_TYPES[name])
+        elif name == "e2m1":
+            x = np.clip(np.nan_to_num(x), -6, 6).astype(ml_dtypes.float4_e2m1fn)
+        elif name == "e8m0":
+            x = 2 ** np.ceil(np.log2(np.clip(x, 2.0**-127, 2.0**127)))
         elif name == "tf32":
             x = round_to_tf32(x)
         return x.astype(FILE_TYPES[name])
+
+
+def unpack(x, name, dim=-1):
+    """In the NumPy type that its files have."""
+    stored = FLOAT_TYPES | FP8_TYPES | {"e2m1": ml_dtypes.float4_e2m1fn, "e8m0": ml_dtypes.float8_e8m0fnu}
+    data = np.ascontiguousarray(np.moveaxis(x, dim, -1)).view(np.uint8)
+    if name in ("i4", "u4", "e2m1"):
+        data = np.stack([data & 15, data >> 4], axis=-1).reshape(*data.shape[:-1], -1)
+    fields = (data ^ 8).view(np.int8) - 8 if name == "i4" else data.view(stored.get(name, FILE_TYPES[name]))
+    with np.errstate(invalid="ignore"):
+        return np.moveaxis(fields.astype(FILE_TYPES[name]), -1, dim)
 
 
 def philox(counter, key):

@@ -6,16 +6,39 @@ from harness import assert_agrees, few_on_sim, integers, normal, only, operands,
 from reference import FILE_TYPES, INTEGER_RANGES, cast
 
 TYPES = list(FILE_TYPES)
-OPERAND_PAIRS = [(name, name) for name in ("f16", "bf16", "tf32", "f32", "e4m3", "e5m2", "i8", "u8", "i4")]
-OPERAND_PAIRS += [("e4m3", "e5m2"), ("e5m2", "e4m3"), ("i8", "u8"), ("u8", "i8")]
+OPERAND_PAIRS = [
+    (name, name) for name in ("f16", "bf16", "tf32", "f32", "e4m3", "e5m2", "i8", "u8", "i4", "u4", "e2m1")
+]
+OPERAND_PAIRS += [("e4m3", "e5m2"), ("e5m2", "e4m3"), ("i8", "u8"), ("u8", "i8"), ("bf16", "e2m1"), ("e2m1", "e4m3")]
 
 
 def awkward_values():
     """Ties and their neighbours for every width of significand, the ends of every range, and specials."""
     ties = [(1 + odd * 2.0**-bits) * nudge for bits in (3, 4, 8, 11) for odd in (1, 3) for nudge in (1, 1 + 2**-23)]
-    ends = [0, 0.5, 1.5, 2.5, 7.5, 8.5, 127.5, 128.5, 255.5, 448, 464, 465, 57344, 61440, 65519, 65520, 2**31, 3.4e38]
+    ends = [
+        0,
+        0.5,
+        1.5,
+        2.5,
+        7.5,
+        8.5,
+        15.5,
+        127.5,
+        128.5,
+        255.5,
+        448,
+        464,
+        465,
+        57344,
+        61440,
+        65519,
+        65520,
+        2**31,
+        3.4e38,
+    ]
     denormals = [factor * 2.0**power for power in (-10, -17, -25, -134) for factor in (1, 1.5, 3)]
-    magnitudes = np.array([*ties, *ends, *denormals, np.inf, np.nan], np.float32)
+    coarse = [0.25, 0.26, 0.75, 1.25, 1.75, 1.99, 2, 3.5, 4, 5, 5.01, 2**-127, 1.5 * 2**-127, 2**-126, 2**127]
+    magnitudes = np.array([*ties, *coarse, *ends, *denormals, np.inf, np.nan], np.float32)
     return np.stack([magnitudes, -magnitudes, 50 * normal(magnitudes.shape)])
 
 
@@ -52,6 +75,10 @@ def test_files_are_converted_to_inputs_of_every_type(on_device, way):
         (2.5, "i8"),
         (-1, "u8"),
         (8, "i4"),
+        (16, "u4"),
+        (7.0, "e2m1"),
+        (np.nan, "e2m1"),
+        (-1.0, "e8m0"),
         (2**31, "i32"),
         (np.nan, "i32"),
         (1e3, "e4m3"),
@@ -79,7 +106,10 @@ def exact_operand(shape, name, seed):
 
 
 @pytest.mark.parametrize("arch", few_on_sim(["sm_90a", "sm_80", "sm_75", "sm_89"], "sm_90a"))
-@pytest.mark.parametrize(("a", "b"), few_on_sim(OPERAND_PAIRS, *OPERAND_PAIRS[1:5], ("i4", "i4"), ("u8", "i8")))
+@pytest.mark.parametrize(
+    ("a", "b"),
+    few_on_sim(OPERAND_PAIRS, *OPERAND_PAIRS[1:5], ("i4", "i4"), ("u8", "i8"), ("u4", "u4"), ("e2m1", "e2m1")),
+)
 @pytest.mark.parametrize(("k", "order"), few_on_sim([(160, "F"), (77, "C")], (160, "F")))
 def test_products_of_every_operand_type(on_device, a, b, arch, k, order):
     inputs = {"A": exact_operand((70, k), a, 1), "B": np.asarray(exact_operand((k, 48), b, 2), order=order)}

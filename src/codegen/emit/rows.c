@@ -59,8 +59,8 @@ static Loop loop_of(const Rows *rows, const Expr *step) {
 static bool is_in_runs(const Rows *rows, const Loop *loop, const Buffer *buffer, const Index *offset) {
     const Lowering *lowering = rows->lowering;
     int bytes = loop->run * type_bits(buffer->type) / 8, unit = bytes < 16 ? bytes : 16;
-    if (buffer->type == EVT_I4 || loop->run == 1)
-        return buffer->type != EVT_I4;
+    if (type_is_nibble(buffer->type) || loop->run == 1)
+        return !type_is_nibble(buffer->type);
     bool is_found = false, is_aligned = true;
     for (const Digit *term = offset->terms; is_aligned && term < offset->terms + offset->count; term++) {
         bool is_lowest = term->variable == loop->step && size_is(term->stride, 1);

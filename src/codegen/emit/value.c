@@ -174,8 +174,8 @@ static const char *emit_loop(Writer *writer, const Expr *reduced) {
 static const char *map_text(Writer *writer, const Expr *map) {
     Text text = {writer->scope};
     Op op = (Op)map->variant;
-    if (op == OP_CAST)
-        text_printf(&text, "cast<%s>(", cuda_type_name(writer->scope, map->type));
+    if (op_names_its_type(op))
+        text_printf(&text, "%s<%s>(", op_table[op].name, cuda_type_name(writer->scope, map->type));
     else
         text_printf(&text, "op_%s%s(", op_table[op].name,
                     type_is_float(map->type) ? op_form_suffix(op, map->form) : "");

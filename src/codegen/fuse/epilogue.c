@@ -56,7 +56,8 @@ static void set_box_axis(Exprs *exprs, Boxes *boxes, int axis, Digit term, int b
 static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *buffer, const Index *offset,
                        const Expr *window, int ways, Boxes *boxes) {
     const Digit *along = contiguous_term(offset, window, ways);
-    if (!along || fusion->row_tests.count || buffer->type == EVT_I4 || !lowering_starts_aligned(lowering, buffer, 16))
+    if (!along || fusion->row_tests.count || type_is_nibble(buffer->type) ||
+        !lowering_starts_aligned(lowering, buffer, 16))
         return false;
     int bytes = element_bytes(buffer->type);
     if (!runs_are_aligned(offset, along, PATCH_COLUMNS, 16 / bytes))
@@ -100,7 +101,7 @@ static int widest_vector(Lowering *lowering, const PatchStore *patch, const Digi
     int size = element_bytes(store->buffer->type), least = lowering->sizes->wants_generality ? 16
                                                            : size < 2                        ? 4
                                                                                              : 2 * size;
-    for (int bytes = 16; bytes >= least && store->buffer->type != EVT_I4; bytes /= 2) {
+    for (int bytes = 16; bytes >= least && !type_is_nibble(store->buffer->type); bytes /= 2) {
         int elements = bytes / size, columns = elements / patch->way_count;
         if (lowering_starts_aligned(lowering, store->buffer, bytes) &&
             runs_are_aligned(store->offset, along, columns, elements) && is_multiple(along->radix, columns))
@@ -265,7 +266,7 @@ static bool loads_in_pairs(const Lowering *lowering, const Fusion *fusion, const
     bool is_gathered = false;
     for (int i = 0; i < load->index->count; i++)
         is_gathered |= load->index->terms[i].variable->kind == EXPR_CHOSEN;
-    if (!is_gathered || lowering->sizes->wants_generality || fusion->parts.run == 1 || load->type == EVT_I4 ||
+    if (!is_gathered || lowering->sizes->wants_generality || fusion->parts.run == 1 || type_is_nibble(load->type) ||
         load->type == EVT_I64)
         return false;
     const Digit *along = contiguous_term(load->index, load->window, 1);

@@ -27,8 +27,7 @@ static void require_limits(const Lowering *lowering, const Arithmetic *arithmeti
 
 /* The type in which the tensor cores, or failing those the f32 units, hold every value of `type`. */
 static evt_type multiplied_type(evt_type type, bool has_fp8, int arch) {
-    if (type == EVT_I4)
-        return EVT_I8;
+    type = type == EVT_E8M0 ? EVT_BF16 : type_in_bytes(type);
     if (type == EVT_BOOL)
         return EVT_U8;
     if (type_is_fp8(type) && !has_fp8)
@@ -80,7 +79,7 @@ Arithmetic arithmetic_by_scalars(const Lowering *lowering) {
     Arithmetic arithmetic = {.multiply = MULTIPLY_SCALAR, .planes = 1, .step = 1, .steps = lowering->view.k};
     for (int which = 0; which < 2; which++) {
         evt_type type = lowering->dag->accum->operands[which]->type;
-        arithmetic.types[which] = type == EVT_I4 ? EVT_I8 : type;
+        arithmetic.types[which] = type == EVT_E8M0 ? EVT_BF16 : type_in_bytes(type);
     }
     arithmetic.errors = product_errors((TensorCores){0}, &arithmetic);
     require_limits(lowering, &arithmetic);

@@ -121,8 +121,7 @@ Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, c
 const Buffer *lowering_temporary(Lowering *lowering, const char *name, evt_type type, Size count) {
     Buffer *buffer = NEW(lowering->scope, Buffer, 1);
     *buffer = (Buffer){safe_identifier(lowering->scope, "w", lowering->temporaries.count, name),
-                       name ? name : "an intermediate", type == EVT_I4 ? EVT_I8 : type_stored(type), WORKSPACE,
-                       .count = count};
+                       name ? name : "an intermediate", type_in_bytes(type_stored(type)), WORKSPACE, .count = count};
     PUSH(lowering->scope, lowering->temporaries, buffer);
     return buffer;
 }

@@ -1,0 +1,9 @@
+/* Products whose sum over each block of k has a scale. matmul.h has what their users ask. */
+#pragma once
+
+#include "ir/build.h"
+
+enum { USUAL_SCALE_BLOCK = 128, WIDE_SCALE_SPAN = 128 };
+
+/* Gives any scales to a NODE_ACCUM that is not yet in the DAG; or fails with the shapes that they need. */
+void product_add_scales(Dag *dag, Node *product, const ProductKeywords *keywords);
