@@ -22,7 +22,8 @@ static void build(Scope *scope, void *context) {
 }
 
 static bool same_argument(Scope *scope, const Argument *left, const Argument *right) {
-    return strcmp(left->name, right->name) == 0 && left->is_output == right->is_output &&
+    bool is_renamed = strcmp(right->name, "accum" REASSIGNED_SUFFIX) == 0; // to be given its type
+    return (is_renamed || strcmp(left->name, right->name) == 0) && left->is_output == right->is_output &&
            left->by_value == right->by_value && left->node->type == right->node->type &&
            strcmp(shape_text(scope, &left->node->shape), shape_text(scope, &right->node->shape)) == 0;
 }

@@ -4,6 +4,8 @@
 #include "codegen/scalar/pull.h"
 #include "ir/matmul.h"
 
+static const char no_one_stride[] = "its leading dimensions become rows, which have no one stride";
+
 /* The digits of a coordinate along which the operand varies. */
 typedef struct OwnDigits {
     Shape extents;
@@ -172,6 +174,8 @@ static bool is_ragged_along_k(const OperandRequest *request) {
 static const char *find_access(const OperandRequest *request, Operand *operand) {
     const Lowering *lowering = request->lowering;
     Matrix *matrix = &operand->matrix;
+    if (!matrix->row_stride)
+        return no_one_stride;
     if (!lowering_starts_aligned(lowering, operand->buffer, operand->unit) ||
         !lowering_aligned(lowering, operand->buffer, matrix->start, operand->unit) ||
         (!size_is(matrix->layers, 1) && !is_pitch(lowering, operand->buffer, matrix->layer_stride, operand->unit)))
@@ -252,7 +256,7 @@ static const char *layout_obstacle(const OperandRequest *request, const Operand 
         return "this mainloop does not gather along that dimension";
     for (; operand; operand = operand->next)
         if (!operand->matrix.row_stride)
-            return "its leading dimensions become rows, which have no one stride";
+            return no_one_stride;
     return join_obstacle(request);
 }
 
