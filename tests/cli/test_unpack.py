@@ -40,10 +40,8 @@ def test_nibbles_are_read_as_each_other(on_device):
 
 def test_the_product_and_a_number_are_unpacked(on_device):
     inputs = operands(9, 24, 40) | {"word": 0x76543210}
-    program = (
-        "word: i32; D = unpack(cast(accum, i32), u8); E = unpack(word, u4)\n"
+    program = "word: i32; D = unpack(cast(accum, i32), u8); E = unpack(word, u4)\n"
     program += "F: f32 = unpack(cast(accum, i8), e4m3)"
-    )
     results = on_device.run(program, inputs, "D E F")
     assert_agrees(results[0], unpack(np.int32(product(inputs)), "u8"))
     assert_agrees(results[1], np.arange(8))
