@@ -114,7 +114,12 @@ typedef struct evt_named_type {
 typedef enum evt_math { EVT_MATH_FAST, EVT_MATH_PRECISE } evt_math;
 typedef enum evt_fuse { EVT_FUSE_ALL, EVT_FUSE_NONE } evt_fuse;
 typedef enum evt_schedule { EVT_SCHEDULE_AUTO, EVT_SCHEDULE_COOPERATIVE, EVT_SCHEDULE_PINGPONG } evt_schedule;
-typedef enum evt_split_mode { EVT_SPLIT_AUTO, EVT_SPLIT_SERIAL, EVT_SPLIT_PARALLEL } evt_split_mode;
+typedef enum evt_split_mode {
+    EVT_SPLIT_AUTO,
+    EVT_SPLIT_SERIAL,
+    EVT_SPLIT_PARALLEL,
+    EVT_SPLIT_CLUSTER,
+} evt_split_mode;
 typedef enum evt_tuning { EVT_TUNING_ON, EVT_TUNING_OFF } evt_tuning;
 
 typedef enum evt_conv_kind { EVT_CONV_NONE, EVT_CONV_FPROP, EVT_CONV_DGRAD, EVT_CONV_WGRAD } evt_conv_kind;

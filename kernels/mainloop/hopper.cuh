@@ -12,6 +12,7 @@
 #pragma once
 
 #include "epilogue/exchange.cuh"
+#include "mainloop/cluster_sum.cuh"
 #include "mainloop/consumer.cuh"
 #include "mainloop/split_k.cuh"
 
@@ -86,6 +87,7 @@ DEVICE void close_tile(Consumer &consumer, Accumulators<Config> &accumulators, i
 template <class Config, class Walk, class Boxes, class Visitor, class Parameters>
 DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, u32 survey, int warp) {
     constexpr bool PINGPONG = Config::PINGPONG, SERIAL = Config::SPLIT_K == SplitK::serial;
+    constexpr bool SUMS_SLICES = SERIAL || Config::SPLIT_K == SplitK::cluster;
     constexpr bool BORROWS = Config::BORROWED_SLOTS > 0;
     const int group = warp / 4;
     const Walk walk(p, survey);
@@ -114,7 +116,7 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, u32 survey
         }
         int step = consumer.OPENING_STEPS;
         const bool visits = walk.has_columns(tile);
-        if (Visitor::PREFETCHES && !SERIAL && visits) {
+        if (Visitor::PREFETCHES && !SUMS_SLICES && visits) {
             step = greatest(steps - CLOSING_STEPS, step);
             run_and_prefetch(consumer, accumulators, visitor, step);
         }
@@ -133,6 +135,11 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, u32 survey
             i64 share = PINGPONG ? tile.number : 2 * i64(tile.number) + group;
             if (!gather_slices(accumulators, p.slices, p.geometry.slices, tile.slice, share, group, memory.flag(group)))
                 continue;
+        } else if constexpr (SUMS_SLICES) {
+            if (!sum_in_cluster<!PINGPONG>(accumulators.sums, p.geometry.slices, tile.slice, group))
+                continue;
+        }
+        if constexpr (SUMS_SLICES) {
             visitor.staging.prefetch_all_inputs(visitor);
             visitor.prefetch();
         }

@@ -5,14 +5,14 @@
 
 // Shared memory holds the stages, the warps' staging buffers, 512 bytes of barriers and flags, and the warps'
 // exchanges.
-template <class Config> struct HopperMemory {
+template <class Config, int RING_BYTES = Config::STAGES *Stage<Config>::SIZE> struct HopperMemory {
     static constexpr int WARP_BARRIERS = 4;
     static_assert(8 * (2 * Config::STAGES + 8 * WARP_BARRIERS + 1) <= 512);
     Shared base = shared_base();
 
     DEVICE Shared a(int stage) const { return base + stage * Stage<Config>::SIZE; }
     DEVICE Shared b(int stage) const { return Stage<Config>{a(stage)}.b(0, 0); }
-    DEVICE Shared staging(int warp) const { return a(Config::STAGES) + warp * Config::STAGING_BYTES; }
+    DEVICE Shared staging(int warp) const { return base + RING_BYTES + warp * Config::STAGING_BYTES; }
     DEVICE Shared full(int stage) const { return staging(8) + 8 * stage; }
     DEVICE Shared empty(int stage) const { return full(Config::STAGES + stage); }
     DEVICE Shared warp_barriers(int warp) const { return empty(Config::STAGES + warp * WARP_BARRIERS); }

@@ -11,7 +11,7 @@
 #include "formats.cuh"
 #include "ptx/threads.cuh"
 
-enum class SplitK { none, serial, parallel };
+enum class SplitK { none, serial, parallel, cluster };
 enum class Ragged { none, depth, rows };
 
 constexpr int STEP_BYTES = 128; // of k in one stage: a row of the 128-byte swizzle
@@ -88,6 +88,8 @@ template <class Config> struct TileWalk {
     }
 
     DEVICE Tile tile(u32 item) const {
+        if constexpr (Config::SPLIT_K == SplitK::cluster) // the slices of a tile are neighbours
+            item = item / geometry.slices + item % geometry.slices * (down * across * geometry.batches);
         const u32 layer = quotient(item, down * across), place = item - layer * down * across;
         Tile tile = tile_in_layer(place, down);
         tile.slice = Config::SPLIT_K == SplitK::none ? 0 : quotient(layer, geometry.batches);

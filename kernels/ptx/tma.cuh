@@ -44,6 +44,17 @@ DEVICE void store_in_block(Shared to, u32 word, Shared barrier, int rank) {
         : "memory");
 }
 
+// From that address in the block of that rank.
+DEVICE Words<4> load_in_block(Shared from, int rank) {
+    Words<4> v;
+    asm volatile("{.reg .b32 from; mapa.shared::cluster.u32 from, %4, %5;"
+                 " ld.shared::cluster.v4.b32 {%0,%1,%2,%3}, [from];}"
+                 : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])
+                 : "r"(from), "r"(rank)
+                 : "memory");
+    return v;
+}
+
 // Returns once the phase of this parity has ended; on a fresh barrier, parity 1 has.
 DEVICE void barrier_wait(Shared barrier, u32 parity) {
     asm volatile("{.reg .pred ended; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
@@ -61,6 +72,14 @@ DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Share
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(to),
                  "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier)
+                 : "memory");
+}
+
+// A copy with no map. The addresses and the size are multiples of 16. Memory that no kernel ahead writes IS_CONSTANT,
+// and may be read before wait_for_previous_kernel.
+template <bool IS_CONSTANT> DEVICE void bulk_load(Shared to, const void *from, int bytes, Shared barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
                  : "memory");
 }
 

@@ -30,13 +30,16 @@ WGMMA_NAME(u8, ".u8", "k32.s32")
 
 // clang-format off
 #define SUMS_4(kind, i) kind(d[i]), kind(d[i + 1]), kind(d[i + 2]), kind(d[i + 3])
-#define SUMS_16(kind, i) SUMS_4(kind, i), SUMS_4(kind, i + 4), SUMS_4(kind, i + 8), SUMS_4(kind, i + 12)
-#define SUMS_32(kind) SUMS_16(kind, 0), SUMS_16(kind, 16)
-#define SUMS_64(kind) SUMS_32(kind), SUMS_16(kind, 32), SUMS_16(kind, 48)
-#define SUMS_96(kind) SUMS_64(kind), SUMS_16(kind, 64), SUMS_16(kind, 80)
-#define SUMS_128(kind) SUMS_96(kind), SUMS_16(kind, 96), SUMS_16(kind, 112)
+#define SUMS_8(kind) SUMS_4(kind, 0), SUMS_4(kind, 4)
+#define SUMS_16(kind) SUMS_FROM(kind, 0)
+#define SUMS_FROM(kind, i) SUMS_4(kind, i), SUMS_4(kind, i + 4), SUMS_4(kind, i + 8), SUMS_4(kind, i + 12)
+#define SUMS_32(kind) SUMS_FROM(kind, 0), SUMS_FROM(kind, 16)
+#define SUMS_64(kind) SUMS_32(kind), SUMS_FROM(kind, 32), SUMS_FROM(kind, 48)
+#define SUMS_96(kind) SUMS_64(kind), SUMS_FROM(kind, 64), SUMS_FROM(kind, 80)
+#define SUMS_128(kind) SUMS_96(kind), SUMS_FROM(kind, 96), SUMS_FROM(kind, 112)
 #define DECADE(d) ",%" #d "0,%" #d "1,%" #d "2,%" #d "3,%" #d "4,%" #d "5,%" #d "6,%" #d "7,%" #d "8,%" #d "9"
-#define BELOW_30 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9" DECADE(1) DECADE(2)
+#define BELOW_8 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define BELOW_30 BELOW_8 ",%8,%9" DECADE(1) DECADE(2)
 #define BELOW_60 BELOW_30 DECADE(3) DECADE(4) DECADE(5)
 #define BELOW_90 BELOW_60 DECADE(6) DECADE(7) DECADE(8)
 #define BELOW_120 BELOW_90 DECADE(9) DECADE(10) DECADE(11)
@@ -84,7 +87,9 @@ DEVICE void wgmma(Sum (&d)[N / 2], u64 a, u64 b, bool accumulate) {
 // the writing of those, and they must then stay as they are until a wait covers this.
 template <int N, Type TYPE, bool B_MN_MAJOR>
 DEVICE void wgmma_from_registers(float (&d)[N / 2], const u32 (&a)[4], u64 b, bool accumulate) {
-    static_assert((N == 64 || N == 128) && (TYPE == Type::f16 || TYPE == Type::bf16));
+    static_assert((N == 16 || N == 32 || N == 64 || N == 128) && (TYPE == Type::f16 || TYPE == Type::bf16));
+    WGMMA_FROM_REGISTERS(8, BELOW_8, "%8,%9,%10,%11", 12, 13, 14, 15, 16)
+    WGMMA_FROM_REGISTERS(16, BELOW_8 ",%8,%9,%10,%11,%12,%13,%14,%15", "%16,%17,%18,%19", 20, 21, 22, 23, 24)
     WGMMA_FROM_REGISTERS(32, BELOW_30 ",%30,%31", "%32,%33,%34,%35", 36, 37, 38, 39, 40)
     WGMMA_FROM_REGISTERS(64, BELOW_60 ",%60,%61,%62,%63", "%64,%65,%66,%67", 68, 69, 70, 71, 72)
 }

@@ -154,17 +154,35 @@ static GeneralKernel filling_kernel(const Sequencer *sequencer, const Node *node
     return kernel;
 }
 
-BufferList buffers_read(Lowering *lowering, const StoreList *stores) {
-    ExprList all = stores_reachable(lowering, stores);
-    BufferList buffers = {0};
+static BufferList buffers_loaded(Scope *scope, BufferList buffers, ExprList all) {
     for (int i = 0; i < all.count; i++)
         if (expr_reads_memory(all.items[i]))
-            PUSH(lowering->scope, buffers, all.items[i]->buffer);
+            PUSH(scope, buffers, all.items[i]->buffer);
     return buffers;
 }
 
-static void mark_reads(Lowering *lowering, const StoreList *stores, Map *is_read) {
-    BufferList buffers = buffers_read(lowering, stores);
+static BufferList buffers_read(Lowering *lowering, const StoreList *stores) {
+    return buffers_loaded(lowering->scope, (BufferList){0}, stores_reachable(lowering, stores));
+}
+
+BufferList sequence_reads(Lowering *lowering, const Sequence *sequence, int position) {
+    Scope *scope = lowering->scope;
+    BufferList buffers = buffers_read(lowering, sequence_stores(sequence, position));
+    const ProductKernel *product = sequence->product;
+    if (!product || position != sequence->before.count)
+        return buffers;
+    for (int which = 0; which < 2; which++)
+        for (const Operand *segment = &product->operands[which]; segment && segment->buffer; segment = segment->next)
+            PUSH(scope, buffers, segment->buffer);
+    const Buffer *others[] = {product->operands[0].gather.places, product->operands[1].gather.places,
+                              product->offsets.places, product->slice_sums, product->arrivals};
+    for (int i = 0; i < COUNT_OF(others); i++)
+        if (others[i])
+            PUSH(scope, buffers, others[i]);
+    return buffers_loaded(scope, buffers, exprs_reachable(scope, product->in_loop, false));
+}
+
+static void mark_reads(BufferList buffers, Map *is_read) {
     for (int i = 0; i < buffers.count; i++)
         *map_slot(is_read, &buffers.items[i], sizeof(const Buffer *)) = is_read;
 }
@@ -191,7 +209,7 @@ static bool is_read(const Backlog *backlog, const Buffer *buffer) {
 static void add_to_backlog(Lowering *lowering, Backlog *backlog, const Node *subject, GeneralKernelList kernels) {
     GeneralKernelList *list = lowering->needs_accum[subject->id] ? &backlog->late : &backlog->early;
     for (int i = kernels.count - 1; i >= 0; i--) {
-        mark_reads(lowering, &kernels.items[i].stores, &backlog->is_read);
+        mark_reads(buffers_read(lowering, &kernels.items[i].stores), &backlog->is_read);
         PUSH(lowering->scope, *list, kernels.items[i]);
     }
 }
@@ -205,7 +223,7 @@ void sequence_general_kernels(Lowering *lowering, Sequence *sequence) {
     sequence->after = output_kernels(&sequencer);
     Backlog backlog = {.is_read = {scope}};
     for (int position = 0; position < sequence_length(sequence); position++)
-        mark_reads(lowering, sequence_stores(sequence, position), &backlog.is_read);
+        mark_reads(sequence_reads(lowering, sequence, position), &backlog.is_read);
 
     // A node's kernel reads only earlier nodes, so one backward pass finds them all.
     for (int id = dag->nodes.count - 1; id >= 0; id--) {

@@ -27,7 +27,7 @@ Size sequence_workspace(Lowering *lowering, const Sequence *sequence);
 void sequence_count_bytes(Lowering *lowering, const Sequence *sequence);
 
 typedef LIST(const Buffer *) BufferList;
-BufferList buffers_read(Lowering *lowering, const StoreList *stores);
+BufferList sequence_reads(Lowering *lowering, const Sequence *sequence, int position);
 
 int sequence_length(const Sequence *sequence);
 StoreList *sequence_stores(const Sequence *sequence, int position);

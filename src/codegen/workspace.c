@@ -22,21 +22,9 @@ static void touch(Map *lifetimes, const Buffer *buffer, int position) {
 
 static BufferList buffers_touched(Lowering *lowering, const Sequence *sequence, int position) {
     const StoreList *stores = sequence_stores(sequence, position);
-    BufferList buffers = buffers_read(lowering, stores);
+    BufferList buffers = sequence_reads(lowering, sequence, position);
     for (int i = 0; i < stores->count; i++)
         PUSH(lowering->scope, buffers, stores->items[i].buffer);
-    const ProductKernel *product = sequence->product;
-    if (product && position == sequence->before.count) {
-        for (int which = 0; which < 2; which++)
-            for (const Operand *segment = &product->operands[which]; segment && segment->buffer;
-                 segment = segment->next)
-                PUSH(lowering->scope, buffers, segment->buffer);
-        const Buffer *others[] = {product->operands[0].gather.places, product->operands[1].gather.places,
-                                  product->offsets.places, product->slice_sums, product->arrivals};
-        for (int i = 0; i < COUNT_OF(others); i++)
-            if (others[i])
-                PUSH(lowering->scope, buffers, others[i]);
-    }
     return buffers;
 }
 

@@ -120,7 +120,7 @@ static evt_status fill_parameter(const Launch *launch, const ParameterRecipe *re
     return EVT_OK;
 }
 
-static evt_status launch_kernel(const Launch *launch, int number, evt_error *error) {
+static evt_status launch_kernel(const Launch *launch, int number, bool may_start_early, evt_error *error) {
     const KernelRecipe *recipe = &launch->data->kernels[number];
     _Alignas(TENSOR_MAP_BYTES) char parameters[MAX_PARAMETER_BYTES];
     memset(parameters, 0, (size_t)recipe->parameter_bytes);
@@ -135,7 +135,7 @@ static evt_status launch_kernel(const Launch *launch, int number, evt_error *err
                                  (unsigned)recipe->threads,
                                  (unsigned)recipe->cluster,
                                  (unsigned)recipe->shared_bytes,
-                                 recipe->starts_early,
+                                 recipe->starts_early && may_start_early,
                                  parameters,
                                  (size_t)recipe->parameter_bytes,
                                  launch->stream};
@@ -155,10 +155,11 @@ static evt_status check_workspace(const Launch *launch, size_t needed, evt_error
     return EVT_OK;
 }
 
+/* Later kernels take what the kept ones write for constant, and may read it as soon as they start. */
 static evt_status launch_range(const Launch *launch, int first, int end, evt_error *error) {
     evt_status status = EVT_OK;
     for (int number = first; !status && number < end; number++)
-        status = launch_kernel(launch, number, error);
+        status = launch_kernel(launch, number, number == first || number != launch->data->kept_kernels, error);
     return status;
 }
 

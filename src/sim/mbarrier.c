@@ -102,6 +102,11 @@ void sim_store_in_block(SimSite site, unsigned to, unsigned word, unsigned barri
         sim_yield();
 }
 
+const void *sim_read_in_block(SimSite site, unsigned address, unsigned bytes, int rank) {
+    const Thread *thread = sim_at(site);
+    return sim_peer(thread, "a load from", rank)->shared + sim_check_shared(thread, "load", address, bytes, bytes);
+}
+
 void sim_barrier_wait(SimSite site, unsigned address, unsigned parity) {
     const Thread *thread = sim_at(site);
     unsigned offset = handle_offset(thread, address);

@@ -138,6 +138,20 @@ void sim_tma_load(SimSite site, unsigned to, const void *map, const int *corner,
     issue_load(thread, &box, thread->block, barrier);
 }
 
+void sim_bulk_load(SimSite site, unsigned to, const void *from, int bytes, unsigned barrier, int is_constant) {
+    const Thread *thread = sim_at(site);
+    if (bytes <= 0 || bytes % CHUNK_BYTES)
+        sim_fault(thread, "a bulk load of %d bytes, which is no positive multiple of 16", bytes);
+    Box box = {{(void *)from, 1, .rank = BOX_RANK, .extents = {(uint64_t)bytes, 1, 1}, .box = {(uint32_t)bytes, 1, 1}},
+               .site = site};
+    bool had_ended = thread->machine->previous_kernel_ended;
+    thread->machine->previous_kernel_ended |= is_constant;
+    check_rows(thread, "bulk load", &box);
+    thread->machine->previous_kernel_ended = had_ended;
+    box.offset = sim_check_shared(thread, "bulk load", to, box_bytes(&box), CHUNK_BYTES);
+    issue_load(thread, &box, thread->block, barrier);
+}
+
 void sim_tma_multicast(SimSite site, unsigned to, const void *map, const int *corner, unsigned barrier,
                        unsigned ranks) {
     const Thread *thread = sim_at(site);

@@ -126,6 +126,9 @@ static void propose_splits(Searcher *searcher, const Plan *plan) {
     int serial_slices = config->split_k > 1 ? config->split_k : 2;
     if (serial_slices * tiles <= MOST_WAVES_TO_SPLIT * plan->target.processors)
         propose(searcher, with_slices(*config, serial_slices, EVT_SPLIT_SERIAL));
+    for (int slices = 2; slices <= MOST_CLUSTER_BLOCKS; slices++)
+        if (tiles <= clusters_at_once(plan->target.processors, slices))
+            propose(searcher, with_slices(*config, slices, EVT_SPLIT_CLUSTER));
 }
 
 static void propose_neighbours(Searcher *searcher, const Plan *plan) {

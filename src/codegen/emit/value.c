@@ -200,6 +200,9 @@ static const char *definition_text(Writer *writer, const Expr *expr) {
     if (expr->kind == EXPR_SPLIT)
         return scope_printf(scope, "split_%s(%s)", expr->variant ? "low" : "high",
                             value_name(writer, expr->operands[0]));
+    if (expr->kind == EXPR_BITS)
+        return scope_printf(scope, "encode<%s>(%s)", cuda_type_name(scope, expr->operands[0]->type),
+                            value_name(writer, expr->operands[0]));
     if (expr->kind == EXPR_CHOSEN || expr->kind == EXPR_EXISTS)
         return scope_printf(scope, "%s<Index>(%s, %s)", expr->kind == EXPR_CHOSEN ? "chosen_place" : "is_place",
                             value_name(writer, expr->operands[0]), parameter_size(writer, expr->extent));

@@ -27,18 +27,26 @@ static bool has_narrow_offsets(const Lowering *lowering, const Buffer *buffer) {
     return is_narrow(span);
 }
 
-static bool needs_wide_indices(Lowering *lowering, const StoreList *stores) {
-    ExprList all = stores_reachable(lowering, stores);
+static bool have_narrow_indices(const Lowering *lowering, ExprList all) {
     bool narrow = true;
-    for (int i = 0; i < stores->count; i++)
-        narrow = narrow && has_narrow_offsets(lowering, stores->items[i].buffer);
     for (int i = 0; narrow && i < all.count; i++) {
         const Expr *expr = all.items[i];
         narrow = (!expr->extent || is_narrow(expr->extent)) &&
                  (!expr_reads_memory(expr) || has_narrow_offsets(lowering, expr->buffer)) &&
                  (expr->kind != EXPR_RANDOM || is_narrow(shape_count(lowering->sizes, &lowering->dag->accum->shape)));
     }
-    return !narrow;
+    return narrow;
+}
+
+static bool needs_wide_indices(Lowering *lowering, const StoreList *stores) {
+    for (int i = 0; i < stores->count; i++)
+        if (!has_narrow_offsets(lowering, stores->items[i].buffer))
+            return true;
+    return !have_narrow_indices(lowering, stores_reachable(lowering, stores));
+}
+
+void writer_widen_for(Writer *writer, ExprList roots) {
+    writer->wide |= !have_narrow_indices(writer->lowering, exprs_reachable(writer->scope, roots, false));
 }
 
 Writer *writer_create(Lowering *lowering, const StoreList *stores) {

@@ -29,6 +29,9 @@ typedef struct Writer {
 /* The stores lead to all that the kernel touches, which decides the width of its indices. */
 Writer *writer_create(Lowering *lowering, const StoreList *stores);
 
+/* For what else it computes. Call it before anything is declared. */
+void writer_widen_for(Writer *writer, ExprList roots);
+
 /* One indented line. Lines that end in '{' or begin with '}' move the indentation. */
 void write_line(Writer *writer, const char *format, ...) PRINTF_LIKE(2);
 void write_blank_line(Writer *writer);

@@ -14,8 +14,8 @@ void fuser_want_parts(Fuser *fuser, Size distance, Size count) {
     if (parts.count < 2 || !size_divides(period, lowering->view.n))
         return;
     const Convolution *convolution = lowering->dag->convolution;
-    if (convolution && convolution->kind == EVT_CONV_WGRAD && !size_divides(lowering_literal(lowering, 8), distance) &&
-        size_equal(period, lowering->view.n))
+    int granule = convolution && convolution->kind == EVT_CONV_WGRAD ? 8 : fuser->offered->part_granule;
+    if (granule && !size_divides(lowering_literal(lowering, granule), distance) && size_equal(period, lowering->view.n))
         return; // its boxes of B could not start on 16 bytes
     if (!size_equal(period, lowering->view.n) && !size_divides(lowering_literal(lowering, 64), distance)) {
         int64_t run = size_pin(distance);

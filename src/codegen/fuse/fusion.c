@@ -207,7 +207,7 @@ Fusion fusion_find(Lowering *lowering, Widths widths) {
         if (!reason)
             return fusion;
         if (fusion.exchanged_bytes) // a kernel of rows has no such budget
-            return fusion_find(lowering, (Widths){widths.bits});
+            return fusion_find(lowering, (Widths){widths.bits, .part_granule = widths.part_granule});
     }
     Fuser bare = start_fuser(lowering, &puller, no_parts(lowering), &widths);
     Fusion fusion = finish_fusion(&bare, false);

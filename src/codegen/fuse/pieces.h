@@ -38,6 +38,7 @@ typedef struct Partial {
 typedef struct Widths {
     unsigned bits;                 // bit w: 64 w columns of accumulators
     int least_across, most_across; // tiles of a cluster that may share rows; 0 if none may
+    int part_granule;              // if not 0, boxes of B start only at its multiples
 } Widths;
 
 typedef struct Fuser {

@@ -17,6 +17,10 @@ typedef struct Arithmetic {
     Size channel_pitch; // for a convolution: the k that each tap takes
     ProductModel errors;
 
+    // Of a packed right operand.
+    int packed_bytes;  // of one column in a step, or else 0
+    int decoding_cost; // instructions for eight elements
+
     // What mma.sync finds once it has the operands.
     int units[2];                // bytes in a load of A and of B
     int shallow_steps;           // of k, if it has at most two

@@ -11,7 +11,8 @@ Refusal product_plan(Lowering *lowering, ProductKernel *product) {
     Refusal refusal = product->mainloop->propose(lowering, product);
     if (refusal.reason)
         return refusal;
-    product->fusion = fusion_find(lowering, (Widths){product->widths, product->least_across, product->most_across});
+    product->fusion = fusion_find(
+        lowering, (Widths){product->widths, product->least_across, product->most_across, product->part_granule});
     route_epilogue(lowering, product);
     return product->mainloop->fit(lowering, product);
 }
@@ -43,20 +44,22 @@ void config_line(Declaration *declaration, const char *format, ...) {
 static void declare_shared_config(const Lowering *lowering, const ProductKernel *product, Declaration *declaration) {
     static const char *const raggeds[] = {"none", "depth", "rows"};
     Scope *scope = lowering->scope;
-    static const char *const splits[] = {"none", "serial", "parallel"};
+    static const char *const splits[] = {"none", "serial", "parallel", "cluster"};
     const Tiling *tiling = &product->tiling;
     const Config *config = &tiling->config;
     config_line(declaration, "Type A = %s, B = %s", cuda_type_name(scope, product->arithmetic.types[0]),
                 cuda_type_name(scope, product->arithmetic.types[1]));
-    config_line(declaration, "int TILE_M = %d, TILE_N = %d, BLOCKS = %d, STAGES = %d", config->tile[0], config->tile[1],
-                tiling->blocks, config->stages);
+    config_line(declaration, "int TILE_M = %d, TILE_N = %d, BLOCKS = %d, STAGES = %d", config->tile[0],
+                tiling_columns(tiling), tiling->blocks, config->stages);
     config_line(declaration, "int CLUSTER_M = %d, CLUSTER_N = %d", config->cluster, config_cluster_n(config));
     config_line(declaration, "int PARTS = %d, PART_RUN = %d, STAGING_BYTES = %d", product->fusion.parts.count,
                 product->fusion.parts.run, tiling->staging_bytes);
     config_line(declaration, "int BORROWED_SLOTS = %d, USED_COLUMNS = %d, FOOTPRINT = %d", tiling->borrowed_slots,
                 tiling->used_columns ? tiling->used_columns : PATCH_COLUMNS, tiling->footprint);
     config_line(declaration, "bool ROLLED = %s", boolean_text(tiling->is_rolled));
-    config_line(declaration, "SplitK SPLIT_K = SplitK::%s", splits[config->split_k_mode]);
+    bool may_sum = product->mainloop->tiles && product->mainloop->tiles->prefers_cluster_sums; // one kernel serves both
+    config_line(declaration, "SplitK SPLIT_K = SplitK::%s",
+                splits[may_sum && !config->split_k_mode ? EVT_SPLIT_CLUSTER : config->split_k_mode]);
     config_line(declaration, "Ragged RAGGED = Ragged::%s", raggeds[dag_raggedness(lowering->dag)]);
 }
 
@@ -64,6 +67,7 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
     Scope *scope = lowering->scope;
     const Tiling *tiling = &product->tiling;
     Writer *writer = writer_create(lowering, &product->fusion.stores);
+    writer_widen_for(writer, product->in_loop);
     const char *purpose = !lowering->has_product       ? "the epilogue alone, since k is 0"
                           : product->fusion.cuts.count ? "the product, and what can be fused"
                                                        : "the product and its epilogue";
@@ -76,7 +80,7 @@ void emit_product(Lowering *lowering, Module *module, const ProductKernel *produ
         write_line(writer, "struct Visitor;");
     else
         emit_visitor(&(Visitor){writer, scope, &product->fusion, &product->epilogue,
-                                tiling->config.tile[1] / product->fusion.parts.count,
+                                tiling_columns(tiling) / product->fusion.parts.count,
                                 tiling->slots + tiling->borrowed_slots, tiling->is_rolled});
     write_blank_line(writer);
     const char *policies = product->mainloop->policies[lowering->dag->convolution != NULL];

@@ -11,10 +11,12 @@ typedef struct ProductKernel {
     Arithmetic arithmetic;
     unsigned widths;               // bit w: it may take a tile of 64 w columns
     int least_across, most_across; // see Widths
+    int part_granule;              // likewise
     Fusion fusion;
     Epilogue epilogue;
     Operand operands[2];
     Gather offsets;           // of a ragged product; their extent is that of what they divide
+    ExprList in_loop;         // what the mainloop computes itself, and so may load for
     GeneralKernelList before; // prepare the operands and the workspace
     Tiling tiling;
     Size slices, steps;                  // steps of k in each slice
@@ -65,9 +67,9 @@ extern const Mainloop empty_mainloop;
 /* Whether the options name a tile or its like, which only the mainloops with menus understand. */
 static inline bool options_describe_tile(const evt_options *options) {
     return options->tile[0] || options->tile[1] || options->tile[2] || options->stages || options->schedule ||
-           options->cluster || options->cluster_n;
+           options->cluster || options->cluster_n || options->split_k_mode == EVT_SPLIT_CLUSTER;
 }
 
 static inline bool options_ask_for_cluster(const evt_options *options) {
-    return options->cluster > 1 || options->cluster_n > 1;
+    return options->cluster > 1 || options->cluster_n > 1 || options->split_k_mode == EVT_SPLIT_CLUSTER;
 }

@@ -271,8 +271,7 @@ const char *matrix_in_place(const OperandRequest *request, Operand *operand) {
     return obstacle;
 }
 
-/* The operand's element in a matrix and a row, at k = 0. */
-static Tuple element_at(Lowering *lowering, int which, const Index *matrix, const Index *row) {
+Tuple matrix_element(Lowering *lowering, int which, const Index *matrix, const Index *row) {
     Exprs *exprs = &lowering->exprs;
     Matmul matmul = dag_matmul(lowering->dag);
     OwnDigits batches = batch_digits(lowering, which);
@@ -291,13 +290,28 @@ static Tuple element_at(Lowering *lowering, int which, const Index *matrix, cons
     return at;
 }
 
+Size matrix_count(const Lowering *lowering, int which) {
+    OwnDigits batches = batch_digits(lowering, which);
+    return shape_count(lowering->sizes, &batches.extents);
+}
+
+Matrix matrix_of_copies(const Lowering *lowering, int which, int planes) {
+    OwnDigits batches = batch_digits(lowering, which);
+    Matrix matrix = one_layer(lowering, which);
+    matrix.layers = lowering_literal(lowering, planes);
+    for (int i = batches.extents.rank - 1; i >= 0; i--) {
+        matrix.layer_weights[batches.places[i]] = matrix.layers;
+        matrix.layers = size_multiply(matrix.layers, batches.extents.extents[i]);
+    }
+    return matrix;
+}
+
 Operand matrix_copy(const OperandRequest *request, const Matrix *from, const char *reason) {
     Lowering *lowering = request->lowering;
     Exprs *exprs = &lowering->exprs;
     Matmul matmul = dag_matmul(lowering->dag);
     int which = request->which, planes = request->arithmetic->planes, run = preparation_run(request);
-    OwnDigits batches = batch_digits(lowering, which);
-    Size one = lowering_literal(lowering, 1), matrices = shape_count(lowering->sizes, &batches.extents);
+    Size one = lowering_literal(lowering, 1), matrices = matrix_count(lowering, which);
     const ViewDigits *digits = &lowering->view.digits[operand_coordinate(which)];
     Size row_step = from->row_stride
                         ? from->row_stride
@@ -326,7 +340,7 @@ Operand matrix_copy(const OperandRequest *request, const Matrix *from, const cha
     if (turns) // the last may be written again
         unit = index_of(exprs, expr_of_index(exprs, EXPR_CLAMPED,
                                              index_add(exprs, index_scale(exprs, unit, team), place.axes[3]), units));
-    Tuple at = element_at(lowering, which, place.axes[0], mn_major ? unit : line);
+    Tuple at = matrix_element(lowering, which, place.axes[0], mn_major ? unit : line);
     at.axes[matmul.k_axes[which]] = mn_major ? line : unit;
     const Index *offset = index_add(
         exprs, index_scale(exprs, place.axes[0], size_times(plane, planes)),
@@ -336,13 +350,9 @@ Operand matrix_copy(const OperandRequest *request, const Matrix *from, const cha
                         index_zero(exprs), length);
     const Buffer *buffer = add_preparation(request, &preparation, size_multiply(plane, matrices));
 
-    Matrix matrix = one_layer(lowering, which);
+    Matrix matrix = matrix_of_copies(lowering, which, planes);
     matrix.row_stride = mn_major ? one : pitch, matrix.k_stride = mn_major ? pitch : one;
-    matrix.layers = lowering_literal(lowering, planes), matrix.layer_stride = plane;
-    for (int i = batches.extents.rank - 1; i >= 0; i--) {
-        matrix.layer_weights[batches.places[i]] = matrix.layers;
-        matrix.layers = size_multiply(matrix.layers, batches.extents.extents[i]);
-    }
+    matrix.layer_stride = plane;
     Access along_k = is_ragged_along_k(request) ? ACCESS_ELEMENTS : ACCESS_K_MAJOR;
     return (Operand){buffer, mn_major ? ACCESS_MN_MAJOR : along_k, 16, pitch, matrix};
 }
@@ -351,7 +361,7 @@ static const Expr *place_of_line(Puller *puller, int which, const Index *line) {
     Lowering *lowering = puller->lowering;
     Exprs *exprs = &lowering->exprs;
     bool by_k = is_gathered_along_k(lowering, which);
-    Tuple at = element_at(lowering, which, index_zero(exprs), by_k ? index_zero(exprs) : line);
+    Tuple at = matrix_element(lowering, which, index_zero(exprs), by_k ? index_zero(exprs) : line);
     if (by_k)
         at.axes[dag_matmul(lowering->dag).k_axes[which]] = line;
     const Node *node = lowering->dag->accum->operands[which];

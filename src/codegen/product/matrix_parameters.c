@@ -1,17 +1,17 @@
 /* How a GEMM's kernel is told where its operands are. */
 #include "codegen/product/operands.h"
 
-TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
-                           int box_rows) {
+TensorMapRecipe matrix_map(const Lowering *lowering, const Operand *operand, int box_rows) {
+    int step = STEP_BYTES * 8 / type_bits(operand->buffer->type);
     const Matrix *matrix = &operand->matrix;
     Size k = matrix->depth;
     bool mn_major = operand->access == ACCESS_MN_MAJOR;
     TensorMapRecipe map = operand_map(lowering, operand, 3);
-    map_set_axis(&map, 0, mn_major ? matrix->rows : k, operand->pitch, arithmetic->step);
-    map_set_axis(&map, 1, mn_major ? k : matrix->rows, operand->pitch, mn_major ? arithmetic->step : box_rows);
+    map_set_axis(&map, 0, mn_major ? matrix->rows : k, operand->pitch, step);
+    map_set_axis(&map, 1, mn_major ? k : matrix->rows, operand->pitch, mn_major ? step : box_rows);
     map_set_axis(&map, 2, matrix->layers, matrix->layer_stride, 1);
     if (dag_raggedness(lowering->dag) == RAGGED_DEPTH) { // see matrix_boxes.cuh
-        map_set_axis(&map, 1, lowering_literal(lowering, arithmetic->step), operand->pitch, arithmetic->step);
+        map_set_axis(&map, 1, lowering_literal(lowering, step), operand->pitch, step);
         map_set_axis(&map, 2, k, operand->pitch, 1);
     }
     return map;

@@ -139,3 +139,9 @@ void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_eleme
         size_maximum(size_times(stride_elements, map->element_bytes), size_literal(extent->table, 16))->step;
     map->box[axis] = box;
 }
+
+void map_shorten_last_box(TensorMapRecipe *map, int axis, Size extent) {
+    map->edge_axis = axis;
+    map->edge_step =
+        size_plus(size_modulo(size_plus(extent, -1), size_literal(extent->table, map->box[axis])), 1)->step;
+}

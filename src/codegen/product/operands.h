@@ -78,6 +78,12 @@ Operand convolution_operand(const OperandRequest *request);
 /* The same for both operands, by their requests. Where they are joined along k, it counts the steps again. */
 void operands_find(const OperandRequest *requests, Operand *operands, Arithmetic *arithmetic);
 
+/* How many different matrices a GEMM's operand has; the layers of a copy of those; and its element in one of them and a
+ * row, at k = 0. */
+Size matrix_count(const Lowering *lowering, int which);
+Matrix matrix_of_copies(const Lowering *lowering, int which, int planes);
+Tuple matrix_element(Lowering *lowering, int which, const Index *matrix, const Index *row);
+
 /* A copy, of an operand that lies as `from` says. */
 Operand matrix_copy(const OperandRequest *request, const Matrix *from, const char *reason);
 
@@ -95,8 +101,7 @@ void declare_view(Writer *writer, const Operand *operand, int which);
 void declare_per_axis(Writer *writer, const char *member, const Size *sizes, int bytes);
 
 /* For loads by TMA, of `box_rows` in one copy. */
-TensorMapRecipe matrix_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
-                           int box_rows);
+TensorMapRecipe matrix_map(const Lowering *lowering, const Operand *operand, int box_rows);
 TensorMapRecipe convolution_map(const Lowering *lowering, const Arithmetic *arithmetic, const Operand *operand,
                                 int which, int box_rows);
 
@@ -165,6 +170,9 @@ void dense_strides(Sizes *sizes, const Shape *shape, Size *strides);
 /* A map of the operand's buffer with the 128-byte swizzle; its axes are still to be set. */
 TensorMapRecipe operand_map(const Lowering *lowering, const Operand *operand, int rank);
 void map_set_axis(TensorMapRecipe *map, int axis, Size extent, Size stride_elements, int box);
+
+/* Makes the box as long as what whole ones leave of `extent`. */
+void map_shorten_last_box(TensorMapRecipe *map, int axis, Size extent);
 
 /* `place` is an integer for each of the kernel's elements. Unless it is a plain load, the kernel is made to store it.
  * The extent is left unset. */

@@ -12,7 +12,7 @@ Refusal pixels_accept(const Lowering *lowering, const ProductKernel *product, in
             scope_printf(lowering->scope, "its tiles are 64xNx%d, for a multiple of 64 up to %d", depth, widest)};
     if (options->stages || options_ask_for_cluster(options) || options->schedule == EVT_SCHEDULE_PINGPONG)
         return (Refusal){"it has no choice of stages, clusters or schedule"};
-    if (options->split_k > 1 && (!is_wgrad || options->split_k_mode == EVT_SPLIT_SERIAL))
+    if (options->split_k > 1 && (!is_wgrad || sums_in_kernel(options->split_k_mode)))
         return (Refusal){"only its wgrad splits k, in parallel"};
     bool is_for_tiles =
         options_describe_tile(options) || (is_wgrad && options->split_k) || lowering->sizes->wants_generality;

@@ -126,6 +126,34 @@ double estimate_resident(const TileMenu *menu, const Tiling *tiling, const int64
     return with_memory(menu, sizes, slices, computing, 0.27, 3000);
 }
 
+/* Of either mainloop for a packed operand. Unlike the others, it is reckoned from the hardware's rates, and not fitted.
+ */
+double estimate_packed(const TileMenu *menu, const Tiling *tiling, const int64_t *sizes, int64_t tiles, int slices) {
+    const double step_clocks = 60, tile_clocks = 1500, cluster_clocks = 1500, bytes_per_clock = 40;
+    const double issued_per_clock = 90; // of a multiprocessor's 128
+    const Arithmetic *arithmetic = &menu->arithmetic;
+    const int *tile = tiling->config.tile;
+    bool in_cluster = menu->sums_in_cluster && slices > 1;
+    double area = tile[0] * tile[1], rows = smaller(size_of(sizes, SIZE_OF_M), tile[0]);
+    double multiplying = larger(tile[0], 32) * tile[1] / 16 * (menu->rules->is_persistent ? 1 : 1.6);
+    double decoding = 16.0 * tile[1] * arithmetic->decoding_cost / issued_per_clock;
+    double feeding = (rows * 2 * STEP_BYTES + tile[1] * arithmetic->packed_bytes) / bytes_per_clock;
+    double step = step_clocks + larger(larger(multiplying, decoding), feeding) + 0.2 * smaller(multiplying, decoding);
+    double visiting =
+        tile_clocks + area / 128 * (10 + (slices > 1 && !in_cluster ? SLICE_STORE_COST : menu->epilogue_cost));
+    visiting += in_cluster ? cluster_clocks + 2 * area * slices / bytes_per_clock : 0;
+    double waves = in_cluster ? (double)divide_up(tiles, clusters_at_once(menu->processors, slices))
+                              : count_waves(menu, tiling, tiles, slices);
+    double computing = waves * ((double)divide_up(sizes[SIZE_OF_STEPS], slices) * step + visiting);
+    double columns = size_of(sizes, SIZE_OF_BATCHES) * size_of(sizes, SIZE_OF_N);
+    double loading = columns / menu->reuse[ARGUMENT_B] * size_of(sizes, SIZE_OF_STEPS) * arithmetic->packed_bytes /
+                     MEMORY_BYTES_PER_CLOCK;
+    double adding = slices > 1 && !in_cluster ? SECOND_LAUNCH_CLOCKS + columns * size_of(sizes, SIZE_OF_M) * 8 *
+                                                                           slices / SLICE_BYTES_PER_CLOCK
+                                              : 0;
+    return larger(computing, loading) + 0.14 * smaller(computing, loading) + adding;
+}
+
 /* Adds a kernel of rows, and storing what it reads. A close call goes to the one kernel, which needs no workspace. */
 static double with_rows(const int64_t *sizes, double clocks) {
     const double bytes_per_element = 8, margin = 1.1;
@@ -140,18 +168,35 @@ static int64_t tiles_of_uneven_groups(const Config *config, const int64_t *sizes
            divide_up(sizes[SIZE_OF_N], (int64_t)config->tile[1] * config_cluster_n(config));
 }
 
+/* The numbers of slices that are worth an estimate. */
+static int list_splits(const TileMenu *menu, const Tiling *tiling, int64_t tiles, double steps, int *splits) {
+    double to_fill = processors_for(menu, tiling) / (double)tiles,
+           most = menu->split_k ? 1 : steps / menu->rules->fewest_steps;
+    int count = 0;
+    splits[count++] = menu->split_k ? (int)smaller(menu->split_k, steps) : 1;
+    if (menu->sums_in_cluster) {
+        while (count < (int)smaller(smaller(2 * to_fill, most), MOST_CLUSTER_BLOCKS) && tiling_holds_sums(tiling))
+            splits[count] = count + 1, count++;
+        return count;
+    }
+    const int filling[] = {(int)smaller(to_fill, most), (int)smaller(to_fill * tiling->residency, most)};
+    for (int i = 0; i < COUNT_OF(filling); i++)
+        if (filling[i] > 1)
+            splits[count++] = filling[i];
+    return count;
+}
+
 TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
     int64_t sizes[PRODUCT_SIZES];
     for (int i = 0; i < PRODUCT_SIZES; i++)
         sizes[i] = steps ? steps[menu->sizes[i]->step] : menu->sizes[i]->value;
     TileChoice best = {0, 1, INFINITY};
-    double depth = (double)sizes[SIZE_OF_STEPS];
     bool loads_are_slow =
         starts_of(sizes, ARGUMENT_A) || starts_of(sizes, ARGUMENT_B) || sizes[SIZE_OF_RAGGED_STEPS] > 1;
     int holds = (loads_are_slow ? FOR_SLOW_LOADS : 0) | (sizes[SIZE_OF_M] <= 64 ? FOR_FEW_ROWS : 0);
     for (int i = 0; i < menu->tilings.count; i++) {
         const Tiling *tiling = &menu->tilings.items[i];
-        if (tiling->needs & ~holds)
+        if (tiling->needs & ~holds || !tile_takes_rows(tiling->config.tile[0], menu->ragged, sizes[SIZE_OF_M]))
             continue;
         const Config *config = &tiling->config;
         int64_t tiles = divide_up(sizes[SIZE_OF_M], (int64_t)config->tile[0] * config->cluster) * config->cluster *
@@ -159,15 +204,10 @@ TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
                         config_cluster_n(config) * sizes[SIZE_OF_BATCHES];
         if (menu->ragged == RAGGED_ROWS)
             tiles = tiles_of_uneven_groups(config, sizes);
-        double to_fill = processors_for(menu, tiling) / (double)tiles,
-               most = menu->split_k ? 1 : depth / menu->rules->fewest_steps;
-        int splits[] = {menu->split_k ? (int)smaller(menu->split_k, depth) : 1, (int)smaller(to_fill, most),
-                        (int)smaller(to_fill * tiling->residency, most)};
-        for (int j = 0; j < COUNT_OF(splits); j++) {
-            if (j && splits[j] <= 1)
-                continue;
+        int splits[MOST_CLUSTER_BLOCKS], count = list_splits(menu, tiling, tiles, (double)sizes[SIZE_OF_STEPS], splits);
+        for (int j = 0; j < count; j++) {
             double clocks = menu->rules->estimate(menu, tiling, sizes, tiles, splits[j]);
-            if (menu->defers_rows || (menu->has_rival && splits[j] > 1))
+            if (menu->defers_rows || (menu->has_rival && splits[j] > 1 && !menu->sums_in_cluster))
                 clocks = with_rows(sizes, clocks);
             if (clocks < best.clocks)
                 best = (TileChoice){i, splits[j], clocks};

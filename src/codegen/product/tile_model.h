@@ -3,4 +3,4 @@
 
 #include "codegen/product/tiling.h"
 
-TileEstimate estimate_persistent, estimate_resident;
+TileEstimate estimate_persistent, estimate_resident, estimate_packed;

@@ -8,7 +8,8 @@ static int tile_area(const Config *config) { return config->tile[0] * config->ti
 
 /* Such a ring hides little of a load's latency. That of split operands does, as its steps are longer. */
 static bool has_short_ring(const ProductKernel *product) {
-    return product_is_persistent(product) && product->arithmetic.planes == 1 && product->tiling.config.stages < 4;
+    return product_is_persistent(product) && product->arithmetic.planes == 1 && !product->arithmetic.packed_bytes &&
+           product->tiling.config.stages < 4;
 }
 
 static Size tiles_down(const Lowering *lowering, const Config *config) {
@@ -83,8 +84,9 @@ Size tile_order_ring_length(const Lowering *lowering, const ProductKernel *produ
     if (!product_is_persistent(product) || lowering->options->stages || config->stages <= FEWEST_STAGES)
         return stages;
     Size processors = lowering_processors(lowering);
+    int column_bytes = product->arithmetic.packed_bytes ? product->arithmetic.packed_bytes : STEP_BYTES;
     Size ample =
-        size_divide(lowering_literal(lowering, BYTES_IN_FLIGHT / (config->tile[1] * STEP_BYTES)),
+        size_divide(lowering_literal(lowering, BYTES_IN_FLIGHT / (config->tile[1] * column_bytes)),
                     size_minimum(size_times(product_items(lowering, product), config_cluster_n(config)), processors));
     Size further_rows = size_divide(size_plus(lowering->view.m, -1), lowering_literal(lowering, config->tile[0]));
     return size_minimum(stages, size_add(size_maximum(ample, lowering_literal(lowering, FEWEST_STAGES)),

@@ -39,10 +39,11 @@ static void add_serial_workspace(Lowering *lowering, ProductKernel *product) {
     const Config *config = &product->tiling.config;
     Size slice_tiles = size_times(product_items(lowering, product), config_cluster_blocks(config));
     Shape *counters = NEW(lowering->scope, Shape, 1);
-    *counters = (Shape){
-        1, {size_times(size_divide(slice_tiles, product->slices), config->tile[0] / (64 * product->tiling.blocks))}};
-    product->slice_sums = lowering_temporary(lowering, "slices", EVT_F32,
-                                             size_times(slice_tiles, (int64_t)config->tile[0] * config->tile[1]));
+    int rows = 64 * product->tiling.blocks, groups = product->tiling.is_side_by_side ? 2 : config->tile[0] / rows;
+    *counters = (Shape){1, {size_times(size_divide(slice_tiles, product->slices), groups)}};
+    product->slice_sums =
+        lowering_temporary(lowering, "slices", EVT_F32,
+                           size_times(slice_tiles, (int64_t)groups * rows * tiling_columns(&product->tiling)));
     product->arrivals = lowering_temporary(lowering, "arrivals", EVT_I32, counters->extents[0]);
     GeneralKernel clearing =
         copying_kernel(lowering, "clears the counters of serial split-K", product->arrivals, NULL, counters);
@@ -50,27 +51,27 @@ static void add_serial_workspace(Lowering *lowering, ProductKernel *product) {
 }
 
 /* Slices have equal numbers of steps, so there may be fewer than were asked for. */
-static void split_k(Lowering *lowering, ProductKernel *product, int slices) {
+static void split_k(Lowering *lowering, ProductKernel *product, int slices, evt_split_mode mode) {
     Size steps = product->arithmetic.steps;
     product->steps = size_divide_up(steps, lowering_literal(lowering, slices));
     product->slices = slices > 1 ? size_divide_up(steps, product->steps) : lowering_literal(lowering, 1);
     if (slices == 1)
         return;
-    bool is_serial = lowering->options->split_k_mode == EVT_SPLIT_SERIAL;
-    if (is_serial) {
+    if (mode == EVT_SPLIT_CLUSTER && !tiling_holds_sums(&product->tiling))
+        mode = EVT_SPLIT_PARALLEL; // which was not asked for then
+    if (mode == EVT_SPLIT_SERIAL)
         add_serial_workspace(lowering, product);
-    } else {
+    if (mode == EVT_SPLIT_PARALLEL)
         product->fusion = fusion_of_slices(lowering, product->slices);
-    }
     product->tiling.config.split_k = slices;
-    product->tiling.config.split_k_mode = is_serial ? EVT_SPLIT_SERIAL : EVT_SPLIT_PARALLEL;
+    product->tiling.config.split_k_mode = mode;
 }
 
 void tiled_store_partials(Lowering *lowering, ProductKernel *product) {
     const Tiling *tiling = &product->tiling;
     fusion_store_partials(lowering, &product->fusion,
                           size_divide_up(lowering->view.m, lowering_literal(lowering, 64 * tiling->blocks)),
-                          tiling->config.tile[1] / product->fusion.parts.count);
+                          tiling_columns(tiling) / product->fusion.parts.count);
 }
 
 static Tiler tiler_of(Lowering *lowering, const ProductKernel *product) {
@@ -86,7 +87,7 @@ void tiled_choose(Lowering *lowering, ProductKernel *product) {
     menu->chosen = choice.tiling;
     lowering->plan->menu = menu;
     product->tiling = menu->tilings.items[choice.tiling];
-    split_k(lowering, product, choice.split_k);
+    split_k(lowering, product, choice.split_k, tile_split_mode(&tiler));
     tiled_store_partials(lowering, product);
 }
 
@@ -94,7 +95,8 @@ Refusal tiled_settle(Lowering *lowering, ProductKernel *product) {
     Tiler tiler = tiler_of(lowering, product);
     product->tiling = tiling_refit(&tiler, &product->tiling, &product->fusion, &product->epilogue);
     tile_list_alternatives(&tiler);
-    return (Refusal){0};
+    bool lacks_room = product->tiling.config.split_k_mode == EVT_SPLIT_CLUSTER && !tiling_holds_sums(&product->tiling);
+    return (Refusal){lacks_room ? "its stages are too few to pass a slice's sums through" : NULL};
 }
 
 void tiled_declare_launch(const Lowering *lowering, const ProductKernel *product, Declaration *declaration) {
@@ -103,7 +105,9 @@ void tiled_declare_launch(const Lowering *lowering, const ProductKernel *product
     if (!size_at_most(shape->blocks, lowering_literal(lowering, 1 << 30)))
         fail(lowering->scope, EVT_ERROR_ARGUMENT, "the problem is too large: it has more than 2^30 tiles and slices");
     shape->may_start_early = tile_order_allows_early_start(lowering, product);
-    if (product_is_persistent(product)) {
+    if (product->tiling.config.split_k_mode == EVT_SPLIT_CLUSTER) {
+        shape->cluster = (int)size_pin(product->slices);
+    } else if (product_is_persistent(product)) {
         Size clusters = size_divide(size_times(lowering_processors(lowering), clusters_on_surveyed(shape->cluster)),
                                     lowering_literal(lowering, SURVEYED_PROCESSORS));
         clusters = size_maximum(clusters, lowering_literal(lowering, 1));

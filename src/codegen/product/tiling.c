@@ -5,13 +5,24 @@
 
 enum { STORED_ACCUM_BYTES = PATCH_ROWS * PATCH_COLUMNS * 4 };
 
-static int accumulator_registers(const Tiling *tiling) { return tiling->blocks * tiling->config.tile[1] / 2; }
+static int accumulator_registers(const Tiling *tiling) { return tiling->blocks * tiling_columns(tiling) / 2; }
+
+static unsigned width_bit(const Tiler *tiler, const TileShape *shape) {
+    return 1U << (shape->n >> tiler->rules->is_side_by_side) / 64;
+}
+
+evt_split_mode tile_split_mode(const Tiler *tiler) {
+    const evt_options *options = tiler->lowering->options;
+    bool takes_cluster = tiler->rules->prefers_cluster_sums && options->split_k <= MOST_CLUSTER_BLOCKS;
+    return options->split_k_mode ? options->split_k_mode : takes_cluster ? EVT_SPLIT_CLUSTER : EVT_SPLIT_PARALLEL;
+}
 
 /* Returns why it does not fit, if it does not. */
 static const char *fit(const Tiler *tiler, const TileShape *shape, int stages, int slot_bytes, Tiling *tiling) {
     Lowering *lowering = tiler->lowering;
     Target target = lowering->plan->target;
     *tiling = (Tiling){{{shape->m, shape->n, tiler->arithmetic->step}, stages, shape->schedule, 1, 1},
+                       .is_side_by_side = tiler->rules->is_side_by_side,
                        .efficiency = shape->efficiency};
     tiling->config.mainloop = tiler->rules->name;
     int scratch = tiler->rules->fit(tiler, slot_bytes, tiling);
@@ -20,6 +31,9 @@ static const char *fit(const Tiler *tiler, const TileShape *shape, int stages, i
         return scope_printf(lowering->scope, "%d stages of it need %d bytes of shared memory, and %s has %d",
                             tiling->config.stages, tiling->shared_bytes, target_arch_name(lowering->scope, target.arch),
                             target.shared_bytes);
+    if (lowering->options->split_k_mode == EVT_SPLIT_CLUSTER && !tiling_holds_sums(tiling))
+        return scope_printf(lowering->scope, "%d stages of it are too few to pass a slice's sums through",
+                            tiling->config.stages);
     if (accumulator_registers(tiling) + scratch > 192 || tiling->threads > 384)
         return scope_printf(lowering->scope, "it needs too many registers with %s operands",
                             type_name(lowering->dag->accum->operands[0]->type));
@@ -63,6 +77,12 @@ unsigned tile_widths(const Tiler *tiler) {
     if (cluster > 1 && tiler->rules->most_cluster == 1)
         fail(lowering->scope, EVT_ERROR_ARGUMENT,
              "cluster %d is impossible: clusters need sm_90a and the wgmma mainloop", cluster);
+    if (options->split_k_mode == EVT_SPLIT_CLUSTER && tiler->rules->fewest_steps &&
+        (!tiler->rules->is_persistent || cluster > 1 || options->split_k > MOST_CLUSTER_BLOCKS))
+        fail(lowering->scope, EVT_ERROR_ARGUMENT,
+             "adding slices in a cluster is impossible: it needs sm_90a's wgmma, at most %d slices, and no other "
+             "cluster",
+             MOST_CLUSTER_BLOCKS);
     if (options->tile[2] && options->tile[2] != tiler->arithmetic->step)
         refuse(tiler, NULL);
     unsigned widths = 0;
@@ -70,7 +90,7 @@ unsigned tile_widths(const Tiler *tiler) {
     for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++) {
         Tiling tiling;
         if (is_allowed(options, shape) && !(reason = fit(tiler, shape, options->stages, 0, &tiling)))
-            widths |= 1U << shape->n / 64;
+            widths |= width_bit(tiler, shape);
     }
     if (!widths)
         refuse(tiler, reason);
@@ -88,10 +108,11 @@ static bool has_registers_for(const Tiler *tiler, const Tiling *tiling, const Ep
 /* Cooperative consumers are in their epilogues together, and the ring can then spare them a stage. */
 static void place_inputs(const Tiler *tiler, const Fusion *fusion, const Epilogue *epilogue, Tiling *tiling) {
     const Config *config = &tiling->config;
-    int patches = tiling->blocks * config->tile[1] / (PATCH_COLUMNS * fusion->parts.count);
+    int patches = tiling->blocks * tiling_columns(tiling) / (PATCH_COLUMNS * fusion->parts.count);
     if (!epilogue->input_bytes || patches <= tiling->slots)
         return;
-    if (config->schedule == EVT_SCHEDULE_COOPERATIVE && config->split_k_mode != EVT_SPLIT_SERIAL)
+    if (config->schedule == EVT_SCHEDULE_COOPERATIVE && !tiling->is_side_by_side &&
+        !sums_in_kernel(config->split_k_mode))
         tiling->borrowed_slots = at_most(stage_bytes_of(tiler->arithmetic, config) / (8 * epilogue->slot_bytes),
                                          at_most(patches, MOST_SLOTS) - tiling->slots);
     tiling->late_patches = patches - tiling->slots - tiling->borrowed_slots;
@@ -122,7 +143,7 @@ static bool has_rival(const Lowering *lowering, const Epilogue *epilogue) {
     }
     return needs_whole_rows && !lowering->defers_rows && !lowering->dag->convolution &&
            !lowering->sizes->wants_generality && lowering->options->cluster_n < 2 && !lowering->options->tile[1] &&
-           lowering->options->split_k_mode != EVT_SPLIT_SERIAL;
+           !sums_in_kernel(lowering->options->split_k_mode);
 }
 
 static const int cluster_shapes[][2] = {{1, 0}, {2, 0}, {1, 2}}; // alone, sharing B, and sharing A
@@ -156,6 +177,7 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                        epilogue->cost,
                        count_row_reductions(epilogue),
                        tiler->rules->fewest_steps ? options->split_k : 1,
+                       tile_split_mode(tiler) == EVT_SPLIT_CLUSTER,
                        lowering->dag->convolution,
                        has_rival(lowering, epilogue),
                        lowering->defers_rows,
@@ -165,11 +187,11 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                        epilogue->slot_bytes};
     int uses = tiler->arithmetic->promotes ? FOR_PROMOTED : FOR_PLAIN | (menu->row_reductions ? FOR_ROW_REDUCTIONS : 0);
     const char *reason = NULL;
-    bool stores_slices = options->split_k > 1 && options->split_k_mode != EVT_SPLIT_SERIAL;
+    bool stores_slices = options->split_k > 1 && !sums_in_kernel(tile_split_mode(tiler));
     int best_rank = 0, slot_bytes = stores_slices ? STORED_ACCUM_BYTES : epilogue->slot_bytes;
     for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++) {
         Tiling tiling;
-        if (!is_allowed(options, shape) || !(fusion->widths >> shape->n / 64 & 1) ||
+        if (!is_allowed(options, shape) || !(fusion->widths & width_bit(tiler, shape)) ||
             (reason = fit(tiler, shape, options->stages, slot_bytes, &tiling)))
             continue;
         place_inputs(tiler, fusion, epilogue, &tiling);
@@ -177,7 +199,7 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
             fit(tiler, shape, tiling.config.stages - 1, slot_bytes, &tiling);
             place_inputs(tiler, fusion, epilogue, &tiling);
         }
-        if (tiler->rules->is_persistent && tiling.config.stages < 4)
+        if (tiler->rules->is_persistent && !tiling.is_side_by_side && tiling.config.stages < 4)
             tiling.efficiency *= tiling.config.stages == 3 ? 0.98 : 0.7;
         bool is_usual = shape->usual & uses;
         int rank = 2 * has_registers_for(tiler, &tiling, epilogue) + is_usual;
@@ -188,7 +210,8 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
             menu->tilings.count = 0;
         if (rank >= best_rank)
             offer_clusters(lowering, menu, tiling,
-                           tiler->rules->most_cluster > 1 && shape->m >= 128 && shape->n >= 128);
+                           tiler->rules->most_cluster > 1 && !menu->sums_in_cluster && shape->m >= 128 &&
+                               shape->n >= 128);
         best_rank = rank > best_rank ? rank : best_rank;
     }
     if (!menu->tilings.count)
@@ -218,13 +241,13 @@ void tile_list_alternatives(const Tiler *tiler) {
              i++) {
             Tiling tiling;
             bool spans = tiler->fusion->exchanged_bytes && cluster_shapes[i][1];
-            if (spans ? !(tiler->fusion->widths >> shape->n / 64 & 1)
+            if (spans ? !(tiler->fusion->widths & width_bit(tiler, shape))
                       : cluster_shapes[i][1] && may_exchange_in_pairs(tiler, shape))
                 continue;
             bool fits = !fit(spans ? tiler : &plain, shape, 0, slot_bytes, &tiling);
             tiling.config.cluster = cluster_shapes[i][0];
             tiling.config.cluster_n = spans ? tiling.config.cluster_n : cluster_shapes[i][1];
-            if (fits)
+            if (fits && tile_takes_rows(shape->m, plan->menu->ragged, tiler->lowering->view.m->value))
                 PUSH(tiler->lowering->scope, plan->alternatives, tiling.config);
         }
 }

@@ -6,8 +6,10 @@
 
 typedef struct Tiling {
     Config config;
-    int blocks; // of 64 rows, in one warpgroup
+    int blocks;           // of 64 rows, in one warpgroup
+    bool is_side_by_side; // as its rules say
     int threads, shared_bytes;
+    int ring_bytes;           // of those, what a persistent mainloop's stages take
     int resident_blocks;      // that registers must leave room for, if more than one
     int residency;            // about how many blocks share a multiprocessor, if they are not persistent
     int slots, staging_bytes; // for each warp
@@ -20,6 +22,20 @@ typedef struct Tiling {
     bool is_rolled;           // the loop over patches
     double efficiency;        // the share of the tensor cores' peak that a persistent mainloop reaches
 } Tiling;
+
+/* Of one warpgroup. */
+static inline int tiling_columns(const Tiling *tiling) { return tiling->config.tile[1] >> tiling->is_side_by_side; }
+
+static inline bool tiling_holds_sums(const Tiling *tiling) {
+    return tiling->ring_bytes >= 4 * tiling->config.tile[0] * tiling->config.tile[1];
+}
+
+/* The visitor takes 64 rows at least, and stops short of that only at the product's end or a group's. */
+static inline bool tile_takes_rows(int tile_rows, Raggedness ragged, int64_t rows) {
+    return tile_rows >= 64 || ragged || rows <= tile_rows;
+}
+
+static inline bool sums_in_kernel(evt_split_mode mode) { return mode == EVT_SPLIT_SERIAL || mode == EVT_SPLIT_CLUSTER; }
 
 enum { MOST_SLOTS = 4 };
 enum { CONTROL_BYTES = 512 }; // of barriers and flags
@@ -61,7 +77,9 @@ typedef struct TileRules {
     int registers;    // that a thread has for accumulators and the epilogue
     int fewest_steps; // in a slice of k; 0 if it does not split k
     bool is_persistent;
-    bool trades_stages; // for slots, where the epilogue needs them more
+    bool is_side_by_side;      // two warpgroups share a tile's columns, and not its rows
+    bool prefers_cluster_sums; // to a second kernel, for split-K
+    bool trades_stages;        // for slots, where the epilogue needs them more
 
     /* Given the shape, and the stages if they are asked for, sets the rest but for the staging. Returns the registers
      * that it needs beside the accumulators. */
@@ -93,6 +111,7 @@ typedef struct TileMenu {
     Arithmetic arithmetic;
     int processors, epilogue_cost, row_reductions;
     int split_k; // 0 to choose
+    bool sums_in_cluster;
     bool is_convolution;
     bool has_rival;   // its tiles must hold whole rows, which a kernel of rows might finish sooner
     bool defers_rows; // it is that rival
@@ -107,6 +126,9 @@ typedef struct TileChoice {
     int tiling, split_k;
     double clocks;
 } TileChoice;
+
+/* How slices of k are to be added, if there are several. */
+evt_split_mode tile_split_mode(const Tiler *tiler);
 
 /* Bit w is set if the options allow a tile 64 w columns wide. Refuses them if they allow none. */
 unsigned tile_widths(const Tiler *tiler);

@@ -44,7 +44,8 @@ int wgmma_fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
     int slots = slot_bytes ? at_most((room - config->stages * stage_bytes) / all_warps, MOST_SLOTS) : 1;
     tiling->slots = slots < 1 ? 1 : slots;
     tiling->threads = 384;
-    tiling->shared_bytes = config->stages * stage_bytes + tiling->slots * all_warps + control_bytes;
+    tiling->ring_bytes = config->stages * stage_bytes;
+    tiling->shared_bytes = tiling->ring_bytes + tiling->slots * all_warps + control_bytes;
     return tiler->arithmetic->promotes ? (config->tile[1] % 128 ? config->tile[1] : 128) / 2 : 0;
 }
 
@@ -111,12 +112,12 @@ Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
     return (Refusal){0};
 }
 
-/* In serial split-K, the blocks of a cluster would not all reach their epilogues. Stages that are asked for may leave
- * no room for an exchange, so then the cluster must be asked for too. */
+/* Where a kernel adds slices of k, the blocks of a cluster would not all reach their epilogues. Stages that are asked
+ * for may leave no room for an exchange, so then the cluster must be asked for too. */
 static void offer_rows_across(const Lowering *lowering, ProductKernel *product) {
     const evt_options *options = lowering->options;
     bool is_open = !options->cluster_n && !options->stages && options->cluster < 2;
-    if (lowering->dag->convolution || lowering->sizes->wants_generality || options->split_k_mode == EVT_SPLIT_SERIAL ||
+    if (lowering->dag->convolution || lowering->sizes->wants_generality || sums_in_kernel(options->split_k_mode) ||
         (!is_open && options->cluster_n < 2))
         return;
     product->least_across = is_open ? 2 : options->cluster_n;
@@ -192,7 +193,7 @@ static TensorMapRecipe segment_map(const Lowering *lowering, const ProductKernel
                                    const Operand *operand) {
     int box_rows = which == ARGUMENT_A ? a_box_rows(lowering, product) : b_box_columns(product);
     return lowering->dag->convolution ? convolution_map(lowering, &product->arithmetic, operand, which, box_rows)
-                                      : matrix_map(lowering, &product->arithmetic, operand, box_rows);
+                                      : matrix_map(lowering, operand, box_rows);
 }
 
 TensorMapRecipe wgmma_operand_map(const Lowering *lowering, const ProductKernel *product, int which) {
@@ -253,10 +254,8 @@ static void declare_maps(Writer *writer, const ProductKernel *product, int which
             Size rows = operand->join         ? operand->matrix.rows
                         : which == ARGUMENT_A ? lowering->view.m
                                               : lowering->view.n;
-            edge.edge_axis = lowering->dag->convolution && which == ARGUMENT_B ? 2 : 1; // a filter's taps come first
-            edge.edge_step =
-                size_plus(size_modulo(size_plus(rows, -1), lowering_literal(lowering, map.box[edge.edge_axis])), 1)
-                    ->step;
+            bool has_taps_first = lowering->dag->convolution && which == ARGUMENT_B;
+            map_shorten_last_box(&edge, 1 + has_taps_first, rows);
         }
         parameter_tensor_map(writer,
                              number == 1 ? scope_printf(writer->scope, "%s_more[%d][2]", name, count - 1)

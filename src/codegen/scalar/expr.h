@@ -91,6 +91,7 @@ typedef enum ExprKind {
     EXPR_ACCUM,
     EXPR_MAP,
     EXPR_SPLIT,   // the high or low tf32 part of its operand
+    EXPR_BITS,    // an i32 whose lowest bits are its operand, as that type is stored
     EXPR_RANDOM,  // element `index` for its operand, the seed
     EXPR_REDUCED, // the result of `reduction`, or the extreme that goes with it
     EXPR_PICKED,  // of the greatest elements that its operand has kept, the place of number `index`, or its value
@@ -159,6 +160,7 @@ const Expr *expr_reduced(Exprs *exprs, const KernelReduction *reduction, bool ex
 
 const Expr *expr_picked(Exprs *exprs, const Expr *reduced, const Index *number, bool is_value);
 
+static inline bool expr_is_map(const Expr *expr, Op op) { return expr->kind == EXPR_MAP && expr->variant == (int)op; }
 static inline bool expr_reads_memory(const Expr *expr) { return expr->kind == EXPR_LOAD || expr->kind == EXPR_AHEAD; }
 static inline bool expr_uses(const Expr *expr, Coordinate coordinate) { return expr->uses >> coordinate & 1; }
 static inline bool expr_is_variable(const Expr *expr) { return expr->kind <= EXPR_CLAMPED; }

@@ -50,6 +50,8 @@ typedef struct SimProduct {
     CALL(void, barrier_arrive_in_block, SimSite site, unsigned address, int rank)                                      \
     CALL(void, barrier_arrive_after_copies, SimSite site, unsigned address)                                            \
     CALL(void, store_in_block, SimSite site, unsigned to, unsigned word, unsigned barrier, int rank)                   \
+    CALL(const void *, read_in_block, SimSite site, unsigned address, unsigned bytes, int rank)                        \
+    CALL(void, bulk_load, SimSite site, unsigned to, const void *from, int bytes, unsigned barrier, int is_constant)   \
     CALL(void, barrier_wait, SimSite site, unsigned address, unsigned parity)                                          \
     CALL(void, tma_prefetch, SimSite site, const void *map, const int *corner)                                         \
     CALL(void, tma_load, SimSite site, unsigned to, const void *map, const int *corner, unsigned barrier)              \

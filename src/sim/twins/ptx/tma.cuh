@@ -20,6 +20,9 @@ DEVICE void barrier_arrive_after_copies(Shared barrier, SIM_SITE) {
 DEVICE void store_in_block(Shared to, u32 word, Shared barrier, int rank, SIM_SITE) {
     sim_calls->store_in_block(site, to, word, barrier, rank);
 }
+DEVICE Words<4> load_in_block(Shared from, int rank, SIM_SITE) {
+    return *static_cast<const Words<4> *>(sim_calls->read_in_block(site, from, sizeof(Words<4>), rank));
+}
 DEVICE void barrier_wait(Shared barrier, u32 parity, SIM_SITE) { sim_calls->barrier_wait(site, barrier, parity); }
 
 DEVICE void fence_async_proxy() { sim_calls->fence_async_proxy(); }
@@ -29,6 +32,10 @@ DEVICE void tma_prefetch_map(const TensorMap &) {}
 DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier, SIM_SITE) {
     const int corner[] = {x, y, z};
     sim_calls->tma_load(site, to, &map, corner, barrier);
+}
+
+template <bool IS_CONSTANT> DEVICE void bulk_load(Shared to, const void *from, int bytes, Shared barrier, SIM_SITE) {
+    sim_calls->bulk_load(site, to, from, bytes, barrier, IS_CONSTANT);
 }
 
 DEVICE void tma_load_multicast(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier, u16 blocks,

@@ -18,6 +18,6 @@ DEVICE void wgmma(Sum (&d)[N / 2], u64 a, u64 b, bool accumulate, SIM_SITE) {
 
 template <int N, Type TYPE, bool B_MN_MAJOR>
 DEVICE void wgmma_from_registers(float (&d)[N / 2], const u32 (&a)[4], u64 b, bool accumulate, SIM_SITE) {
-    static_assert((N == 64 || N == 128) && (TYPE == Type::f16 || TYPE == Type::bf16));
+    static_assert((N == 16 || N == 32 || N == 64 || N == 128) && (TYPE == Type::f16 || TYPE == Type::bf16));
     sim_calls->wgmma_from_registers(site, &sim_product<TYPE, TYPE, N, 32, false, B_MN_MAJOR>, d, a, b, accumulate);
 }
