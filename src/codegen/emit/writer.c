@@ -72,8 +72,8 @@ void write_line(Writer *writer, const char *format, ...) {
     va_start(arguments, format);
     text_vprintf(&writer->code, format, arguments);
     va_end(arguments);
+    writer->depth += writer->code.bytes[writer->code.length - 1] == '{';
     text_append(&writer->code, "\n");
-    writer->depth += format[strlen(format) - 1] == '{';
 }
 
 void write_blank_line(Writer *writer) { text_append(&writer->code, "\n"); }

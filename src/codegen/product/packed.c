@@ -24,8 +24,9 @@ typedef struct PackedProduct {
 
 static Refusal accept_product(const Lowering *lowering, const ProductKernel *product) {
     const Dag *dag = lowering->dag;
+    const Source *source = &lowering->sources[ARGUMENT_B];
     evt_type type = dag->accum->operands[ARGUMENT_B]->type;
-    if (dag->convolution || !lowering->sources[ARGUMENT_B].obstacle)
+    if (dag->convolution || (!source->obstacle && !source->gather))
         return (Refusal){"it takes a GEMM whose right operand the program computes"};
     if (type != EVT_F16 && (type != EVT_BF16 || lowering->plan->target.arch < 80))
         return (Refusal){"it multiplies only f16, and from sm_80 on bf16"};
