@@ -26,11 +26,37 @@ struct ReferenceParameters {
     Conv conv;
     const float *a, *b;
     double *sums;
-    i64 count; // of the sums
+    i64 count;              // of the sums
+    i64 block, blocks;      // of k, that share a scale; 0 without scales
+    i64 first_k;            // where these operands begin in the k that the blocks divide
+    const float *scales[2]; // null, or one for each block of each of A's rows or B's columns
 };
 
+using Patch = double[PATCH][PATCH];
+
+DEVICE void add_products(const ReferenceParameters &p, const float *const *a, const float *const *b, i64 begin, i64 end,
+                         Patch &sums) {
+    for (i64 k = begin; k < end; k++) {
+        double left[PATCH], right[PATCH];
+        UNROLL for (int i = 0; i < PATCH; i++) {
+            left[i] = load_global<float>(a[i] + k);
+            right[i] = load_global<float>(b[i] + k * p.n);
+        }
+        UNROLL for (int i = 0; i < PATCH; i++) {
+            UNROLL for (int j = 0; j < PATCH; j++) sums[i][j] = fused_multiply_add(left[i], right[j], sums[i][j]);
+        }
+    }
+}
+
+DEVICE double scale_at(const ReferenceParameters &p, const i64 *matrices, i64 row, i64 column, i64 block) {
+    const i64 in_a = (matrices[0] * p.m + least(row, p.m - 1)) * p.blocks + block;
+    const i64 in_b = (matrices[1] * p.blocks + block) * p.n + least(column, p.n - 1);
+    return multiply_rn(p.scales[0] ? load_global<float>(p.scales[0] + in_a) : 1.0f,
+                       p.scales[1] ? load_global<float>(p.scales[1] + in_b) : 1.0f);
+}
+
 // A thread sums PATCH x PATCH elements, SIDE apart. Those past the edge repeat the last row or column, and are dropped.
-DEVICE void sum_patch(const ReferenceParameters &p, i64 batch, i64 row, i64 column) {
+template <bool IS_SCALED> DEVICE void sum_patch(const ReferenceParameters &p, i64 batch, i64 row, i64 column) {
     i64 matrices[2] = {}, rest = batch;
     UNROLL for (int i = 0; i < MOST_LEADING; i++) {
         UNROLL for (int operand = 0; operand < 2; operand++) matrices[operand] +=
@@ -42,15 +68,17 @@ DEVICE void sum_patch(const ReferenceParameters &p, i64 batch, i64 row, i64 colu
         a[i] = p.a + matrices[0] * p.m * p.k + least(row + i * SIDE, p.m - 1) * p.k;
         b[i] = p.b + matrices[1] * p.k * p.n + least(column + i * SIDE, p.n - 1);
     }
-    double sums[PATCH][PATCH] = {};
-    for (i64 k = 0; k < p.k; k++) {
-        double left[PATCH], right[PATCH];
+    Patch sums = {};
+    if constexpr (!IS_SCALED)
+        add_products(p, a, b, 0, p.k, sums);
+    for (i64 begin = 0, end; IS_SCALED && begin < p.k; begin = end) {
+        const i64 block = (p.first_k + begin) / p.block;
+        end = least((block + 1) * p.block - p.first_k, p.k);
+        Patch own = {};
+        add_products(p, a, b, begin, end, own);
         UNROLL for (int i = 0; i < PATCH; i++) {
-            left[i] = load_global<float>(a[i] + k);
-            right[i] = load_global<float>(b[i] + k * p.n);
-        }
-        UNROLL for (int i = 0; i < PATCH; i++) {
-            UNROLL for (int j = 0; j < PATCH; j++) sums[i][j] = fused_multiply_add(left[i], right[j], sums[i][j]);
+            UNROLL for (int j = 0; j < PATCH; j++) sums[i][j] = fused_multiply_add(
+                own[i][j], scale_at(p, matrices, row + i * SIDE, column + j * SIDE, block), sums[i][j]);
         }
     }
     UNROLL for (int i = 0; i < PATCH; i++) {
@@ -61,16 +89,19 @@ DEVICE void sum_patch(const ReferenceParameters &p, i64 batch, i64 row, i64 colu
     }
 }
 
-KERNEL(reference_product, ReferenceParameters, SIDE *SIDE, 2) {
+template <bool IS_SCALED> DEVICE void sum_tiles(const ReferenceParameters &p) {
     constexpr int TILE = PATCH * SIDE;
     i64 down = (p.m + TILE - 1) / TILE, across = (p.n + TILE - 1) / TILE;
     for (i64 tile = block_index(); tile < p.batches * down * across; tile += block_count()) {
         i64 row = tile / across % down * TILE + thread_index() / SIDE;
         i64 column = tile % across * TILE + thread_index() % SIDE;
         if (row < p.m && column < p.n)
-            sum_patch(p, tile / across / down, row, column);
+            sum_patch<IS_SCALED>(p, tile / across / down, row, column);
     }
 }
+
+KERNEL(reference_product, ReferenceParameters, SIDE *SIDE, 2) { sum_tiles<false>(p); }
+KERNEL(reference_scaled_product, ReferenceParameters, SIDE *SIDE, 1) { sum_tiles<true>(p); }
 
 // One axis of the loops of one element, which turn over the taps or, for wgrad, over the output's pixels.
 struct Loop {

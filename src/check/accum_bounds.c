@@ -2,6 +2,7 @@
 
 #include "check/lone_dot.h"
 #include "interp/interpret.h"
+#include "ir/matmul.h"
 
 #include <string.h>
 
@@ -23,6 +24,7 @@ struct AccumBounds {
     const DeviceProduct *on_device;
     Factor operands[2];     // their values turn into magnitudes
     Line *lines[2];         // all of an operand's for one part of k, then for the next
+    Line *scale_lines[2];   // likewise; NULL if it has no scales
     int64_t line_counts[2]; // in one part
     double *sums, *magnitudes;
     double *outer_magnitudes; // NULL until an operand is uncertain
@@ -56,17 +58,34 @@ static void describe_lines(const AccumBounds *bounds, int which, int64_t part) {
     }
 }
 
-static void take_magnitudes(const AccumBounds *bounds, const Factor *operand) {
-    double limit = denormal_limit(bounds->budget, operand->node->type);
-    int64_t count = node_count(operand->node);
+static void describe_scales(const AccumBounds *bounds, int which, const Factor *scales, int64_t part) {
+    LineLayout layout = scale_layout(&bounds->product, which);
+    GroupSpan blocks = blocks_of(&bounds->product, product_depth(&bounds->product, part));
+    int64_t count = bounds->line_counts[which];
+#pragma omp parallel for if (count * (blocks.end - blocks.begin) >= PARALLEL_ELEMENTS)
+    for (int64_t line = 0; line < count; line++) {
+        Line found = {0};
+        for (int64_t block = blocks.begin; block < blocks.end; block++) {
+            int64_t at = line_position(layout, line, block);
+            line_add_scale(&found, scales->values[at], operand_radius(scales, at));
+        }
+        bounds->scale_lines[which][part * count + line] = found;
+    }
+}
+
+static double limit_of(const AccumBounds *bounds, int which) {
+    return denormal_limit(bounds->budget, bounds->dag->accum->operands[which]->type);
+}
+
+static void take_magnitudes(const Factor *operand, double limit) {
+    int64_t count = operand->count;
 #pragma omp parallel for if (count >= PARALLEL_ELEMENTS)
     for (int64_t i = 0; i < count; i++)
         operand->values[i] = (float)nominal_magnitude(operand->values[i], limit);
 }
 
-static void add_radii(const AccumBounds *bounds, const Factor *operand) {
-    double limit = denormal_limit(bounds->budget, operand->node->type);
-    int64_t count = operand->uncertain ? node_count(operand->node) : 0;
+static void add_radii(const Factor *operand, double limit) {
+    int64_t count = operand->uncertain ? operand->count : 0;
 #pragma omp parallel for if (count >= PARALLEL_ELEMENTS)
     for (int64_t i = 0; i < count; i++)
         operand->values[i] = rounded_up(operand->values[i] + nominal(operand->radii[i], limit));
@@ -85,7 +104,9 @@ double accum_bounds_bytes(const Dag *dag, bool samples) {
     for (int i = 0; i < 2; i++) {
         const Node *node = dag->accum->operands[i];
         bytes += samples && node->kind == NODE_ARGUMENT ? 0 : sizeof(float) * (double)node_count(node);
-        bytes += samples ? 0 : sizeof(Line) * (double)line_count(dag, i) * (double)part_count(&product);
+        bytes += sizeof(float) * (double)product_scale_count(dag, i);
+        double lines = (double)line_count(dag, i) * (double)part_count(&product) * (dag_scale(dag, i) ? 2 : 1);
+        bytes += samples ? 0 : sizeof(Line) * lines;
     }
     return bytes;
 }
@@ -106,6 +127,8 @@ AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *bud
         bounds->operands[i] = (Factor){node, NEW(scope, float, node_count(node))};
         bounds->line_counts[i] = line_count(dag, i);
         bounds->lines[i] = NEW(scope, Line, bounds->line_counts[i] * part_count(&bounds->product));
+        if (dag_scale(dag, i))
+            bounds->scale_lines[i] = NEW(scope, Line, bounds->line_counts[i] * part_count(&bounds->product));
     }
     bounds->product.a = bounds->operands[0].values;
     bounds->product.b = bounds->operands[1].values;
@@ -118,24 +141,35 @@ AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *bud
 
 static void compute_whole(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
     const Node *accum = bounds->dag->accum;
-    Factor *a = &bounds->operands[0], *b = &bounds->operands[1];
+    Factor scales[2];
+    bool is_uncertain = false;
     Scope *scratch = scope_child(bounds->scope);
     for (int i = 0; i < 2; i++) {
         operand_evaluate(scratch, &bounds->operands[i], bounds->dag, intervals, arguments);
-        for (int64_t part = 0; part < part_count(&bounds->product); part++)
+        scales[i] = scales_evaluate(scratch, bounds->dag, i, intervals, arguments);
+        bounds->product.scales[i] = scales[i].values;
+        is_uncertain |= bounds->operands[i].uncertain || scales[i].uncertain;
+        for (int64_t part = 0; part < part_count(&bounds->product); part++) {
             describe_lines(bounds, i, part);
+            if (scales[i].values)
+                describe_scales(bounds, i, &scales[i], part);
+        }
     }
     multiply(bounds, bounds->sums);
-    if (type_is_float(accum->type) || a->uncertain || b->uncertain) {
-        take_magnitudes(bounds, a);
-        take_magnitudes(bounds, b);
+    if (type_is_float(accum->type) || is_uncertain) {
+        for (int i = 0; i < 2; i++) {
+            take_magnitudes(&bounds->operands[i], limit_of(bounds, i));
+            take_magnitudes(&scales[i], 0);
+        }
         multiply(bounds, bounds->magnitudes);
     }
-    if (a->uncertain || b->uncertain) {
+    if (is_uncertain) {
         if (!bounds->outer_magnitudes)
             bounds->outer_magnitudes = NEW(bounds->scope, double, node_count(accum));
-        add_radii(bounds, a);
-        add_radii(bounds, b);
+        for (int i = 0; i < 2; i++) {
+            add_radii(&bounds->operands[i], limit_of(bounds, i));
+            add_radii(&scales[i], 0);
+        }
         multiply(bounds, bounds->outer_magnitudes);
     }
     scope_destroy(scratch);
@@ -169,7 +203,7 @@ void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const ev
         Product alone = bounds->product;
         GroupSpan depth = product_depth(&alone, part);
         alone.k = depth.end - depth.begin;
-        bounds->summations[part] = summation_of(bounds->budget, &alone);
+        bounds->summations[part] = summation_of(bounds->budget, &alone, fmax(limit_of(bounds, 0), limit_of(bounds, 1)));
     }
     if (!bounds->factors) {
         compute_whole(bounds, intervals, arguments);
@@ -192,6 +226,12 @@ static void find_matrix_lines(const AccumBounds *bounds, int64_t position, Dot *
         return;
     dot->row = bounds->lines[0][part * bounds->line_counts[0] + meeting.lines[0]];
     dot->column = bounds->lines[1][part * bounds->line_counts[1] + meeting.lines[1]];
+    for (int i = 0; bounds->product.block && i < 2; i++) {
+        if (bounds->scale_lines[i])
+            dot->scales[i] = bounds->scale_lines[i][part * bounds->line_counts[i] + meeting.lines[i]];
+        else
+            line_add_scale(&dot->scales[i], 1, 0);
+    }
 }
 
 /* The lines of A that one pixel of accum sums over in one group, as one. Neighbouring elements share it. */

@@ -1,5 +1,7 @@
 #include "check/budget.h"
 
+#include "ir/matmul.h"
+
 #include <float.h>
 #include <string.h>
 
@@ -58,7 +60,7 @@ Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options) 
     budget.is_scaled = find_scaled(scope, dag);
     if (type == EVT_TF32)
         budget.operand_error = compounded(2 * 0x1p-10); // many kernels truncate both operands where we round
-    if (type_is_float(type) && asks_for_f16_sums(options)) {
+    if (type_is_float(type) && !dag_scale_block(dag) && asks_for_f16_sums(options)) {
         budget.product = f16_chain;
         budget.accumulator = EVT_F16;
     }

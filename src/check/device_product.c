@@ -14,13 +14,15 @@ typedef struct Parameters {
     float *a, *b;
     double *sums;
     int64_t count;
+    int64_t block, blocks, first_k;
+    float *scales[2];
 } Parameters;
 
 struct DeviceProduct {
     const Device *device;
     void *kernel;
     Parameters parameters;
-    size_t a_bytes, b_bytes, sums_bytes;
+    size_t a_bytes, b_bytes, sums_bytes, scale_bytes[2];
 };
 
 const char *device_product_source(Scope *scope) {
@@ -33,10 +35,12 @@ const char *device_product_source(Scope *scope) {
 
 const DeviceProduct *device_product_create(Scope *scope, const Device *device, const Dag *dag) {
     const Node *accum = dag->accum;
-    KernelRecipe recipe = {dag->convolution ? "reference_convolution" : "reference_product", .threads = SIDE * SIDE,
-                           .cluster = 1, .parameter_bytes = sizeof(Parameters)};
-    DeviceProduct *runner = NEW(scope, DeviceProduct, 1);
     Product product = product_of(dag);
+    const char *entry = dag->convolution ? "reference_convolution"
+                        : product.block  ? "reference_scaled_product"
+                                         : "reference_product";
+    KernelRecipe recipe = {entry, .threads = SIDE * SIDE, .cluster = 1, .parameter_bytes = sizeof(Parameters)};
+    DeviceProduct *runner = NEW(scope, DeviceProduct, 1);
     *runner = (DeviceProduct){device,
                               device->load(scope, device, device_product_source(scope), &recipe, 1)[0],
                               {product.batches, product.m, product.n, product.k, .conv = product.conv}};
@@ -50,6 +54,13 @@ const DeviceProduct *device_product_create(Scope *scope, const Device *device, c
     runner->parameters.b = device_allocate_for(scope, device, runner->b_bytes, name);
     runner->parameters.sums = device_allocate_for(scope, device, runner->sums_bytes, name);
     runner->parameters.count = node_count(accum);
+    runner->parameters.block = product.block;
+    runner->parameters.blocks = product.blocks;
+    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++) {
+        runner->scale_bytes[i] = sizeof(float) * (size_t)product_scale_count(dag, i);
+        if (runner->scale_bytes[i])
+            runner->parameters.scales[i] = device_allocate_for(scope, device, runner->scale_bytes[i], name);
+    }
     return runner;
 }
 
@@ -82,6 +93,10 @@ static void launch_groups_of_rows(Scope *scope, const DeviceProduct *runner, con
         part.a += rows.begin * part.k;
         part.b += group * part.k * part.n;
         part.sums += rows.begin * part.n;
+        if (part.scales[ARGUMENT_A])
+            part.scales[ARGUMENT_A] += rows.begin * part.blocks;
+        if (part.scales[ARGUMENT_B])
+            part.scales[ARGUMENT_B] += group * part.blocks * part.n;
         launch(scope, runner, &part);
     }
 }
@@ -103,6 +118,7 @@ static void launch_groups_along_k(Scope *scope, const DeviceProduct *runner, con
         GroupSpan depth = product_group(product, group);
         Parameters part = runner->parameters;
         part.batches = 1;
+        part.first_k = depth.begin;
         part.k = depth.end - depth.begin;
         part.a += depth.begin * part.m;
         part.b += depth.begin * part.n;
@@ -119,6 +135,9 @@ void device_product_compute(Scope *scope, const DeviceProduct *runner, const Pro
                    runner->a_bytes);
     device->upload(scope, whole->b, conv_arrange_filter(scratch, &product->conv, product->b), runner->b_bytes);
     scope_destroy(scratch);
+    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)
+        if (whole->scales[i])
+            device->upload(scope, whole->scales[i], product->scales[i], runner->scale_bytes[i]);
     if (product->ragged == RAGGED_ROWS)
         launch_groups_of_rows(scope, runner, product);
     else if (product->ragged == RAGGED_DEPTH)

@@ -21,6 +21,7 @@ void line_merge(Line *line, const Line *other) {
     line->terms += other->terms;
     line->specials += other->specials;
     line->span = other->span > line->span ? other->span : line->span;
+    line->largest = other->largest > line->largest ? other->largest : line->largest;
     line->uncertain |= other->uncertain;
 }
 
@@ -36,24 +37,30 @@ static double steps_in(int64_t length, int64_t step) {
 }
 
 /* Each tap of fprop and dgrad may start a new step and a new run, with zeros after its last channel. A group along
- * k may begin within a step and a run. */
-Summation summation_of(const Budget *budget, const Product *product) {
-    const ProductModel *model = &budget->product;
+ * k may begin within a step and a run. A scaled block ends both, though another's kernel may scale each product. */
+Summation summation_of(const Budget *budget, const Product *product, double denormal_limit) {
+    ProductModel model = budget->product;
+    if (product->block) {
+        model.run_length =
+            model.run_length && model.run_length < product->block ? model.run_length : (int)product->block;
+        model.step_products = (int)lesser(model.step_products, model.run_length);
+    }
     int64_t k = product->k;
-    Summation summation = {budget, (double)k, model->split_operands ? 3 : 1};
+    Summation summation = {budget, (double)k, model.split_operands ? 3 : 1, .is_scaled = product->block > 0,
+                           denormal_limit};
     if (!type_is_float(budget->accumulator) || k == 0)
         return summation;
     int64_t unbroken = line_layout(product, ARGUMENT_A).depth, taps = k / unbroken;
-    int breaks = model->breaks + (product->ragged == RAGGED_DEPTH);
-    double steps = (double)taps * steps_in(unbroken, model->step_products) + breaks;
-    double runs = model->run_length > 0 ? (double)taps * steps_in(unbroken, model->run_length) + breaks : 1;
-    double more_slices = model->slices > 1 ? model->slices - 1 : 0;
+    int breaks = model.breaks + (product->ragged == RAGGED_DEPTH);
+    double steps = (double)taps * steps_in(unbroken, model.step_products) + breaks;
+    double runs = model.run_length > 0 ? (double)taps * steps_in(unbroken, model.run_length) + breaks : 1;
+    double more_slices = model.slices > 1 ? model.slices - 1 : 0;
     summation.has_runs = runs > 1;
-    summation.length = runs > 1 ? lesser(model->run_length, summation.k) : summation.k;
-    summation.steps = runs > 1 ? lesser(steps_in(model->run_length, model->step_products), steps) : steps + more_slices;
-    summation.runs = runs + more_slices;
-    summation.term_unit = ldexp(1, -model->term_bits);
-    summation.sum_unit = ldexp(1, -model->sum_bits);
+    summation.length = runs > 1 ? lesser(model.run_length, summation.k) : summation.k;
+    summation.steps = runs > 1 ? lesser(steps_in(model.run_length, model.step_products), steps) : steps + more_slices;
+    summation.runs = product->block && budget->foreign ? summation.k : runs + more_slices;
+    summation.term_unit = ldexp(1, -model.term_bits);
+    summation.sum_unit = ldexp(1, -model.sum_bits);
     summation.exact_range = 2 / fmax(summation.term_unit, summation.sum_unit);
     summation.least_normal = type_least_normal(budget->accumulator);
     summation.underflow = ldexp(summation.least_normal, 1 - type_table[budget->accumulator].fraction_bits);
@@ -66,26 +73,65 @@ static bool splits_exactly(const Dot *dot) {
     return narrow < (1 << TF32_BITS) && wide < (1 << 2 * TF32_BITS);
 }
 
+static bool has_exact_products(const Budget *budget, const Dot *dot) {
+    return !dot->row.uncertain && !dot->column.uncertain && budget->operand_error == 0 &&
+           (!budget->product.split_operands || splits_exactly(dot));
+}
+
+/* Of a scaled product, before the scales. */
+static double run_peak(const Summation *summation, const Dot *dot, const Reach *reach) {
+    double least = 2 * summation->denormal_limit;
+    return lesser(summation->length, reach->terms) * fmax(dot->row.largest, least) * fmax(dot->column.largest, least);
+}
+
+static bool has_exact_runs(const Summation *summation, const Dot *dot, const Reach *reach) {
+    double quantum = dot->row.quantum * dot->column.quantum;
+    bool is_one_product = reach->terms == 1 && !summation->budget->product.split_operands;
+    double quanta = is_one_product ? dot->row.span * dot->column.span : run_peak(summation, dot, reach) / quantum;
+    return has_exact_products(summation->budget, dot) && quantum >= summation->least_normal &&
+           quanta < summation->exact_range;
+}
+
+static bool is_exact_when_scaled(const Summation *summation, const Dot *dot, const Reach *reach) {
+    double of_scales = dot->scales[0].quantum * dot->scales[1].quantum;
+    double quantum = dot->row.quantum * dot->column.quantum * of_scales;
+    return has_exact_runs(summation, dot, reach) && lesser(quantum, of_scales) >= summation->least_normal &&
+           reach->peak < quantum * 0x1p24;
+}
+
 /* Nothing is cut if every product is a multiple of one quantum, and no partial sum is too many of them. */
 static bool is_exact(const Summation *summation, const Dot *dot, const Reach *reach) {
-    const Budget *budget = summation->budget;
     if (reach->magnitude == 0)
         return true;
-    if (reach->uncertain || budget->operand_error > 0 || (budget->product.split_operands && !splits_exactly(dot)))
+    if (reach->uncertain || !has_exact_products(summation->budget, dot))
         return false;
+    if (summation->is_scaled)
+        return is_exact_when_scaled(summation, dot, reach);
     bool is_one_product = reach->terms == 1 && isfinite(dot->sum);
     double quantum = is_one_product ? lowest_bit(dot->sum) : dot->row.quantum * dot->column.quantum;
     return quantum >= summation->least_normal && reach->peak < quantum * summation->exact_range;
 }
 
+/* A run's sum is rounded as it is scaled. The scales' product is the reference's own, unless they are uncertain or
+ * are applied one by one. What a run lost to underflow is scaled too. */
+static double scaling_error(const Summation *summation, const Dot *dot, const Reach *reach) {
+    double roundings = summation->budget->foreign || reach->uncertain ? 4 : 1;
+    double largest = dot->scales[0].largest * dot->scales[1].largest;
+    return compounded(roundings * 0x1p-24) * reach->magnitude +
+           summation->parts * reach->terms * summation->underflow * largest;
+}
+
 /* Each step cuts its products and the accumulator, then the sum. Zeros lose nothing, nor does a step of only zeros. */
-static double summation_error(const Summation *summation, const Reach *reach) {
+static double summation_error(const Summation *summation, const Dot *dot, const Reach *reach) {
     const Budget *budget = summation->budget;
     double products = summation->parts * lesser(summation->length, reach->terms);
     double steps = summation->parts * lesser(summation->steps, reach->terms);
     double cuts = compounded((products + steps) * summation->term_unit + steps * summation->sum_unit);
+    if (summation->is_scaled && has_exact_runs(summation, dot, reach))
+        cuts = 0;
     double error =
         cuts * (summation->has_runs ? reach->magnitude : reach->peak); // the runs' peaks add up to the former
+    error += summation->is_scaled ? scaling_error(summation, dot, reach) * (1 + cuts) : 0;
     error += compounded((lesser(summation->runs, reach->terms) - 1) * 0x1p-24) * (reach->peak + error);
     double each_product =
         (budget->product.split_operands ? 0x1p-20 : 0) + budget->operand_error + summation->k * 0x1p-52;
@@ -94,9 +140,12 @@ static double summation_error(const Summation *summation, const Reach *reach) {
 
 static Interval float_interval(const Summation *summation, const Dot *dot, const Reach *reach) {
     double value = (float)dot->sum;
+    if (summation->is_scaled &&
+        !(dot->scales[0].largest * dot->scales[1].largest <= FLT_MAX && 2 * run_peak(summation, dot, reach) <= FLT_MAX))
+        return interval_anything(EVT_F32, value); // which infinity, or NaN, depends on how k is divided
     if (isnan(value) && !reach->uncertain)
         return (Interval){value, INFINITY, -INFINITY, .allows_nan = 1};
-    double error = is_exact(summation, dot, reach) ? 0 : summation_error(summation, reach) + reach->spread;
+    double error = is_exact(summation, dot, reach) ? 0 : summation_error(summation, dot, reach) + reach->spread;
     bool may_overflow = !(reach->peak + error <= type_table[summation->budget->accumulator].highest);
     if (may_overflow || (reach->uncertain && !isfinite(value)))
         return interval_anything(EVT_F32, value);
@@ -112,7 +161,7 @@ static Interval integer_interval(const Dot *dot, const Reach *reach) {
 
 Interval dot_interval(const Summation *summation, const Dot *dot) {
     Reach reach = {.magnitude = dot->magnitude, .terms = lesser((double)dot->row.terms, (double)dot->column.terms)};
-    if (dot->row.uncertain || dot->column.uncertain)
+    if (dot->row.uncertain || dot->column.uncertain || dot->scales[0].uncertain || dot->scales[1].uncertain)
         reach = (Reach){true, dot->outer_magnitude - dot->magnitude, dot->outer_magnitude, .terms = summation->k};
     // A partial sum lies between the sum of the negative products and that of the positive ones.
     reach.peak = isfinite(dot->sum) ? (reach.magnitude + fabs(dot->sum) + reach.spread) / 2 : reach.magnitude;

@@ -9,6 +9,7 @@ typedef struct Line {
     double quantum;   // every finite element is a multiple of it
     int64_t terms;    // finite elements that are not zero
     double span;      // the largest ratio of an element to its own lowest bit
+    double largest;   // the greatest finite magnitude that the kernel may have; of scales, an infinite one too
     int64_t specials; // elements that may be infinite or NaN
     bool uncertain;   // the operand's transform may give the kernel other values
 } Line;
@@ -17,6 +18,8 @@ typedef struct Line {
 static inline void line_add(Line *line, double value, double radius) {
     line->uncertain |= radius != 0;
     line->specials += !isfinite(value + radius);
+    if (isfinite(value) && fabs(value) + radius > line->largest)
+        line->largest = fabs(value) + radius;
     if (value == 0 || !isfinite(value))
         return;
     double quantum = lowest_bit(value);
@@ -25,11 +28,17 @@ static inline void line_add(Line *line, double value, double radius) {
         line->span = fabs(value) / quantum;
 }
 
+static inline void line_add_scale(Line *line, double value, double radius) {
+    line_add(line, value, radius);
+    line->largest = isinf(value) ? INFINITY : line->largest;
+}
+
 void line_merge(Line *line, const Line *other);
 
 /* One element of accum. */
 typedef struct Dot {
     Line row, column; // of A and of B; they may hold more than the element's own factors
+    Line scales[2];   // of those lines, if the product has any; a missing scale is 1. The sums below are scaled
     double sum;
     double magnitude;       // the sum of the products' nominal magnitudes
     double outer_magnitude; // the same with the radii added to the factors; read only if a line is uncertain
@@ -59,7 +68,9 @@ typedef struct Summation {
     double term_unit, sum_unit; // what one cut loses, relative to the largest value in its step
     double exact_range;         // multiples of a quantum are exact below this many
     double least_normal, underflow;
+    bool is_scaled;
+    double denormal_limit; // the greater of the operands'
 } Summation;
 
-Summation summation_of(const Budget *budget, const Product *product);
+Summation summation_of(const Budget *budget, const Product *product, double denormal_limit);
 Interval dot_interval(const Summation *summation, const Dot *dot);

@@ -69,6 +69,49 @@ static void note_places(Scope *scope, FillRecipe *recipe, const Dag *dag, const 
     recipe->names_slots = uses[input->id].is_stored;
 }
 
+/* By id: whether the node has the elements of `source`, perhaps moved. */
+static const bool *find_moved(Scope *scope, const Dag *dag, const Node *source) {
+    bool *is_moved = NEW(scope, bool, dag->nodes.count);
+    is_moved[source->id] = true;
+    for (int id = source->id + 1; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        for (int i = 0; i < node_moved_operands(node); i++)
+            is_moved[id] |= is_moved[node->operands[i]->id];
+    }
+    return is_moved;
+}
+
+/* The first that applies the primitive to the elements of `source`, or NULL. */
+static const Node *first_map_of(Scope *scope, const Dag *dag, const Node *source, Op op) {
+    const bool *is_moved = find_moved(scope, dag, source);
+    for (int id = source->id + 1; id < dag->nodes.count; id++)
+        if (node_is_map(dag->nodes.items[id], op) && is_moved[dag->nodes.items[id]->operands[0]->id])
+            return dag->nodes.items[id];
+    return NULL;
+}
+
+/* The narrowest fields that the input's words are read as; or the input. */
+static const Node *fields_of(Scope *scope, const Dag *dag, const Node *input) {
+    for (const Node *fields; type_is_integer(input->type) && (fields = first_map_of(scope, dag, input, OP_FIELD));)
+        input = fields;
+    return input;
+}
+
+static void note_encoding(Scope *scope, FillRecipe *recipe, const Dag *dag, const Node *values) {
+    if (recipe->places)
+        return;
+    bool is_integer = type_is_integer(values->type);
+    const Node *shift = is_integer ? first_map_of(scope, dag, values, OP_RIGHT_SHIFT) : NULL;
+    const Node *difference = is_integer ? first_map_of(scope, dag, values, OP_SUBTRACT) : NULL;
+    const Node *bias = difference ? origin_of(difference->operands[1]) : NULL;
+    if (bias && bias->kind == NODE_CONSTANT && first_map_of(scope, dag, difference, OP_EXP2))
+        recipe->exponent_bias = number_real(bias->type, bias->constant);
+    else if (values->kind == NODE_MAP)
+        recipe->is_code = type_bits(values->type) <= (is_integer ? 8 : 4);
+    else
+        recipe->is_code = shift && shift->id < dag->accum->id && dag->writes_product;
+}
+
 /* Of a tensor that a written product moves into an operand, as if it were that operand. */
 static LineLayout own_lines(const evt_tensor *tensor, int operand) {
     int64_t last = tensor->rank ? tensor->shape[tensor->rank - 1] : 1;
@@ -78,13 +121,20 @@ static LineLayout own_lines(const evt_tensor *tensor, int operand) {
 
 static FillRecipe recipe_for(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill,
                              uint64_t seed) {
-    FillRecipe recipe = {
-        fill, seed, argument, dag_operand_sources(scope, dag)[argument], tensor->type, .product = product_of(dag)};
+    const Node *input = dag->arguments.items[argument].node, *values = fields_of(scope, dag, input);
+    FillRecipe recipe = {fill,
+                         seed,
+                         argument,
+                         dag_operand_sources(scope, dag)[argument],
+                         values == input ? tensor->type : values->type,
+                         tensor->type,
+                         .product = product_of(dag)};
     recipe.product_type = dag->accum->operands[0]->type;
     recipe.count = tensor_count(tensor);
     recipe.columns = tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
-    note_uses(&recipe, dag, dag->arguments.items[argument].node);
-    note_places(scope, &recipe, dag, dag->arguments.items[argument].node);
+    note_uses(&recipe, dag, values);
+    note_places(scope, &recipe, dag, values);
+    note_encoding(scope, &recipe, dag, values);
     recipe.operand = recipe.places ? -1 : recipe.operand;
     if (recipe.operand >= 0)
         recipe.lines = dag->writes_product ? own_lines(tensor, recipe.operand) : line_layout(&recipe.product, argument);

@@ -84,6 +84,8 @@ static bool is_wild(const FillRecipe *recipe) { return recipe->seed % 2 == 1; }
 
 /* For even seeds the sparse fill has A select elements of B, and for odd ones B selects those of A. */
 bool fill_selects(const FillRecipe *recipe) {
+    if (recipe->is_code || recipe->type != recipe->word_type || recipe->type == EVT_E8M0)
+        return false;
     if (recipe->fill == FILL_SPARSE)
         return recipe->operand == (int)(recipe->seed % 2);
     return recipe->operand == ARGUMENT_A && (recipe->fill == FILL_IDENTITY || recipe->fill == FILL_SPECIAL);
@@ -281,10 +283,26 @@ static double place_value(const FillRecipe *recipe, int64_t position, Dice *dice
     return (double)((below(&whole, extent) + (__int128)position * prime) % extent);
 }
 
+/* A narrow range keeps sums of scaled integers exact. */
+static double exponent_value(const FillRecipe *recipe, Dice *dice) {
+    bool is_extreme = recipe->fill == FILL_SPECIAL && is_wild(recipe) && below(dice, 4 * recipe->columns + 16) < 2;
+    int reach = recipe->fill == FILL_INTEGER ? 1 : 3;
+    return is_extreme ? signed_at_random(dice, EVT_I32, between(dice, 126, 128)) : between(dice, -reach, reach);
+}
+
+static double power_value(const FillRecipe *recipe, Dice *dice) {
+    double exponent = exponent_value(recipe, dice);
+    return fabs(exponent) > 127 ? NAN : exp2(exponent);
+}
+
 static double real_value(const FillRecipe *recipe, int64_t position) {
     Dice dice = dice_for(recipe, FOR_ELEMENT, position);
     if (recipe->places > 0)
         return place_value(recipe, position, &dice);
+    if (recipe->type == EVT_E8M0)
+        return power_value(recipe, &dice);
+    if (recipe->exponent_bias != 0)
+        return recipe->exponent_bias + exponent_value(recipe, &dice);
     if (recipe->operand >= 0)
         return operand_value(recipe, position, &dice);
     if (recipe->is_seed)
@@ -294,8 +312,20 @@ static double real_value(const FillRecipe *recipe, int64_t position) {
     return recipe->count == 1 ? scalar_value(recipe, &dice) : input_value(recipe, position, &dice);
 }
 
+/* Random bits, or else fields that are filled as a tensor of their type would be. */
+static Number word_value(const FillRecipe *recipe, int64_t position) {
+    Dice dice = dice_for(recipe, FOR_ELEMENT, position);
+    NumberBits word = {(int64_t)roll(&dice)};
+    int count = type_bits(recipe->word_type) / type_bits(recipe->type);
+    for (int i = 0; !recipe->is_code && i < count; i++)
+        number_store(recipe->type, &word, i, real_value(recipe, position * count + i));
+    return number_read(recipe->word_type, &word, 0);
+}
+
 /* An i64 has high bits in a seed, and in some elements of the sparse fill, so that a kernel that drops them is seen. */
 Number fill_value(const FillRecipe *recipe, int64_t position) {
+    if (recipe->is_code || recipe->type != recipe->word_type)
+        return word_value(recipe, position);
     Number value = {real_value(recipe, position)};
     if (recipe->type != EVT_I64)
         return value;
@@ -309,7 +339,9 @@ Number fill_value(const FillRecipe *recipe, int64_t position) {
 
 /* What to multiply an operand by, so that accum is near 1 if it would otherwise be near `size`. */
 static double operand_scale(const FillRecipe *recipe, double size) {
-    return type_is_float(recipe->type) ? fmax(1 / sqrt(size), 4 * type_least_normal(recipe->type)) : 1;
+    if (!type_is_float(recipe->type))
+        return 1;
+    return fmax(1 / sqrt(size), fmin(4 * type_least_normal(recipe->type), type_table[recipe->type].highest / 3));
 }
 
 void fill_recipe_complete(FillRecipe *recipe) {
@@ -319,6 +351,8 @@ void fill_recipe_complete(FillRecipe *recipe) {
         recipe->window[axis] = window_axis(&recipe->product.conv, axis);
     // The integer fill's products average 4, half of them of either sign, so partial sums stay near half the limit.
     double k = fmax((double)recipe->k, 1), exact_limit = type_is_fp8(recipe->product_type) ? 0x1p14 : 0x1p24;
+    if (recipe->product.block) // blocks are added in f32, and two scales average 16 of their least steps
+        exact_limit = 0x1p20;
     recipe->density = fmin(1, exact_limit / 4 / k);
     k = fmax(usual_sum(&recipe->product), 1);
     if (recipe->fill == FILL_UNIFORM)

@@ -8,8 +8,9 @@ typedef struct FillRecipe {
     Fill fill;
     uint64_t seed;
     int argument;
-    int operand; // of the product, that it supplies; or -1
-    evt_type type;
+    int operand;           // of the product, that it supplies; or -1
+    evt_type type;         // of its fields, if it is unpacked
+    evt_type word_type;    // the tensor's
     evt_type product_type; // of A, after any transform
     Product product;
     int64_t count, columns;
@@ -21,6 +22,8 @@ typedef struct FillRecipe {
     int64_t positions; // it is compared with an index that has this many values, or 0
     int64_t places;    // it indexes an axis of this extent, or 0
     bool names_slots;  // it does so in a store
+    bool is_code;      // it is packed into words, or taken apart on its way to the product, and any bits make a number
+    double exponent_bias; // if that is subtracted from it to make a power of two; else 0
 
     // Set by fill_recipe_complete.
     uint64_t stream;

@@ -76,7 +76,7 @@ typedef struct IntervalOp {
     bool takes_integers; // all its operands are integers or bools
     bool squares;        // it multiplies a node by itself
     OpBudget budget;
-    evt_type from; // of its last operand
+    evt_type from; // see node_source_type
 } IntervalOp;
 
 IntervalOp interval_op_of(const Node *map, const Budget *budget);

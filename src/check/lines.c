@@ -71,6 +71,13 @@ Meeting meeting_at(const Product *product, int64_t position) {
                      product_depth(product, batch)};
 }
 
+Terms meeting_terms(const Product *product, Meeting meeting) {
+    Terms terms = {.step = {1, product->n}, meeting.depth.end - meeting.depth.begin};
+    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)
+        terms.first[i] = line_position(line_layout(product, i), meeting.lines[i], meeting.depth.begin);
+    return terms;
+}
+
 typedef struct TermVisit {
     const Conv *conv;
     int64_t taps;
@@ -107,9 +114,5 @@ void visit_terms(const Product *product, int64_t position, void (*visit)(void *c
         conv_visit(conv, pairs.place.site, visit_pair, &pairs);
         return;
     }
-    Meeting meeting = meeting_at(product, position);
-    Terms terms = {.step = {1, product->n}, meeting.depth.end - meeting.depth.begin};
-    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++)
-        terms.first[i] = line_position(line_layout(product, i), meeting.lines[i], meeting.depth.begin);
-    visit(context, terms);
+    visit(context, meeting_terms(product, meeting_at(product, position)));
 }

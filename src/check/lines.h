@@ -13,6 +13,17 @@ typedef struct LineLayout {
 /* `operand` is ARGUMENT_A or ARGUMENT_B. */
 LineLayout line_layout(const Product *product, int operand);
 
+/* Of an operand's scales, whose lines are its own. */
+static inline LineLayout scale_layout(const Product *product, int operand) {
+    return (LineLayout){product->blocks, line_layout(product, operand).columns};
+}
+
+/* The blocks that a part of k meets. */
+static inline GroupSpan blocks_of(const Product *product, GroupSpan depth) {
+    int64_t first = depth.begin / product->block;
+    return (GroupSpan){first, depth.begin < depth.end ? (depth.end - 1) / product->block + 1 : first};
+}
+
 static inline int64_t line_position(LineLayout layout, int64_t line, int64_t depth) {
     return (line / layout.columns * layout.depth + depth) * layout.columns + line % layout.columns;
 }
@@ -47,5 +58,7 @@ Meeting meeting_at(const Product *product, int64_t position);
 typedef struct Terms {
     int64_t first[2], step[2], count;
 } Terms;
+
+Terms meeting_terms(const Product *product, Meeting meeting);
 
 void visit_terms(const Product *product, int64_t position, void (*visit)(void *context, Terms terms), void *context);

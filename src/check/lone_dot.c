@@ -9,13 +9,14 @@ Factors factors_of(Scope *scope, const Dag *dag, int operand, const Budget *budg
                    const evt_tensor *arguments) {
     const Node *node = dag->accum->operands[operand];
     double limit = denormal_limit(budget, node->type);
+    Factor scales = scales_evaluate(scope, dag, operand, intervals, arguments);
     if (node->kind == NODE_ARGUMENT) {
         const evt_tensor *tensor = &arguments[node->argument];
-        return (Factors){{node}, node->type, tensor->data, strides_of_tensor(tensor), limit};
+        return (Factors){{node}, node->type, tensor->data, strides_of_tensor(tensor), limit, scales};
     }
     Factor evaluated = {node, NEW(scope, float, node_count(node))};
     operand_evaluate(scope, &evaluated, dag, intervals, arguments);
-    return (Factors){evaluated, EVT_F32, evaluated.values, {1, 0, {node_count(node)}, {1}}, limit};
+    return (Factors){evaluated, EVT_F32, evaluated.values, {1, 0, {node_count(node)}, {1}}, limit, scales};
 }
 
 static inline double factor_at(const Factors *factors, int64_t position) {
@@ -58,7 +59,38 @@ static void add_terms(void *context, Terms terms) {
         add_products(&summing->dot, &summing->factors[0], &summing->factors[1], terms);
 }
 
+static void add_block(Dot *dot, const Product *product, const Factors *factors, Meeting meeting) {
+    Dot own = {dot->row, dot->column};
+    add_products(&own, &factors[0], &factors[1], meeting_terms(product, meeting));
+    dot->row = own.row;
+    dot->column = own.column;
+    float scale = 1, outer_scale = 1;
+    for (int i = ARGUMENT_A; i <= ARGUMENT_B; i++) {
+        const Factor *scales = &factors[i].scales;
+        int64_t at = line_position(scale_layout(product, i), meeting.lines[i], meeting.depth.begin / product->block);
+        float value = scales->values ? scales->values[at] : 1;
+        line_add_scale(&dot->scales[i], value, operand_radius(scales, at));
+        scale *= value;
+        outer_scale *= rounded_up(nominal_magnitude(value, 0) + operand_radius(scales, at));
+    }
+    dot->sum = fma(own.sum, scale, dot->sum);
+    dot->magnitude += own.magnitude * nominal_magnitude(scale, 0);
+    dot->outer_magnitude += own.outer_magnitude * outer_scale;
+}
+
+static Dot scaled_dot(const Product *product, const Factors *factors, int64_t position) {
+    Dot dot = {0};
+    Meeting block = meeting_at(product, position);
+    for (GroupSpan depth = block.depth; block.depth.begin < depth.end; block.depth.begin = block.depth.end) {
+        block.depth.end = product_block_end(product->block, depth, block.depth.begin);
+        add_block(&dot, product, factors, block);
+    }
+    return dot;
+}
+
 Dot lone_dot(const Product *product, const Factors *factors, int64_t position) {
+    if (product->block)
+        return scaled_dot(product, factors, position);
     Summing summing = {factors};
     visit_terms(product, position, add_terms, &summing);
     return summing.dot;

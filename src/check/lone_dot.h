@@ -12,9 +12,10 @@ typedef struct Factors {
     const void *data;
     Strides strides;
     double denormal_limit;
+    Factor scales;
 } Factors;
 
-/* Holds nothing but a transformed operand, which goes in `scope`. */
+/* Holds nothing but a transformed operand and scales, which go in `scope`. */
 Factors factors_of(Scope *scope, const Dag *dag, int operand, const Budget *budget, const Domain *intervals,
                    const evt_tensor *arguments);
 

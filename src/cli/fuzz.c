@@ -24,11 +24,11 @@ static const char *original_command(const Campaign *campaign, int64_t number) {
     for (int kind = EVT_CONV_FPROP; kind <= EVT_CONV_WGRAD; kind++)
         if (settings->conv.kinds >> kind & 1)
             text_printf(&kinds, "%s%s", kinds.length ? "," : " --conv ", conv_kind_names[kind]);
-    return scope_printf(campaign->scope,
-                        "%s fuzz --seed %" PRIu64 " --first %" PRId64 " --count 1 --device %s%s%s%s%s%s",
-                        settings->executable, settings->seed, number, campaign->device, text_string(&kinds),
-                        settings->ragged ? " --ragged" : "", arch ? " --arch " : "",
-                        arch ? target_arch_name(campaign->scope, arch) : "", settings->nvrtc ? " --nvrtc" : "");
+    return scope_printf(
+        campaign->scope, "%s fuzz --seed %" PRIu64 " --first %" PRId64 " --count 1 --device %s%s%s%s%s%s%s",
+        settings->executable, settings->seed, number, campaign->device, text_string(&kinds),
+        settings->ragged ? " --ragged" : "", settings->quantised ? " --quantised" : "", arch ? " --arch " : "",
+        arch ? target_arch_name(campaign->scope, arch) : "", settings->nvrtc ? " --nvrtc" : "");
 }
 
 static void report_failure(void *context, const FuzzFailure *failure) {
@@ -77,21 +77,23 @@ static bool perform_fuzz(Scope *scope, const Settings *settings, Report *report)
         fail(scope, EVT_ERROR_ARGUMENT, "--first takes a whole number below 2^62");
     if (settings->ragged && settings->conv.kinds)
         fail(scope, EVT_ERROR_ARGUMENT, "a convolution has no offsets: give --ragged or --conv, not both");
+    if (settings->quantised && settings->conv.kinds)
+        fail(scope, EVT_ERROR_ARGUMENT, "a convolution has no scales: give --quantised or --conv, not both");
     int gpu_arch = choose_gpu_for_children(scope, settings, report);
     Campaign campaign = {scope, settings, report, gpu_arch ? "cuda" : "sim", json_array()};
     report_set(report, "device", json_string(campaign.device));
     report_set(report, "failures", json_incref(campaign.failures));
-    FuzzRequest request = {
-        .domain = {settings->seed, settings->options.arch, gpu_arch, settings->conv.kinds, settings->ragged},
-        .first = (int64_t)settings->first,
-        .count = settings->count ? settings->count : DEFAULT_COUNT,
-        .jobs = settings->jobs,
-        .also_nvrtc = settings->nvrtc,
-        .time_limit = settings->time_limit,
-        .case_timeout = settings->case_timeout,
-        .shrink_time = settings->shrink_time,
-        .on_failure = report_failure,
-        .context = &campaign};
+    FuzzRequest request = {.domain = {settings->seed, settings->options.arch, gpu_arch, settings->conv.kinds,
+                                      settings->ragged, settings->quantised},
+                           .first = (int64_t)settings->first,
+                           .count = settings->count ? settings->count : DEFAULT_COUNT,
+                           .jobs = settings->jobs,
+                           .also_nvrtc = settings->nvrtc,
+                           .time_limit = settings->time_limit,
+                           .case_timeout = settings->case_timeout,
+                           .shrink_time = settings->shrink_time,
+                           .on_failure = report_failure,
+                           .context = &campaign};
     FuzzResult result = fuzz_run(scope, &request);
     report_summary(&campaign, &request, &result);
     return result.failures.count == 0;

@@ -81,6 +81,7 @@ static const Option options[] = {
     {"--count", "N", FUZZ, parse_positive, FIELD(count), "how many cases to check (default: 100)"},
     {"--first", "N", FUZZ, parse_seed, FIELD(first), "the number of the first case (default: 0)"},
     {"--ragged", NULL, FUZZ, parse_flag, FIELD(ragged), "only products with offsets"},
+    {"--quantised", NULL, FUZZ, parse_flag, FIELD(quantised), "only products with a packed operand, or scales"},
     {"--nvrtc", NULL, FUZZ, parse_flag, FIELD(nvrtc), "also compile each case with NVRTC, for its own architecture"},
     {"--shrink-time", "SECONDS", FUZZ, parse_positive, FIELD(shrink_time),
      "the most to spend on one failure (default: 60, or 300 on the simulator)"},

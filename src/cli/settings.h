@@ -88,7 +88,7 @@ typedef struct Settings {
     uint64_t first;
     int32_t count, jobs;
     int32_t time_limit, case_timeout, shrink_time; // seconds
-    bool nvrtc, ragged;
+    bool nvrtc, ragged, quantised;
 
     Format format;
     LIST(int) archs; // options.arch is the first

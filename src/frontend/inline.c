@@ -176,6 +176,10 @@ const Expression *inline_body(Inliner *inliner, const Function *skipped_def) {
     return NULL;
 }
 
+static bool is_product(const Expression *part) {
+    return part->kind == EXPRESSION_PRODUCT || (part->kind == EXPRESSION_CALL && strcmp(part->name, "matmul") == 0);
+}
+
 /* The last def, unless the top level reads accum, multiplies, calls that def or returns. */
 static const Function *find_program_def(const Function *top) {
     if (!top->last_def || top->has_return)
@@ -183,7 +187,7 @@ static const Function *find_program_def(const Function *top) {
     for (int i = 0; i < top->statements.count; i++) {
         const Expression *root = top->statements.items[i].value;
         for (const Expression *part = root ? expression_first(root) : NULL; part; part = expression_next(root, part))
-            if (part->kind == EXPRESSION_PRODUCT ||
+            if (is_product(part) ||
                 (part->name && strcmp(part->name, part->kind == EXPRESSION_CALL ? top->last_def->name : "accum") == 0))
                 return NULL;
     }

@@ -37,9 +37,11 @@ Extents author_shape(const Author *author, int place) {
 Author author_create(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     Author author = {scope, dice, fuzz_case};
     Known *accum = NEW(scope, Known, 1);
-    *accum = (Known){"accum", type_widened(fuzz_case->types[ARGUMENT_A])};
+    *accum = (Known){"accum", fuzz_case->is_scaled ? EVT_F32 : type_widened(fuzz_case->types[ARGUMENT_A])};
     int64_t depth = fuzz_case->conv.kind ? conv_case_depth(&fuzz_case->conv) : fuzz_case->gemm.k;
-    accum->magnitude = accum->kind == EVT_I32 ? 8 * sqrt((double)depth + 1) : 2;
+    accum->magnitude = !type_is_float(fuzz_case->types[ARGUMENT_A]) ? 8 * sqrt((double)depth + 1)
+                       : fuzz_case->is_packed                       ? 16
+                                                                    : 2;
     accum->shape = author_shape(&author, CONV_ACCUM);
     PUSH(scope, author.values, accum);
     return author;
@@ -172,7 +174,7 @@ static const char *derived_input(Author *author, evt_type type, const Extents *s
     Extents source = *shape;
     int64_t *last = &source.along[source.rank - 1], length = *last;
     int offset = ONE_NUMBER(author->dice, 1, 3, 8, 64);
-    switch (dice_below(author->dice, 9)) {
+    switch (dice_below(author->dice, 10)) {
     case 0:
         if (source.rank < 2)
             break;
@@ -198,6 +200,14 @@ static const char *derived_input(Author *author, evt_type type, const Extents *s
     case 5:
         source.along[source.rank++] = 3;
         return scope_printf(scope, "%s(%s, dim=-1)", offset % 2 ? "sum" : "max", author_input(author, type, &source));
+    case 7: {
+        evt_type word = type_bits(type) > 32 ? EVT_I64 : ONE_OF(author->dice, evt_type, EVT_I32, EVT_I32, EVT_I64);
+        int count = type_bits(word) / type_bits(type);
+        if (type == EVT_BOOL || length % count)
+            break;
+        *last /= count;
+        return scope_printf(scope, "unpack(%s, %s)", author_input(author, word, &source), type_name(type));
+    }
     case 6:
         if (source.rank < 2)
             break;
@@ -243,7 +253,7 @@ const char *author_partner(Author *author, const Known *value, bool is_integer) 
                           : ONE_TEXT(dice, "2", "0.5", "1.5", "(-0.75)", "0.1", "3.0", "pi");
     if (value->shape.rank && dice_percent(dice, 15))
         return position_or_draw(author, value, is_integer);
-    evt_type type = is_integer ? (evt_type)dice_between(dice, EVT_I32, TYPE_COUNT - 1) : author_any_type(author);
+    evt_type type = is_integer ? (evt_type)dice_between(dice, EVT_I32, EVT_U4) : author_any_type(author);
     Extents shape = broadcast_shape(dice, &value->shape);
     return shape.rank && dice_percent(dice, 18) ? derived_input(author, type, &shape)
                                                 : author_input(author, type, &shape);

@@ -104,6 +104,14 @@ static evt_options *options_with_types(Scope *scope, const FuzzCase *fuzz_case) 
         if (statement->is_output && statement->stored_type)
             PUSH(scope, types, (evt_named_type){statement->name, statement->stored_type});
     }
+    LIST(const char *) prepared = {0};
+    if (fuzz_case->prepares_b)
+        PUSH(scope, prepared, operand_names[ARGUMENT_B]);
+    for (int i = 0; fuzz_case->prepares_b && i < fuzz_case->statement_count; i++)
+        if (fuzz_case->statements[i].is_prepared)
+            PUSH(scope, prepared, fuzz_case->statements[i].name);
+    options->prepared = prepared.items;
+    options->prepared_count = (size_t)prepared.count;
     options->types = types.items;
     options->type_count = (size_t)types.count;
     return options;
@@ -252,6 +260,8 @@ const char *case_check_options(Scope *scope, const FuzzCase *fuzz_case) {
         if (statement->is_output && *statement->in_place)
             text_printf(&text, " --in-place %s=%s", statement->name, statement->in_place);
     }
+    for (size_t i = 0; i < options->prepared_count; i++)
+        text_printf(&text, "%s%s", i ? "," : " --prepare ", options->prepared[i]);
     text_printf(&text, " --arch %s%s", target_arch_name(scope, options->arch), options_text(scope, options, ~0U));
     const char *separator = " --fill ";
     for (int fill = 0; fill < FILL_COUNT; fill++)

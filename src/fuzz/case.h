@@ -31,6 +31,7 @@ typedef struct Statement {
     bool is_output;
     evt_type stored_type;      // an output's, as an option
     char in_place[NAME_BYTES]; // the input that an output overwrites
+    bool is_prepared;          // an input that is, if B is
     Placement placement;       // an input's or an output's
 } Statement;
 
@@ -41,10 +42,12 @@ typedef struct FuzzCase {
     GemmSizes gemm;
     Raggedness ragged; // with `groups`, what the author is to write; the program alone says what the case is
     int groups;
+    bool is_packed, is_scaled; // likewise: B holds words, and the product has scales
     ConvCase conv;
     evt_type types[2]; // of A and B
     Placement placements[2];
-    evt_options options; // but for the types and the convolution
+    bool prepares_b;
+    evt_options options; // but for the types, the prepared names and the convolution
     unsigned fills;
     uint64_t seed; // of the data and the simulator
 } FuzzCase;

@@ -20,15 +20,16 @@ static int pick_arch(Dice *dice, const FuzzDomain *domain) {
 }
 
 static void pick_types(Dice *dice, FuzzCase *fuzz_case) {
-    // The last three need a transform of B.
+    // The last four need a transform of B.
     static const evt_type pairs[][2] = {
         {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},
         {EVT_F16, EVT_F16},   {EVT_F16, EVT_F16},   {EVT_BF16, EVT_BF16}, {EVT_BF16, EVT_BF16}, {EVT_BF16, EVT_BF16},
         {EVT_BF16, EVT_BF16}, {EVT_BF16, EVT_BF16}, {EVT_F32, EVT_F32},   {EVT_F32, EVT_F32},   {EVT_F32, EVT_F32},
         {EVT_TF32, EVT_TF32}, {EVT_TF32, EVT_TF32}, {EVT_E4M3, EVT_E4M3}, {EVT_E4M3, EVT_E4M3}, {EVT_E5M2, EVT_E5M2},
         {EVT_E4M3, EVT_E5M2}, {EVT_E5M2, EVT_E4M3}, {EVT_I8, EVT_I8},     {EVT_I8, EVT_I8},     {EVT_U8, EVT_U8},
-        {EVT_I8, EVT_U8},     {EVT_U8, EVT_I8},     {EVT_I4, EVT_I4},     {EVT_BOOL, EVT_BOOL}, {EVT_BF16, EVT_I8},
-        {EVT_F16, EVT_I4},    {EVT_F16, EVT_E4M3},
+        {EVT_I8, EVT_U8},     {EVT_U8, EVT_I8},     {EVT_I4, EVT_I4},     {EVT_BOOL, EVT_BOOL}, {EVT_U4, EVT_U4},
+        {EVT_E2M1, EVT_E2M1}, {EVT_E8M0, EVT_E8M0}, {EVT_BF16, EVT_E2M1}, {EVT_BF16, EVT_I8},   {EVT_F16, EVT_I4},
+        {EVT_F16, EVT_E4M3},
     };
     memcpy(fuzz_case->types, PICK(dice, pairs), sizeof fuzz_case->types);
     fuzz_case->has_f16_accum = type_is_float(fuzz_case->types[ARGUMENT_A]) && dice_percent(dice, 7);
@@ -86,6 +87,11 @@ static void pick_ranks(Dice *dice, const GemmSizes *gemm, Placement *placements)
         placements[gemm->m == 1 ? ARGUMENT_A : ARGUMENT_B] = (Placement){.is_vector = true};
 }
 
+/* Keeps its alignment. */
+static void shorten(int64_t *extent) {
+    *extent = *extent % 16 || *extent == 16 ? *extent / 2 : (*extent + 16) / 32 * 16;
+}
+
 /* Groups multiply the size of B, or along k that of accum, so the other sizes give way. */
 static void pick_groups(Dice *dice, Allowance allowance, FuzzCase *fuzz_case) {
     GemmSizes *gemm = &fuzz_case->gemm;
@@ -98,13 +104,42 @@ static void pick_groups(Dice *dice, Allowance allowance, FuzzCase *fuzz_case) {
     int64_t *other = by_rows ? &gemm->k : &gemm->m;
     while (groups * gemm->n * *other > (by_rows ? 8 : 1) * allowance.elements ||
            gemm->m * gemm->n * gemm->k > allowance.products) {
-        int64_t *longer = gemm->n > *other ? &gemm->n : other;
-        *longer = *longer % 16 || *longer == 16 ? *longer / 2 : (*longer + 16) / 32 * 16; // keeps its alignment
+        shorten(gemm->n > *other ? &gemm->n : other);
     }
 }
 
+/* Has few rows as often as many, and a k of several blocks. */
+static void pick_quantisation(Dice *dice, Allowance allowance, FuzzCase *fuzz_case) {
+    GemmSizes *gemm = &fuzz_case->gemm;
+    evt_type *types = fuzz_case->types;
+    fuzz_case->is_packed = dice_percent(dice, 55);
+    fuzz_case->is_scaled = !fuzz_case->is_packed || dice_percent(dice, 20);
+    if (fuzz_case->is_packed) {
+        types[ARGUMENT_A] = dice_percent(dice, 85) ? ONE_OF(dice, evt_type, EVT_F16, EVT_BF16)
+                                                   : ONE_OF(dice, evt_type, EVT_E4M3, EVT_E4M3, EVT_I8, EVT_F32);
+        types[ARGUMENT_B] = dice_percent(dice, 88) ? ONE_OF(dice, evt_type, EVT_I32, EVT_U8)
+                                                   : ONE_OF(dice, evt_type, EVT_I8, EVT_I64, EVT_U4);
+    } else if (dice_percent(dice, 65)) {
+        types[ARGUMENT_A] = types[ARGUMENT_B] = EVT_E4M3;
+    }
+    fuzz_case->has_f16_accum &= type_is_float(types[ARGUMENT_A]);
+    if (dice_percent(dice, 60))
+        gemm->leading_count = 0;
+    if (dice_percent(dice, 35))
+        gemm->m = ONE_NUMBER(dice, 1, 2, 5, 8, 16, 17, 32, 33, 64);
+    if (dice_percent(dice, 75))
+        gemm->k = (int64_t)ONE_NUMBER(dice, 16, 32, 64, 128, 128) * dice_between(dice, 1, 9);
+    int64_t batches = 1;
+    for (int axis = 0; axis < gemm->leading_count; axis++)
+        batches *= gemm->leading[axis];
+    while (batches * gemm->m * gemm->n > allowance.elements ||
+           batches * gemm->m * gemm->n * gemm->k > allowance.products ||
+           batches * gemm->n * gemm->k > 8 * allowance.elements)
+        shorten(gemm->m > gemm->n ? &gemm->m : gemm->n > 16 ? &gemm->n : gemm->k > 16 ? &gemm->k : &gemm->m);
+}
+
 static evt_conv_kind pick_kind(Dice *dice, const FuzzDomain *domain) {
-    if (domain->is_ragged || (!domain->conv_kinds && dice_percent(dice, 70)))
+    if (domain->is_ragged || domain->is_quantised || (!domain->conv_kinds && dice_percent(dice, 70)))
         return EVT_CONV_NONE;
     evt_conv_kind kind;
     do
@@ -117,7 +152,10 @@ static void pick_problem(Dice *dice, const FuzzDomain *domain, FuzzCase *fuzz_ca
     evt_conv_kind kind = pick_kind(&(Dice){~dice->state}, domain);
     if (kind == EVT_CONV_NONE) {
         pick_sizes(dice, domain->gpu_arch != 0, &fuzz_case->gemm);
-        if (domain->is_ragged || dice_percent(&(Dice){~dice->state}, 15))
+        bool is_quantised = domain->is_quantised || dice_percent(&(Dice){dice->state + 1}, 15);
+        if (is_quantised)
+            pick_quantisation(dice, domain->gpu_arch ? on_gpu : on_simulator, fuzz_case);
+        if (domain->is_ragged || dice_percent(&(Dice){~dice->state}, is_quantised ? 30 : 15))
             pick_groups(dice, domain->gpu_arch ? on_gpu : on_simulator, fuzz_case);
         else
             pick_ranks(dice, &fuzz_case->gemm, fuzz_case->placements);
@@ -130,7 +168,7 @@ static void pick_problem(Dice *dice, const FuzzDomain *domain, FuzzCase *fuzz_ca
 }
 
 static void pick_placement(Dice *dice, const evt_tensor *tensor, bool is_read, Placement *placement) {
-    int per_vector = 128 / type_bits(tensor->type), per_byte = tensor->type == EVT_I4 ? 2 : 1;
+    int per_vector = 128 / type_bits(tensor->type), per_byte = type_is_nibble(tensor->type) ? 2 : 1;
     for (int changes = ONE_NUMBER(dice, 0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 3); tensor->rank && changes > 0; changes--) {
         unsigned axis = 1U << dice_below(dice, tensor->rank);
         switch (dice_below(dice, 10)) {
@@ -194,7 +232,8 @@ static void pick_in_place(const Author *author) {
     for (Statement *output = begin + author->fuzz_case->statement_count; output-- > begin;)
         for (const Statement *input = begin; output->is_output && input < begin + author->fuzz_case->statement_count;
              input++) {
-            if (output->role != ROLE_VALUE || input->role != ROLE_INPUT || input->placement.zeroed)
+            if (output->role != ROLE_VALUE || input->role != ROLE_INPUT || input->placement.zeroed ||
+                input->is_prepared)
                 continue;
             Statement before = *output;
             memcpy(output->in_place, input->name, sizeof output->in_place);
@@ -205,6 +244,14 @@ static void pick_in_place(const Author *author) {
                 return;
             *output = before;
         }
+}
+
+/* B, and most of the other inputs that the product reads. */
+static void pick_prepared(Dice *dice, FuzzCase *fuzz_case) {
+    const Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
+    fuzz_case->prepares_b = true;
+    for (Statement *input = fuzz_case->statements; product && input < product; input++)
+        input->is_prepared = input->role == ROLE_INPUT && dice_percent(dice, 92);
 }
 
 typedef struct Planning {
@@ -277,6 +324,8 @@ void fuzz_generate(Scope *scope, const FuzzDomain *domain, int64_t number, FuzzC
     Author author = author_create(scope, &dice, fuzz_case);
     author_write_program(&author);
     pick_placements(&author);
+    if (dice_percent(&dice, fuzz_case->is_packed || fuzz_case->is_scaled ? 45 : 5))
+        pick_prepared(&dice, fuzz_case);
     if (dice_percent(&dice, 35))
         pick_in_place(&author);
     pick_options(scope, &dice, fuzz_case);

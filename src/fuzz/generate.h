@@ -10,6 +10,7 @@ typedef struct FuzzDomain {
     unsigned
         conv_kinds; // bit i: every case is a convolution, and evt_conv_kind i may be its kind. 0 for a mix with GEMMs
     bool is_ragged; // every case is a ragged product
+    bool is_quantised; // every case has a packed operand, or scales
 } FuzzDomain;
 
 /* Builds the case in place, so if the compiler crashes on the way, what it crashed on is left behind. */

@@ -1,17 +1,9 @@
 /* A product that is written out. Each operand is made backwards, from the shape that the problem needs of it. */
-#include "fuzz/author.h"
-
-#include "support/text.h"
+#include "fuzz/quantised.h"
 
 #include <string.h>
 
 enum { MOST_PARTS = 4, MOST_DEPTH = 2 };
-
-/* A shape, and its extents in terms of the problem's sizes, so that the program stays valid as those shrink. */
-typedef struct Wanted {
-    Extents shape;
-    const char *texts[EVT_MAX_RANK];
-} Wanted;
 
 /* The lengths of the parts of an axis. */
 typedef struct Parts {
@@ -29,22 +21,6 @@ typedef struct Operand {
 
 typedef const char *Form(Operand *operand, const Wanted *wanted, int depth);
 static Form any_form;
-
-static void set_extent(const Operand *operand, Wanted *wanted, int axis, int64_t extent, const char *text) {
-    wanted->shape.along[axis] = extent;
-    wanted->texts[axis] = text ? text : scope_printf(operand->author->scope, "%lld", (long long)extent);
-}
-
-static const char *joined_texts(Scope *scope, const char *const *texts, int count) {
-    Text text = {scope};
-    for (int i = 0; i < count; i++)
-        text_printf(&text, "%s%s", i ? ", " : "", texts[i]);
-    return text_string(&text);
-}
-
-static const char *as_factor(Scope *scope, const char *text) {
-    return strchr(text, ' ') ? scope_printf(scope, "(%s)", text) : text;
-}
 
 static const char *tensor(Operand *operand, const Wanted *wanted, __attribute__((unused)) int depth) {
     Author *author = operand->author;
@@ -72,7 +48,8 @@ static const char *gathered(Operand *operand, const Wanted *wanted, int depth) {
     int axis = pick_axis(operand, wanted, author->fuzz_case->ragged == RAGGED_DEPTH ? 80 : 15);
     int64_t extent = wanted->shape.along[axis];
     Wanted source = *wanted;
-    set_extent(operand, &source, axis, ONE_OF(author->dice, int64_t, 1, 8, extent / 4 + 1, extent, extent + 37), NULL);
+    wanted_set(operand->author->scope, &source, axis,
+               ONE_OF(author->dice, int64_t, 1, 8, extent / 4 + 1, extent, extent + 37), NULL);
     const char *from = any_form(operand, &source, depth + 1);
     int first = author->fuzz_case->statement_count;
     // One place that is missing along k would make every sum NaN.
@@ -86,9 +63,7 @@ static const char *gathered(Operand *operand, const Wanted *wanted, int depth) {
 
 static const char *transposed(Operand *operand, const Wanted *wanted, int depth) {
     int last = wanted->shape.rank - 1;
-    Wanted source = *wanted;
-    for (int i = 0; last > 0 && i < 2; i++)
-        set_extent(operand, &source, last - i, wanted->shape.along[last - 1 + i], wanted->texts[last - 1 + i]);
+    Wanted source = wanted_transposed(wanted);
     return scope_printf(operand->author->scope, last ? "transpose(%s)" : "%s", any_form(operand, &source, depth + 1));
 }
 
@@ -99,11 +74,11 @@ static const char *sliced(Operand *operand, const Wanted *wanted, int depth) {
     Wanted source = *wanted;
     const char *index = "::-1";
     if (dice_percent(operand->author->dice, 70)) {
-        set_extent(operand, &source, axis, extent + offset,
+        wanted_set(operand->author->scope, &source, axis, extent + offset,
                    scope_printf(scope, "%s + %d", wanted->texts[axis], offset));
         index = scope_printf(scope, dice_percent(operand->author->dice, 50) ? "%d:" : ":-%d", offset);
     } else if (offset > 1) {
-        set_extent(operand, &source, axis, 2 * extent,
+        wanted_set(operand->author->scope, &source, axis, 2 * extent,
                    scope_printf(scope, "2 * %s", as_factor(scope, wanted->texts[axis])));
         index = offset % 2 ? "1::2" : "::2";
     }
@@ -125,12 +100,12 @@ static const char *reshaped(Operand *operand, const Wanted *wanted, __attribute_
         from[i] = is_moved && i == axis ? i - 1 : is_moved && i == axis - 1 ? axis : i;
         order[i] = scope_printf(scope, "%d", from[i]);
         if (i == axis + 1)
-            set_extent(operand, &source, from[i], inner, NULL);
+            wanted_set(operand->author->scope, &source, from[i], inner, NULL);
         else if (i == axis)
-            set_extent(operand, &source, from[i], wanted->shape.along[own] / inner,
+            wanted_set(operand->author->scope, &source, from[i], wanted->shape.along[own] / inner,
                        scope_printf(scope, "%s // %d", as_factor(scope, wanted->texts[own]), inner));
         else
-            set_extent(operand, &source, from[i], wanted->shape.along[own], wanted->texts[own]);
+            wanted_set(operand->author->scope, &source, from[i], wanted->shape.along[own], wanted->texts[own]);
     }
     const char *name = tensor(operand, &source, MOST_DEPTH);
     for (int i = 0; i < rank; i++)
@@ -166,12 +141,13 @@ static const char *joined_along(Operand *operand, const Wanted *wanted, int dept
     for (int i = 0; i < parts->count; i++) {
         Wanted part = *wanted;
         if (!fixed && whole % parts->count == 0)
-            set_extent(operand, &part, axis, whole / parts->count,
+            wanted_set(operand->author->scope, &part, axis, whole / parts->count,
                        scope_printf(scope, "%s // %d", as_factor(scope, text), parts->count));
         else if (i + 1 < parts->count)
-            set_extent(operand, &part, axis, parts->lengths[i], NULL);
+            wanted_set(operand->author->scope, &part, axis, parts->lengths[i], NULL);
         else
-            set_extent(operand, &part, axis, whole - taken, scope_printf(scope, "%s - %lld", text, (long long)taken));
+            wanted_set(operand->author->scope, &part, axis, whole - taken,
+                       scope_printf(scope, "%s - %lld", text, (long long)taken));
         taken += part.shape.along[axis];
         names[i] = any_form(operand, &part, depth + 1);
     }
@@ -201,18 +177,12 @@ static const char *computed(Operand *operand, const Wanted *wanted, int depth) {
     return scope_printf(author->scope, "cast(%s, %s)", value, type_name(author->fuzz_case->types[operand->source]));
 }
 
-/* Returns a name, so that shrinking can drop each form apart. */
-static const char *named(Author *author, const char *text) {
-    const char *name = scope_printf(author->scope, "t%d", author->fuzz_case->statement_count);
-    return strpbrk(text, "([") && author_append(author, ROLE_VALUE, name, EVT_TYPE_UNSET, text) ? name : text;
-}
-
 static const char *any_form(Operand *operand, const Wanted *wanted, int depth) {
     static Form *const forms[] = {gathered, gathered,   gathered, joined,   joined,
                                   joined,   transposed, sliced,   reshaped, computed};
     Dice *dice = operand->author->dice;
     bool is_plain = depth >= MOST_DEPTH || (depth > 0 && dice_percent(dice, 82));
-    return named(operand->author, (is_plain ? tensor : PICK(dice, forms))(operand, wanted, depth));
+    return author_named(operand->author, (is_plain ? tensor : PICK(dice, forms))(operand, wanted, depth));
 }
 
 static Wanted wanted_of(const Operand *operand, int which) {
@@ -221,7 +191,7 @@ static Wanted wanted_of(const Operand *operand, int which) {
     int rank = wanted.shape.rank;
     for (int axis = 0; axis < rank; axis++) {
         bool is_batch = gemm->leading_count == 1 && wanted.shape.along[axis] == gemm->leading[0];
-        set_extent(operand, &wanted, axis, wanted.shape.along[axis],
+        wanted_set(operand->author->scope, &wanted, axis, wanted.shape.along[axis],
                    axis == operand->k_axis ? "k"
                    : axis >= rank - 2      ? (which == ARGUMENT_A ? "m" : "n")
                    : is_batch              ? "l"
@@ -230,13 +200,15 @@ static Wanted wanted_of(const Operand *operand, int which) {
     return wanted;
 }
 
-static const char *write_operand(Operand *operand, int which, bool is_plain) {
+static const char *write_operand(Operand *operand, int which, bool is_plain, Wanted *shape) {
     Author *author = operand->author;
     int rank = author_shape(author, which).rank;
     operand->k_axis = rank - 1 - (which == ARGUMENT_B && rank > 1);
-    Wanted wanted = wanted_of(operand, which);
+    Wanted wanted = *shape = wanted_of(operand, which);
+    if (author->fuzz_case->is_packed && operand->source == ARGUMENT_B)
+        return author_packed(author, &wanted, operand->k_axis);
     if (operand->along_k)
-        return named(author, joined_along(operand, &wanted, 0, operand->k_axis, operand->along_k));
+        return author_named(author, joined_along(operand, &wanted, 0, operand->k_axis, operand->along_k));
     bool has_groups = which == ARGUMENT_B && author->fuzz_case->ragged == RAGGED_ROWS;
     if (is_plain && operand->source == which && !has_groups && dice_percent(author->dice, 80))
         return operand_names[which]; // whose shape the problem gives
@@ -247,19 +219,26 @@ static void write_product(Author *author, bool converts_b) {
     Dice *dice = author->dice;
     const evt_type *types = author->fuzz_case->types;
     Parts along_k = pick_parts(dice, author->fuzz_case->gemm.k);
-    bool is_ragged = author->fuzz_case->ragged;
-    bool joins_k = dice_percent(dice, is_ragged ? 5 : 20), swaps = types[0] == types[1] && dice_percent(dice, 5);
+    bool is_ragged = author->fuzz_case->ragged, is_packed = author->fuzz_case->is_packed;
+    bool is_scaled = author->fuzz_case->is_scaled, is_special = is_ragged || is_packed || is_scaled;
+    bool joins_k = dice_percent(dice, is_special ? 5 : 20);
+    bool swaps = (types[0] == types[1] || is_packed) && dice_percent(dice, 5);
     unsigned plain = ONE_OF(dice, unsigned, 0, 0, 1, 1, 1, 2, 2, 2, 2, 3); // a bit for each operand
-    plain |= is_ragged && dice_percent(dice, 60) ? ONE_OF(dice, unsigned, 2, 3) : 0;
+    plain |= is_special && dice_percent(dice, 60) ? ONE_OF(dice, unsigned, 2, 3) : 0;
     const char *names[2];
+    Wanted shapes[2];
     for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++)
         names[which] = write_operand(&(Operand){author, which ^ swaps, .along_k = joins_k ? &along_k : NULL}, which,
-                                     plain >> which & 1);
-    if (converts_b)
-        names[1] = named(author, scope_printf(author->scope, "cast(%s, %s)", names[1], type_name(types[ARGUMENT_A])));
-    const char *form = is_ragged ? "matmul(%s, %s, offsets=%s)" : dice_percent(dice, 85) ? "%s @ %s" : "matmul(%s, %s)";
+                                     plain >> which & 1, &shapes[which]);
+    if (converts_b && !is_packed)
+        names[1] =
+            author_named(author, scope_printf(author->scope, "cast(%s, %s)", names[1], type_name(types[ARGUMENT_A])));
+    const char *keywords = is_scaled ? author_scales(author, shapes) : "";
+    if (is_ragged)
+        keywords = scope_printf(author->scope, "%s, offsets=%s", keywords, author_offsets(author));
+    const char *form = !*keywords && dice_percent(dice, 85) ? "%s @ %s" : "matmul(%s, %s%s)";
     author_append(author, ROLE_PRODUCT, "accum", EVT_TYPE_UNSET,
-                  scope_printf(author->scope, form, names[0], names[1], is_ragged ? author_offsets(author) : ""));
+                  scope_printf(author->scope, form, names[0], names[1], keywords));
 }
 
 bool author_write_product(Author *author, bool converts_b) {

@@ -69,7 +69,7 @@ static int pick_length(Dice *dice, Style style) {
 
 static bool multiply_together(const evt_type *types) {
     return types[0] == types[1] || (type_is_fp8(types[0]) && type_is_fp8(types[1])) ||
-           (!type_is_float(types[0]) && !type_is_float(types[1]));
+           (type_is_integer(types[0]) && type_is_integer(types[1]));
 }
 
 static void write_transform(Author *author, int which, evt_type annotation) {
@@ -151,12 +151,13 @@ static void add_output_without_accum(Author *author) {
 static void begin_program(Author *author) {
     enum { MOST_TRIES = 100 };
     const FuzzCase *fuzz_case = author->fuzz_case;
-    int tries = fuzz_case->ragged ? MOST_TRIES : !fuzz_case->conv.kind && dice_percent(author->dice, 28);
+    bool must_write = fuzz_case->ragged || fuzz_case->is_packed || fuzz_case->is_scaled;
+    int tries = must_write ? MOST_TRIES : !fuzz_case->conv.kind && dice_percent(author->dice, 28);
     while (tries-- > 0)
         if (author_write_product(author, !multiply_together(fuzz_case->types)))
             return;
-    if (fuzz_case->ragged)
-        fail(author->scope, EVT_ERROR_INTERNAL, "the front end accepted none of %d ragged products", MOST_TRIES);
+    if (must_write)
+        fail(author->scope, EVT_ERROR_INTERNAL, "the front end accepted none of %d products", MOST_TRIES);
     write_transforms(author);
 }
 

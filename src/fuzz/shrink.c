@@ -14,6 +14,7 @@ typedef bool Move(FuzzCase *fuzz_case, int choice);
 
 static void reset_options(FuzzCase *fuzz_case) {
     fuzz_case->options = (evt_options){.arch = fuzz_case->options.arch, .split_k = fuzz_case->options.split_k > 0};
+    fuzz_case->prepares_b = false;
 }
 
 static void reset_placements(FuzzCase *fuzz_case) {
@@ -127,6 +128,15 @@ static bool reset_offsets(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
+static bool drop_scale(FuzzCase *fuzz_case, int choice) {
+    Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
+    char *keyword = product && choice < 2 ? strstr(product->text, choice ? ", scale_b=" : ", scale_a=") : NULL;
+    const char *next = keyword ? strchr(keyword + 1, ',') : NULL;
+    if (next)
+        memmove(keyword, next, strlen(next) + 1);
+    return choice < 2;
+}
+
 /* A store gives way to an ordinary output of its value. */
 static bool unstore(FuzzCase *fuzz_case, int choice) {
     if (choice >= fuzz_case->statement_count)
@@ -216,9 +226,11 @@ static bool reset_one_option(FuzzCase *fuzz_case, int choice) {
     evt_options *options = &fuzz_case->options;
     if (choice < KERNEL_OPTION_COUNT)
         option_clear(&kernel_options[choice], options);
+    else if (choice > KERNEL_OPTION_COUNT)
+        fuzz_case->prepares_b = false;
     else if (options->split_k > 2)
         options->split_k = 2;
-    return choice <= KERNEL_OPTION_COUNT;
+    return choice <= KERNEL_OPTION_COUNT + 1;
 }
 
 /* The choice is a tensor and a part of its placement. */
@@ -284,11 +296,10 @@ static bool simplify_convolution(FuzzCase *fuzz_case, int choice) {
     return conv_case_simplify(&fuzz_case->conv, choice);
 }
 
-static Move *const moves[] = {reset_a_whole_part,   end_the_program_at, drop_effect,
-                              reset_one_operand,    reset_offsets,      unstore,
-                              bypass_statement,     unwrap_brackets,    keep_one_fill,
-                              drop_leading_axis,    shorten_one_size,   use_fewer_groups,
-                              simplify_convolution, reset_one_option,   reset_one_placement,
+static Move *const moves[] = {reset_a_whole_part, end_the_program_at,   drop_effect,       reset_one_operand,
+                              reset_offsets,      drop_scale,           unstore,           bypass_statement,
+                              unwrap_brackets,    keep_one_fill,        drop_leading_axis, shorten_one_size,
+                              use_fewer_groups,   simplify_convolution, reset_one_option,  reset_one_placement,
                               reset_one_type};
 
 static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right) {

@@ -11,7 +11,7 @@ const char *author_places(Author *author, const Extents *shape, int64_t extent) 
     Scope *scope = author->scope;
     Dice *dice = author->dice;
     evt_type type =
-        ONE_OF(dice, evt_type, EVT_I32, EVT_I32, EVT_I32, EVT_I64, EVT_I64, EVT_I64, EVT_I8, EVT_U8, EVT_I4);
+        ONE_OF(dice, evt_type, EVT_I32, EVT_I32, EVT_I32, EVT_I64, EVT_I64, EVT_I64, EVT_I8, EVT_U8, EVT_I4, EVT_U4);
     const char *input = author_input(author, type, shape);
     switch (dice_below(dice, shape->rank ? 16 : 2)) {
     case 2:

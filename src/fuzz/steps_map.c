@@ -98,9 +98,14 @@ const Known *step_cast(Author *author, const Known *value) {
     const char *name = type_name(type), *tamed = author_tamed(author, value);
     if (type == EVT_BOOL)
         return author_assign(author, 1, "cast(relu(%s), bool)", value->name);
+    if (type == EVT_E8M0)
+        return author_assign(author, 4, "cast(abs(%s), e8m0)", tamed);
+    if (type_bits(type) <= 8 && dice_percent(author->dice, 15))
+        return author_assign(author, 8, "unpack(cast(%s * 24, %s), %s)", tamed, ONE_TEXT(author->dice, "i8", "i32"),
+                             name);
     if (type_is_float(type))
         return author_assign(author, fmin(value->magnitude, 4), "cast(%s, %s)", tamed, name);
-    int scale = type == EVT_I4 ? 2 : 24;
+    int scale = type_is_nibble(type) ? 2 : 24;
     return author_assign(author, 2 * scale, "cast(%s * %d, %s)", tamed, scale, name);
 }
 

@@ -33,6 +33,8 @@ const FeatureInfo feature_table[FEATURE_COUNT] = {
     [FEATURE_WRITTEN_PRODUCT] = {"written_product", "with the product written out"},
     [FEATURE_RAGGED_ROWS] = {"ragged_rows", "with groups of rows"},
     [FEATURE_RAGGED_DEPTH] = {"ragged_k", "with groups along k"},
+    [FEATURE_PACKED] = {"packed", "with a packed operand"},
+    [FEATURE_SCALED] = {"scaled", "with scales along k"},
     [FEATURE_IN_PLACE] = {"in_place", "with an output in place"},
     [FEATURE_PROVED_LITTLE] = {"proved_little", "that proved little about some output"},
 };
@@ -94,6 +96,8 @@ static unsigned features_of(Scope *scope, const Device *device, const FuzzCase *
                                [FEATURE_WRITTEN_PRODUCT] = plan->dag->writes_product,
                                [FEATURE_RAGGED_ROWS] = dag_raggedness(plan->dag) == RAGGED_ROWS,
                                [FEATURE_RAGGED_DEPTH] = dag_raggedness(plan->dag) == RAGGED_DEPTH,
+                               [FEATURE_PACKED] = fuzz_case->is_packed,
+                               [FEATURE_SCALED] = dag_scale_block(plan->dag) > 0,
                                [FEATURE_IN_PLACE] = plan->launch.in_place_count > 0,
                                [FEATURE_PROVED_LITTLE] = result->weakness != NULL};
     if (plan->config.mainloop) {

@@ -113,11 +113,11 @@ static const double *compute_sums(Scope *scope, const Dag *dag, const evt_tensor
     return sums;
 }
 
-/* The sums, the operands in f32, and a copy of each output. */
+/* The sums, the operands and their scales in f32, and a copy of each output. */
 static double bytes_needed(const Dag *dag) {
     double bytes = sizeof(double) * (double)node_count(dag->accum);
     for (int i = 0; i < 2; i++)
-        bytes += sizeof(float) * (double)node_count(dag->accum->operands[i]);
+        bytes += sizeof(float) * (double)(node_count(dag->accum->operands[i]) + product_scale_count(dag, i));
     for (int i = 0; i < dag->arguments.count; i++) {
         const Argument *argument = &dag->arguments.items[i];
         if (argument->is_output)

@@ -59,8 +59,8 @@ static void move_to_scaled_sums(Block *block, const Product *product, const int6
                                 int64_t column, int64_t k) {
     for (int i = 0; i < block->rows; i++)
         for (int j = 0; j < block->columns; j++) {
-            block->scaled_sums[i][j] +=
-                block->sums[i][j] * product_scale(product, matrices, row + i, column + j, k / product->block);
+            double scale = product_scale(product, matrices, row + i, column + j, k / product->block);
+            block->scaled_sums[i][j] = fma(block->sums[i][j], scale, block->scaled_sums[i][j]);
             block->sums[i][j] = 0;
         }
 }
@@ -159,11 +159,17 @@ Product product_of(const Dag *dag) {
     return product;
 }
 
+int64_t product_scale_count(const Dag *dag, int operand) {
+    Product product = product_of(dag);
+    return dag_scale(dag, operand) && product.k ? node_count(dag->accum->operands[operand]) / product.k * product.blocks
+                                                : 0;
+}
+
 float *product_spread_scales(Scope *scope, const Dag *dag, int operand, const float *given) {
     Product product = product_of(dag);
     int64_t span = dag_scale_span(dag, operand), lines = operand == ARGUMENT_A ? product.m : product.n;
     int64_t spans = (lines + span - 1) / span, inner = operand == ARGUMENT_A ? product.blocks : 1;
-    int64_t count = spans ? node_count(dag_scale(dag, operand)) / spans * lines : 0;
+    int64_t count = product_scale_count(dag, operand);
     float *spread = NEW(scope, float, count);
     for (int64_t i = 0; i < count; i++)
         spread[i] = given[(i / inner / lines * spans + i / inner % lines / span) * inner + i % inner];

@@ -62,6 +62,7 @@ static inline int64_t product_block_end(int64_t block, GroupSpan depth, int64_t 
 
 /* From the elements of an operand's dag_scale, a scale for each of its rows or columns. */
 float *product_spread_scales(Scope *scope, const Dag *dag, int operand, const float *given);
+int64_t product_scale_count(const Dag *dag, int operand); // of those; 0 if it has no scale
 
 /* Writes every element of accum. Each adds its products in the order of k. */
 void product_compute(Scope *scope, const Product *product, double *sums);

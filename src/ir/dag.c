@@ -130,8 +130,7 @@ int dag_find_argument(const Dag *dag, const char *name) {
 
 const char *node_quoted_name(Scope *scope, const Node *node) {
     const Node *named = node;
-    while (!named->name && (node_is_view(named) || named->kind == NODE_GATHER || node_is_map(named, OP_CAST) ||
-                            node_is_map(named, OP_FIELD)))
+    while (!named->name && (node_moved_operands(named) == 1 || node_is_map(named, OP_FIELD)))
         named = named->operands[0];
     return !named->name ? "this value"
                         : scope_printf(scope, "%s'%s'", named == node ? "" : "the value from ", named->name);

@@ -152,6 +152,12 @@ _Noreturn void node_refuse(Scope *scope, const Node *node);
 static inline bool node_is_view(const Node *node) { return node->kind >= NODE_RESHAPE && node->kind <= NODE_BROADCAST; }
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
 
+/* How many of its first operands have their elements only moved by it, or converted. */
+static inline int node_moved_operands(const Node *node) {
+    return node->kind == NODE_CONCAT ? node->operand_count
+                                     : node_is_view(node) || node->kind == NODE_GATHER || node_is_map(node, OP_CAST);
+}
+
 /* Where an operand's scale is among those of a NODE_ACCUM, or would be. */
 static inline int accum_scale_place(const Node *accum, int operand) {
     const int *spans = accum->scaling.spans;

@@ -83,13 +83,7 @@ HOST(cast) { return x[0]; }
 #define host_unpack NULL // its result depends on the type
 
 static Number field_of(evt_type type, int64_t word, int64_t number) {
-    union {
-        int64_t word;
-        float singles[2];
-        int32_t integers[2];
-        uint16_t halves[4];
-    } fields = {word};
-    return number_read(type, &fields, number);
+    return number_read(type, &(NumberBits){word}, number);
 }
 
 static int64_t negated(int64_t x) { return (int64_t) - (uint64_t)x; }

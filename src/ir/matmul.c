@@ -118,9 +118,7 @@ int *dag_operand_sources(Scope *scope, const Dag *dag) {
         is_moved[dag->accum->operands[operand]->id] = true;
         for (int id = dag->accum->id - 1; id >= 0; id--) {
             const Node *node = dag->nodes.items[id];
-            int moved = node->kind == NODE_CONCAT
-                            ? node->operand_count
-                            : node_is_view(node) || node->kind == NODE_GATHER || node_is_map(node, OP_CAST);
+            int moved = node_is_map(node, OP_FIELD) ? 1 : node_moved_operands(node);
             for (int i = 0; is_moved[id] && i < moved; i++)
                 is_moved[node->operands[i]->id] = true;
             if (is_moved[id] && node->kind == NODE_ARGUMENT)

@@ -29,7 +29,8 @@ Matmul matmul_of(Sizes *sizes, const Shape *a, const Shape *b);
 /* Groups along k are batches that share both operands. Groups of rows are none: B's first axis is theirs. */
 Matmul dag_matmul(const Dag *dag);
 
-/* By argument, the operand of the product whose elements it supplies as they are; else -1. A and B always have one. */
+/* By argument, the operand of the product whose elements it supplies, as they are or packed; else -1. A and B always
+ * have one. */
 int *dag_operand_sources(Scope *scope, const Dag *dag);
 
 /* Whether one matrix of the operand serves all batches, for every problem. */

@@ -58,6 +58,14 @@ PORTABLE bool number_fits(evt_type type, double value);
 PORTABLE double number_load(evt_type type, const void *data, int64_t index);
 PORTABLE void number_store(evt_type type, void *data, int64_t index, double value);
 
+/* Eight bytes that may be loaded and stored as any type. */
+typedef union NumberBits {
+    int64_t whole;
+    float singles[2];
+    int32_t integers[2];
+    uint16_t halves[4];
+} NumberBits;
+
 /* A value of any type, exactly. */
 typedef union Number {
     double real;

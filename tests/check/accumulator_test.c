@@ -3,6 +3,7 @@
 #include "harness/gemm_job.h"
 #include "harness/scoped.h"
 #include "ir/evaluate.h"
+#include "ir/matmul.h"
 
 typedef struct Path {
     const char *name;
@@ -65,8 +66,16 @@ static double sum_run(const Path *path, const double *a, const double *b, int64_
     return sum;
 }
 
+static float scale_at(const GemmJob *job, GemmSize size, int64_t at, int64_t block) {
+    const evt_tensor *of_a = gemm_job_tensor(job, "sa"), *of_b = gemm_job_tensor(job, "sb");
+    return (float)element_at(of_a, at / size.n * of_a->shape[1] + block) *
+           (float)element_at(of_b, block * size.n + at % size.n);
+}
+
 static void multiply_like(Scope *scope, const Path *path, const GemmJob *job, GemmSize size) {
     int64_t run = path->model.run_length ? path->model.run_length : path->model.slices ? size.k / 3 + 1 : size.k;
+    int64_t block = dag_scale_block(job->dag);
+    run = block && block < run ? block : run;
     double *a = NEW(scope, double, size.k), *b = NEW(scope, double, size.k);
     for (int64_t at = 0; at < size.m * size.n; at++) {
         for (int64_t k = 0; k < size.k; k++) {
@@ -74,20 +83,26 @@ static void multiply_like(Scope *scope, const Path *path, const GemmJob *job, Ge
             b[k] = number_round(path->type, element_at(&job->arguments[1], k * size.n + at % size.n));
         }
         float total = 0;
-        for (int64_t k = 0; k < size.k; k += run)
-            total += (float)sum_run(path, a, b, k, k + run < size.k ? k + run : size.k);
-        set_element(&job->arguments[2], at, total);
+        for (int64_t k = 0; k < size.k; k += run) {
+            float sum = (float)sum_run(path, a, b, k, k + run < size.k ? k + run : size.k);
+            total += block ? sum * scale_at(job, size, at, k / block) : sum;
+        }
+        set_element(gemm_job_tensor(job, "D"), at, total);
     }
 }
 
-static CheckOutput judge(Scope *scope, const GemmJob *job, Budget budget) {
-    Expectation *expectation = expectation_create(scope, job->dag, budget, NULL, (Sample){0});
+static CheckOutput judge_sample(Scope *scope, const GemmJob *job, Budget budget, Sample sample) {
+    Expectation *expectation = expectation_create(scope, job->dag, budget, NULL, sample);
     const evt_tensor *result = gemm_job_tensor(job, "D");
     Comparison comparison = {job->dag->arguments.items[result - job->arguments].node, result,
                              tile_map_create(result, NULL)};
     expectation_prepare(expectation, job->arguments);
     compare_outputs(scope, expectation, &(CheckRequest){0}, &comparison, 1);
     return comparison.output;
+}
+
+static CheckOutput judge(Scope *scope, const GemmJob *job, Budget budget) {
+    return judge_sample(scope, job, budget, (Sample){0});
 }
 
 static void try_path(Scope *scope, const Path *path, GemmSize size, Fill fill, uint64_t seed) {
@@ -110,6 +125,66 @@ ScopedTest(accumulator, every_path_stays_in_its_bounds_and_the_exact_fills_are_e
         for (int size = 0; size < COUNT_OF(sizes); size++)
             for (int run = 0; run < 2 * FILL_COUNT; run++)
                 try_path(scope, &paths[path], sizes[size], (Fill)(run / 2), (uint64_t)run % 2);
+}
+
+static GemmJob scaled_job(Scope *scope, evt_type type, GemmSize size, int block, const char *scale_a) {
+    int blocks = (int)((size.k + block - 1) / block);
+    const char *text = scope_printf(scope,
+                                    "sa: f32[m, %d]; sb: f32[%d, n]\n"
+                                    "D: f32 = matmul(A, B, scale_a=%s, scale_b=sb, block=%d)",
+                                    blocks, blocks, scale_a, block);
+    return gemm_job(scope, text, type, size);
+}
+
+static void try_scaled_path(Scope *scope, const Path *path, GemmSize size, int block, Fill fill, uint64_t seed) {
+    GemmJob job = scaled_job(scope, path->type, size, block, "sa");
+    gemm_job_fill(scope, &job, fill, seed);
+    multiply_like(scope, path, &job, size);
+    const char *row = scope_printf(scope, "%s, k = %d in blocks of %d, %s %d", path->name, (int)size.k, block,
+                                   fill_names[fill], (int)seed);
+    Budget budget = budget_of_model(scope, job.dag, (ErrorModel){path->model});
+    for (int64_t samples = 0; samples <= size.m * size.n; samples += size.m * size.n) {
+        CheckOutput own = judge_sample(scope, &job, budget, (Sample){samples});
+        cr_expect_eq(own.wrong, 0, "%s: %a is outside [%a, %a]", row, own.worst.result, own.worst.low, own.worst.high);
+        if (fill == FILL_INTEGER)
+            cr_expect_eq(own.exact, own.count, "%s: %d are exact", row, (int)own.exact);
+    }
+    cr_expect_eq(judge(scope, &job, budget_loosest(scope, job.dag, &job.options)).wrong, 0, "%s, loosest", row);
+    if (fill != FILL_SPARSE || path->model.split_operands)
+        return;
+    const evt_tensor *result = gemm_job_tensor(&job, "D");
+    for (int64_t at = 0; at < size.m * size.n; at++)
+        set_element(result, at, element_at(result, at) * (1 + 0x1p-20));
+    cr_expect_eq(judge(scope, &job, budget).wrong, size.m * size.n, "%s: an error of 2^-20 passes", row);
+}
+
+ScopedTest(accumulator, scaled_blocks_stay_in_their_bounds) {
+    static const GemmSize sizes[] = {{16, 16, 19}, {8, 8, 300}, {2, 2, 9000}};
+    for (int path = 0; path < COUNT_OF(paths); path++)
+        for (int size = 0; !paths[path].model.slices && size < COUNT_OF(sizes); size++)
+            for (int run = 0; run < 2 * FILL_COUNT; run++)
+                try_scaled_path(scope, &paths[path], sizes[size], 16 << (path + size + run / 2) % 4, (Fill)(run / 2),
+                                (uint64_t)run % 2);
+}
+
+ScopedTest(accumulator, allows_for_inexact_scales) {
+    GemmSize size = {8, 8, 64};
+    GemmJob job = scaled_job(scope, EVT_E4M3, size, 32, "erfc(sa)"),
+            given = scaled_job(scope, EVT_E4M3, size, 32, "sa");
+    gemm_job_fill(scope, &job, FILL_SPARSE, 0);
+    gemm_job_fill(scope, &given, FILL_SPARSE, 0);
+    job.arguments[job.dag->arguments.count - 1] = *gemm_job_tensor(&given, "D");
+    const Path *hopper = &paths[4];
+    double allowed = op_error(OP_ERFC, MATH_FAST).relative;
+    for (int times = 0; times <= 4; times += 4) {
+        for (int64_t at = 0; at < 2 * size.m; at++)
+            set_element(gemm_job_tensor(&given, "sa"), at,
+                        erfc(element_at(gemm_job_tensor(&job, "sa"), at)) * (1 + (times + 0.9) * allowed));
+        multiply_like(scope, hopper, &given, size);
+        Budget budget = budget_of_model(scope, job.dag, (ErrorModel){hopper->model});
+        for (int64_t samples = 0; samples <= 64; samples += 64)
+            cr_expect_eq(judge_sample(scope, &job, budget, (Sample){samples}).wrong == 0, times == 0, "%d", times);
+    }
 }
 
 /* After a 1, products just below the last bit that a step keeps are all lost. */

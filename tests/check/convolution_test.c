@@ -105,8 +105,8 @@ ScopedTest(convolution, steps_and_runs_are_counted_for_each_tap) {
     } rows[] = {{EVT_CONV_FPROP, 9 * 2, 9}, {EVT_CONV_DGRAD, 9 * 2, 9}, {EVT_CONV_WGRAD, 6, 3}}; // 84 pixels
     for (int row = 0; row < COUNT_OF(rows); row++) {
         Product product = product_of(conv_job(scope, "D = accum", EVT_F16, rows[row].kind, &conv_sizes[2]).dag);
-        cr_expect_eq(summation_of(&(Budget){hopper, EVT_F32}, &product).steps, rows[row].steps, "row %d", row);
-        cr_expect_eq(summation_of(&(Budget){split_f32, EVT_F32}, &product).runs, rows[row].runs, "row %d", row);
+        cr_expect_eq(summation_of(&(Budget){hopper, EVT_F32}, &product, 0).steps, rows[row].steps, "row %d", row);
+        cr_expect_eq(summation_of(&(Budget){split_f32, EVT_F32}, &product, 0).runs, rows[row].runs, "row %d", row);
     }
 }
 

@@ -63,8 +63,11 @@ static evt_type pick_types(Op op, evt_type *result) {
         *result = EVT_BOOL;
         return operands;
     case RULE_CAST:
-        *result = (evt_type)(EVT_F32 + pick(EVT_BOOL)); // wide_intervals_test.c has i64
-        return operands;
+    case RULE_FIELD:
+        do
+            *result = (evt_type)(EVT_F32 + pick(TYPE_COUNT - 1));
+        while (*result == EVT_I64); // which wide_intervals_test.c has
+        return op == OP_FIELD ? EVT_I32 : operands;
     default:
         return *result = operands;
     }
@@ -74,7 +77,7 @@ static evt_type pick_types(Op op, evt_type *result) {
 static double kernel_result(const IntervalOp *op, const double *operands) {
     double exact = op_evaluate_unrounded(op->op, op->type, operands);
     if (!isfinite(exact) || budget_demands_exact(&op->budget, op->op, operands, exact))
-        return number_round(op->type, exact);
+        return op_evaluate(op->op, op->type, operands);
     return number_round(op->type,
                         exact + (pick(3) - 1) * (op->budget.error.relative * fabs(exact) + op->budget.error.absolute));
 }
@@ -85,6 +88,8 @@ static void sample_map(Op primitive) {
     op.takes_integers = type != EVT_F32;
     op.budget.error = op.type == EVT_F32 ? op_error(primitive, op.budget.form) : (OpError){0};
     Interval x = any_interval(types[0]), y = op.squares ? x : any_interval(type), z = any_interval(type);
+    if (primitive == OP_FIELD)
+        interval_set_exactly(&y, pick(32 / type_bits(op.type)));
     Interval result;
     interval_map(&op, (const Interval *[]){&x, &y, &z}, &result);
     for (int sample = 0; sample < 24; sample++) {

@@ -14,12 +14,15 @@ static evt_tensor operand(const char *name, evt_type type, int64_t batches, int6
 }
 
 static GemmJob job_of(Scope *scope, const char *text, evt_type type, const evt_tensor *operands,
-                      evt_convolution convolution) {
+                      evt_convolution convolution, const int64_t *sizes) {
     Problem problem = {
         operands,
         2,
         {.size = sizeof(evt_options), .dtype = type == EVT_TF32 ? type : EVT_TYPE_UNSET, .convolution = convolution}};
-    Dag *dag = frontend_build(scope, frontend_parse(scope, "test", text, strlen(text)), &problem);
+    const Program *program = frontend_parse(scope, "test", text, strlen(text));
+    if (frontend_writes_product(program) && frontend_declares_shape(program, "B"))
+        problem = (Problem){operands, 1, problem.options, .sizes = sizes, .size_count = 3};
+    Dag *dag = frontend_build(scope, program, &problem);
     return (GemmJob){dag, problem_arguments(scope, &problem, dag), problem.options};
 }
 
@@ -28,7 +31,7 @@ GemmJob gemm_job(Scope *scope, const char *text, evt_type type, GemmSize size) {
                              operand("B", type_stored(type), size.b_batches, size.k, size.n)};
     operands[1].strides[operands[1].rank - 2] = 1;
     operands[1].strides[operands[1].rank - 1] = size.k;
-    return job_of(scope, text, type, operands, (evt_convolution){0});
+    return job_of(scope, text, type, operands, (evt_convolution){0}, (int64_t[]){size.m, size.n, size.k});
 }
 
 GemmJob conv_job(Scope *scope, const char *text, evt_type type, evt_conv_kind kind, const ConvSize *size) {
@@ -54,7 +57,7 @@ GemmJob conv_job(Scope *scope, const char *text, evt_type type, evt_conv_kind ki
         operands[i].name = i == ARGUMENT_A ? "A" : "B";
         tensor_make_dense(&operands[i]);
     }
-    return job_of(scope, text, type, operands, options);
+    return job_of(scope, text, type, operands, options, NULL);
 }
 
 evt_tensor *gemm_job_tensor(const GemmJob *job, const char *name) {

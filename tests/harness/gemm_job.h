@@ -15,6 +15,7 @@ typedef struct GemmJob {
     evt_options options;
 } GemmJob;
 
+/* A written product may declare the shape of B, which then needs no tensor. */
 GemmJob gemm_job(Scope *scope, const char *text, evt_type type, GemmSize size);
 
 typedef struct ConvSize {
