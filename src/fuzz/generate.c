@@ -159,6 +159,9 @@ static void pick_problem(Dice *dice, const FuzzDomain *domain, FuzzCase *fuzz_ca
             pick_groups(dice, domain->gpu_arch ? on_gpu : on_simulator, fuzz_case);
         else
             pick_ranks(dice, &fuzz_case->gemm, fuzz_case->placements);
+        for (int which = ARGUMENT_A; is_quantised && which <= ARGUMENT_B; which++)
+            if (fuzz_case->placements[which].is_vector) // a written product must have all the batches
+                fuzz_case->placements[1 - which] = (Placement){0};
         return;
     }
     const evt_type *types = fuzz_case->types;

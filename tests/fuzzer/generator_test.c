@@ -19,7 +19,8 @@ extern const EmbeddedFile prelude_files[];
     X(A_GATHERED) X(B_GATHERED) X(K_GATHERED) X(A_JOINED) X(B_JOINED) X(BOTH_JOINED_ALONG_K) X(FOUR_PARTS) \
     X(ALIGNED_PARTS) X(RAGGED_PARTS) X(OPERAND_TRANSPOSED) X(OPERAND_SLICED) X(OPERAND_RESHAPED) X(OPERAND_COMPUTED) \
     X(ROWS_IN_GROUPS) X(GATHERED_ROWS_IN_GROUPS) X(K_IN_GROUPS) X(GATHERED_K_IN_GROUPS) X(ONE_GROUP) X(MANY_GROUPS) \
-    X(COMPUTED_OFFSETS) X(I64_OFFSETS)
+    X(COMPUTED_OFFSETS) X(I64_OFFSETS) X(SCALE_OF_A_ALONE) X(SCALE_OF_B_ALONE) X(WIDE_SPAN_OF_A) X(WIDE_SPAN_OF_B) \
+    X(SCALED_ROWS_IN_GROUPS) X(SCALED_K_IN_GROUPS) X(SCALED_INTEGERS) X(PART_OF_A_BLOCK) X(LOOKUP_BY_FIELDS)
 // clang-format on
 #define AS_NUMBER(name) name,
 #define AS_TEXT(name) #name,
@@ -29,7 +30,7 @@ static const char *const form_names[] = {FORMS(AS_TEXT)};
 typedef struct Census {
     bool ops[OP_COUNT], reducers[REDUCER_COUNT], kinds[NODE_STORE + 1];
     bool forms[FORM_COUNT], index_types[TYPE_COUNT];
-    bool ragged_types[TYPE_COUNT];
+    bool ragged_types[TYPE_COUNT], field_types[TYPE_COUNT];
     bool operand_types[TYPE_COUNT], input_types[TYPE_COUNT], output_types[TYPE_COUNT];
     Text commands, notes;
 } Census;
@@ -49,6 +50,7 @@ static void count_indexing(Census *census, const Node *node, const bool *reads_a
         forms[reads_accum[node->operands[0]->id] ? LOOKUP_IN_VALUE : LOOKUP_IN_INPUT] = true;
         forms[PLACES_FROM_ACCUM] |= reads_accum[places->id];
         forms[LOOKUP_BY_TOP] |= places->kind == NODE_TOP;
+        forms[LOOKUP_BY_FIELDS] |= node_is_map(places, OP_FIELD);
         census->index_types[places->type] = true;
     } else if (node->kind == NODE_SCATTER) {
         forms[extent_along(node->operands[0], node->axis) <= 16 ? SHORT_SCATTER : LONG_SCATTER] = true;
@@ -99,6 +101,18 @@ static void count_groups(Census *census, const Dag *dag) {
     census->ragged_types[dag->accum->operands[ARGUMENT_A]->type] = true;
 }
 
+static void count_scales(Census *census, const Dag *dag) {
+    bool *forms = census->forms;
+    for (int which = ARGUMENT_A; which <= ARGUMENT_B; which++) {
+        forms[SCALE_OF_A_ALONE + which] |= !dag_scale(dag, 1 - which);
+        forms[WIDE_SPAN_OF_A + which] |= dag_scale_span(dag, which) > 1;
+    }
+    forms[SCALED_ROWS_IN_GROUPS] |= dag_raggedness(dag) == RAGGED_ROWS;
+    forms[SCALED_K_IN_GROUPS] |= dag_raggedness(dag) == RAGGED_DEPTH;
+    forms[SCALED_INTEGERS] |= !type_is_float(dag->accum->operands[ARGUMENT_A]->type);
+    forms[PART_OF_A_BLOCK] |= dag_matmul(dag).k->value % dag_scale_block(dag) != 0;
+}
+
 static void count_dag(Census *census, const Dag *dag) {
     bool *reads_accum = NEW(dag->scope, bool, dag->nodes.count);
     reads_accum[dag->accum->id] = true;
@@ -106,12 +120,15 @@ static void count_dag(Census *census, const Dag *dag) {
         count_operands(census, dag);
     if (dag_raggedness(dag))
         count_groups(census, dag);
+    if (dag_scale_block(dag))
+        count_scales(census, dag);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         for (int i = 0; i < node->operand_count; i++)
             reads_accum[id] |= reads_accum[node->operands[i]->id];
         count_indexing(census, node, reads_accum);
         census->kinds[node->kind] = true;
+        census->field_types[node->type] |= node_is_map(node, OP_FIELD) && id < dag->accum->id;
         census->ops[node->op] |= node->kind == NODE_MAP;
         census->reducers[node->reducer] |= node->kind == NODE_REDUCE;
     }
@@ -154,9 +171,12 @@ static void expect_whole_language(Scope *scope, const Census *census) {
         cr_expect(census->forms[form], "no case has %s", form_names[form]);
     for (evt_type type = EVT_F32; (int)type < TYPE_COUNT; type++)
         cr_expect(census->index_types[type] || type_is_float(type) || type == EVT_BOOL, "no %s index", type_name(type));
-    for (evt_type type = EVT_F32; type <= EVT_BOOL; type++) {
+    for (evt_type type = EVT_F32; (int)type < TYPE_COUNT; type++) {
+        cr_expect(census->field_types[type] || type_bits(type) > 8 || type == EVT_BOOL, "no packed %s",
+                  type_name(type));
         cr_expect(census->input_types[type] && census->output_types[type], "no %s tensor", type_name(type));
-        cr_expect(census->operand_types[type] || type == EVT_I32 || type == EVT_BOOL, "no %s product", type_name(type));
+        cr_expect(census->operand_types[type] || type == EVT_I32 || type == EVT_I64 || type == EVT_BOOL,
+                  "no %s product", type_name(type));
         cr_expect(census->ragged_types[type] || !census->operand_types[type], "no ragged %s product", type_name(type));
     }
     for (const char *def = prelude_files[0].text; (def = strstr(def + 1, "\ndef "));) {
@@ -199,6 +219,11 @@ ScopedTest(generator, cases_are_valid_and_reach_everything) {
         "take_along_axis(",
         "matmul(",
         "[group_index()]",
+        "block=16",
+        "block=32",
+        "block=64",
+        "block=128",
+        "--prepare B,",
         "--conv fprop",
         "--conv dgrad",
         "--conv wgrad",
