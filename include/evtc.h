@@ -222,11 +222,12 @@ EVT_API evt_value evt_build_symbol(evt_builder *builder, const char *symbol);
  * apart too. `keywords` is NULL, or holds a keyword or NULL for each argument.
  * "matmul" (x, y) writes the product out, once and before "accum" is asked for; its value is accum. A and B are then
  * ordinary inputs. Without it they can be read only by their own transforms. With the keyword "offsets" the product is
- * ragged, and "group_index" () gives each row's group. */
+ * ragged, and "group_index" () gives each row's group. It also takes "scale_a", "scale_b" and "block". */
 EVT_API evt_value evt_build_call(evt_builder *builder, const char *operation, const evt_value *arguments,
                                  const char *const *keywords, size_t count);
 
 EVT_API evt_value evt_build_cast(evt_builder *builder, evt_value value, evt_type type);
+EVT_API evt_value evt_build_unpack(evt_builder *builder, evt_value value, evt_type type, int32_t dim);
 
 /* Puts `value` in the place of "A" or "B", before "accum" is asked for. An unset type keeps the operand's. */
 EVT_API void evt_build_transform(evt_builder *builder, const char *operand, evt_value value, evt_type type);

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 from . import _core
 from ._error import Error
+from ._names import PAIRED_DTYPE
 
 HOST = -1  # in place of a GPU's number
 
 _DLPACK_DEVICES_OF_HOST = (1, 3)  # plain and pinned
 _DLPACK_DEVICES_OF_GPU = (2, 13)  # plain and managed
 _DLPACK_DTYPES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
-_DLPACK_DTYPES |= {10: "float8_e4m3fn", 12: "float8_e5m2"}
+_DLPACK_DTYPES |= {10: "float8_e4m3fn", 12: "float8_e5m2", 14: "float8_e8m0fnu", 17: "float4_e2m1fn"}
 
 Shape = tuple[int, ...]
 WorkspaceAllocator = Callable[[int], tuple[object, int]]  # from a size to an owner and an address
@@ -49,6 +50,8 @@ def dense_strides(shape: Shape) -> Shape:
 
 def _numpy_dtype(name: str) -> Any:
     numpy = importlib.import_module("numpy")
+    if name == PAIRED_DTYPE:
+        raise Error("an output is e2m1, which only PyTorch stores two to a byte: ask for another type")
     if not name.startswith(("bfloat", "float8")):
         return numpy.dtype(name)
     try:
@@ -81,7 +84,7 @@ class Library:
             raise Error(f"'{name}' cannot be read through DLPack: {error}") from error
         if device not in _DLPACK_DEVICES_OF_HOST + _DLPACK_DEVICES_OF_GPU:
             raise Error(f"'{name}' is on neither the host nor a CUDA GPU")
-        dtype = _DLPACK_DTYPES.get(code, f"DLPack's type {code}").format(bits) + (f"x{lanes}" if lanes > 1 else "")
+        dtype = _DLPACK_DTYPES.get(code, f"DLPack's type {code}").format(bits) + (f"_x{lanes}" if lanes > 1 else "")
         gpu = number if device in _DLPACK_DEVICES_OF_GPU else HOST
         return Memory(capsule, address, gpu, dtype, shape, strides or dense_strides(shape), is_writable)
 

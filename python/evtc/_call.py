@@ -9,7 +9,7 @@ from . import _core
 from ._arrays import HOST, Library, Memory, Shape, View
 from ._error import Error
 from ._libraries import library_of
-from ._names import TYPE_OF_DTYPE, dtype_of, type_of
+from ._names import PAIRED_DTYPE, TYPE_OF_DTYPE, dtype_of, type_of
 from ._options import Options, fields
 from ._program import Program
 
@@ -75,6 +75,26 @@ def element_type_of(name: str, dtype: str) -> int:
     if dtype not in TYPE_OF_DTYPE:
         raise Error(f"'{name}' is {dtype}; evtc takes {', '.join(TYPE_OF_DTYPE)}")
     return TYPE_OF_DTYPE[dtype]
+
+
+def in_elements(name: str, dtype: str, shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
+    """An array's shape and strides. Pairs lie along its last axis of stride 1, as PyTorch's own products take them."""
+    if dtype != PAIRED_DTYPE:
+        return shape, strides
+    along = next((axis for axis in reversed(range(len(shape))) if strides[axis] == 1), None)
+    if along is None:
+        raise Error(f"'{name}' is {dtype}, so it needs a dimension of stride 1, along which its pairs lie")
+    extents = tuple(2 * extent if axis == along else extent for axis, extent in enumerate(shape))
+    return extents, tuple(1 if axis == along else 2 * stride for axis, stride in enumerate(strides))
+
+
+def in_items(name: str, dtype: str, shape: Shape) -> Shape:
+    """The shape of a new array for an output."""
+    if dtype != PAIRED_DTYPE:
+        return shape
+    if not shape or shape[-1] % 2:
+        raise Error(f"'{name}' is e2m1, two to a byte, so its last extent must be even; its shape is {shape}")
+    return (*shape[:-1], shape[-1] // 2)
 
 
 def require_f32_asked(program: Program, options: Options, name: str) -> None:
@@ -147,6 +167,7 @@ class Call:
         if memory.gpu != HOST:
             self.libraries.add(library)
         shape, strides = map(self._channels.for_program, (memory.shape, memory.strides))
+        shape, strides = in_elements(name, memory.dtype, shape, strides)
         return View(name, memory.address, memory.gpu, element_type_of(name, memory.dtype), shape, strides)
 
     def _require_same_device(self, name: str, memory: Memory) -> None:
@@ -202,7 +223,7 @@ class Call:
             if name not in arrays:
                 dtype, moves = dtype_of(name, element_type), self._channels.moves(len(shape))
                 self.allocators[name] = self.library.allocator(
-                    self._like, self._channels.for_caller(shape), dtype, moves
+                    self._like, self._channels.for_caller(in_items(name, dtype, shape)), dtype, moves
                 )
                 arrays[name] = self.allocators[name]()
                 self._outputs[name] = self._view(port, *self._describe(name, arrays[name]))

@@ -6,6 +6,8 @@ from typing import NoReturn
 from . import _core
 from ._error import Error
 
+PAIRED_DTYPE = "float4_e2m1fn_x2"  # each of its items is two elements
+
 # In the order of evt_type, with the names that NumPy and PyTorch give the stored types.
 DTYPE_OF_TYPE = {
     "f32": "float32",
@@ -21,7 +23,7 @@ DTYPE_OF_TYPE = {
     "bool": "bool",
     "i64": "int64",
     "u4": None,
-    "e2m1": None,
+    "e2m1": PAIRED_DTYPE,
     "e8m0": "float8_e8m0fnu",
 }
 TYPE_NAMES = {_core.type_from_name(name): name for name in DTYPE_OF_TYPE}
@@ -65,5 +67,6 @@ def type_of(spelling: object) -> int:
 def dtype_of(name: str, element_type: int) -> str:
     dtype = DTYPE_OF_TYPE[TYPE_NAMES[element_type]]
     if dtype is None:
-        raise Error(f"'{name}' is {TYPE_NAMES[element_type]}, which no array library stores as evtc does; use i8")
+        kind = TYPE_NAMES[element_type]
+        raise Error(f"'{name}' is {kind}, which no array library stores as evtc does; use {kind[0]}8")
     return dtype

@@ -19,7 +19,7 @@ from torch.utils import flop_counter
 
 from . import _core
 from ._arrays import HOST
-from ._call import asked_type, check_names, is_integer, is_number
+from ._call import asked_type, check_names, in_items, is_integer, is_number
 from ._error import Error
 from ._names import dtype_of
 from ._operation import Operation, described
@@ -72,10 +72,13 @@ def _new_outputs(operation: Operation, inputs: Mapping[str, Any]) -> dict[str, t
             raise Error(f"'{name}' is on {tensor.device}, but 'A' is on {inputs['A'].device}")
     channels = example.channels
     settled, rules = program.locating(_core.settle, program.handle, example.views, example.fields)
+
+    def allocate(name: str, dtype: str, shape: tuple[Any, ...]) -> Any:
+        items = channels.for_caller(in_items(name, dtype, shape))
+        return TORCH.allocator(inputs["A"], items, dtype, channels.moves(len(shape)))()
+
     return {
-        name: TORCH.allocator(
-            inputs["A"], channels.for_caller(shape), dtype_of(name, kind), channels.moves(len(shape))
-        )()
+        name: allocate(name, dtype_of(name, kind), shape)
         for name, (kind, _), shape in zip(program.outputs, settled, example.apply(json.loads(rules)), strict=True)
         if name not in program.stored
     }

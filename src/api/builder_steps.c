@@ -20,6 +20,7 @@ typedef struct Request {
     size_t count;
     double number;
     evt_value output, stored; // of a store
+    int32_t dim;              // of an unpack
     Step (*write)(const struct Request *request);
 } Request;
 
@@ -202,8 +203,8 @@ static Step write_call(const Request *request) {
         step.operands_read = step_of(request, 0, USE_ANYWHERE)->operands_read;
         text = scope_printf(scope, "%s[%s]", step_of(request, 0, USE_ANYWHERE)->spelling,
                             joined(request, 1, ", ", USE_IN_INDEX, &step));
-    } else if (is_named(request, "cast")) {
-        refuse(request, "a type is not a value; call evt_build_cast");
+    } else if (is_named(request, "cast") || is_named(request, "unpack")) {
+        refuse(request, "a type is not a value; call evt_build_%s", request->name);
     } else {
         text = scope_printf(scope, "%s(%s)", word(request, request->name, "operation"),
                             joined(request, 0, ", ", USE_IN_SHAPE, &step));
@@ -216,6 +217,13 @@ static Step write_cast(const Request *request) {
     const Step *x = step_of(request, 0, USE_ANYWHERE);
     return with_expression(request, (Step){.operands_read = x->operands_read},
                            scope_printf(request->builder->scope, "cast(%s, %s)", x->spelling, type_text(request)));
+}
+
+static Step write_unpack(const Request *request) {
+    const Step *x = step_of(request, 0, USE_ANYWHERE);
+    return with_expression(
+        request, (Step){.operands_read = x->operands_read},
+        scope_printf(request->builder->scope, "unpack(%s, %s, %d)", x->spelling, type_text(request), request->dim));
 }
 
 static Step write_transform(const Request *request) {
@@ -298,6 +306,10 @@ evt_value evt_build_call(evt_builder *builder, const char *operation, const evt_
 
 evt_value evt_build_cast(evt_builder *builder, evt_value value, evt_type type) {
     return perform((Request){builder, __func__, "cast", type, &value, .write = write_cast});
+}
+
+evt_value evt_build_unpack(evt_builder *builder, evt_value value, evt_type type, int32_t dim) {
+    return perform((Request){builder, __func__, "unpack", type, &value, .dim = dim, .write = write_unpack});
 }
 
 void evt_build_transform(evt_builder *builder, const char *operand, evt_value value, evt_type type) {

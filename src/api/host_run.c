@@ -6,7 +6,7 @@
 static evt_tensor device_copy(Scope *scope, const Device *device, const evt_tensor *host, bool uploads) {
     ByteRange range = tensor_bytes(host);
     size_t bytes = (size_t)(range.end - range.begin), skew = ((uintptr_t)host->data + (uintptr_t)range.begin) % 16;
-    // An i4 store touches a whole word.
+    // A nibble's store touches a whole word.
     char *first = (char *)device_allocate_for(scope, device, skew + bytes + 4, host->name) + skew;
     if (uploads && bytes)
         device->upload(scope, first, (const char *)host->data + range.begin, bytes);

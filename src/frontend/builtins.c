@@ -184,13 +184,7 @@ static Value repeat(const BuiltinCall *call) {
         fail(dag->scope, EVT_ERROR_SOURCE, "cannot repeat an element %" PRId64 " times", times->value);
     if (call->arguments[2].kind == VALUE_NONE)
         node = dag_reshape(dag, node, &(Shape){1, {shape_count(dag->sizes, &node->shape)}});
-    int axis = dag_axis(dag, dim_at(call, 2, 0), node->shape.rank);
-    Shape joined = node->shape;
-    joined.extents[axis] = size_multiply(joined.extents[axis], times);
-    node = dag_insert_axis(dag, node, axis + 1);
-    Shape spread = node->shape;
-    spread.extents[axis + 1] = times;
-    return value_of_node(dag_reshape(dag, dag_broadcast(dag, node, &spread), &joined));
+    return value_of_node(dag_repeat(dag, node, times, dag_axis(dag, dim_at(call, 2, 0), node->shape.rank)));
 }
 
 static Value take_along_axis(const BuiltinCall *call) {

@@ -2,16 +2,18 @@
  * number is the id of its node. */
 #include "gradient/parts.h"
 #include "ir/matmul.h"
+#include "ir/scales.h"
 
 static const StepKind step_order[STEP_KINDS] = {STEP_OF_EPILOGUE, STEP_OF_A, STEP_OF_B};
 
 typedef struct Derivation {
     Dag *dag;
     const Problem *problem;
-    int count;             // of the nodes that the program itself has
-    bool *active;          // by id: a wanted gradient passes through it
-    const Node **seeds;    // by argument: a placeholder for an output's gradient, if it is active
-    evt_type operand_type; // of the steps' products
+    const Node *operands[2]; // of the product, with any scales as factors of theirs
+    int count;               // of those and the nodes that the program itself has
+    bool *active;            // by id: a wanted gradient passes through it
+    const Node **seeds;      // by argument: a placeholder for an output's gradient, if it is active
+    evt_type operand_type;   // of the steps' products
     Map names;
     Layouts layouts;
 } Derivation;
@@ -32,15 +34,20 @@ static void require_supported(const Dag *dag) {
              type_name(dag->accum->operands[0]->type));
 }
 
+/* Gradients have their tensor's type. One of these has no sign, and the other no room. */
+static bool can_hold_gradient(evt_type type) { return type_is_float(type) && type != EVT_E8M0 && type != EVT_E2M1; }
+
 static bool *find_active(const Dag *dag, const bool *involved, const bool *wants_contents) {
     bool *active = NEW(dag->scope, bool, dag->nodes.count);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         bool is_wanted = node->kind == NODE_ARGUMENT && !node_is_placeholder(node) && involved[node->argument];
         is_wanted |= node->kind == NODE_CONTENTS && wants_contents[node->argument];
-        if (is_wanted && !type_is_float(node->type))
-            fail(dag->scope, EVT_ERROR_ARGUMENT, "'%s' is %s, and only floats have gradients",
-                 dag->arguments.items[node->argument].name, type_name(node->type));
+        if (is_wanted && !can_hold_gradient(node->type))
+            fail(dag->scope, EVT_ERROR_ARGUMENT, "'%s' is %s, %s", dag->arguments.items[node->argument].name,
+                 type_name(node->type),
+                 type_is_float(node->type) ? "which cannot hold a gradient; pass it in a wider type, and cast it"
+                                           : "and only floats have gradients");
         active[id] = is_wanted;
         bool passes = type_is_float(node->type) && !(node_is_mark(node) && node->argument == MARK_DETACHED);
         for (int i = 0; passes && i < node->operand_count; i++)
@@ -80,14 +87,14 @@ static const Node **sweep_product(Derivation *derivation, Backward *backward, in
     Dag *dag = derivation->dag;
     bool by_columns = derivation->layouts.products[operand];
     Shape shape = by_columns ? with_last_swapped(product_shape(dag, operand)) : product_shape(dag, operand);
-    const Node *other = converted(dag, dag->accum->operands[1 - operand], derivation->operand_type);
+    const Node *other = converted(dag, derivation->operands[1 - operand], derivation->operand_type);
     StepRequest *step = &backward->steps[operand];
     const Node *input = dag->writes_product ? gradient_write_product(dag, operand, other, by_columns, step) : NULL;
     backward->other_operands[operand] = input ? input : other;
     if (!input || input == other)
         PUSH(dag->scope, backward->steps[STEP_OF_EPILOGUE].results, other);
     const Node *product = step->product = dag_placeholder(dag, EVT_F32, &shape);
-    const Node *own = dag->accum->operands[operand],
+    const Node *own = derivation->operands[operand],
                *gradient = by_columns ? gradient_transposed(dag, product) : product;
     Flow seed = {own, operand == ARGUMENT_B && own->shape.rank == 1 ? dag_drop_axes(dag, gradient, 2) : gradient};
     return gradient_sweep(dag, derivation->active, derivation->count, &(Flows){&seed, 1});
@@ -139,7 +146,7 @@ static Backward differentiate(Derivation *derivation, const bool *given) {
         PUSH(dag->scope, backward.steps[STEP_OF_EPILOGUE].results, backward.accum_gradient);
     }
     for (int operand = ARGUMENT_A; of_accum && operand <= ARGUMENT_B; operand++)
-        if (derivation->active[dag->accum->operands[operand]->id])
+        if (derivation->active[derivation->operands[operand]->id])
             swept[operand] = sweep_product(derivation, &backward, operand);
     for (int i = 0; i < dag->arguments.count; i++) {
         const Argument *argument = &dag->arguments.items[i];
@@ -222,8 +229,10 @@ Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved, co
     require_supported(dag);
     dag->sizes->wants_generality = true; // each step is planned for its own sizes later
     evt_type type = dag->accum->operands[0]->type;
+    const Node *a = dag_scaled_operand(dag, ARGUMENT_A), *b = dag_scaled_operand(dag, ARGUMENT_B);
     Derivation derivation = {dag,
                              problem,
+                             {a, b},
                              dag->nodes.count,
                              find_active(dag, involved, wants_contents),
                              NEW(dag->scope, const Node *, dag->arguments.count),
@@ -232,7 +241,7 @@ Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved, co
                              gradient_choose_layouts(dag, problem)};
     for (int i = 0; i < dag->arguments.count; i++) {
         const Argument *output = &dag->arguments.items[i];
-        if (!output->is_output || !derivation.active[output->node->id])
+        if (!output->is_output || !derivation.active[output->node->id] || !can_hold_gradient(output->node->type))
             continue;
         derivation.seeds[i] = dag_placeholder(dag, type_stored(output->node->type), &output->node->shape);
         name_gradient(&derivation, derivation.seeds[i], output->name);

@@ -47,6 +47,7 @@ const Node *dag_insert_axis(Dag *dag, const Node *operand, int64_t axis);
 const Node *dag_drop_axes(Dag *dag, const Node *operand, unsigned axes); // each has extent 1
 const Node *dag_permute(Dag *dag, const Node *operand, const int64_t *order);
 const Node *dag_broadcast(Dag *dag, const Node *operand, const Shape *shape);
+const Node *dag_repeat(Dag *dag, const Node *operand, Size times, int axis); // each element
 const Node *dag_concat(Dag *dag, const Node *const *operands, int count, int64_t axis);
 
 /* `count` elements, which the caller knows to lie inside the operand. */

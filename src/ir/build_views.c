@@ -138,6 +138,15 @@ const Node *dag_insert_axis(Dag *dag, const Node *operand, int64_t axis) {
     return with_shape(dag, NODE_RESHAPE, operand, &shape);
 }
 
+const Node *dag_repeat(Dag *dag, const Node *operand, Size times, int axis) {
+    Shape joined = operand->shape;
+    joined.extents[axis] = size_multiply(joined.extents[axis], times);
+    operand = dag_insert_axis(dag, operand, axis + 1);
+    Shape spread = operand->shape;
+    spread.extents[axis + 1] = times;
+    return dag_reshape(dag, dag_broadcast(dag, operand, &spread), &joined);
+}
+
 const Node *dag_drop_axes(Dag *dag, const Node *operand, unsigned axes) {
     Shape shape = {0};
     for (int axis = 0; axis < operand->shape.rank; axis++)

@@ -74,3 +74,16 @@ void product_add_scales(Dag *dag, Node *product, const ProductKeywords *keywords
             operands[product->operand_count++] = settle_scale(dag, product, keywords, operand);
         }
 }
+
+const Node *dag_scaled_operand(Dag *dag, int operand) {
+    const Node *factor = dag->accum->operands[operand], *scale = dag_scale(dag, operand);
+    int rank = factor->shape.rank;
+    for (int axis = rank > 1 ? rank - 2 : 0; scale && axis < rank; axis++) {
+        int times =
+            axis == matmul_k_axis(&factor->shape, operand) ? dag_scale_block(dag) : dag_scale_span(dag, operand);
+        if (times > 1)
+            scale = dag_slice(dag, dag_repeat(dag, scale, size_literal(dag->sizes, times), axis), axis,
+                              size_literal(dag->sizes, 0), factor->shape.extents[axis], 1);
+    }
+    return scale ? dag_binary(dag, OP_MULTIPLY, factor, scale) : factor;
+}

@@ -99,6 +99,15 @@ static const char *meaning(Scope *scope, const evt_plan *plan) {
     return dag_print_program(scope, dag);
 }
 
+static void quantised_product(evt_builder *b) {
+    evt_value k = evt_build_symbol(b, "k"), n = evt_build_symbol(b, "n");
+    evt_value words = evt_build_input(b, "W", EVT_U8, (evt_value[]){CALL("floor_divide", k, INTEGER(2)), n}, 2);
+    evt_value blocks = CALL("floor_divide", CALL("add", k, INTEGER(15)), INTEGER(16));
+    evt_value scales = evt_build_input(b, "s", EVT_E8M0, (evt_value[]){blocks, n}, 2);
+    evt_value arguments[] = {INPUT("A"), evt_build_unpack(b, words, EVT_E2M1, 0), scales, INTEGER(16)};
+    OUTPUT("D", evt_build_call(b, "matmul", arguments, (const char *[]){NULL, NULL, "scale_b", "block"}, 4));
+}
+
 ScopedTest(builder, means_what_the_text_means) {
     static const struct {
         void (*build)(evt_builder *b);
@@ -112,6 +121,8 @@ ScopedTest(builder, means_what_the_text_means) {
         {written_product, "rows: i64[5]; Up: f16[k, 8]; Norms = rms_norm(A); accum = A[rows] @ concat((B, Up), -1)\n"
                           "_, Best = topk(accum + accum, 2)"},
         {ragged_product, "W: f16[3, k, n]; D = matmul(A, W, offsets=ends); G = group_index(); return D, G"},
+        {quantised_product, "W: u8[k // 2, n]; s: e8m0[(k + 15) // 16, n]; _ = W, s\n"
+                            "D = matmul(A, unpack(W, e2m1, dim=0), scale_b=s, block=16)"},
         {stores, "KV: bf16[2, 50, n]; Peaks: f16[m]; E = accum; slots: i32[m]; _ = slots; Peaks[...] = max(accum)\n"
                  "KV[0, slots] = accum; KV[1, :8] = relu(accum); return KV, E, Peaks"},
     };

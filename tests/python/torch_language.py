@@ -88,7 +88,16 @@ def members(offsets, extent):
     return [slice(begin, end) for begin, end in zip([0, *ends], ends, strict=False)]
 
 
-def matmul(x, y, offsets=None):
+def scaled(x, scale, block):
+    """Along the last axis, and in spans of the one before it."""
+    if scale is None:
+        return x
+    spans = scale if scale.shape[-2] == x.shape[-2] else scale.repeat_interleave(128, -2)
+    return x * spans.repeat_interleave(block, -1)[..., : x.shape[-2], : x.shape[-1]]
+
+
+def matmul(x, y, offsets=None, scale_a=None, scale_b=None, block=128):
+    x, y = scaled(x, scale_a, block), y if scale_b is None else scaled(y.mT, scale_b.mT, block).mT
     if offsets is None:
         return x @ y
     if y.dim() == 2:

@@ -8,7 +8,16 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 
 from .._arrays import View
-from .._call import SMALL_INTEGERS, Channels, check_names, element_type_of, has_i64, number_view, require_f32_asked
+from .._call import (
+    SMALL_INTEGERS,
+    Channels,
+    check_names,
+    element_type_of,
+    has_i64,
+    in_elements,
+    number_view,
+    require_f32_asked,
+)
 from .._error import Error
 from .._options import Options, fields
 from .._program import Program
@@ -74,6 +83,7 @@ class Example:
                 require_f32_asked(program, options, name)
                 dtype = "float32"
         shape, strides = map(self.channels.for_program, (tuple(value.shape), value.stride()))
+        shape, strides = in_elements(name, dtype, shape, strides)
         self.shapes.append(shape)
         element_type = element_type_of(name, dtype)
         return View(name, 0, 0, element_type, tuple(map(_example, shape)), tuple(map(_example, strides)))
