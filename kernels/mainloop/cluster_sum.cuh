@@ -9,10 +9,10 @@
 template <bool BOTH_GROUPS, class Sum, int BLOCKS, int COUNT>
 DEVICE bool sum_in_cluster(Sum (&sums)[BLOCKS][COUNT], int slices, int slice, int group) {
     constexpr Type SUM = Sum(0.5) != 0 ? Type::f32 : Type::i32;
-    constexpr int QUADS = BLOCKS * COUNT / 4, AT_ONCE = least(QUADS, 8), RING_IS_FREE = 5;
+    constexpr int QUADS = BLOCKS * COUNT / 4, AT_ONCE = least(QUADS, 8);
     const auto sum = [&](int quad, int j) -> Sum & { return sums[quad * 4 / COUNT][quad * 4 % COUNT + j]; };
     const Shared mine = shared_base() + (group * QUADS * 128 + u32(thread_index()) % 128) * 16;
-    sync_named(RING_IS_FREE, BOTH_GROUPS ? 256 : 128);
+    sync_named(BOTH_CONSUMERS_BARRIER, BOTH_GROUPS ? 256 : 128); // none reads the ring any more
     UNROLL for (int quad = 0; quad < QUADS; quad++) {
         Words<4> words;
         UNROLL for (int j = 0; j < 4; j++) words.word[j] = encode<SUM>(sum(quad, j)), sum(quad, j) = 0;

@@ -26,6 +26,7 @@ template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer
     int first_row;
     RingCursor ring;
     u32 previous_stage;
+    int group_begin, group_end; // if it CLIPS, from the stage's first k
 
     template <int COUNT> static DEVICE void multiply(Sum (&sums)[COUNT], u64 a, u64 b, bool accumulate) {
         wgmma<2 * COUNT, Config::A, Config::B, Config::A_MN_MAJOR, Config::B_MN_MAJOR>(sums, a, b, accumulate);
@@ -34,6 +35,8 @@ template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer
     // A stage is free once every warp that reads it, in every block of the cluster, has said so.
     DEVICE void release(u32 stage) const {
         int lane = thread_index() % 32;
+        if constexpr (Config::SCALE_BLOCK > 0)
+            sync_warp(); // every lane has then read its scales
         if constexpr (Cluster<Config>::BLOCKS == 1) {
             if (lane == 0)
                 barrier_arrive(memory.empty(stage));
@@ -42,11 +45,41 @@ template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer
         }
     }
 
+    DEVICE void enter_group(const Tile &tile) {
+        constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
+        group_begin = u32(tile.begin) % STEP, group_end = tile.end - tile.begin + group_begin;
+    }
+
+    // Zeroes what the stage holds of other groups, in both operands, since it may be NaN.
+    DEVICE void clip_stage() const {
+        constexpr int THREADS = Config::PINGPONG ? 128 : 256, SIZE = BYTES<Config::A>;
+        const u32 thread = u32(thread_index() - 128) % THREADS, first = (thread ^ thread / 8) % 8 * (16 / SIZE);
+        Words<4> kept = {};
+        UNROLL for (int byte = 0; byte < 16; byte++) {
+            const int k = first + byte / SIZE;
+            kept.word[byte / 4] |= k >= group_begin && k < group_end ? 0xffu << byte % 4 * 8 : 0;
+        }
+        const bool keeps_all = (kept.word[0] & kept.word[3]) == ~0u;
+        NO_UNROLL for (u32 byte = 16 * thread; !keeps_all && byte < Stage<Config>::SIZE; byte += 16 * THREADS) {
+            Words<4> words = load_shared<Words<4>>(memory.a(ring.stage) + byte);
+            UNROLL for (int j = 0; j < 4; j++) words.word[j] &= kept.word[j];
+            store_shared(memory.a(ring.stage) + byte, words);
+        }
+        fence_async_proxy();
+        sync_named(Config::PINGPONG ? 2 + thread_index() / 128 : BOTH_CONSUMERS_BARRIER, THREADS);
+    }
+
     // What threads have copied must be fenced before wgmma reads it, and they do not wait for their copies.
-    DEVICE void wait_for_stage() const {
+    DEVICE void wait_for_stage() {
+        constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
         barrier_wait(memory.full(ring.stage), ring.phase);
         if constexpr (READS_COPIES)
             fence_async_proxy();
+        if constexpr (CLIPS_GROUPS<Config>) {
+            if (group_begin > 0 || group_end < STEP)
+                clip_stage();
+            group_begin = 0, group_end -= STEP;
+        }
     }
 
     // Leaves this stage's products running, and releases the stage before.
@@ -69,31 +102,37 @@ template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer
 
     // While this consumer adds, the other has the tensor cores. Narrow pieces keep the scratch registers few.
     DEVICE void promote_stage(Accumulators<Config> &accumulators) {
+        using Scales = ScaleLayout<Config>;
         constexpr int WIDTH = Config::TILE_N % 128 ? Config::TILE_N : 128, ACROSS = Config::TILE_N / WIDTH;
-        constexpr int PIECES = Config::BLOCKS * ACROSS, PRODUCTS = 2 * Config::PLANES - 1;
+        constexpr int PIECES = Config::BLOCKS * ACROSS * Scales::BLOCKS, PRODUCTS = 2 * Config::PLANES - 1;
+        constexpr int QUARTERS = 4 / Scales::BLOCKS;
         const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
         const BDescriptor b(memory.b(ring.stage));
         wait_for_stage();
         UNROLL for (int piece = 0; piece < PIECES; piece++) {
-            const int block = piece / ACROSS, column = piece % ACROSS * WIDTH;
+            const int depth = piece % Scales::BLOCKS, place = piece / Scales::BLOCKS;
+            const int block = place / ACROSS, column = place % ACROSS * WIDTH;
             Sum scratch[WIDTH / 2];
             wgmma_fence();
             UNROLL for (int product = PRODUCTS - 1; product >= 0; product--) { // the small ones first
                 const int a_plane = product & 1, b_plane = product >> 1;
-                UNROLL for (int k = 0; k < 4; k++) {
-                    multiply(scratch, a.at(a_plane * Config::TILE_M + 64 * block, k),
-                             b.at(b_plane * Config::TILE_N + column, k), product < PRODUCTS - 1 || k > 0);
+                UNROLL for (int k = 0; k < QUARTERS; k++) {
+                    multiply(scratch, a.at(a_plane * Config::TILE_M + 64 * block, depth * QUARTERS + k),
+                             b.at(b_plane * Config::TILE_N + column, depth * QUARTERS + k),
+                             product < PRODUCTS - 1 || k > 0);
                 }
             }
             wgmma_commit();
+            const ScaledSum<Config, WIDTH> scaled(memory.scales(ring.stage), depth,
+                                                  first_row + 64 * block + u32(thread_index()) / 32 % 4 * 16, column);
             wgmma_wait<0>();
-            if (piece == PIECES - 1)
+            if (piece == PIECES - 1 && !Scales::BY_COLUMN)
                 release(ring.stage);
-            UNROLL for (int i = 0; i < WIDTH / 2; i++) {
-                pin_register(scratch[i]);
-                accumulators.sums[block][column / 2 + i] += scratch[i];
-            }
+            UNROLL for (Sum &sum : scratch) pin_register(sum);
+            scaled.add(&accumulators.sums[block][column / 2], scratch);
         }
+        if constexpr (Scales::BY_COLUMN)
+            release(ring.stage);
     }
 
     // A first step that stands apart tells ptxas that the last tile's sums are dead, so that none is zeroed.

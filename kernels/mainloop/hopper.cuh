@@ -8,7 +8,7 @@
 // Config adds: PINGPONG; A_MN_MAJOR and B_MN_MAJOR; A_BOX and B_BOX, the rows and columns in one copy; STAGING_BYTES
 // and EXCHANGE_BYTES for each warp; PLANES, which is 2 for f32 operands split into high and low tf32 matrices; and
 // PROMOTE, to sum each stage from zero and add it with ordinary f32 adds, where the tensor cores' own sum keeps too few
-// bits.
+// bits, or has scales.
 #pragma once
 
 #include "epilogue/exchange.cuh"
@@ -19,10 +19,13 @@
 // A tile's last steps, which hide the visitor's loads, and which cooperative consumers take in turn.
 constexpr int CLOSING_STEPS = 4;
 
+// Whether all the producer's threads copy.
+template <class Config, class Boxes> constexpr bool PRODUCER_COPIES = Boxes::GATHERS || Config::SCALE_BLOCK > 0;
+
 template <class Config, class Walk, class Boxes, class Parameters>
 DEVICE void produce(const Parameters &p, HopperMemory<Config> memory, u32 survey) {
-    constexpr bool GATHERS = Boxes::GATHERS;
-    const bool leads = !GATHERS || thread_index() == 0;
+    constexpr bool GATHERS = Boxes::GATHERS, COPIES = PRODUCER_COPIES<Config, Boxes>;
+    const bool leads = !COPIES || thread_index() == 0;
     const Walk walk(p, survey);
     RingCursor ring{u32(p.geometry.ring)};
     for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
@@ -33,6 +36,9 @@ DEVICE void produce(const Parameters &p, HopperMemory<Config> memory, u32 survey
         wait_for_previous_kernel(); // only now, so that the work above overlaps with it
         if constexpr (GATHERS)
             boxes.find_places();
+        ScaleCopier<Config, 128> scales;
+        if constexpr (Config::SCALE_BLOCK > 0)
+            scales.find(p, walk, tile);
         if (item + walk.stride() >= walk.count)
             let_next_kernel_start();
         NO_UNROLL for (int left = boxes.steps(p, tile); left > 0; left--, ring.advance()) {
@@ -40,7 +46,11 @@ DEVICE void produce(const Parameters &p, HopperMemory<Config> memory, u32 survey
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
             if (leads)
                 barrier_arrive_expecting(stage.full, stage.bytes);
-            if constexpr (GATHERS) {
+            if constexpr (Config::SCALE_BLOCK > 0) {
+                if (scales.copy(p.scales, memory.scales(ring.stage), boxes.k))
+                    fence_device(); // the arrival orders only copies
+            }
+            if constexpr (COPIES) {
                 boxes.load_step(stage, leads);
                 barrier_arrive_after_copies(stage.full);
             } else {
@@ -50,7 +60,7 @@ DEVICE void produce(const Parameters &p, HopperMemory<Config> memory, u32 survey
         if constexpr (Config::BORROWED_SLOTS > 0) {
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
             barrier_arrive(memory.full(ring.stage));
-            if (GATHERS && leads)
+            if (COPIES && leads)
                 barrier_arrive(memory.full(ring.stage));
             ring.advance();
         }
@@ -77,7 +87,8 @@ DEVICE void run_and_prefetch(Consumer &consumer, Accumulators<Config> &accumulat
 // end the next one, and signal again, before the other had paused in this.
 template <class Consumer, class Config>
 DEVICE void close_tile(Consumer &consumer, Accumulators<Config> &accumulators, int begin, int steps, int group) {
-    const bool takes_turns = !Config::PINGPONG && !Config::PROMOTE && steps > greatest(Config::STAGES, CLOSING_STEPS);
+    const bool takes_turns = !Config::PINGPONG && !Config::PROMOTE && !CLIPS_GROUPS<Config> &&
+                             steps > greatest(Config::STAGES, CLOSING_STEPS);
     const int turn = least<int>(consumer.ring.length - (Config::BORROWED_SLOTS > 0), CLOSING_STEPS);
     consumer.run_steps(accumulators, begin, steps, takes_turns && group == 1 ? steps - turn : -1);
     if (takes_turns && group == 0)
@@ -105,6 +116,8 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, u32 survey
         const Tile tile = walk.tile(item);
         const int steps = Boxes::steps(p, tile);
         visitor.place.move_to(tile, consumer.first_row, p.geometry);
+        if constexpr (CLIPS_GROUPS<Config>)
+            consumer.enter_group(tile);
         Accumulators<Config> accumulators = {};
         wait_for_previous_kernel();
         if (PINGPONG && item != walk.first())
@@ -168,7 +181,7 @@ template <class Config, class Visitor, template <class> class Walk, template <cl
 DEVICE void run_wgmma(const Parameters &p) {
     const HopperMemory<Config> memory;
     const int warp = uniform_warp();
-    constexpr bool GATHERS = Boxes<Config, Parameters>::GATHERS;
+    constexpr bool COPIES = PRODUCER_COPIES<Config, Boxes<Config, Parameters>>;
     if (thread_index() == 0) {
         constexpr bool MAPS_A = !Boxes<Config, Parameters>::GATHERS_A, MAPS_B = !Boxes<Config, Parameters>::GATHERS_B;
         if constexpr (MAPS_A)
@@ -181,7 +194,7 @@ DEVICE void run_wgmma(const Parameters &p) {
             tma_prefetch_map(p.b_edge);
     }
     if (warp == 1)
-        init_barriers<Config::STAGES>(memory, Cluster<Config>::BLOCKS * (Config::PINGPONG ? 4 : 8), GATHERS ? 129 : 1);
+        init_barriers<Config::STAGES>(memory, Cluster<Config>::BLOCKS * (Config::PINGPONG ? 4 : 8), COPIES ? 129 : 1);
     if constexpr (Config::EXCHANGE_BYTES > 0) {
         if (warp >= 4)
             Exchange<Config>{memory.exchange(warp - 4)}.init();
@@ -192,7 +205,7 @@ DEVICE void run_wgmma(const Parameters &p) {
         sync_block();
 
     const u32 survey = Walk<Config>::survey(p);
-    specialise<GATHERS, GATHERS || Config::RAGGED != Ragged::none>(
+    specialise<COPIES, COPIES || Config::RAGGED != Ragged::none>(
         warp, [&] { produce<Config, Walk<Config>, Boxes<Config, Parameters>>(p, memory, survey); },
         [&](int consumer) {
             consume<Config, Walk<Config>, Boxes<Config, Parameters>, Visitor>(p, memory, survey, consumer);

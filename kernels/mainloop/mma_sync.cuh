@@ -13,12 +13,16 @@ template <class Config> constexpr int THREADS_OF = 2 * Config::TILE_M / Config::
 
 template <class Config, template <class, bool> class Points> struct Pipeline {
     static constexpr int THREADS = THREADS_OF<Config>, STAGES = Config::STAGES;
-    static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, STAGE_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
+    static constexpr int A_BYTES = Config::TILE_M * STEP_BYTES, OPERAND_BYTES = A_BYTES + Config::TILE_N * STEP_BYTES;
+    static constexpr int STAGE_BYTES =
+        OPERAND_BYTES + (ScaleLayout<Config>::STAGE_BYTES + STEP_BYTES - 1) / STEP_BYTES * STEP_BYTES;
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>, SEGMENTS = Points<Config, true>::DEPTH_SEGMENTS;
     Loader<Config::A, Config::A_ACCESS, Config::A_UNIT, Config::TILE_M, THREADS, Points<Config, true>> a;
     Loader<Config::B, Config::B_ACCESS, Config::B_UNIT, Config::TILE_N, THREADS, Points<Config, false>> b;
     int k, end;     // the next step to copy starts at k
     Shared filling; // and goes here
+    ScaleCopier<Config, THREADS> scales;
+    const ScaleStrides *scale_strides;
 
     static DEVICE Shared after(Shared stage) {
         return stage == shared_base() + (STAGES - 1) * STAGE_BYTES ? shared_base() : stage + STAGE_BYTES;
@@ -28,6 +32,8 @@ template <class Config, template <class, bool> class Points> struct Pipeline {
         if (WHOLE || k < end) {
             a.template start<WHOLE, SHARES>(filling, k, share);
             b.template start<WHOLE, SHARES>(filling + A_BYTES, k, share);
+            if constexpr (Config::SCALE_BLOCK > 0)
+                scales.copy(*scale_strides, filling + OPERAND_BYTES, k);
         }
     }
 
@@ -76,7 +82,7 @@ template <class Config, template <class, bool> class Points> struct Pipeline {
         WarpMultiply<Config> warp{first_row, is_careful};
         warp.begin(wait());
         // Copies that meet no edge need no tests, which is worth a second copy of the loop.
-        if constexpr (Config::MULTIPLY == Multiply::direct && Points<Config, true>::HAS_WHOLE_STAGES)
+        if constexpr (WarpMultiply<Config>::LOADS_AHEAD && Points<Config, true>::HAS_WHOLE_STAGES)
             run_until<true>(
                 a.has_whole_rows(p) && b.has_whole_rows(p) ? least(end, a.source.total_depth() / STEP * STEP) : 0, warp,
                 sums);
@@ -86,12 +92,17 @@ template <class Config, template <class, bool> class Points> struct Pipeline {
 };
 
 // For the tile's steps within one segment of k.
-template <class Pipeline, class Parameters, class Walk>
+template <class Config, class Pipeline, class Parameters, class Walk>
 DEVICE Pipeline pipeline_for(const Parameters &p, const Walk &walk, const Tile &tile, int segment) {
     constexpr int STEP = Pipeline::STEP;
     Pipeline pipeline{{{p, tile, segment}}, {{p, tile, segment}}};
     const int all_steps = tile.sums_nothing ? 0 : u32(pipeline.a.source.total_depth() + STEP - 1) / STEP;
     int first = tile.slice * p.geometry.steps, end = first + p.geometry.steps;
+    if constexpr (Config::SCALE_BLOCK > 0) {
+        pipeline.scales.find(p, walk, tile), pipeline.scale_strides = &p.scales;
+        if constexpr (Config::RAGGED == Ragged::depth) // see matrix_points.cuh
+            first = u32(tile.begin) / STEP, end = tile.end > tile.begin ? all_steps : first;
+    }
     if constexpr (Pipeline::SEGMENTS > 1)
         first = greatest(first - p.joins.begins[segment], 0), end -= p.joins.begins[segment];
     pipeline.k = first * STEP;
@@ -145,11 +156,12 @@ DEVICE void run_mma_sync(const Parameters &p) {
         accumulators = {};
         int segment = 0;
         NO_UNROLL do {
-            pipeline_for<Pipeline<Config, Points>>(p, walk, tile, segment).run(p, first_row, is_careful, accumulators);
+            pipeline_for<Config, Pipeline<Config, Points>>(p, walk, tile, segment)
+                .run(p, first_row, is_careful, accumulators);
         }
         while (++segment < Pipeline<Config, Points>::SEGMENTS)
             ;
-        if (Config::MULTIPLY != Multiply::split || is_careful || !block_has_nan(accumulators))
+        if (Config::MULTIPLY != Multiply::split || Config::SCALE_BLOCK || is_careful || !block_has_nan(accumulators))
             break;
     }
     if constexpr (Config::SHARERS > 1)

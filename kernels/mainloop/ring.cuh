@@ -2,9 +2,10 @@
 #pragma once
 
 #include "mainloop/stage.cuh"
+#include "operands/scales.cuh"
 
-// Shared memory holds the stages, the warps' staging buffers, 512 bytes of barriers and flags, and the warps'
-// exchanges.
+// Shared memory holds the stages, the warps' staging buffers, 512 bytes of barriers and flags, the warps' exchanges,
+// and the stages' scales.
 template <class Config, int RING_BYTES = Config::STAGES *Stage<Config>::SIZE> struct HopperMemory {
     static constexpr int WARP_BARRIERS = 4;
     static_assert(8 * (2 * Config::STAGES + 8 * WARP_BARRIERS + 1) <= 512);
@@ -18,6 +19,7 @@ template <class Config, int RING_BYTES = Config::STAGES *Stage<Config>::SIZE> st
     DEVICE Shared warp_barriers(int warp) const { return empty(Config::STAGES + warp * WARP_BARRIERS); }
     DEVICE Shared flag(int group) const { return warp_barriers(8) + 4 * group; }
     DEVICE Shared exchange(int warp) const { return staging(8) + 512 + warp * Config::EXCHANGE_BYTES; }
+    DEVICE Shared scales(int stage) const { return exchange(8) + stage * ScaleLayout<Config>::STAGE_BYTES; }
 };
 
 // A position in the ring, which carries on from tile to tile.

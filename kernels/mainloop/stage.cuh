@@ -16,6 +16,9 @@
 #include "mainloop/tiles.cuh"
 #include "ptx/tma.cuh"
 
+// With groups along k, operands that are contiguous along it come in the dense product's steps.
+template <class Config> constexpr bool CLIPS_GROUPS = Config::RAGGED == Ragged::depth && !Config::A_MN_MAJOR;
+
 struct Corner {
     int x, y, z;
 };

@@ -116,3 +116,4 @@ template <int ROW_BYTES = 128> DEVICE u32 swizzled(u32 offset) { return offset ^
 
 // A barrier for the 128 threads of consumer `group`. Barriers 1 and 2 pass turns between the consumers.
 DEVICE void sync_warpgroup(int group) { sync_named(3 + group, 128); }
+constexpr int BOTH_CONSUMERS_BARRIER = 5;

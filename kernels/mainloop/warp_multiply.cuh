@@ -9,6 +9,7 @@
 
 #include "epilogue/place.cuh"
 #include "mainloop/loader.cuh"
+#include "operands/scales.cuh"
 #include "ptx/maths.cuh"
 #include "ptx/mma.cuh"
 
@@ -21,7 +22,8 @@ enum class Multiply {
 template <class Config> struct WarpMultiply {
     static constexpr int BLOCKS = Config::BLOCKS, TILE_N = Config::TILE_N;
     static constexpr int ACROSS = TILE_N / 16, TURNS = 4 * ACROSS, AHEAD = 3; // a turn is 16 columns by 32 bytes of k
-    static constexpr int FILL_SHARES = Config::MULTIPLY == Multiply::direct && EVT_ARCH >= 80 ? TURNS / 2 : 1;
+    static constexpr bool LOADS_AHEAD = Config::MULTIPLY == Multiply::direct && !Config::SCALE_BLOCK;
+    static constexpr int FILL_SHARES = LOADS_AHEAD && EVT_ARCH >= 80 ? TURNS / 2 : 1;
     static constexpr int ROW_WARPS = 4 / Config::SHARERS,
                          SHARE = (TILE_N - PATCH_COLUMNS + Config::USED_COLUMNS) / Config::SHARERS;
     int first_row;   // the warpgroup's
@@ -146,9 +148,9 @@ template <class Config> struct WarpMultiply {
         }
     }
 
-    DEVICE void scalar(Accumulators<Config> &accumulators) const {
+    DEVICE void scalar(Accumulators<Config> &accumulators, int first_byte = 0, int bytes = STEP_BYTES) const {
         static_assert(BLOCKS == 1);
-        NO_UNROLL for (int byte = 0; byte < STEP_BYTES; byte += 16) {
+        NO_UNROLL for (int byte = first_byte; byte < first_byte + bytes; byte += 16) {
             auto four = [&](Shared tile, int row) {
                 return load_shared<Words<4>>(tile + swizzled(row % 8 * STEP_BYTES + byte) + row / 8 * 8 * STEP_BYTES);
             };
@@ -165,17 +167,57 @@ template <class Config> struct WarpMultiply {
         }
     }
 
+    // One block of k that has scales of its own, which is so many QUARTERS of the stage.
+    template <int QUARTERS> DEVICE void scaled(Accumulators<Config> &accumulators, int block) const {
+        static_assert(BLOCKS == 1);
+        const Shared scales = b + TILE_N * STEP_BYTES;
+        if constexpr (Config::MULTIPLY == Multiply::scalar) {
+            Accumulators<Config> own = {};
+            scalar(own, 32 * QUARTERS * block, 32 * QUARTERS);
+            ScaledSum<Config, TILE_N>(scales, block, first_row + warp_row, 0).add(accumulators.sums[0], own.sums[0]);
+        } else {
+            constexpr bool SPLITS = Config::MULTIPLY == Multiply::split;
+            u32 a_high[QUARTERS][4], a_low[QUARTERS][4], b_high[4], b_low[4];
+            UNROLL for (int k = 0; k < QUARTERS; k++) {
+                load_a(a_high[k], 0, QUARTERS * block + k);
+                if constexpr (SPLITS)
+                    split_words<true>(a_high[k], a_low[k]);
+            }
+            UNROLL for (int column = 0; column < SHARE; column += 16) {
+                float sums[8] = {}, small[8] = {};
+                UNROLL for (int k = 0; k < QUARTERS; k++) {
+                    load_b(b_high, column, QUARTERS * block + k);
+                    if constexpr (SPLITS) {
+                        split_words<true>(b_high, b_low);
+                        multiply_parts(sums, small, a_high[k], a_low[k], b_high, b_low);
+                    } else {
+                        UNROLL for (int half = 0; half < 2; half++)
+                            mma<Config::A, Config::B>(sums + 4 * half, a_high[k], b_high + 2 * half);
+                    }
+                }
+                UNROLL for (int i = 0; SPLITS && i < 8; i++) sums[i] += small[i];
+                ScaledSum<Config, 16>(scales, block, first_row + warp_row, column)
+                    .add(&accumulators.sums[0][column / 2], sums);
+            }
+        }
+    }
+
     DEVICE void begin(Shared stage) {
         move_to(stage);
-        if constexpr (Config::MULTIPLY == Multiply::direct) {
+        if constexpr (LOADS_AHEAD) {
             UNROLL for (int turn = 0; turn < AHEAD; turn++) load_turn(turn);
         }
     }
 
     template <class Fill, class HandOver>
     DEVICE void add_stage(Accumulators<Config> &accumulators, bool is_last, Fill fill, HandOver hand_over) {
-        if constexpr (Config::MULTIPLY == Multiply::direct) {
+        if constexpr (LOADS_AHEAD) {
             direct(accumulators, fill, hand_over);
+        } else if constexpr (Config::SCALE_BLOCK > 0) {
+            constexpr int COUNT = ScaleLayout<Config>::BLOCKS;
+            fill(0);
+            NO_UNROLL for (int block = 0; block < COUNT; block++) scaled<4 / COUNT>(accumulators, block);
+            move_to(hand_over());
         } else {
             fill(0);
             if constexpr (Config::MULTIPLY == Multiply::scalar)

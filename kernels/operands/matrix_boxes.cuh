@@ -1,8 +1,8 @@
 // A GEMM's operands, for the Hopper mainloop.
 //
-// With groups along k, a box must hold nothing of another group, not even times zero. Their maps are one step deep,
-// with a layer that starts at every k. A group's first step is the short one: it starts before its layer, where TMA
-// gives zeros.
+// With groups along k, a box must hold nothing of another group, not even times zero. The maps of MN-major
+// operands are one step deep, with a layer that starts at every k. A group's first step is the short one: it starts
+// before its layer, where TMA gives zeros. The consumers clip other operands.
 #pragma once
 
 #include "operands/gathered.cuh"
@@ -16,7 +16,8 @@ struct SegmentMaps {
 
 template <class Config, class Parameters> struct MatrixBoxes {
     static constexpr int STEP = STEP_BYTES / BYTES<Config::A>;
-    static constexpr bool HAS_EMPTY_TILES = Config::RAGGED != Ragged::none, IN_GROUP = Config::RAGGED == Ragged::depth;
+    static constexpr bool HAS_EMPTY_TILES = Config::RAGGED != Ragged::none,
+                          IN_GROUP = Config::RAGGED == Ragged::depth && !CLIPS_GROUPS<Config>;
     static constexpr bool EVEN_STEPS = Config::SPLIT_K == SplitK::none && !HAS_EMPTY_TILES;
     static constexpr bool GATHERS_A = Config::A_GATHERED, GATHERS_B = Config::B_GATHERED;
     static constexpr bool GATHERS = GATHERS_A || GATHERS_B, ALONG_K = GATHERS_B || (GATHERS_A && Config::A_MN_MAJOR);
@@ -31,9 +32,13 @@ template <class Config, class Parameters> struct MatrixBoxes {
           a_layer(int(p.layers.of(true, next.batch))), b_layer(int(p.layers.of(false, next.batch))) {
         if constexpr (IN_GROUP)
             k = tile.end - tile.begin - steps(p, tile) * STEP, a_layer = b_layer = tile.begin;
+        if constexpr (CLIPS_GROUPS<Config>)
+            k = tile.begin & -STEP;
     }
 
     static DEVICE int steps(const Parameters &p, const Tile &tile) {
+        if constexpr (CLIPS_GROUPS<Config>)
+            return tile.end > tile.begin ? u32(tile.end - (tile.begin & -STEP) + STEP - 1) / STEP : 0;
         if constexpr (HAS_EMPTY_TILES)
             return IN_GROUP ? (u32(tile.end - tile.begin) + STEP - 1) / STEP : tile.sums_nothing ? 0 : p.geometry.steps;
         return EVEN_STEPS ? p.geometry.steps

@@ -1,4 +1,5 @@
-// A GEMM's operands, for the mma.sync mainloop.
+// A GEMM's operands, for the mma.sync mainloop. A group's k counts from its own start, unless it has scales, whose
+// blocks count from the operands'.
 #pragma once
 
 #include "mainloop/loader.cuh"
@@ -12,7 +13,7 @@ template <class Config, bool IS_A> struct MatrixPoints {
     const Operand &operand;
     const char *data;
     i64 layer;
-    int group_depth;
+    int group_begin, group_depth;
 
     struct Point {
         i64 offset;
@@ -36,10 +37,11 @@ template <class Config, bool IS_A> struct MatrixPoints {
 
     template <class Parameters>
     DEVICE MatrixPoints(const Parameters &p, const Tile &tile, int segment)
-        : operand(segment_of(p, segment)), layer(p.layers.of(IS_A, tile.batch)), group_depth(tile.end - tile.begin) {
+        : operand(segment_of(p, segment)), layer(p.layers.of(IS_A, tile.batch)),
+          group_begin(Config::SCALE_BLOCK ? tile.begin : 0), group_depth(tile.end - tile.begin + group_begin) {
         data = layer_of(operand);
         if constexpr (Config::RAGGED == Ragged::depth)
-            data += tile.begin * operand.k_stride * BYTES<Config::A>;
+            data += (tile.begin - group_begin) * operand.k_stride * BYTES<Config::A>;
     }
 
     static DEVICE Point row_in(const Operand &segment, int r) {
@@ -49,7 +51,8 @@ template <class Config, bool IS_A> struct MatrixPoints {
     DEVICE int total_depth() const { return Config::RAGGED == Ragged::depth ? group_depth : operand.depth; }
     DEVICE Point row(int r) const { return row_in(operand, r); }
     DEVICE Point depth(int k) const {
-        return {ACCESS == Access::k_major ? k : k * operand.k_stride, total_depth() - k};
+        return {ACCESS == Access::k_major ? k : k * operand.k_stride,
+                Config::RAGGED == Ragged::depth && Config::SCALE_BLOCK && k < group_begin ? 0 : total_depth() - k};
     }
     DEVICE i64 along_row(Point row, Point depth) const {
         return ROW_SEGMENTS > 1 && ACCESS == Access::mn_major ? (operand.depth - depth.left) * row.k_stride

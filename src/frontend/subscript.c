@@ -137,7 +137,7 @@ static const Node *read_selection(Dag *dag, const Selection *selection) {
     if (places)
         node = dag_gather(dag, node, dag_places_along(dag, places, node->shape.rank, selection->axis), selection->axis);
     node = dag_reshape(dag, node, &selection->shape);
-    return selection->places_lead ? rotated(dag, node, selection->first_place, places->shape.rank) : node;
+    return places && selection->places_lead ? rotated(dag, node, selection->first_place, places->shape.rank) : node;
 }
 
 Value value_subscript(Dag *dag, const Value *base, const Value *index) {

@@ -69,7 +69,8 @@ FORMATS = {
 
 def program(name, dtype, epilogue="D = accum", product="A @ W"):
     declarations, weight, _ = FORMATS[name]
-    return f"K = size(-1, A); {declarations.replace(': T[', f': {dtype}[')}\nW = cast({weight}, {dtype})\naccum = {product}\n{epilogue}"
+    declarations = declarations.replace(": T[", f": {dtype}[")
+    return f"K = size(-1, A); {declarations}\nW = cast({weight}, {dtype})\naccum = {product}\n{epilogue}"
 
 
 def checked(evtc, text, *options):
@@ -172,5 +173,6 @@ def test_what_is_widened_first_says_why(on_device, weight, reason):
 def test_dense_slices_are_added_in_a_cluster(on_device, tile, schedule, dtype):
     step = 64 if dtype == "f16" else 128
     tile = tile.replace("x256", "x128") if dtype == "e4m3" else tile
-    options = f"--gemm 2x130x200x912 --dtype {dtype} --tile {tile}x{step} --schedule {schedule} --split-k 3 --split-k-mode cluster"
+    options = f"--gemm 2x130x200x912 --dtype {dtype} --tile {tile}x{step} --schedule {schedule}"
+    options += " --split-k 3 --split-k-mode cluster"
     assert "1 kernel" in checked(on_device, "D = accum + C", *options.split())

@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-from harness import assert_agrees, few_on_sim, integers, only
+from harness import assert_agrees, few_on_sim, integers
 from test_ragged import ragged_product
-
-pytestmark = only("cpu")
 
 
 def powers(shape, seed=0):

@@ -1,6 +1,7 @@
 #include "codegen/product/arithmetic.h"
 
 #include "codegen/product/views.h"
+#include "ir/matmul.h"
 
 const TensorCores wgmma_cores = {true, true, 32, 25, STEP_BYTES}, mma_sync_cores = {false, false, 16, 24, 16};
 
@@ -61,13 +62,17 @@ Arithmetic arithmetic_on(const Lowering *lowering, TensorCores cores) {
     const Node *const *operands = lowering->dag->accum->operands;
     int arch = lowering->plan->target.arch;
     Arithmetic arithmetic = {.planes = cores.reads_planes && operands[0]->type == EVT_F32 ? 2 : 1};
-    for (int which = 0; which < 2; which++)
-        arithmetic.types[which] = multiplied_type(operands[which]->type, cores.has_fp8, arch);
+    int block = arithmetic.scale_block = dag_scale_block(lowering->dag);
+    for (int which = 0; which < 2; which++) {
+        evt_type type =
+            multiplied_type(operands[which]->type, cores.has_fp8 && (!block || block >= cores.depth_bytes), arch);
+        arithmetic.types[which] = block && !type_is_float(type) ? EVT_F16 : type; // whose sums are floats
+    }
     if (arithmetic.types[0] == EVT_F32)
         arithmetic.multiply = arch < 80 ? MULTIPLY_SCALAR : MULTIPLY_SPLIT;
     if (arithmetic.planes == 2)
         arithmetic.types[0] = arithmetic.types[1] = EVT_TF32;
-    arithmetic.promotes = arithmetic.multiply == MULTIPLY_SPLIT || type_is_fp8(arithmetic.types[0]);
+    arithmetic.promotes = block || arithmetic.multiply == MULTIPLY_SPLIT || type_is_fp8(arithmetic.types[0]);
     arithmetic.step = STEP_BYTES * 8 / type_bits(arithmetic.types[0]);
     arithmetic.errors = product_errors(cores, &arithmetic);
     count_steps(lowering, cores, &arithmetic);

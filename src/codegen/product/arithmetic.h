@@ -17,6 +17,9 @@ typedef struct Arithmetic {
     Size channel_pitch; // for a convolution: the k that each tap takes
     ProductModel errors;
 
+    int scale_block;    // of k; 0 without scales
+    int scale_spans[2]; // the rows and the columns for which a stage holds one scale; 0 for none
+
     // Of a packed right operand.
     int packed_bytes;  // of one column in a step, or else 0
     int decoding_cost; // instructions for eight elements

@@ -1,6 +1,7 @@
 #include "codegen/product/kernel.h"
 
 #include "codegen/emit/visitor.h"
+#include "codegen/product/scales.h"
 
 static void route_epilogue(Lowering *lowering, ProductKernel *product) {
     bool has_tma = product->mainloop->has_tma && lowering->plan->target.arch == ARCH_HOPPER;
@@ -60,6 +61,7 @@ static void declare_shared_config(const Lowering *lowering, const ProductKernel 
     bool may_sum = product->mainloop->tiles && product->mainloop->tiles->prefers_cluster_sums; // one kernel serves both
     config_line(declaration, "SplitK SPLIT_K = SplitK::%s",
                 splits[may_sum && !config->split_k_mode ? EVT_SPLIT_CLUSTER : config->split_k_mode]);
+    scales_declare_config(product, declaration);
     config_line(declaration, "Ragged RAGGED = Ragged::%s", raggeds[dag_raggedness(lowering->dag)]);
 }
 

@@ -5,6 +5,13 @@
 #include "codegen/product/operands.h"
 #include "codegen/product/tiling.h"
 
+/* Where an operand's scales lie, for a batch and a row or column. */
+typedef struct ScaleLines {
+    const Expr *first;  // a load of the first block's; NULL if it has none
+    const Expr *exists; // NULL, or else they are NaN unless this holds
+    Size stride;
+} ScaleLines;
+
 typedef struct ProductKernel {
     const struct Mainloop *mainloop;
     bool is_asked_for; // or else its mainloop also refuses what a later row runs faster
@@ -15,6 +22,7 @@ typedef struct ProductKernel {
     Fusion fusion;
     Epilogue epilogue;
     Operand operands[2];
+    ScaleLines scales[2];
     Gather offsets;           // of a ragged product; their extent is that of what they divide
     ExprList in_loop;         // what the mainloop computes itself, and so may load for
     GeneralKernelList before; // prepare the operands and the workspace

@@ -167,7 +167,7 @@ static bool is_crowded(const OperandRequest *request, const Operand *operand) {
 
 /* A group starts anywhere, so its lines must not run along what is divided. */
 static bool is_ragged_along_k(const OperandRequest *request) {
-    return dag_raggedness(request->lowering->dag) == RAGGED_DEPTH;
+    return dag_raggedness(request->lowering->dag) == RAGGED_DEPTH && !request->clips_groups;
 }
 
 /* Sets the operand's access, or says why the mainloop cannot read it in its unit. */
@@ -239,7 +239,7 @@ static bool can_gather(const OperandRequest *request, const Operand *operand) {
     bool by_k = is_gathered_along_k(lowering, request->which);
     bool is_offered =
         by_k ? request->may_gather_k && may_be_mn_major(request)
-             : request->may_gather_rows && !is_ragged_along_k(request) &&
+             : request->may_gather_rows && dag_raggedness(lowering->dag) != RAGGED_DEPTH &&
                    !(lowering->sources[request->which].gathered_axes & ~row_axes(lowering, request->which));
     return is_offered && operand->matrix.row_stride &&
            size_within(by_k ? operand->matrix.k_stride : operand->matrix.row_stride, 1 << 28) &&
@@ -250,7 +250,9 @@ static const char *layout_obstacle(const OperandRequest *request, const Operand 
     const Source *source = &request->lowering->sources[request->which];
     if ((source->gather || source->count > 1) && request->lowering->sizes->wants_generality)
         return "this kernel is to serve any sizes and strides";
-    if (source->count > 1 && is_ragged_along_k(request))
+    if (request->arithmetic->scale_block && join_of(request->lowering, request->which) == JOIN_DEPTH)
+        return "with scales, operands are not joined along k as they are loaded";
+    if (source->count > 1 && dag_raggedness(request->lowering->dag) == RAGGED_DEPTH)
         return "with groups along k, operands are not joined as they are loaded";
     if (source->gather && !can_gather(request, operand))
         return "this mainloop does not gather along that dimension";

@@ -10,7 +10,7 @@ TensorMapRecipe matrix_map(const Lowering *lowering, const Operand *operand, int
     map_set_axis(&map, 0, mn_major ? matrix->rows : k, operand->pitch, step);
     map_set_axis(&map, 1, mn_major ? k : matrix->rows, operand->pitch, mn_major ? step : box_rows);
     map_set_axis(&map, 2, matrix->layers, matrix->layer_stride, 1);
-    if (dag_raggedness(lowering->dag) == RAGGED_DEPTH) { // see matrix_boxes.cuh
+    if (dag_raggedness(lowering->dag) == RAGGED_DEPTH && mn_major) { // see matrix_boxes.cuh
         map_set_axis(&map, 1, lowering_literal(lowering, step), operand->pitch, step);
         map_set_axis(&map, 2, k, operand->pitch, 1);
     }

@@ -25,8 +25,8 @@ int varying_axis(const Lowering *lowering, int which, int accum_axis) {
     if (axis < 0 || lowering->sizes->wants_generality)
         return axis;
     const Source *source = &lowering->sources[which];
-    bool is_expanded = !source->obstacle && accum_axis < matmul.leading.rank && !(source->gathered_axes >> axis & 1) &&
-                       !(source->count > 1 && source->joined_axis == axis);
+    bool is_expanded = !source->obstacle && !dag_scale(dag, which) && accum_axis < matmul.leading.rank &&
+                       !(source->gathered_axes >> axis & 1) && !(source->count > 1 && source->joined_axis == axis);
     for (int i = 0; i < source->count; i++)
         is_expanded = is_expanded && size_is(source->segments[i].strides[axis], 0);
     return is_expanded || size_is(dag->accum->shape.extents[accum_axis], 1) ? -1 : axis;

@@ -1,6 +1,7 @@
 /* The mainloop that runs any product on any GPU: kernels/mainloop/mma_sync.cuh. */
 #include "codegen/product/mma_sync.h"
 
+#include "codegen/product/scales.h"
 #include "codegen/product/tile_model.h"
 #include "codegen/product/tiled.h"
 #include "codegen/product/views.h"
@@ -24,7 +25,9 @@ static const TileShape shapes[] = {
 static int fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
     Config *config = &tiling->config;
     Target target = tiler->lowering->plan->target;
-    int stage_bytes = stage_bytes_of(tiler->arithmetic, config), beside_another = target.shared_bytes / 2 / stage_bytes;
+    int stage_bytes =
+        stage_bytes_of(tiler->arithmetic, config) + round_up(scales_bytes(tiler->arithmetic, config), STEP_BYTES);
+    int beside_another = target.shared_bytes / 2 / stage_bytes;
     if (!config->stages && tiler->arithmetic->shallow_steps)
         config->stages =
             at_most(target.shared_bytes / stage_bytes, target.arch < 80 ? 2 : tiler->arithmetic->shallow_steps + 1);
@@ -32,8 +35,8 @@ static int fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
         config->stages =
             at_most(beside_another >= 3 ? beside_another : target.shared_bytes / stage_bytes, target.arch < 80 ? 2 : 4);
     config->stages = config->stages < 2 ? 2 : config->stages;
-    bool has_registers = tiler->arithmetic->multiply == MULTIPLY_DIRECT && target.arch >= 80 &&
-                         !tiler->lowering->dag->convolution && !arithmetic_holds_loads(tiler->arithmetic);
+    bool has_registers = !tiler->arithmetic->promotes && target.arch >= 80 && !tiler->lowering->dag->convolution &&
+                         !arithmetic_holds_loads(tiler->arithmetic);
     tiling->blocks = has_registers && config->tile[0] >= 128 && config->tile[1] <= 128 ? 2 : 1;
     tiling->slots = 1;
     tiling->threads = 2 * config->tile[0] / tiling->blocks;
@@ -164,7 +167,7 @@ static Refusal fit(Lowering *lowering, ProductKernel *product) {
     operands_find(requests, product->operands, arithmetic);
     for (int which = 0; which < 2; which++)
         arithmetic->units[which] = product->operands[which].unit;
-    if (!is_small && !lowering->sizes->wants_generality) {
+    if (!is_small && !lowering->sizes->wants_generality && !arithmetic->scale_block) {
         arithmetic->shallow_steps =
             !product->operands->next && !dag_raggedness(lowering->dag) && size_within(arithmetic->steps, 2)
                 ? (int)size_pin(arithmetic->steps)

@@ -27,6 +27,8 @@ bool is_pitch(const Lowering *lowering, const Buffer *buffer, Size stride, int u
 
 bool may_be_mn_major(const OperandRequest *request) {
     int bits = type_bits(request->arithmetic->types[request->which]);
+    if (request->clips_groups)
+        return false;
     if (request->which == ARGUMENT_A && dag_raggedness(request->lowering->dag) == RAGGED_ROWS)
         return false; // a group's first row would not start a vector
     return (bits == 16 || (bits == 32 && !request->by_tma && request->arithmetic->multiply != MULTIPLY_SCALAR)) &&

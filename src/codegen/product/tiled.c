@@ -1,6 +1,7 @@
 #include "codegen/product/tiled.h"
 
 #include "codegen/product/ragged.h"
+#include "codegen/product/scales.h"
 #include "codegen/product/tile_order.h"
 #include "codegen/product/views.h"
 #include "codegen/scalar/general.h"
@@ -79,6 +80,7 @@ static Tiler tiler_of(Lowering *lowering, const ProductKernel *product) {
 }
 
 void tiled_choose(Lowering *lowering, ProductKernel *product) {
+    scales_find(lowering, product);
     Tiler tiler = tiler_of(lowering, product);
     TileMenu *menu = tile_menu(&tiler, &product->fusion, &product->epilogue, find_loads(lowering, product));
     ragged_even_out(lowering, menu);
@@ -149,6 +151,7 @@ void tiled_declare_sources(Writer *writer, const ProductKernel *product, Declara
     for (int which = 0; which < 2; which++)
         declare_gather(writer, &product->operands[which].gather, which == ARGUMENT_A ? "a_gather" : "b_gather");
     ragged_declare(writer, product, declaration);
+    scales_declare(writer, product);
 }
 
 void tiled_declare_taps(const Lowering *lowering, Declaration *declaration) {

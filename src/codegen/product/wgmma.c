@@ -2,6 +2,7 @@
 #include "codegen/product/wgmma.h"
 
 #include "codegen/product/mma_sync.h"
+#include "codegen/product/scales.h"
 #include "codegen/product/stem.h"
 #include "codegen/product/tile_model.h"
 #include "codegen/product/views.h"
@@ -28,7 +29,8 @@ static const TileShape shapes[] = {
 /* It takes all the stages that fit beside one slot for each warp, and then all the slots. */
 int wgmma_fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
     Config *config = &tiling->config;
-    int stage_bytes = stage_bytes_of(tiler->arithmetic, config), all_warps = 8 * slot_bytes;
+    int operand_bytes = stage_bytes_of(tiler->arithmetic, config);
+    int stage_bytes = operand_bytes + scales_bytes(tiler->arithmetic, config), all_warps = 8 * slot_bytes;
     tiling->blocks = config->tile[0] / (config->schedule == EVT_SCHEDULE_PINGPONG ? 64 : 128);
     if (tiler->fusion && tiler->fusion->exchanged_bytes) { // as exchange.cuh lays it out
         config->cluster_n =
@@ -44,8 +46,8 @@ int wgmma_fit_tile(const Tiler *tiler, int slot_bytes, Tiling *tiling) {
     int slots = slot_bytes ? at_most((room - config->stages * stage_bytes) / all_warps, MOST_SLOTS) : 1;
     tiling->slots = slots < 1 ? 1 : slots;
     tiling->threads = 384;
-    tiling->ring_bytes = config->stages * stage_bytes;
-    tiling->shared_bytes = tiling->ring_bytes + tiling->slots * all_warps + control_bytes;
+    tiling->ring_bytes = config->stages * operand_bytes;
+    tiling->shared_bytes = config->stages * stage_bytes + tiling->slots * all_warps + control_bytes;
     return tiler->arithmetic->promotes ? (config->tile[1] % 128 ? config->tile[1] : 128) / 2 : 0;
 }
 
@@ -98,8 +100,6 @@ Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
     if (!insists && lowering->dag->accum->operands[0]->type == EVT_F32 && product_is_small(lowering))
         return (Refusal){"splitting f32 operands would take two more launches"};
     TensorCores cores = wgmma_cores;
-    if (dag_raggedness(lowering->dag) == RAGGED_DEPTH && type_bits(lowering->dag->accum->operands[0]->type) != 16)
-        return (Refusal){"it takes groups along k only in 16-bit types", true};
     if (convolution) {
         const Convolution *folded = convolution->kind == EVT_CONV_FPROP ? stem_fold(lowering) : NULL;
         lowering->view = view_of_convolution(folded ? folded : convolution);
@@ -136,6 +136,13 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
     return refusal;
 }
 
+/* See matrix_boxes.cuh. The other way needs MN-major operands, and has steps that start anywhere. */
+static bool clips_groups(Lowering *lowering, ProductKernel *product) {
+    OperandRequest b = tiled_request(lowering, product, ARGUMENT_B);
+    b.by_tma = true;
+    return dag_raggedness(lowering->dag) == RAGGED_DEPTH && (product->arithmetic.scale_block || !may_be_mn_major(&b));
+}
+
 void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_line_bytes) {
     OperandRequest requests[2];
     // The producer gathers one operand at most, which had better be the larger.
@@ -148,6 +155,7 @@ void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_li
         requests[which].by_tma = true;
         requests[which].may_gather_rows = which == ARGUMENT_A && gatherer == ARGUMENT_A;
         requests[which].may_gather_k = which == gatherer;
+        requests[which].clips_groups = clips_groups(lowering, product);
         requests[which].line_bytes = stem_line_bytes;
     }
     operands_find(requests, product->operands, &product->arithmetic);
@@ -155,9 +163,7 @@ void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_li
 
 static Refusal fit(Lowering *lowering, ProductKernel *product) {
     wgmma_find_operands(lowering, product, 16);
-    if (dag_raggedness(lowering->dag) == RAGGED_DEPTH && product->operands[ARGUMENT_B].access != ACCESS_MN_MAJOR)
-        return (Refusal){"with groups along k, it needs the epilogue's parts to start on 8 columns", true};
-    product->arithmetic.errors.breaks += dag_raggedness(lowering->dag) == RAGGED_DEPTH; // the short step comes first
+    product->arithmetic.errors.breaks += dag_raggedness(lowering->dag) == RAGGED_DEPTH; // its steps start elsewhere
     if (!product->is_asked_for && !product->fusion.exchanged_bytes && !options_describe_tile(lowering->options) &&
         !lowering->sizes->wants_generality) {
         ProductView own = lowering->view;
