@@ -7,11 +7,10 @@ from functools import cached_property
 import torch
 from compare import Expected, complaints, expected_outputs, peer_complaints
 from plans import Plan
-from problems import Convolution
-from products import OPERANDS, exact_product, operands_of
+from products import OPERANDS, exact_accum, exact_stand_in, has_stand_in
 from references import REFERENCES, REFERENCES_BY_TEXT
 from roles import writes_product
-from slabs import slab_complaints
+from slabs import has_slabs, slab_complaints
 from supervisor import Row
 from tensors import TensorSet
 from timing import Lap
@@ -28,13 +27,13 @@ class Judge:
         self.workload, self.plan, self.tensors = workload, plan, tensors
         self.reference = REFERENCES_BY_TEXT.get(workload.text) or REFERENCES.get(workload.name)
         problem, room = workload.problem, memory_bytes // CHECK_BYTES_FOR_AN_ELEMENT
-        self.has_room = math.prod(problem.accum_shape) < room
-        is_wgrad = isinstance(problem, Convolution) and problem.kind == "wgrad"  # its first axis is not the batch
-        self.slab_thickness = 0 if is_wgrad else room // SLAB_SHARE // math.prod(problem.accum_shape[1:])
+        shapes = [problem.accum_shape, *(each.shape for each in plan.outputs if each.name not in tensors.slots)]
+        self.has_room = max(map(math.prod, shapes)) < room  # groups along k give accum a matrix each
+        self.slab_thickness = room // SLAB_SHARE // math.prod(problem.accum_shape[1:]) if has_slabs(workload) else 0
 
     @cached_property
     def accum(self) -> torch.Tensor:
-        return exact_product(self.workload.problem, *operands_of(self.workload, self.tensors.inputs))
+        return exact_accum(self.workload, self.tensors.inputs)
 
     @cached_property
     def expected(self) -> dict[str, Expected]:
@@ -53,8 +52,9 @@ class Judge:
         if writes_product(self.plan.text) and self.workload.name not in OPERANDS:
             return replace(row, status="unchecked")
         if is_peer:
-            written = self.tensors.written(outputs)
-            faults = peer_complaints(row.variant, self.workload, self.accum, self.tensors.inputs, written)
+            inputs, is_stand_in = self.tensors.inputs, row.variant == "bare" and has_stand_in(self.workload)
+            accum = exact_stand_in(self.workload, inputs) if is_stand_in else self.accum
+            faults = peer_complaints(row.variant, self.workload, accum, inputs, self.tensors.written(outputs))
         elif not self.reference:
             return replace(row, status="unchecked")
         elif self.has_room:

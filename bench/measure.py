@@ -13,7 +13,7 @@ from configurations import variant_of
 from judge import Judge
 from peers import peer_call, peer_program
 from plans import Plan, is_refusal
-from products import bare_operands, bare_product, configure_libraries
+from products import bare_call, configure_libraries
 from supervisor import Attempt, Row
 from tensors import TensorSet, size_in_bytes, spoil
 from timing import Lap, Method, median_call_times_us, set_count
@@ -85,7 +85,7 @@ def compile_all(entries: list[Entry], jobs: int) -> Generator[Row | Attempt, Non
 
 
 def bare_lap(workload: Workload, sets: list[TensorSet]) -> Lap | None:
-    calls = [bare_product(workload.problem, *bare_operands(workload, tensors.inputs)) for tensors in sets]
+    calls = [bare_call(workload, tensors.inputs) for tensors in sets]
     try:
         calls[0]()
     except (RuntimeError, ValueError) as error:

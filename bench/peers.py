@@ -54,6 +54,16 @@ def cross_entropy(x: Inputs) -> Outputs:
     return {"loss": functional.cross_entropy(x.A @ x.B, x.target.long(), reduction="none").float()}
 
 
+def experts_down(x: Inputs) -> Outputs:
+    weighted = functional.grouped_mm(x.A, x.B, offs=x.ends) * x.w[:, None]
+    return {"D": weighted[x.back].sum(dim=1)}
+
+
+def experts_swiglu(x: Inputs) -> Outputs:
+    gate, up = functional.grouped_mm(x.A[x.rows], x.B, offs=x.ends).chunk(2, dim=-1)
+    return {"D": functional.silu(gate) * up}
+
+
 def fp8_rowwise(x: Inputs) -> Outputs:
     return {"D": torch._scaled_mm(x.A, x.B, x.scale_a, x.scale_b, x.bias, out_dtype=torch.bfloat16)}
 
@@ -158,6 +168,12 @@ PROGRAMS: dict[str, Program] = {
     "cross-entropy": cross_entropy,
     "decode": lambda x: {"D": functional.silu(x.A @ x.B) * x.C},
     "dropout-residual": lambda x: {"D": functional.dropout(torch.addmm(x.bias, x.A, x.B), 0.1) + x.C},
+    "experts-decode": experts_swiglu,
+    "experts-down": experts_down,
+    "experts-product": lambda x: {"D": functional.grouped_mm(x.A, x.B, offs=x.ends)},
+    "experts-swiglu": experts_swiglu,
+    "experts-wgrad": lambda x: {"D": functional.grouped_mm(x.A.T, x.B[x.rows], offs=x.ends)},
+    "experts-wide": experts_swiglu,
     "fp8-rowwise": fp8_rowwise,
     "full-precision": lambda x: {"D": torch.relu(torch.addmm(x.C, x.A, x.B, beta=x.beta, alpha=x.alpha))},
     "gathered-rows": lambda x: {"D": x.A[x.rows] @ x.B},

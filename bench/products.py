@@ -6,17 +6,31 @@ from types import SimpleNamespace as Inputs
 
 import torch
 from problems import Convolution, Problem
+from ragged import dense_operands, exact_ragged_product
 from roles import writes_product
 from tensors import empty
 from torch import Tensor
+from torch.nn import functional
 from workload import Workload
 
-# What each workload that writes its product multiplies.
-OPERANDS: dict[str, Callable[[Inputs], tuple[Tensor, Tensor]]] = {
+Operands = Callable[[Inputs], tuple[Tensor, Tensor]]
+
+# What each workload that writes its product multiplies. The groups of these end at `ends`.
+RAGGED_OPERANDS: dict[str, Operands] = {
+    "experts-decode": lambda x: (x.A[x.rows], x.B),
+    "experts-down": lambda x: (x.A, x.B),
+    "experts-product": lambda x: (x.A, x.B),
+    "experts-swiglu": lambda x: (x.A[x.rows], x.B),
+    "experts-wgrad": lambda x: (x.A.T, x.B[x.rows]),
+    "experts-wide": lambda x: (x.A[x.rows], x.B),
+}
+OPERANDS: dict[str, Operands] = {
+    **RAGGED_OPERANDS,
     "gathered-rows": lambda x: (x.A[x.rows], x.B),
     "lora": lambda x: (torch.cat((x.A, x.U), dim=-1), torch.cat((x.B, x.V), dim=0)),
     "swiglu-pair": lambda x: (x.A, torch.cat((x.B, x.Up), dim=-1)),
 }
+GROUPED_BARE = "experts-decode"  # its time goes on reading many matrices, where a dense product would read one
 
 
 def operands_of(workload: Workload, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
@@ -63,6 +77,22 @@ def exact_product(problem: Problem, a: Tensor, b: Tensor) -> Tensor:
         return convolve(problem, a.double(), b.double())
 
 
+def exact_accum(workload: Workload, inputs: dict[str, Tensor]) -> Tensor:
+    a, b = operands_of(workload, inputs)
+    if workload.name in RAGGED_OPERANDS:
+        return exact_ragged_product(a, b, inputs["ends"])
+    return exact_product(workload.problem, a, b)
+
+
+def has_stand_in(workload: Workload) -> bool:
+    """Whether its bare product has other values than its accum."""
+    return workload.name in RAGGED_OPERANDS and workload.name != GROUPED_BARE
+
+
+def exact_stand_in(workload: Workload, inputs: dict[str, Tensor]) -> Tensor:
+    return exact_product(workload.problem, *dense_operands(*operands_of(workload, inputs)))
+
+
 def bare_product(problem: Problem, a: Tensor, b: Tensor) -> Callable[[], Tensor]:
     if isinstance(problem, Convolution):
         return partial(convolve, problem, a, b)
@@ -73,3 +103,12 @@ def bare_product(problem: Problem, a: Tensor, b: Tensor) -> Callable[[], Tensor]
         one = torch.ones((), device=a.device)
         return partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16, out=output(dtype=torch.bfloat16))
     return partial(torch.matmul, a, b, out=output(dtype=a.dtype))
+
+
+def bare_call(workload: Workload, inputs: dict[str, Tensor]) -> Callable[[], Tensor]:
+    if workload.name == GROUPED_BARE:
+        return partial(functional.grouped_mm, *operands_of(workload, inputs), offs=inputs["ends"])
+    if has_stand_in(workload):
+        a, b = dense_operands(*operands_of(workload, inputs))
+        return partial(torch.matmul, a, b, out=a.new_empty(len(a), b.shape[1]))
+    return bare_product(workload.problem, *bare_operands(workload, inputs))

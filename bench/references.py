@@ -62,6 +62,10 @@ def dropout_residual(accum: Tensor, x: Inputs, kept: Tensor | None = None) -> Ou
     return {"D": kept * (accum + x.bias) / (1 - DROPOUT_RATE) + x.C}
 
 
+def experts_down(accum: Tensor, x: Inputs) -> Outputs:
+    return {"D": (accum * x.w[:, None]).bfloat16().double()[x.back].sum(dim=1)}
+
+
 def mlp_dgelu(accum: Tensor, x: Inputs) -> Outputs:
     gradient = torch.ops.aten.gelu_backward(accum, x.Z, approximate="tanh")
     return {"D": gradient, "dbias": gradient.sum(dim=0)}
@@ -156,6 +160,12 @@ REFERENCES: dict[str, Reference] = {
     "cross-entropy": lambda accum, x: {"loss": functional.cross_entropy(accum, x.target.long(), reduction="none")},
     "decode": lambda accum, x: {"D": functional.silu(accum) * x.C},
     "dropout-residual": dropout_residual,
+    "experts-decode": swiglu,
+    "experts-down": experts_down,
+    "experts-product": plain,
+    "experts-swiglu": swiglu,
+    "experts-wgrad": plain,
+    "experts-wide": swiglu,
     "fp8-rowwise": rescaled,
     "full-precision": lambda accum, x: {"D": torch.relu(x.alpha * accum + x.beta * x.C)},
     "gathered-rows": plain,

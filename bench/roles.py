@@ -4,6 +4,7 @@ import re
 
 _COMMENT = re.compile(r"#.*")
 _PRODUCT = re.compile(r"\baccum\s*(?::[^=;\n]*)?=(?!=)([^;\n]*)")
+_OFFSETS = re.compile(r"\boffsets\s*=\s*(\w+)\s*[,)]")
 _SUBSCRIPT = re.compile(r"(\w+)\[(\w+)\]")
 
 
@@ -15,6 +16,11 @@ def weight_names(text: str) -> set[str]:
     """B, and all else that stands on the right of a written product."""
     written = _PRODUCT.search(_COMMENT.sub("", text))
     return {"B", *re.findall(r"\w+", written[1].partition("@")[2] if written else "")}
+
+
+def offsets_name(text: str) -> str | None:
+    found = _OFFSETS.search(_COMMENT.sub("", text))
+    return found[1] if found else None
 
 
 def subscripts(text: str) -> list[tuple[str, str]]:

@@ -5,9 +5,10 @@ The child says which rows it is working on. If it dies, those rows get the blame
 
 import multiprocessing
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from workload import Workload
 
@@ -29,16 +30,32 @@ class Row:
         return self.workload, self.variant
 
 
+class Supervised(Protocol):
+    """A Row, or another dataclass with its `key`, `status` and `note`."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def key(self) -> Hashable: ...
+    @property
+    def status(self) -> str: ...
+    @property
+    def note(self) -> str: ...
+
+
+AnyRow = TypeVar("AnyRow", bound=Supervised)
+
+
 @dataclass(frozen=True)
 class Attempt:
-    rows: Sequence[Row]
+    rows: Sequence[Any]
     limit_seconds: float = 120
 
 
-Measure = Callable[[list[Row]], Iterator[Row | Attempt]]
+Measure = Callable[[list[AnyRow]], Iterator[AnyRow | Attempt]]
 
 
-def child_main(measure: Measure, rows: list[Row], pipe: Connection) -> None:
+def child_main(measure: Measure[AnyRow], rows: list[AnyRow], pipe: Connection) -> None:
     try:
         for message in measure(rows):
             pipe.send(message)
@@ -47,7 +64,7 @@ def child_main(measure: Measure, rows: list[Row], pipe: Connection) -> None:
         pipe.send(f"{type(error).__name__}: {error}")
 
 
-def run_child(measure: Measure, rows: list[Row]) -> Iterator[Row]:
+def run_child(measure: Measure[AnyRow], rows: list[AnyRow]) -> Iterator[AnyRow]:
     """Yields each update of a row, and last the rows that the child was working on, as failed."""
     context = multiprocessing.get_context("fork")  # so that no child has to import PyTorch again
     receiver, sender = context.Pipe(duplex=False)
@@ -60,11 +77,11 @@ def run_child(measure: Measure, rows: list[Row]) -> Iterator[Row]:
             message = receiver.recv()
             if isinstance(message, Attempt):
                 attempt = message
-            elif isinstance(message, Row):
-                yield message
-            else:
+            elif isinstance(message, str):
                 cause = message
                 break
+            else:
+                yield message
         else:
             cause = f"no answer within {attempt.limit_seconds:g} s"
     except EOFError:
@@ -76,7 +93,7 @@ def run_child(measure: Measure, rows: list[Row]) -> Iterator[Row]:
     yield from (replace(row, status="failed", note=cause) for row in attempt.rows)
 
 
-def supervise(measure: Measure, rows: Sequence[Row]) -> Iterator[Row]:
+def supervise(measure: Measure[AnyRow], rows: Sequence[AnyRow]) -> Iterator[AnyRow]:
     """Yields each row once, as soon as it is settled."""
     pending = {row.key: row for row in rows}
     while pending:

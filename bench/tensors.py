@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from plans import Described, Plan
 from problems import Problem
-from roles import subscripts, weight_names
+from ragged import route_inputs
+from roles import offsets_name, subscripts, weight_names
 from torch import Tensor
 
 from evtc._arrays import View
@@ -82,6 +83,9 @@ class TensorSet:
             inputs[described.name] = tensor = random_input(described, places, divisor, device)
             if any(index == described.name and indexed in plan.outputs for indexed, index in uses):
                 tensor.view(-1).copy_(distinct_slots(tensor.numel(), places))
+        if (offsets := offsets_name(plan.text)) and offsets in inputs:
+            tokens = min((indexed.shape[0] for indexed, index in uses if index == "rows"), default=None)
+            route_inputs(inputs, offsets, problem, tokens)
         outputs = {described.name: empty(described, device) for described in plan.outputs}
         return cls(inputs, outputs, {indexed.name: inputs[index] for indexed, index in uses if indexed.name in outputs})
 

@@ -110,6 +110,6 @@ def resized(workload: Workload, axis: int, extent: int) -> Workload:
 
 
 def tenfold(workload: Workload) -> Workload:
-    """With ten times the rows of a GEMM, or the batch of a convolution."""
-    axis = -3 if isinstance(workload.problem, Gemm) else 0
+    """With ten times the rows of a GEMM, or the batch of a convolution. The rows of experts-wgrad are its k."""
+    axis = -1 if workload.name == "experts-wgrad" else -3 if isinstance(workload.problem, Gemm) else 0
     return resized(workload, axis, 10 * stated_sizes(workload.problem)[1][axis])

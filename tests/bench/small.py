@@ -5,6 +5,8 @@ from workload import load_workload
 
 SMALL_SIZES = {"attention-scores": "2x40x40x64", "rope": "8x4096x64", "fp8-rowwise": "48x80x256"}
 SMALL_SIZES |= {"qkv-cache": "8x6144x64", "qkv-rope": "8x6144x64"}
+SMALL_SIZES |= {"experts-down": "48x72x64", "experts-wgrad": "24x40x96"}
+SMALL_SIZES |= {f"experts-{name}": "48x80x64" for name in ("decode", "product", "swiglu", "wide")}
 
 
 def small_workload(name):

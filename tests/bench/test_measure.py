@@ -15,22 +15,10 @@ torch = pytest.importorskip("torch", reason="the benchmark needs PyTorch")
 import measure  # noqa: E402
 import peers  # noqa: E402
 import references  # noqa: E402
+from host_lap import HostLap  # noqa: E402
+from products import RAGGED_OPERANDS  # noqa: E402
 from tensors import TensorSet  # noqa: E402
-from timing import QUICK, Lap  # noqa: E402
-
-
-class HostLap(Lap):
-    """Like a graph, it writes its results to the same tensors each time."""
-
-    def __init__(self, calls):
-        self.calls = calls
-        self.last_result = calls[-1]()
-
-    def time_us(self, replays):
-        result = self.calls[-1]()
-        for name in result if isinstance(result, dict) else ():
-            self.last_result[name].copy_(result[name])
-        return 1000.0 * replays * len(self.calls)
+from timing import QUICK  # noqa: E402
 
 
 @pytest.fixture
@@ -75,6 +63,19 @@ def test_a_problem_too_large_to_check_says_so(statuses, monkeypatch):
 @pytest.mark.parametrize("name", ["gathered-rows", "lora", "qkv-cache", "router", "swiglu-pair"])
 def test_indices_and_written_products_reach_every_contender(statuses, name):
     assert statuses("default", "bare", "eager", workload=small_workload(name)) == ["ok"] * 3
+
+
+@pytest.mark.parametrize("name", RAGGED_OPERANDS)
+def test_groups_reach_every_contender(statuses, name):
+    assert statuses("default", "bare", "eager", workload=small_workload(name)) == ["ok"] * 3
+
+
+def test_a_peer_that_moves_a_groups_edge_is_wrong(statuses, monkeypatch):
+    def moved(x):
+        return {"D": torch.nn.functional.grouped_mm(x.A, x.B, offs=x.ends.where(x.ends != x.ends[64], x.ends + 1))}
+
+    monkeypatch.setitem(peers.PROGRAMS, "experts-product", moved)
+    assert statuses("eager", workload=small_workload("experts-product")) == ["wrong"]
 
 
 def test_a_write_outside_the_slots_is_wrong(statuses, monkeypatch):

@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch", reason="the peers are written in PyTorch")
 
 import peers  # noqa: E402
 from compare import peer_complaints  # noqa: E402
-from products import exact_product, operands_of  # noqa: E402
+from products import exact_accum  # noqa: E402
 from tensors import TensorSet  # noqa: E402
 from warm_up import GpuLock  # noqa: E402
 
@@ -29,7 +29,7 @@ class Trial:
         return peers.peer_call(program, self.workload, self.tensors.arguments)()
 
     def complaints(self, outputs):
-        accum = exact_product(self.workload.problem, *operands_of(self.workload, self.inputs))
+        accum = exact_accum(self.workload, self.inputs)
         return peer_complaints("eager", self.workload, accum, self.inputs, self.tensors.written(outputs))
 
 

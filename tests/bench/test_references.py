@@ -7,7 +7,7 @@ from workload import workload_names
 torch = pytest.importorskip("torch", reason="the benchmark's references need PyTorch")
 
 from compare import complaints, expected_outputs  # noqa: E402
-from products import exact_product, operands_of  # noqa: E402
+from products import exact_accum  # noqa: E402
 from references import REFERENCES, IndexOfSmallest  # noqa: E402
 from tensors import TensorSet, spoil  # noqa: E402
 
@@ -18,7 +18,7 @@ def test_reference_agrees_with_the_interpreter(name):
     workload = small_workload(name)
     plan = workload.plan()
     tensors = TensorSet.for_plan(plan, workload.problem, "cpu")
-    accum = exact_product(workload.problem, *operands_of(workload, tensors.inputs))
+    accum = exact_accum(workload, tensors.inputs)
     expected = expected_outputs(REFERENCES[name], accum, tensors.inputs, workload)
 
     spoil(tensors.outputs)

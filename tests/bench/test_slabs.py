@@ -7,11 +7,15 @@ from workload import load_workload, resized, workload_names
 torch = pytest.importorskip("torch", reason="the benchmark's references need PyTorch")
 
 from references import REFERENCES  # noqa: E402
-from slabs import slab_complaints  # noqa: E402
+from slabs import has_slabs, slab_complaints  # noqa: E402
 from tensors import TensorSet  # noqa: E402
 
 EXTENT, THICKNESS = 5, 2
-WORKLOADS = {name: resized(small_workload(name), 0, EXTENT) for name in workload_names() if name != "conv-wgrad"}
+WORKLOADS = {
+    each.name: resized(each, 0, 16 if each.name.startswith("experts-") else EXTENT)
+    for each in map(small_workload, workload_names())
+    if has_slabs(each)
+}
 WORKLOADS |= {
     "no batch": load_workload("attention-scores", ["--gemm", f"{EXTENT}x40x64"]),
     "a slab starts within a counter": load_workload("dropout-residual", ["--gemm", f"{EXTENT}x71x64"]),
