@@ -1,11 +1,15 @@
 """What Operation.prepare returns."""
 
-from collections.abc import Callable
+import json
+import weakref
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ._call import is_number, refuse_unknown
 from ._error import Error
 from ._libraries import library_of
+
+_owners: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDictionary()  # by their copies' addresses
 
 
 class Prepared:
@@ -26,6 +30,7 @@ class Prepared:
                 raise Error(f"'{name}' must be an array with DLPack, not {type(value).__name__}")
             copy = self._fixed[name] = library.copy(value)
             operation._fixed[name] = (library_of(copy) or library).describe(name, copy).address
+            _owners[operation._fixed[name]] = self
 
     def _through(self, method: Callable[..., Any], operands: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if len(operands) > len(self._open_operands):
@@ -52,3 +57,16 @@ class Prepared:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Prepared, (self._operation, self._fixed)
+
+
+def prepared_operation(description: str, addresses: Iterable[int]) -> Any:
+    """The operation that a traced call came from, if that was prepared: a graph holds only its text and tensors."""
+    for address in addresses if _owners else ():
+        if (owner := _owners.get(address)) is not None:
+            operation = owner._operation
+            if description == operation._description:
+                return operation
+            text, options = json.loads(description)
+            if text == operation._program.text:
+                return operation._with(dict.fromkeys(operation._options) | options)
+    return None

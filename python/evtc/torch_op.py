@@ -23,6 +23,7 @@ from ._call import asked_type, check_names, is_integer, is_number
 from ._error import Error
 from ._names import dtype_of
 from ._operation import Operation, described
+from ._prepared import prepared_operation
 from ._pytorch import sharding
 from ._pytorch.gradient import record
 from ._pytorch.shapes import Example
@@ -50,14 +51,21 @@ def _listed(result: Any) -> Tensors:
     return list(result) if isinstance(result, tuple) else [result]
 
 
+def _operation_for(description: str, tensors: Tensors) -> Operation:
+    addresses = (
+        tensor.data_ptr() for tensor in tensors if tensor.layout == torch.strided and not needs_dispatcher(tensor)
+    )
+    return prepared_operation(description, addresses) or described(description)
+
+
 def _compute(description: str, names: str, tensors: Tensors, numbers: Numbers = None) -> Tensors:
-    inputs, operation = _named(names, tensors, numbers), described(description)
+    inputs, operation = _named(names, tensors, numbers), _operation_for(description, tensors)
     inputs |= {name: inputs[name].clone() for name in operation._stored if name in inputs}
     return _listed(operation._run(inputs.pop("A", None), inputs.pop("B", None), inputs, {}))
 
 
 def _compute_into(description: str, names: str, tensors: Tensors, out: Tensors, numbers: Numbers = None) -> None:
-    operation = described(description)
+    operation = _operation_for(description, tensors)
     inputs, whole = operation._by_name((), _named(names, tensors, numbers), out)
     operation._run(inputs.pop("A", None), inputs.pop("B", None), inputs, operation._name_outputs(whole))
 

@@ -253,6 +253,14 @@ def test_a_prepared_operand_is_rewritten_once_and_needs_no_workspace(workspaces,
     assert len(workspaces) == 1
 
 
+@pytest.mark.parametrize("options", [None, {"math": "precise"}])
+def test_a_compiled_call_shares_what_was_prepared(workspaces, full_calls, options):
+    layer = evtc.gemm("B = -B; D = accum").prepare(B=square())
+    layer(square(), options=options)
+    torch.compile(lambda x: layer(x, options=options), backend="aot_eager", fullgraph=True)(square())
+    assert not workspaces and len(full_calls) == 1
+
+
 def test_the_benchmark_launches_its_plans_in_its_own_workspace():
     from workload import load_workload
 

@@ -13,7 +13,7 @@ from .._libraries import library_of
 from .._operation import Operation, described
 from .._options import Options
 from .shapes import Example
-from .tensors import copy_with_history, refuse_leaf
+from .tensors import copy_with_history, refuse_leaf, refuse_second_gradients
 
 _NO_TENSOR = -1
 _MOST_DERIVATIVES = 2048
@@ -203,8 +203,7 @@ class EvtcCall(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
 
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
-        if torch.is_grad_enabled():
-            raise Error("evtc computes no gradients of gradients, so its calls cannot be in a create_graph=True pass")
+        refuse_second_gradients()
         kept = [
             number if saved is None else saved for saved, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)
         ]

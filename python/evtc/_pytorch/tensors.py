@@ -30,6 +30,12 @@ def needs_gradient(inputs: Mapping[str, object], out: Mapping[str, object]) -> b
     return wanted is not None
 
 
+def refuse_second_gradients() -> None:
+    """For the start of a backward pass."""
+    if torch.is_grad_enabled():
+        raise Error("evtc computes no gradients of gradients, so its calls cannot be in a create_graph=True pass")
+
+
 def refuse_leaf(name: str, stored: torch.Tensor) -> None:
     """As PyTorch does for any write in place, but before anything is written."""
     if stored.requires_grad and (stored if stored._base is None else stored._base).is_leaf:
@@ -106,7 +112,10 @@ class Torch(Library):
 
     def copy(self, array: torch.Tensor) -> torch.Tensor:
         with torch.inference_mode(False):  # so that a gradient may save it
-            return array.detach().clone()
+            copy = array.detach().clone()
+        if copy.is_cuda:  # or Inductor's CUDA graphs would copy it at each call
+            torch._dynamo.mark_static_address(copy, guard=False)
+        return copy
 
     def outline(self, name: str, array: torch.Tensor) -> Memory:
         if not needs_dispatcher(array):
