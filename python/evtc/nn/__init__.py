@@ -1,8 +1,9 @@
 """Layers for PyTorch, made of programs. Importing this also offers `experts` to transformers, if that is installed."""
 
 from ._experts import experts
+from ._quantized import QuantizedExperts, QuantizedLinear
 from ._transformers import register
 
-__all__ = ["experts"]
+__all__ = ["QuantizedExperts", "QuantizedLinear", "experts"]
 
 register()

@@ -5,7 +5,11 @@ second product finishes that of the first one's epilogue, so that neither the ac
 be kept. `dtype` is the operands' type. It is declared, so that autocast leaves them alone.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
+
+# From the type, and any subscript that picks A's rows: the statements that give `product`.
+Product = Callable[[str, str], str]
 
 # Of `gate` and `up`: the value, and from its gradient `d`, theirs.
 ACTIVATIONS = {
@@ -30,9 +34,17 @@ class Gating(NamedTuple):
     limit: float | None
     interleaved: bool
 
+    @property
+    def numbers(self) -> dict[str, float]:
+        return {name: value for name, value in (("alpha", self.alpha), ("limit", self.limit)) if value is not None}
+
 
 def _operands(dtype: str) -> str:
     return f"A: {dtype}; B: {dtype}"
+
+
+def _plain(dtype: str, rows: str) -> str:
+    return f"{_operands(dtype)}\nproduct = matmul(A{rows}, B, offsets=ends)"
 
 
 def _activate(gating: Gating) -> str:
@@ -48,36 +60,33 @@ def _plus_bias(has_bias: bool) -> str:
     return " + bias[group_index()]" if has_bias else ""
 
 
-def up_projection(dtype: str, gating: Gating, has_bias: bool, keeps: bool) -> str:
+def up_projection(dtype: str, gating: Gating, has_bias: bool, keeps: bool, product: Product = _plain) -> str:
     """H is rounded even if it is not kept, so that training and inference give the same bits."""
-    return f"""{_operands(dtype)}
-accum = matmul(A[tokens], B, offsets=ends)
-H: {dtype} = accum{_plus_bias(has_bias)}{_activate(gating)}
+    return f"""{product(dtype, "[tokens]")}
+H: {dtype} = product{_plus_bias(has_bias)}{_activate(gating)}
 D: {dtype} = value
 return {"D, H" if keeps else "D"}"""
 
 
-def sum_for_tokens(dtype: str, has_bias: bool, is_weighted: bool) -> str:
+def sum_for_tokens(dtype: str, has_bias: bool, is_weighted: bool, product: Product = _plain) -> str:
     """The down projection, and without weights the gradient of the layer's input."""
-    return f"""{_operands(dtype)}
-accum = matmul(A, B, offsets=ends)
+    return f"""{product(dtype, "")}
 {_SCALE if is_weighted else "scale = 1"}
-Y: {dtype} = (accum{_plus_bias(has_bias)}) * scale
+Y: {dtype} = (product{_plus_bias(has_bias)}) * scale
 D: {dtype} = sum(Y[rows], dim=1)
 return D"""
 
 
-def activation_gradient(dtype: str, gating: Gating) -> str:
+def activation_gradient(dtype: str, gating: Gating, product: Product = _plain) -> str:
     """From the gradient of the layer's output: those of H and the routing weights, and the weighted activation."""
     _, of_gate, of_up = ACTIVATIONS[gating.activation]
     if gating.limit is not None:
         of_gate, of_up = f"where(raw_gate <= limit, {of_gate}, 0.0)", f"where(abs(raw_up) <= limit, {of_up}, 0.0)"
-    return f"""{_operands(dtype)}
-accum = matmul(A[tokens], B, offsets=ends)
+    return f"""{product(dtype, "[tokens]")}
 {_SCALE}{_activate(gating)}
-d = accum * scale
+d = product * scale
 d_H: {dtype} = {f"interleave({of_gate}, {of_up})" if gating.interleaved else f"concat(({of_gate}, {of_up}), dim=-1)"}
-d_weights: f32 = sum(accum * value, dim=1)[rows]
+d_weights: f32 = sum(product * value, dim=1)[rows]
 weighted: {dtype} = value * scale
 return d_H, d_weights, weighted"""
 

@@ -7,13 +7,12 @@ from torch import Tensor
 
 from .._error import Error
 from .._operation import Overrides
-from .._pytorch.tensors import under_autocast
+from .._pytorch.tensors import refuse_second_gradients, under_autocast
 from . import _expert_programs as programs
-from ._expert_programs import ACTIVATIONS, Gating
+from ._arguments import TYPES, gating_of, require_shapes, require_types, routed_shapes
+from ._expert_programs import Gating
 from ._routing import Routing, route
 from ._run import run
-
-_TYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 
 
 def _forward(
@@ -29,10 +28,9 @@ def _forward(
     keeps: bool,
 ) -> tuple[Tensor, Tensor | None]:
     """Each expert's matrices are (inputs, outputs). Returns the result, and the pre-activation if it `keeps` that."""
-    dtype, (ends, choices, tokens, rows) = _TYPES[hidden.dtype], routing
+    dtype, (ends, choices, tokens, rows) = TYPES[hidden.dtype], routing
     text = programs.up_projection(dtype, gating, gate_up_bias is not None, keeps)
-    numbers = {"alpha": gating.alpha, "limit": gating.limit}
-    made = run(text, options, A=hidden, B=gate_up, bias=gate_up_bias, tokens=tokens, ends=ends, **numbers)
+    made = run(text, options, A=hidden, B=gate_up, bias=gate_up_bias, tokens=tokens, ends=ends, **gating.numbers)
     activated, kept = made if keeps else (made, None)
     text = programs.sum_for_tokens(dtype, down_bias is not None, is_weighted=True)
     routed = {"weights": weights.flatten(), "ends": ends, "choices": choices, "rows": rows}
@@ -43,7 +41,7 @@ def _matrix_gradient(
     by_token: Tensor, by_row: Tensor, reads_tokens: bool, by_columns: bool, routing: Routing, options: Overrides
 ) -> Tensor:
     """In the matrix's own order of storage, so that autograd need not copy it."""
-    text = programs.matrix_gradient(_TYPES[by_row.dtype], has_tokens_first=reads_tokens != by_columns)
+    text = programs.matrix_gradient(TYPES[by_row.dtype], has_tokens_first=reads_tokens != by_columns)
     gradient: Tensor = run(text, options, A=by_token, B=by_row, tokens=routing.tokens, ends=routing.ends)
     return gradient.mT if by_columns else gradient
 
@@ -71,14 +69,13 @@ class _Experts(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
 
     @staticmethod
     def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise Error("evtc computes no gradients of gradients, so its calls cannot be in a create_graph=True pass")
+        refuse_second_gradients()
         hidden, gate_up, down, weights, down_bias, indices, kept, ends, choices, tokens, rows = ctx.saved_tensors
-        dtype, gating, options, wanted = _TYPES[hidden.dtype], ctx.gating, ctx.options, ctx.needs_input_grad
+        dtype, gating, options, wanted = TYPES[hidden.dtype], ctx.gating, ctx.options, ctx.needs_input_grad
         routing, weights = Routing(ends, choices, tokens, rows), weights.flatten()
         routed = {"weights": weights, "ends": ends, "choices": choices, "tokens": tokens, "rows": rows}
-        text, numbers = programs.activation_gradient(dtype, gating), {"alpha": gating.alpha, "limit": gating.limit}
-        d_kept, d_weights, weighted = run(text, options, A=seed, B=down.mT, H=kept, **routed, **numbers)
+        text = programs.activation_gradient(dtype, gating)
+        d_kept, d_weights, weighted = run(text, options, A=seed, B=down.mT, H=kept, **routed, **gating.numbers)
         d_hidden = d_gate_up = d_down = d_gate_up_bias = d_down_bias = None
         if wanted[2]:
             d_down = _matrix_gradient(seed, weighted, False, ctx.down_by_columns, routing, options)
@@ -102,44 +99,23 @@ class _Experts(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         return d_hidden, d_gate_up, d_down, d_weights if wanted[3] else None, d_gate_up_bias, d_down_bias, *[None] * 3
 
 
-def _require_types(tensors: dict[str, Tensor]) -> None:
-    hidden = tensors["hidden"]
-    for name, tensor in tensors.items():
-        if not isinstance(tensor, Tensor):
-            raise Error(f"'{name}' must be a PyTorch tensor, not {type(tensor).__name__}")
-        if tensor.device != hidden.device:
-            raise Error(f"'{name}' is on {tensor.device}, but 'hidden' is on {hidden.device}")
-        if hasattr(tensor, "device_mesh"):
-            raise Error(f"'{name}' is a DTensor, which experts cannot take: pass each tensor's to_local()")
-        allowed = (torch.int32, torch.int64) if name == "indices" else tuple(_TYPES)
-        if tensor.dtype not in allowed:
-            raise Error(f"'{name}' is {tensor.dtype}, but must be one of {', '.join(map(str, allowed))}")
-        if name in ("gate_up", "down") and tensor.dtype != hidden.dtype:
-            raise Error(f"'{name}' is {tensor.dtype}, but 'hidden' is {hidden.dtype}")
-
-
 def _require_shapes(tensors: dict[str, Tensor], transposed: bool) -> None:
-    hidden, down, indices = tensors["hidden"], tensors["down"], tensors["indices"]
+    down = tensors["down"]
     if down.dim() != 3 or down.shape[0] == 0:
         raise Error(f"'down' must have a matrix for each of one or more experts, but its shape is {tuple(down.shape)}")
-    if indices.dim() == 0 or indices.shape[-1] == 0:
-        raise Error(f"'indices' must end in each token's choices, but its shape is {tuple(indices.shape)}")
     count, size, width = (down.mT if transposed else down).shape
-    expected = {
-        "hidden": (*hidden.shape[:-1], size),
+    expected = routed_shapes(tensors, size) | {
         "gate_up": (count, size, 2 * width) if transposed else (count, 2 * width, size),
-        "indices": (*hidden.shape[:-1], indices.shape[-1]),
-        "weights": tuple(indices.shape),
         "gate_up_bias": (count, 2 * width),
         "down_bias": (count, size),
     }
-    for name, shape in expected.items():
-        if name in tensors and tuple(tensors[name].shape) != shape:
-            raise Error(
-                f"'{name}' has the shape {tuple(tensors[name].shape)}, but must have {shape}: 'hidden' is "
-                f"{tuple(hidden.shape)}, and with transposed={transposed}, 'down' has {count} experts of width {width} "
-                f"for a hidden size of {size}"
-            )
+    require_shapes(
+        tensors,
+        expected,
+        lambda: (
+            f"with transposed={transposed}, 'down' has {count} experts of width {width} for a hidden size of {size}"
+        ),
+    )
 
 
 def experts(
@@ -165,15 +141,13 @@ def experts(
     projection, or its even elements if that is `interleaved`. `limit` bounds the gate from above, and the other half
     on both sides. The activation "gpt_oss" is gate * sigmoid(alpha * gate) * (up + 1).
     """
-    if activation not in ACTIVATIONS:
-        raise Error(f"there is no activation {activation!r}; experts has {', '.join(ACTIVATIONS)}")
+    gating = gating_of(activation, alpha, limit, interleaved)
     hidden, gate_up, down = under_autocast(hidden), under_autocast(gate_up), under_autocast(down)
     tensors = {"hidden": hidden, "gate_up": gate_up, "down": down, "indices": indices, "weights": weights}
     biases = {"gate_up_bias": gate_up_bias, "down_bias": down_bias}
     tensors |= {name: bias for name, bias in biases.items() if bias is not None}
-    _require_types(tensors)
+    require_types(tensors)
     _require_shapes(tensors, transposed)
-    gating = Gating(activation, alpha if activation == "gpt_oss" else None, limit, interleaved)
     if not transposed:
         gate_up, down = gate_up.mT, down.mT
     indices, weights = indices.reshape(-1, indices.shape[-1]), weights.reshape(-1, indices.shape[-1])
