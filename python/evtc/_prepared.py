@@ -29,7 +29,7 @@ class Prepared:
             if library is None:
                 raise Error(f"'{name}' must be an array with DLPack, not {type(value).__name__}")
             copy = self._fixed[name] = library.copy(value)
-            operation._fixed[name] = (library_of(copy) or library).describe(name, copy).address
+            operation._fixed[name] = (library_of(copy) or library).outline(name, copy).address
             _owners[operation._fixed[name]] = self
 
     def _through(self, method: Callable[..., Any], operands: tuple[Any, ...], named: dict[str, Any]) -> Any:

@@ -22,16 +22,16 @@ GATES = {"silu": F.silu, "gelu": F.gelu, "gelu_tanh": lambda x: F.gelu(x, approx
 def by_loop(hidden, gate_up, down, indices, weights, gate_up_bias=None, down_bias=None, **settings):
     gate_up, down = (each.double() if settings.get("transposed") else each.double().mT for each in (gate_up, down))
     activation, limit = settings.get("activation", "silu"), settings.get("limit", torch.inf)
-    total = 0
+    total, rounded = 0, settings.get("rounded", torch.Tensor.double)
     for expert in range(len(down)):
-        both = hidden.double() @ gate_up[expert] + (0 if gate_up_bias is None else gate_up_bias[expert])
+        both = rounded(hidden) @ gate_up[expert] + (0 if gate_up_bias is None else gate_up_bias[expert])
         gate, up = (both[..., ::2], both[..., 1::2]) if settings.get("interleaved") else both.chunk(2, -1)
         gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
         if activation == "gpt_oss":
             value = gate * (settings.get("alpha", 1.702) * gate).sigmoid() * (up + 1)
         else:
             value = GATES[activation](gate) * up
-        result = value @ down[expert] + (0 if down_bias is None else down_bias[expert])
+        result = rounded(value) @ down[expert] + (0 if down_bias is None else down_bias[expert])
         total = total + result * torch.where(indices == expert, weights, 0).sum(-1, keepdim=True)
     return total
 
