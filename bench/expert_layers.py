@@ -166,7 +166,7 @@ def reference(layer: Layer, x: Tensors, trains: bool) -> Tensors:
     return total
 
 
-def complaints(expected: Tensors, results: Tensors) -> list[str]:
+def complaints(expected: Tensors, results: Tensors, tolerance: float = TOLERANCE) -> list[str]:
     """Each token, or each expert's matrix, is judged apart, so that one wrong among thousands shows."""
 
     def norms(values: Tensor) -> Tensor:
@@ -176,7 +176,7 @@ def complaints(expected: Tensors, results: Tensors) -> list[str]:
     found = []
     for name, right in expected.items():
         sizes = norms(right)
-        wrong = ~(norms(results[name] - right) <= TOLERANCE * (sizes + sizes.square().mean().sqrt()))
+        wrong = ~(norms(results[name] - right) <= tolerance * (sizes + sizes.square().mean().sqrt()))
         if count := int(wrong.sum()):
             what = "the output" if name == "output" else f"the gradient of {name}"
             found.append(f"{what} is wrong in {count} of {len(wrong)}, first at {int(wrong.nonzero()[0])}")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
-from expert_layers import Layer, Tensors, batch_of, complaints, parameters_of, program_of, reference, route, step
+from expert_layers import Layer, batch_of, complaints, parameters_of, program_of, reference, route, step
 from supervisor import Attempt
 from tensors import spoil
 from timing import Lap, Method, median_call_times_us
@@ -39,7 +39,7 @@ class Trial:
         return *self.case, self.contender
 
 
-def peak_bytes(call: Callable[[], Tensors]) -> int:
+def peak_bytes(call: Callable[[], object]) -> int:
     """The most that a call holds beyond its inputs: workspace, what is saved for the backward pass, and results."""
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_stats()["requested_bytes.all.current"]  # without the allocator's rounding

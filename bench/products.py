@@ -93,6 +93,11 @@ def exact_stand_in(workload: Workload, inputs: dict[str, Tensor]) -> Tensor:
     return exact_product(workload.problem, *dense_operands(*operands_of(workload, inputs)))
 
 
+def bare_fp8_product(a: Tensor, b: Tensor) -> Callable[[], Tensor]:
+    one, output = torch.ones((), device=a.device), a.new_empty(len(a), b.shape[1], dtype=torch.bfloat16)
+    return partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16, out=output)
+
+
 def bare_product(problem: Problem, a: Tensor, b: Tensor) -> Callable[[], Tensor]:
     if isinstance(problem, Convolution):
         return partial(convolve, problem, a, b)
@@ -100,8 +105,7 @@ def bare_product(problem: Problem, a: Tensor, b: Tensor) -> Callable[[], Tensor]
     if not a.is_floating_point():
         return partial(torch._int_mm, a, b, out=output(dtype=torch.int32))
     if a.element_size() == 1:
-        one = torch.ones((), device=a.device)
-        return partial(torch._scaled_mm, a, b, one, one, out_dtype=torch.bfloat16, out=output(dtype=torch.bfloat16))
+        return bare_fp8_product(a, b)
     return partial(torch.matmul, a, b, out=output(dtype=a.dtype))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from plans import Described, Plan
@@ -114,7 +115,7 @@ class TensorSet:
         return [described.at(tensor.data_ptr(), tensor.is_cuda) for described, tensor in pairs]
 
 
-def spoil(outputs: dict[str, Tensor]) -> None:
+def spoil(outputs: dict[Any, Tensor]) -> None:
     """So that an element that is never written cannot pass on an earlier result."""
     for output in outputs.values():
         output.fill_(math.nan if output.is_floating_point() else -1)

@@ -22,15 +22,15 @@ SETTINGS = ("arch", *NUMBERED)
 
 
 def variant_options(*variants: str) -> dict[str, Any]:
-    """Each variant is like `tile=128x192x64,schedule=pingpong`, and overrides those before it."""
+    """Each variant is like `tile=128x192x64,schedule=pingpong`, and overrides those before it. A flag has no value."""
     options: dict[str, Any] = {"tuning": "off"}
     for setting in ",".join(variants).split(","):
         if setting not in ("", DEFAULT_VARIANT):
-            name, _, value = setting.strip().lower().partition("=")
+            name, has_value, value = setting.strip().lower().partition("=")
             name = name.replace("-", "_")
             if name not in SETTINGS:
                 raise ValueError(f"'{name}' is not one of {', '.join(SETTINGS)}")
-            options[name] = int(value) if NUMBERED.get(name) else value
+            options[name] = True if not has_value else int(value) if NUMBERED.get(name) else value
     try:
         return checked(options)
     except evtc.Error as error:

@@ -15,6 +15,9 @@ class HostLap(Lap):
         if isinstance(result, dict):
             for name, tensor in result.items():
                 self.last_result[name].copy_(tensor)
+        elif isinstance(result, tuple):
+            for kept, tensor in zip(self.last_result, result, strict=True):
+                kept.copy_(tensor)
         elif result is not None:
             self.last_result.copy_(result)
         return 1000.0 * replays * len(self.calls)
