@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from plans import Described, Plan
 from problems import Problem
-from roles import subscripts, weight_names
+from ragged import route_inputs
+from roles import offsets_name, subscripts, weight_names
 from torch import Tensor
 
 from evtc._arrays import View
@@ -82,6 +84,9 @@ class TensorSet:
             inputs[described.name] = tensor = random_input(described, places, divisor, device)
             if any(index == described.name and indexed in plan.outputs for indexed, index in uses):
                 tensor.view(-1).copy_(distinct_slots(tensor.numel(), places))
+        if (offsets := offsets_name(plan.text)) and offsets in inputs:
+            tokens = min((indexed.shape[0] for indexed, index in uses if index == "rows"), default=None)
+            route_inputs(inputs, offsets, problem, tokens)
         outputs = {described.name: empty(described, device) for described in plan.outputs}
         return cls(inputs, outputs, {indexed.name: inputs[index] for indexed, index in uses if indexed.name in outputs})
 
@@ -110,7 +115,7 @@ class TensorSet:
         return [described.at(tensor.data_ptr(), tensor.is_cuda) for described, tensor in pairs]
 
 
-def spoil(outputs: dict[str, Tensor]) -> None:
+def spoil(outputs: dict[Any, Tensor]) -> None:
     """So that an element that is never written cannot pass on an earlier result."""
     for output in outputs.values():
         output.fill_(math.nan if output.is_floating_point() else -1)

@@ -22,15 +22,15 @@ SETTINGS = ("arch", *NUMBERED)
 
 
 def variant_options(*variants: str) -> dict[str, Any]:
-    """Each variant is like `tile=128x192x64,schedule=pingpong`, and overrides those before it."""
+    """Each variant is like `tile=128x192x64,schedule=pingpong`, and overrides those before it. A flag has no value."""
     options: dict[str, Any] = {"tuning": "off"}
     for setting in ",".join(variants).split(","):
         if setting not in ("", DEFAULT_VARIANT):
-            name, _, value = setting.strip().lower().partition("=")
+            name, has_value, value = setting.strip().lower().partition("=")
             name = name.replace("-", "_")
             if name not in SETTINGS:
                 raise ValueError(f"'{name}' is not one of {', '.join(SETTINGS)}")
-            options[name] = int(value) if NUMBERED.get(name) else value
+            options[name] = True if not has_value else int(value) if NUMBERED.get(name) else value
     try:
         return checked(options)
     except evtc.Error as error:
@@ -110,6 +110,6 @@ def resized(workload: Workload, axis: int, extent: int) -> Workload:
 
 
 def tenfold(workload: Workload) -> Workload:
-    """With ten times the rows of a GEMM, or the batch of a convolution."""
-    axis = -3 if isinstance(workload.problem, Gemm) else 0
+    """With ten times the rows of a GEMM, or the batch of a convolution. The rows of experts-wgrad are its k."""
+    axis = -1 if workload.name == "experts-wgrad" else -3 if isinstance(workload.problem, Gemm) else 0
     return resized(workload, axis, 10 * stated_sizes(workload.problem)[1][axis])
