@@ -89,20 +89,6 @@ static evt_tensor describe_input(const Job *job, const Input *input) {
     return tensor;
 }
 
-/* Small, and a multiple of no tile, yet with rows of whole 16-byte units, so that the fastest loads serve it. */
-static Gemm pick_problem(const Job *job) {
-    int a_bits = type_bits(operand_type(job, ARGUMENT_A)), b_bits = type_bits(operand_type(job, ARGUMENT_B));
-    int unit = 128 / (a_bits < b_bits ? a_bits : b_bits);
-    bool m_is_contiguous = job->settings->layouts[ARGUMENT_A] == LAYOUT_COLUMN;
-    Gemm gemm = {true, {.m = m_is_contiguous ? 128 + unit : 131, .n = 160, .k = 128 + unit}};
-    report_note(job->report,
-                frontend_writes_product(job->program)
-                    ? "no problem was given, so the product's inputs follow from the sizes %s"
-                    : "no problem was given, so this is --gemm %s",
-                gemm_sizes_text(job->scope, &gemm.sizes));
-    return gemm;
-}
-
 static _Noreturn void refuse_missing_operand(const Job *job, const char *name, MissingProblem missing) {
     Suggestion suggestion = {name};
     for (int i = 0; i < job->inputs.count; i++)
@@ -112,17 +98,6 @@ static _Noreturn void refuse_missing_operand(const Job *job, const char *name, M
          suggestion.nearest
              ? scope_printf(job->scope, " (names keep their letter case, so '%s' is not it)", suggestion.nearest)
              : "");
-}
-
-/* Not `given` if the files alone give the sizes. */
-static Gemm settle_problem(const Job *job, MissingProblem missing) {
-    Gemm gemm = job->settings->gemm;
-    if (missing == PROBLEM_IS_PICKED && !gemm.given && !find_input(job, "A") && !find_input(job, "B"))
-        return pick_problem(job);
-    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
-        if (!find_input(job, operand_names[operand]) && (!gemm.given || missing == PROBLEM_NEEDS_FILES))
-            refuse_missing_operand(job, operand_names[operand], missing);
-    return gemm;
 }
 
 static evt_tensor operand_of_problem(const Job *job, Gemm gemm, int operand, Placement placement) {
@@ -216,12 +191,8 @@ static bool is_left_to_program(const Job *job, int operand) {
            !find_input(job, name);
 }
 
-/* Also settles the options' convolution. */
-static Problem describe_problem(Job *job, MissingProblem missing) {
+static Problem describe_problem(const Job *job, Gemm gemm, ConvProblem conv) {
     bool convolves = job->settings->conv.kinds;
-    ConvProblem conv = convolves ? settle_convolution(job, missing) : (ConvProblem){0};
-    Gemm gemm = convolves ? (Gemm){0} : settle_problem(job, missing);
-    job->options.convolution = conv.options;
     LIST(evt_tensor) tensors = {0};
     for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
         if (convolves || !is_left_to_program(job, operand))
@@ -245,6 +216,64 @@ static Problem describe_problem(Job *job, MissingProblem missing) {
         gemm_sizes_expect(job->scope, gemm.sizes, &problem);
     problem.sizes_are_hints = !job->settings->gemm.given;
     return problem;
+}
+
+typedef struct Attempt {
+    const Job *job;
+    Gemm gemm;
+} Attempt;
+
+static void build_attempt(Scope *scope, void *context) {
+    const Attempt *attempt = context;
+    Problem problem = describe_problem(attempt->job, attempt->gemm, (ConvProblem){0});
+    frontend_build(scope, attempt->job->program, &problem);
+}
+
+static bool suits_program(const Job *job, Gemm gemm) {
+    return scope_run(job->scope, NULL, build_attempt, &(Attempt){job, gemm}) == EVT_OK;
+}
+
+static void note_picked(const Job *job, const GemmSizes *sizes) {
+    report_note(job->report,
+                frontend_writes_product(job->program)
+                    ? "no problem was given, so the product's inputs follow from the sizes %s"
+                    : "no problem was given, so this is --gemm %s",
+                gemm_sizes_text(job->scope, sizes));
+}
+
+/* Small, and a multiple of no tile, yet with rows of whole 16-byte units, so that the fastest loads serve it. Where a
+ * product's declarations divide n or k, as into groups, those are round instead. */
+static Gemm pick_problem(const Job *job) {
+    int a_bits = type_bits(operand_type(job, ARGUMENT_A)), b_bits = type_bits(operand_type(job, ARGUMENT_B));
+    int unit = 128 / (a_bits < b_bits ? a_bits : b_bits);
+    bool m_is_contiguous = job->settings->layouts[ARGUMENT_A] == LAYOUT_COLUMN;
+    Gemm gemm = {true, {.m = m_is_contiguous ? 128 + unit : 131, .n = 160, .k = 128 + unit}};
+    if (frontend_writes_product(job->program) && !suits_program(job, gemm)) {
+        Gemm round = {true, {.m = gemm.sizes.m, .n = 256, .k = 512}};
+        gemm = suits_program(job, round) ? round : gemm;
+    }
+    note_picked(job, &gemm.sizes);
+    return gemm;
+}
+
+/* Not `given` if the files alone give the sizes. */
+static Gemm settle_problem(const Job *job, MissingProblem missing) {
+    Gemm gemm = job->settings->gemm;
+    if (missing == PROBLEM_IS_PICKED && !gemm.given && !find_input(job, "A") && !find_input(job, "B"))
+        return pick_problem(job);
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        if (!find_input(job, operand_names[operand]) && (!gemm.given || missing == PROBLEM_NEEDS_FILES))
+            refuse_missing_operand(job, operand_names[operand], missing);
+    return gemm;
+}
+
+/* Also settles the options' convolution. */
+static Problem find_problem(Job *job, MissingProblem missing) {
+    bool convolves = job->settings->conv.kinds;
+    ConvProblem conv = convolves ? settle_convolution(job, missing) : (ConvProblem){0};
+    Gemm gemm = convolves ? (Gemm){0} : settle_problem(job, missing);
+    job->options.convolution = conv.options;
+    return describe_problem(job, gemm, conv);
 }
 
 /* What a written product moves into an operand is laid out as that operand is, unless a tensor says otherwise. */
@@ -286,7 +315,7 @@ Job job_create(Scope *scope, const Settings *settings, Report *report, MissingPr
     for (int i = 0; i < settings->inputs.count; i++)
         PUSH(scope, job.inputs, input_read(scope, settings->inputs.items[i]));
 
-    Problem problem = describe_problem(&job, missing);
+    Problem problem = find_problem(&job, missing);
     job.dag = frontend_build(scope, job.program, &problem);
     job.argument_count = job.dag->arguments.count;
     for (int i = 0; i < job.inputs.count; i++)

@@ -3,7 +3,6 @@
 #include "frontend/builtins.h"
 #include "gradient/gradient.h"
 #include "ir/ranges.h"
-#include "ir/scales.h"
 
 typedef struct Evaluator {
     const Program *program;
@@ -149,12 +148,12 @@ static Value evaluate_transform(Dag *dag, const Term *term, const Value *old, co
 }
 
 static ProductKeywords product_keywords(Dag *dag, const Term *term, const Value *operands) {
-    ProductKeywords keywords = {.block = USUAL_SCALE_BLOCK};
+    ProductKeywords keywords = {0};
     for (int i = MATMUL_OFFSETS; i < term->operand_count; i++) {
         if (operands[i].kind == VALUE_NONE)
             continue;
         if (i == MATMUL_BLOCK)
-            keywords.block = value_integer(dag, &operands[i], "block");
+            keywords.block = value_size(dag, &operands[i], "block");
         else
             *(i == MATMUL_OFFSETS ? &keywords.offsets : &keywords.scales[i - MATMUL_SCALES]) =
                 value_node(dag, &operands[i]);

@@ -43,8 +43,7 @@ static const Node *arranged_other(Dag *dag, int operand, const Node *other, bool
 
 /* NULL if the first operands lead to none. */
 static const Node *first_input(const Node *node) {
-    while (node->operand_count)
-        node = node->operands[0];
+    node = node_first_source(node);
     return node->kind == NODE_ARGUMENT && node->shape.rank ? node : NULL;
 }
 

@@ -34,16 +34,13 @@ static void require_supported(const Dag *dag) {
              type_name(dag->accum->operands[0]->type));
 }
 
-/* Gradients have their tensor's type. One of these has no sign, and the other no room. */
-static bool can_hold_gradient(evt_type type) { return type_is_float(type) && type != EVT_E8M0 && type != EVT_E2M1; }
-
 static bool *find_active(const Dag *dag, const bool *involved, const bool *wants_contents) {
     bool *active = NEW(dag->scope, bool, dag->nodes.count);
     for (int id = 0; id < dag->nodes.count; id++) {
         const Node *node = dag->nodes.items[id];
         bool is_wanted = node->kind == NODE_ARGUMENT && !node_is_placeholder(node) && involved[node->argument];
         is_wanted |= node->kind == NODE_CONTENTS && wants_contents[node->argument];
-        if (is_wanted && !can_hold_gradient(node->type))
+        if (is_wanted && !type_holds_gradient(node->type))
             fail(dag->scope, EVT_ERROR_ARGUMENT, "'%s' is %s, %s", dag->arguments.items[node->argument].name,
                  type_name(node->type),
                  type_is_float(node->type) ? "which cannot hold a gradient; pass it in a wider type, and cast it"
@@ -241,7 +238,7 @@ Gradient dag_gradient(Dag *dag, const Problem *problem, const bool *involved, co
                              gradient_choose_layouts(dag, problem)};
     for (int i = 0; i < dag->arguments.count; i++) {
         const Argument *output = &dag->arguments.items[i];
-        if (!output->is_output || !derivation.active[output->node->id] || !can_hold_gradient(output->node->type))
+        if (!output->is_output || !derivation.active[output->node->id] || !type_holds_gradient(output->node->type))
             continue;
         derivation.seeds[i] = dag_placeholder(dag, type_stored(output->node->type), &output->node->shape);
         name_gradient(&derivation, derivation.seeds[i], output->name);

@@ -47,6 +47,11 @@ typedef struct Gradient {
     Shape tiled;
 } Gradient;
 
+/* A gradient has its tensor's type. One of these has no sign, and the other no room. */
+static inline bool type_holds_gradient(evt_type type) {
+    return type_is_float(type) && type != EVT_E8M0 && type != EVT_E2M1;
+}
+
 /* `dag` is built from frontend_with_rules, and gains nodes and guards. `involved` says for each argument whether its
  * gradient is wanted or, for an output, given. `forward` and `values` do not depend on which are given.
  * `wants_contents` says likewise for the earlier contents of stored outputs. */

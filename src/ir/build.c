@@ -243,6 +243,27 @@ const Node *dag_float(Dag *dag, const Node *operand) {
     return type_is_float(operand->type) ? operand : dag_cast(dag, operand, EVT_F32);
 }
 
+/* "; those come from 'B' of shape (40, 64) and 'scale' of shape (2, 64)", or nothing. */
+static const char *sources_text(Scope *scope, const Node *left, const Node *right) {
+    const Node *inputs[] = {node_first_source(left), node_first_source(right)};
+    if (inputs[0]->kind != NODE_ARGUMENT || inputs[1]->kind != NODE_ARGUMENT)
+        return "";
+    return scope_printf(scope, "; those come from '%s' of shape %s and '%s' of shape %s", inputs[0]->name,
+                        shape_text(scope, &inputs[0]->shape), inputs[1]->name, shape_text(scope, &inputs[1]->shape));
+}
+
+/* Within a written product, shapes have been through unpack and repeat, and no longer show which tensor is wrong. */
+static void require_fit_in_operand(const Dag *dag, const Node *left, const Node *right) {
+    for (int back = 1; back <= left->shape.rank && back <= right->shape.rank; back++) {
+        int64_t own = left->shape.extents[left->shape.rank - back]->value;
+        int64_t met = right->shape.extents[right->shape.rank - back]->value;
+        if (own != met && own != 1 && met != 1)
+            fail(dag->scope, EVT_ERROR_SOURCE, "the shapes %s and %s do not broadcast%s",
+                 shape_text(dag->scope, &left->shape), shape_text(dag->scope, &right->shape),
+                 sources_text(dag->scope, left, right));
+    }
+}
+
 const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
     const OpInfo *info = &op_table[op];
     int arity = info->arity;
@@ -260,6 +281,8 @@ const Node *dag_map(Dag *dag, Op op, const Node *const *operands) {
              "'%s' takes integers and bools, not floats; put comparisons in brackets, as in (x > 0) & (y > 0), "
              "and declare integer inputs, as in 'bits: i32'",
              info->name);
+    if (dag->writes_product && !dag->accum)
+        require_fit_in_operand(dag, operands[0], operands[arity - 1]);
     for (int i = 0; i < arity; i++) {
         node.shape = dag_broadcast_shapes(dag, &node.shape, &operands[i]->shape);
         if (i < first_value)

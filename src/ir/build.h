@@ -10,10 +10,10 @@
 const Node *dag_input(Dag *dag, int number, const char *name, evt_type type, const Shape *shape, bool by_value);
 void dag_output(Dag *dag, const char *name, const Node *value);
 
-/* What matmul takes beside its operands. Any node may be NULL. */
+/* What matmul takes beside its operands. Any may be NULL. */
 typedef struct ProductKeywords {
     const Node *offsets, *scales[2];
-    int64_t block;
+    Size block;
 } ProductKeywords;
 
 /* Also sets Dag.accum. Unless the DAG writes its product, the operands have the shapes of A and B. */

@@ -152,6 +152,13 @@ _Noreturn void node_refuse(Scope *scope, const Node *node);
 static inline bool node_is_view(const Node *node) { return node->kind >= NODE_RESHAPE && node->kind <= NODE_BROADCAST; }
 static inline bool node_is_map(const Node *node, Op op) { return node->kind == NODE_MAP && node->op == op; }
 
+/* The leaf that its first operands lead to. */
+static inline const Node *node_first_source(const Node *node) {
+    while (node->operand_count)
+        node = node->operands[0];
+    return node;
+}
+
 /* How many of its first operands have their elements only moved by it, or converted. */
 static inline int node_moved_operands(const Node *node) {
     return node->kind == NODE_CONCAT ? node->operand_count

@@ -4,6 +4,8 @@
 
 #include <inttypes.h>
 
+enum { USUAL_BLOCK = 128, WIDE_SCALE_SPAN = 128 };
+
 static const char *const keyword_names[] = {"scale_a", "scale_b"};
 
 /* The operand's, with blocks for its k and spans for its rows or columns. */
@@ -57,7 +59,7 @@ static const Node *settle_scale(Dag *dag, Node *product, const ProductKeywords *
 }
 
 void product_add_scales(Dag *dag, Node *product, const ProductKeywords *keywords) {
-    int64_t block = keywords->block;
+    int64_t block = keywords->block ? size_pin(keywords->block) : USUAL_BLOCK;
     if (block != 16 && block != 32 && block != 64 && block != 128)
         fail(dag->scope, EVT_ERROR_SOURCE,
              "block is 16, 32, 64 or 128, not %" PRId64

@@ -3,8 +3,6 @@
 
 #include "ir/build.h"
 
-enum { USUAL_SCALE_BLOCK = 128, WIDE_SCALE_SPAN = 128 };
-
 /* Gives any scales to a NODE_ACCUM that is not yet in the DAG; or fails with the shapes that they need. */
 void product_add_scales(Dag *dag, Node *product, const ProductKeywords *keywords);
 

@@ -76,6 +76,12 @@ def test_a_vector_has_a_vector_of_scales(on_device):
     assert_agrees(on_device.run(program_for(inputs, 16), inputs), expected)
 
 
+def test_a_helper_may_come_before_the_product(on_device):
+    inputs = {"A": integers((9, 16)), "B": integers((16, 8)), "sb": powers((1, 8))}
+    program = "def twice(x):\n    return 2 * x\nD: f32 = matmul(A, B, scale_b=sb)"
+    assert_agrees(on_device.run(program, inputs), np.matmul(*dequantised(inputs, 128, (0, 1))))
+
+
 def test_scales_are_expressions_and_are_printed(on_device, evtc):
     inputs = {"A": integers((9, 64)), "B": integers((2, 64, 8)), "ends": np.int32([2, 5]), "sa": powers((9, 2))}
     inputs |= {"rows": np.int32([8, 0, 3, 3, 1]), "bytes": np.uint8(127 + integers((2, 2, 8)))}

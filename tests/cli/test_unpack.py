@@ -100,6 +100,14 @@ def test_a_printed_program_means_the_same(on_device, evtc, value):
     assert_agrees(on_device.run(printed, inputs, "E D")[0], on_device.run(program, inputs, "E D")[0])
 
 
+INT4 = "B: i32[k // 8, n]; scale: f16[k // 128, n]\nD = A @ cast(unpack(B, u4, 0) * repeat(scale, 128, 0), f16)"
+
+
+@only("sim", "cuda")
+def test_a_check_needs_no_sizes_and_is_conclusive(on_device):
+    assert "131x256x512" in on_device("check", "-e", INT4, "--fill", "integer").err
+
+
 @pytest.mark.parametrize(
     ("program", "cause"),
     [
@@ -110,6 +118,7 @@ def test_a_printed_program_means_the_same(on_device, evtc, value):
         ("x: u8[n]; D = accum + unpack(x, u3)", "unknown type 'u3'"),
         ("B: u8; B: f16 = unpack(B, u4); D = accum", "B can be transformed only element by element"),
         ("B: i32[k // 4, n]; D = A @ cast(unpack(B, u4, dim=0), f16)", ["'B'", "(16, 8)", "(8, 8)"]),
+        (INT4, ["(64, 8) and (0, 8) do not", "'B' of shape (8, 8) and 'scale' of shape (0, 8)"]),
     ],
 )
 def test_refusals(evtc, program, cause):

@@ -220,7 +220,7 @@ ScopedTest(values, every_primitive_is_callable_by_its_name) {
     static const char *const arguments[] = {NULL, "(i)", "(i, 2)", "(i, 2, 3)"};
     for (int op = 0; op < OP_COUNT; op++) {
         const char *text = scope_printf(scope, "i: i32 = accum; D = %s%s", op_table[op].name,
-                                        op == OP_CAST ? "(i, dtype=half)" : arguments[op_table[op].arity]);
+                                        op_names_its_type(op) ? "(i, dtype=single)" : arguments[op_table[op].arity]);
         const Dag *dag = example_build(scope, text, "A=f32[4,3] B=f32[3,8]");
         cr_expect(node_is_map(dag->arguments.items[ARGUMENT_B + 1].node, (Op)op), "%s", text);
     }

@@ -89,8 +89,8 @@ static bool check_case(Scope *scope, const FuzzCase *fuzz_case, int number) {
     for (int i = 0; i < count; i++) {
         if (argument_has_contents(&request.dag->arguments.items[i]))
             tensors[bound++] = request.arguments[i];
-        wants_contents[i] = type_is_float(request.arguments[i].type) && number % 2;
-        involved[i] = type_is_float(request.arguments[i].type) && (number + i) % 5;
+        wants_contents[i] = type_holds_gradient(request.arguments[i].type) && number % 2;
+        involved[i] = type_holds_gradient(request.arguments[i].type) && (number + i) % 5;
     }
     Problem problem = {tensors, bound, *request.options};
     Dag *dag = frontend_build(scope, frontend_with_rules(scope, parsed(scope, text)), &problem);

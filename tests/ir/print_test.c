@@ -49,7 +49,8 @@ ScopedTest(print, a_dag_built_without_text_is_drawn_with_its_names_as_text) {
     Dag *dag = dag_create(scope, sizes_create(scope));
     Shape square = {2, {size_literal(dag->sizes, 2), size_literal(dag->sizes, 2)}};
     const Node *a = dag_input(dag, ARGUMENT_A, "A", EVT_I8, &square, false);
-    const Node *product = dag_accum(dag, a, dag_input(dag, ARGUMENT_B, "B", EVT_I8, &square, false), NULL);
+    const Node *product =
+        dag_accum(dag, a, dag_input(dag, ARGUMENT_B, "B", EVT_I8, &square, false), &(ProductKeywords){0});
     dag_output(dag, "\"];\\", dag_reduce(dag, REDUCE_MAX, product, 2));
     cr_expect_str_eq(dag_print_dot(scope, dag), "digraph epilogue {\n"
                                                 "    n0 [label=\"A = input\\ni8 (2, 2)\", shape=box];\n"
