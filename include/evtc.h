@@ -175,6 +175,7 @@ typedef struct evt_options {
     const char *mainloop;        /* by name, such as "mma.sync" */
     const char *const *prepared; /* the names to plan for as evt_plan_prepare does, which sets these itself */
     size_t prepared_count;
+    int32_t invariant; /* 1: the bits of a row of the results depend on that row of the inputs alone */
 } evt_options;
 
 typedef struct evt_program evt_program;

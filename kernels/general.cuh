@@ -19,6 +19,8 @@ template <int THREADS> struct Team {
         member = adjacent ? thread_index() & (size - 1) : u32(thread_index() << size_log2) / THREADS;
     }
 
+    static DEVICE Team alone() { return {0, false}; }
+
     // Leaves the whole team's state, merged in a fixed order, with member 0. The whole block must call it.
     template <class State> DEVICE void merge(State &state) const {
         constexpr int ROOM = greatest<int>(sizeof(State), 8);

@@ -36,7 +36,8 @@ template <class Config, class State, int GROUP> struct RowReduction {
 // logsumexp or sumexp along the rows, which gathers a thread's elements so as to find their peak first.
 template <class Config, class State> struct RowExponentials : RowReduction<Config, State, Place<Config>::COLUMNS> {
     // The widest tiles leave few registers.
-    static constexpr int AT_ONCE = Place<Config>::PATCHES * Config::PARTS > 4 ? 16 : PATCH_ELEMENTS;
+    static constexpr int AT_ONCE =
+        Config::INVARIANT || Place<Config>::PATCHES * Config::PARTS > 4 ? 16 : PATCH_ELEMENTS;
     float pending[2][AT_ONCE / 2];
 
     DEVICE void add(const Patch<Config> &patch, int i, bool inside, float value) {

@@ -161,7 +161,8 @@ DEVICE void run_mma_sync(const Parameters &p) {
         }
         while (++segment < Pipeline<Config, Points>::SEGMENTS)
             ;
-        if (Config::MULTIPLY != Multiply::split || Config::SCALE_BLOCK || is_careful || !block_has_nan(accumulators))
+        constexpr bool MAY_RETRY = Config::MULTIPLY == Multiply::split && !Config::SCALE_BLOCK && !Config::INVARIANT;
+        if (!MAY_RETRY || is_careful || !block_has_nan(accumulators))
             break;
     }
     if constexpr (Config::SHARERS > 1)

@@ -116,13 +116,13 @@ template <class Config> struct WarpMultiply {
         u32 a_high[QUARTERS][4], a_low[QUARTERS][4], b_high[4], b_low[4];
         UNROLL for (int k = 0; k < QUARTERS; k++) {
             load_a(a_high[k], 0, k);
-            split_words<false>(a_high[k], a_low[k]);
+            split_words<Config::INVARIANT>(a_high[k], a_low[k]);
         }
         UNROLL for (int column = 0; column < SHARE; column += 16) {
             float large[8] = {}, small[8] = {};
             UNROLL for (int k = 0; k < QUARTERS; k++) {
                 load_b(b_high, first_column + column, k);
-                split_words<false>(b_high, b_low);
+                split_words<Config::INVARIANT>(b_high, b_low);
                 multiply_parts(large, small, a_high[k], a_low[k], b_high, b_low);
             }
             UNROLL for (int i = 0; i < 8; i++) accumulators.sums[0][column / 2 + i] += large[i] + small[i];

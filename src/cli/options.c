@@ -114,7 +114,9 @@ static const Option options[] = {
 };
 // clang-format on
 
-static bool takes_value(const Option *option) { return option->parse != parse_flag; }
+static bool takes_value(const Option *option) {
+    return option->parse == parse_kernel_option ? !option_find(option->name)->is_flag : option->parse != parse_flag;
+}
 
 static const char *value_text(Scope *scope, const Option *option) {
     if (option->parse == parse_kernel_option)

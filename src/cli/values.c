@@ -141,7 +141,7 @@ void parse_interleave(const OptionValue *value) {
 }
 
 void parse_kernel_option(const OptionValue *value) {
-    option_parse(value->scope, option_find(value->option->name), value->text, value->field);
+    option_parse(value->scope, option_find(value->option->name), value->text ? value->text : "true", value->field);
 }
 
 void parse_arch(const OptionValue *value) {

@@ -183,11 +183,14 @@ const Plan *plan_build(Scope *scope, const Dag *dag, const evt_tensor *arguments
                        Target target) {
     evt_options *options = scope_copy(scope, given, 1, sizeof *options);
     options_settle(scope, options);
+    if (options->invariant && dag->convolution)
+        fail(scope, EVT_ERROR_ARGUMENT, "invariant is an option of matrix products, and not of convolutions");
     target.processors = processors_left(target.processors, options->spare_processors);
     dag = dag_optimise(dag);
     Plan blank = {dag, target, options->spare_processors, .errors = {{1, 23, 23, .slices = 1}, options->math}};
     ProductView view = dag->convolution ? view_of_convolution(dag->convolution) : view_of_matrices(dag);
     Lowering *start = lowering_create(scope, &blank, arguments, options, &view);
+    start->defers_rows = options->invariant; // which is otherwise a matter of how many there are
     if (!dag->convolution)
         start->view = view_folded(start);
 

@@ -42,14 +42,15 @@ static Size count_of(const Sequencer *sequencer, const Node *node) {
 /* The number of rows of a kernel that could compute the node; NULL if there is none. */
 static Size rows_of(const Sequencer *sequencer, const Node *node) {
     const Node *reduction = sequencer->row_reductions[node->id];
-    return reduction && reduction_suits_rows(reduction) ? reduction_rows(reduction) : NULL;
+    return reduction && reduction_suits_rows(sequencer->lowering, reduction) ? reduction_rows(reduction) : NULL;
 }
 
-/* The same, if it would use a reduction again, where a plain kernel would need another before it. */
+/* The same, if it would use a reduction again, where a plain kernel would need another before it. An invariant
+ * sum needs one anyway: see may_loop_here. */
 static Size rows_needed(const Sequencer *sequencer, const Node *node) {
     const Node *reduction = sequencer->row_reductions[node->id];
-    if (!reduction ||
-        (reduction->kind != NODE_TOP && size_equal(count_of(sequencer, node), count_of(sequencer, reduction))))
+    if (!reduction || (reduction->kind != NODE_TOP && !sequencer->lowering->options->invariant &&
+                       size_equal(count_of(sequencer, node), count_of(sequencer, reduction))))
         return NULL;
     return rows_of(sequencer, node);
 }

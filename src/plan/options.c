@@ -14,6 +14,7 @@ const char *const mainloop_names[] = {
 
 #define WORDS(...)                                                                                                     \
     .listed.choices = (const char *const[]) { __VA_ARGS__, NULL }
+#define FLAG WORDS("false", "true"), .is_flag = true
 #define NAMES(list) .listed.choices = list, .is_string = true
 #define NUMBER(from, to) .listed.numbers = 1, .listed.least = from, .most = to, .placeholder = "N"
 #define EXTENTS(text, count) .listed.numbers = count, .listed.least = 1, .most = INT32_MAX, .placeholder = text
@@ -116,10 +117,10 @@ const char *options_text(Scope *scope, const evt_options *options, unsigned role
         if (!(option->role & roles) || !option_is_set(option, options))
             continue;
         const int32_t *numbers = field_of(option, options);
-        text_printf(&text, " %s ", option->spelling);
+        text_printf(&text, option->is_flag ? " %s" : " %s ", option->spelling);
         for (int i = 0; i < option->listed.numbers; i++)
             text_printf(&text, "%s%d", i ? "x" : "", numbers[i]);
-        if (option->listed.choices)
+        if (option->listed.choices && !option->is_flag)
             text_append(&text, option->is_string ? *(const char **)field_of(option, options)
                                                  : option->listed.choices[*numbers]);
     }

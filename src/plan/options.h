@@ -17,7 +17,7 @@ typedef struct KernelOption {
     OptionRole role;
     size_t offset, bytes; // of its field
     int most;
-    bool is_string;
+    bool is_string, is_flag;
 } KernelOption;
 
 enum {

@@ -50,7 +50,7 @@ static bool attempt(Scope *scope, evt_error *error, void (*body)(Scope *scope, v
 
 Tunings tunings_read(Scope *scope, const Program *program, const evt_options *options) {
     Gathering gathering = {program, {.by_layout = {scope}}};
-    if (options->tuning == EVT_TUNING_OFF || options_set_configuration(options))
+    if (options->tuning == EVT_TUNING_OFF || options->invariant || options_set_configuration(options))
         return gathering.tunings;
     evt_error error;
     if (!attempt(scope, &error, read_tunings, &gathering) && gathering.tunings.path)

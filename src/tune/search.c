@@ -234,6 +234,9 @@ Search search_run(Scope *scope, const TuningSubject *subject, const Examiner *ex
                   const evt_tune_options *options) {
     Searcher searcher = {scope, subject, examiner, options};
     Search *search = &searcher.search;
+    if (subject->options->invariant)
+        fail(scope, EVT_ERROR_ARGUMENT,
+             "an invariant product is not tuned, since a choice for one m could change its bits");
     const Plan *plan = subject_plan(scope, subject, &(Config){0});
     if (!plan->config.mainloop)
         fail(scope, EVT_ERROR_ARGUMENT, "there is nothing to tune: the product is empty, or no output needs it");

@@ -53,6 +53,9 @@ static PowerOfTwo power_of_two_within(Size size) {
 /* Enough members to coalesce a contiguous loop, or to keep the GPU busy, but each with a few steps to take. */
 static PowerOfTwo team_size(const Lowering *lowering, const Loops *loops, Size elements) {
     int64_t processors = lowering->plan->target.processors;
+    if (lowering->options->invariant)
+        return power_of_two_within(
+            lowering_literal(lowering, size_within(loops->longest, LONGEST_LONE_LOOP) ? 1 : INVARIANT_TEAM));
     Size to_fill = size_divide(lowering_literal(lowering, processors * 1024), elements);
     Size wanted = size_maximum(to_fill, lowering_literal(lowering, loops->read_adjacent ? 32 : 1));
     if (!loops->read_adjacent) // whole sectors matter once every processor has a block

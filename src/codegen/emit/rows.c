@@ -33,14 +33,19 @@ static int run_of(const Rows *rows, Size steps) {
                                                                                                                   : 1;
 }
 
+/* Members merge in a tree, in which those with nothing change nothing. So sums are invariant if each member has one run
+ * at most, or else there are as many members as can be. */
 static int choose_members(const Rows *rows) {
     if (rows->lowering->sizes->wants_generality)
         return GENERAL_MEMBERS;
     int members = FEWEST_MEMBERS,
         elements = size_within(rows->kernel->element->extent, FEW_ROWS) ? RUN : USUAL_ELEMENTS;
     for (int i = 0; i < rows->all.count; i++)
-        while (is_step(rows->all.items[i]) && members < MOST_MEMBERS &&
-               !size_within(rows->all.items[i]->extent, (int64_t)members * elements))
+        while (
+            is_step(rows->all.items[i]) && members < MOST_MEMBERS &&
+            !size_within(rows->all.items[i]->extent, (int64_t)members * (rows->lowering->options->invariant
+                                                                             ? run_of(rows, rows->all.items[i]->extent)
+                                                                             : elements)))
             members *= 2;
     return members;
 }

@@ -158,16 +158,19 @@ static const char *emit_loop(Writer *writer, const Expr *reduced) {
     const KernelReduction *reduction = reduced->reduction;
     const char *state = scope_printf(writer->scope, "%s_state", value_name(writer, reduced));
     const char *steps = reduction->steps ? emit_value(writer, reduction->steps) : NULL;
+    bool is_lone =
+        writer->lowering->options->invariant && (steps || size_within(reduction->over->extent, LONGEST_LONE_LOOP));
     int mark = values_mark(writer);
     write_line(writer, "%s %s;", reducer_state_type(writer, reduction), state);
-    write_line(writer, "team.for_each_step<%s, Index>(%s, [&](Index step, bool inside) {",
+    write_line(writer, "team%s.for_each_step<%s, Index>(%s, [&](Index step, bool inside) {", is_lone ? ".alone()" : "",
                may_unroll(writer, reduced) ? "true" : "false",
                steps ? steps : parameter_size(writer, reduction->over->extent));
     value_declare(writer, reduction->over);
     emit_contributions(writer, reduction, state, "inside");
     write_line(writer, "});");
     values_forget(writer, mark);
-    write_line(writer, "team.merge(%s);", state);
+    if (!is_lone)
+        write_line(writer, "team.merge(%s);", state);
     return reduced_text(writer, reduced, state);
 }
 

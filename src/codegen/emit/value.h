@@ -33,6 +33,10 @@ void values_forget(Writer *writer, int mark);
 /* "Sum<float>" */
 const char *reducer_state_type(Writer *writer, const KernelReduction *reduction);
 
+/* Where results are to be invariant, one thread takes a loop up to this long, and a longer one has a team of this size.
+ */
+enum { LONGEST_LONE_LOOP = 256, INVARIANT_TEAM = 32 };
+
 /* Adds each contribution to `state` if `condition`, which may be NULL, holds. */
 void emit_contributions(Writer *writer, const KernelReduction *reduction, const char *state, const char *condition);
 

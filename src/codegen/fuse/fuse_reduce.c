@@ -169,6 +169,7 @@ const char *fuse_reducing(Fuser *fuser, const Reducing *reducing, Pieces *result
     }
 
     int group = pieces->items[0].group;
+    digits.keeps_row |= fuser->lowering->options->invariant && size_is(fuser->row->extent, 1); // it has no digit
     Reach reach = digits.keeps_column ? REACH_COLUMN : digits.keeps_row ? REACH_ROW : REACH_TILE;
     bool in_thread = group != 1 || (digits.reduced->count == 0 && reach == REACH_COLUMN && digits.keeps_row);
     bool in_tile = !in_thread && fits_a_tile(fuser, &digits, window, &group);

@@ -131,7 +131,7 @@ static bool defer_reductions(Fuser *fuser) {
     for (int i = 0; i < fuser->partials.count; i++) {
         const Node *node = fuser->partials.items[i].node;
         if (meets_fused[node->id] && node->kind == NODE_REDUCE &&
-            fuser->partials.items[i].reduction->reach != REACH_COLUMN && reduction_suits_rows(node))
+            fuser->partials.items[i].reduction->reach != REACH_COLUMN && reduction_suits_rows(fuser->lowering, node))
             has_deferred = fuser->is_deferred[node->id] = true;
     }
     return has_deferred;

@@ -252,6 +252,10 @@ static const char *layout_obstacle(const OperandRequest *request, const Operand 
         return "this kernel is to serve any sizes and strides";
     if (request->arithmetic->scale_block && join_of(request->lowering, request->which) == JOIN_DEPTH)
         return "with scales, operands are not joined along k as they are loaded";
+    bool is_bound = request->lowering->options->invariant && join_of(request->lowering, request->which) == JOIN_DEPTH;
+    for (int i = 1; is_bound && i < source->count; i++) // a copy, which other sizes may need, has the same steps then
+        if (!size_divides(lowering_literal(request->lowering, request->arithmetic->step), source->segments[i].begin))
+            return "to be invariant, operands are joined as they are loaded only between whole steps of k";
     if (source->count > 1 && dag_raggedness(request->lowering->dag) == RAGGED_DEPTH)
         return "with groups along k, operands are not joined as they are loaded";
     if (source->gather && !can_gather(request, operand))

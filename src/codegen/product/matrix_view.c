@@ -98,7 +98,7 @@ static void fold(const Lowering *lowering, int which, unsigned *spare, Rows *row
     for (int axis = 0; axis < shape->rank; axis++)
         if (*spare >> axis & 1 && (!lowering->has_product || varying_axis(lowering, !which, axis) < 0))
             shared |= 1U << axis;
-    if (!shared || (which == ARGUMENT_B && !size_within(rows->extent, FEW_ROWS)))
+    if (!shared || (which == ARGUMENT_B && (lowering->options->invariant || !size_within(rows->extent, FEW_ROWS))))
         return;
     const Source *source = &lowering->sources[which];
     *spare &= ~shared;

@@ -174,8 +174,10 @@ static int list_splits(const TileMenu *menu, const Tiling *tiling, int64_t tiles
            most = menu->split_k ? 1 : steps / menu->rules->fewest_steps;
     int count = 0;
     splits[count++] = menu->split_k ? (int)smaller(menu->split_k, steps) : 1;
+    if (menu->sums_in_cluster && !tiling_holds_sums(tiling))
+        return splits[0] == 1;
     if (menu->sums_in_cluster) {
-        while (count < (int)smaller(smaller(2 * to_fill, most), MOST_CLUSTER_BLOCKS) && tiling_holds_sums(tiling))
+        while (count < (int)smaller(smaller(2 * to_fill, most), MOST_CLUSTER_BLOCKS))
             splits[count] = count + 1, count++;
         return count;
     }

@@ -79,10 +79,34 @@ static Tiler tiler_of(Lowering *lowering, const ProductKernel *product) {
     return (Tiler){lowering, product->mainloop->tiles, &product->arithmetic, &product->fusion};
 }
 
+/* Many rows must have the slices that few rows need, so only long sums are cut, and only where that costs them little.
+ */
+static int invariant_slices(const Lowering *lowering, const ProductKernel *product) {
+    enum { SHORTEST_SLICE = 4096, MOST_SLICES = 4, NARROWEST_TILE = 128 };
+    int slices = product->mainloop->tiles->prefers_cluster_sums ? MOST_SLICES : 1;
+    while (slices > 1 &&
+           (size_within(lowering->view.k, slices * SHORTEST_SLICE - 1) ||
+            !size_within(lowering->view.n,
+                         (int64_t)NARROWEST_TILE * clusters_at_once(lowering->plan->target.processors, slices))))
+        slices--;
+    return slices;
+}
+
+/* Partial results follow the tile's width, so that must not follow m. */
+static void fix_width(Fusion *fusion) {
+    enum { USUAL_WIDTH = 1 << 2 };
+    if (fusion->partials.count)
+        fusion->widths = fusion->widths & USUAL_WIDTH ? USUAL_WIDTH : fusion->widths & -fusion->widths;
+}
+
 void tiled_choose(Lowering *lowering, ProductKernel *product) {
     scales_find(lowering, product);
+    if (lowering->options->invariant)
+        fix_width(&product->fusion);
     Tiler tiler = tiler_of(lowering, product);
     TileMenu *menu = tile_menu(&tiler, &product->fusion, &product->epilogue, find_loads(lowering, product));
+    if (lowering->options->invariant && !menu->split_k)
+        menu->split_k = invariant_slices(lowering, product);
     ragged_even_out(lowering, menu);
     ragged_find_offsets(lowering, product);
     TileChoice choice = tile_choose(menu, NULL);

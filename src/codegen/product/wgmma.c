@@ -117,8 +117,8 @@ Refusal wgmma_accept(Lowering *lowering, ProductKernel *product, bool insists) {
 static void offer_rows_across(const Lowering *lowering, ProductKernel *product) {
     const evt_options *options = lowering->options;
     bool is_open = !options->cluster_n && !options->stages && options->cluster < 2;
-    if (lowering->dag->convolution || lowering->sizes->wants_generality || sums_in_kernel(options->split_k_mode) ||
-        (!is_open && options->cluster_n < 2))
+    if (lowering->dag->convolution || lowering->sizes->wants_generality || options->invariant ||
+        sums_in_kernel(options->split_k_mode) || (!is_open && options->cluster_n < 2))
         return;
     product->least_across = is_open ? 2 : options->cluster_n;
     product->most_across = is_open ? MOST_CLUSTER_BLOCKS : options->cluster_n;
@@ -126,8 +126,8 @@ static void offer_rows_across(const Lowering *lowering, ProductKernel *product) 
 
 static Refusal propose(Lowering *lowering, ProductKernel *product) {
     const evt_options *options = lowering->options;
-    bool insists =
-        product->is_asked_for || options->schedule == EVT_SCHEDULE_PINGPONG || options_ask_for_cluster(options);
+    bool insists = product->is_asked_for || options->invariant || options->schedule == EVT_SCHEDULE_PINGPONG ||
+                   options_ask_for_cluster(options);
     Refusal refusal = wgmma_accept(lowering, product, insists);
     if (refusal.reason)
         return refusal;
@@ -164,8 +164,8 @@ void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_li
 static Refusal fit(Lowering *lowering, ProductKernel *product) {
     wgmma_find_operands(lowering, product, 16);
     product->arithmetic.errors.breaks += dag_raggedness(lowering->dag) == RAGGED_DEPTH; // its steps start elsewhere
-    if (!product->is_asked_for && !product->fusion.exchanged_bytes && !options_describe_tile(lowering->options) &&
-        !lowering->sizes->wants_generality) {
+    if (!product->is_asked_for && !lowering->options->invariant && !product->fusion.exchanged_bytes &&
+        !options_describe_tile(lowering->options) && !lowering->sizes->wants_generality) {
         ProductView own = lowering->view;
         if (lowering->dag->convolution)
             lowering->view = view_of_convolution(lowering->dag->convolution);

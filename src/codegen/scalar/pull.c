@@ -1,5 +1,7 @@
 #include "codegen/scalar/pull.h"
 
+#include "codegen/scalar/rows.h"
+
 /* Views can ask for a node at exponentially many places. Past this many it is stored, which keeps code linear. */
 enum { MOST_COMPUTATIONS = 16 };
 
@@ -56,8 +58,12 @@ bool top_is_reduction(const Node *node) {
     return node->operands[0]->type != EVT_I64 && size_within(node->shape.extents[node->axis], MOST_KEPT);
 }
 
+/* The two kinds of kernel add in different orders, so an invariant reduction always takes the same kind. */
 static bool may_loop_here(const Puller *puller, const Demand *demand) {
     const Node *node = demand->node;
+    if (puller->lowering->options->invariant && node->kind == NODE_REDUCE &&
+        reduction_suits_rows(puller->lowering, node) != (puller->row != NULL))
+        return false;
     if (!puller->row)
         return demand->may_loop && node->kind != NODE_TOP;
     unsigned axes = node->kind == NODE_TOP ? ~(1U << node->axis) : ALL_AXES;

@@ -17,7 +17,7 @@ Size reduction_rows(const Node *node) {
     return axes_count(shape->extents[0]->table, shape, ~row_axes(node));
 }
 
-bool reduction_suits_rows(const Node *node) {
+bool reduction_suits_rows(const Lowering *lowering, const Node *node) {
     const Shape *shape = &node->operands[0]->shape;
     if (!are_last(shape, row_axes(node)))
         return false;
@@ -25,7 +25,8 @@ bool reduction_suits_rows(const Node *node) {
         return top_is_reduction(node);
     Size length = axes_count(shape->extents[0]->table, shape, node->axes);
     return !size_is_small(length, SHORTEST_ROW - 1) &&
-           (size_is_small(length, LONGEST_LONE_ROW) || !size_is_small(reduction_rows(node), AMPLE_ROWS - 1));
+           (lowering->options->invariant || size_is_small(length, LONGEST_LONE_ROW) ||
+            !size_is_small(reduction_rows(node), AMPLE_ROWS - 1));
 }
 
 const Node **find_row_reductions(const Lowering *lowering) {

@@ -4,7 +4,7 @@
 #include "codegen/scalar/pull.h"
 
 /* Whether such a kernel would finish the NODE_REDUCE or NODE_TOP. */
-bool reduction_suits_rows(const Node *node);
+bool reduction_suits_rows(const Lowering *lowering, const Node *node);
 
 /* By node id: a reduction that the node needs, and whose rows are runs of the node's own elements; or NULL. */
 const Node **find_row_reductions(const Lowering *lowering);
