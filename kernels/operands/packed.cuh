@@ -86,9 +86,16 @@ template <class Config> struct PackedLine {
         constexpr int RUNS = Config::LINE_BYTES[STREAM] / BYTES<TYPE>;
         const int number = q * RUNS / 16;
         if constexpr (TYPE == T)
-            return permute_bytes(words[STREAM][number / 2], 0, number % 2 ? 0x3232 : 0x1010);
-        else
-            return pair_of<T>(float(run<STREAM, TYPE>(q)));
+            return repeat_half(words[STREAM][number / 2], number % 2);
+#if EVT_ARCH >= 80
+        if constexpr (TYPE == Type::e8m0) { // an exponent of 0 is 2^-127 here, and the greatest is NaN
+            const u32 exponents = permute_bytes(words[STREAM][number / 4], 0, number & 2 ? 0x4342 : 0x4140) << 7;
+            const u32 powers = greater_bf16_pairs(exponents, 0x00400040);
+            return repeat_half(multiply_add_pairs<T>(powers, 0, powers), number % 2);
+        }
+#endif
+        const auto value = [&](int neighbour) { return float(element<STREAM, TYPE>(least(neighbour, RUNS - 1))); };
+        return repeat_half(encode_pair<T>(value(number & ~1), value(number | 1)), number % 2);
     }
 
     // One code of pair q, with others above it.

@@ -16,14 +16,16 @@ static Draft draft(Scope *scope, int arch, const char *kernel, unsigned blocks, 
     return (Draft){trial, in, NEW(scope, uint32_t, out_words)};
 }
 
+static uint32_t half_of(evt_type type, double value) {
+    uint32_t half = 0;
+    number_store(type, &half, 0, value);
+    return isnan(value) ? (1u << (type_bits(type) - 1)) - 1 : half;
+}
+
 static uint32_t packed(evt_type type, const uint32_t *pair) {
     uint32_t bits = 0;
-    for (int i = 0; i < 2; i++) {
-        double value = number_load(EVT_F32, pair, i);
-        uint32_t half = 0;
-        number_store(type, &half, 0, value);
-        bits |= (isnan(value) ? (1u << (type_bits(type) - 1)) - 1 : half) << i * type_bits(type);
-    }
+    for (int i = 0; i < 2; i++)
+        bits |= half_of(type, number_load(EVT_F32, pair, i)) << i * type_bits(type);
     return bits;
 }
 
@@ -44,6 +46,34 @@ static Draft conversions(Scope *scope, int arch) {
         out[3] = arch >= 80 ? packed(EVT_BF16, pair) : 0;
         out[4] = arch >= 89 ? packed(EVT_E4M3, pair) : 0;
         out[5] = arch >= 89 ? packed(EVT_E5M2, pair) : 0;
+    }
+    return d;
+}
+
+/* An inexact sum is moved towards the true one, so that it cannot pass for a tie. */
+static uint32_t multiplied_and_added(evt_type type, const uint32_t *in, int half) {
+    double a = number_load(type, in, half), b = number_load(type, in + 1, half), c = number_load(type, in + 2, half);
+    double sum = a * b + c, lost = fabs(a * b) > fabs(c) ? a * b - sum + c : c - sum + a * b;
+    return half_of(type, isfinite(sum) && lost != 0 ? nextafter(sum, lost * INFINITY) : sum);
+}
+
+static Draft pairs(Scope *scope, int arch) {
+    enum { COUNT = 1 << 16 };
+    Draft d = draft(scope, arch, "work_on_pairs", COUNT / 256, 256, (size_t)3 * COUNT, (size_t)8 * COUNT);
+    for (size_t i = 0; i < COUNT; i++) {
+        uint32_t *in = &d.in[3 * i], *out = &d.expected[8 * i];
+        const uint16_t codes = (uint16_t)i;
+        out[0] = (in[0] & in[1]) ^ in[2];
+        for (int byte = 0; byte < 4; byte++)
+            out[1] |= (uint32_t)((const uint8_t *)in)[in[2] >> 4 * byte & 7] << 8 * byte;
+        for (int half = 0; half < 2; half++) {
+            uint32_t power = in[0] >> 16 * half & 0x7f80;
+            out[2] |= (in[0] >> i % 2 * 16 & 0xffff) << 16 * half;
+            out[3] |= multiplied_and_added(EVT_F16, in, half) << 16 * half;
+            out[4] |= arch >= 80 ? multiplied_and_added(EVT_BF16, in, half) << 16 * half : 0;
+            out[5] |= arch >= 80 ? (power ? power : 0x40) << 16 * half : 0;
+            out[6] |= arch >= 89 ? half_of(EVT_F16, number_load(EVT_E4M3, &codes, half)) << 16 * half : 0;
+        }
     }
     return d;
 }
@@ -111,8 +141,8 @@ TwinCases basic_cases(Scope *scope) {
         Draft (*make)(Scope *scope, int arch);
         int arch;
     } rows[] = {
-        {conversions, 75}, {conversions, 90}, {exchanges, 75}, {exchanges, 90},      {sized_copies, 75},
-        {sharing, 75},     {matrices, 75},    {matrices, 90},  {grouped_copies, 80},
+        {conversions, 75}, {conversions, 90}, {exchanges, 75},      {exchanges, 90}, {sized_copies, 75}, {sharing, 75},
+        {matrices, 75},    {matrices, 90},    {grouped_copies, 80}, {pairs, 75},     {pairs, 90},
     };
     TwinCases cases = {0};
     for (int i = 0; i < COUNT_OF(rows); i++) {

@@ -126,6 +126,15 @@ static TwinCase passing_case(Scope *scope) {
     return (TwinCase){trial.kernel, trial, expected};
 }
 
+static TwinCase reading_case(Scope *scope) {
+    enum { BLOCKS = 3, BLOCK_BYTES = 512, BYTES = BLOCKS * BLOCK_BYTES };
+    char *in = random_bytes(scope, BYTES), *expected = NEW(scope, char, BYTES);
+    for (int i = 0; i < BYTES; i++)
+        expected[i] = in[(i + BLOCK_BYTES) % BYTES];
+    Trial trial = {"copies.cu", "read_next_block", ARCH_HOPPER, BLOCKS, 32, BLOCKS, 1024, false, in, BYTES, BYTES};
+    return (TwinCase){trial.kernel, trial, expected};
+}
+
 static TwinCase identity_case(Scope *scope) {
     enum { THREADS = 4 * 64 };
     uint32_t *expected = NEW(scope, uint32_t, 2 * THREADS);
@@ -142,6 +151,7 @@ TwinCases copy_cases(Scope *scope) {
     PUSH(scope, cases, identity_case(scope));
     PUSH(scope, cases, ring_case(scope));
     PUSH(scope, cases, passing_case(scope));
+    PUSH(scope, cases, reading_case(scope));
     for (int i = 0; i < COUNT_OF(stores); i++)
         PUSH(scope, cases, box_case(scope, &stores[i], true));
     for (int i = 0; i < COUNT_OF(loads); i++)

@@ -42,6 +42,8 @@ static const ProductRow rows[] = {
     {90, true, 192, {EVT_BF16, 32}, {EVT_BF16, 0, true}, 16, 25, 23},
     {90, true, 128, {EVT_BF16, 64, true}, {EVT_BF16, 32, true}, 16, 25, 23},
     {90, true, 128, {EVT_BF16, 0, true}, {EVT_BF16, 64, true}, 16, 25, 23},
+    {90, true, 16, {EVT_BF16, 128}, {EVT_BF16, 128}, 16, 25, 23, .a_in_registers = true},
+    {90, true, 32, {EVT_F16, 128}, {EVT_F16, 128}, 16, 25, 23, .a_in_registers = true},
     {90, true, 64, {EVT_F16, 128}, {EVT_F16, 64}, 16, 25, 23, .drops_c = true, .a_in_registers = true},
     {90, true, 128, {EVT_BF16, 128}, {EVT_BF16, 128, true}, 16, 25, 23, .a_in_registers = true},
     {90, true, 64, {EVT_TF32, 128}, {EVT_TF32, 64}, 8, 25, 23},

@@ -16,6 +16,23 @@ TEST_KERNEL(convert, 256) {
 #endif
 }
 
+// Eight words out for each three in.
+TEST_KERNEL(work_on_pairs, 256) {
+    int i = block_index() * 256 + thread_index();
+    u32 a = input(p, 3 * i), b = input(p, 3 * i + 1), c = input(p, 3 * i + 2);
+    output(p, 8 * i, mask_and_flip(a, b, c));
+    output(p, 8 * i + 1, permute_bytes(a, b, c & 0x7777));
+    output(p, 8 * i + 2, repeat_half(a, i % 2));
+    output(p, 8 * i + 3, multiply_add_pairs<Type::f16>(a, b, c));
+#if EVT_ARCH >= 80
+    output(p, 8 * i + 4, multiply_add_pairs<Type::bf16>(a, b, c));
+    output(p, 8 * i + 5, greater_bf16_pairs(a & 0x7f807f80, 0x00400040));
+#endif
+#if EVT_ARCH >= 89
+    output(p, 8 * i + 6, e4m3_pair_to_f16(u16(i)));
+#endif
+}
+
 // Eight words out for each word in.
 TEST_KERNEL(exchange, 128) {
     let_next_kernel_start();

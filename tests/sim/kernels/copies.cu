@@ -112,3 +112,18 @@ TEST_KERNEL(pass_words_on, 32) {
     output(p, 32 * block_index() + lane, load_shared<u32>(inbox + 4 * lane));
     sync_cluster();
 }
+
+// In a cluster of three, each block loads its 512 bytes of the input, and reads those of the next block.
+TEST_KERNEL(read_next_block, 32) {
+    const Shared landed = shared_base(), own = landed + 16;
+    const int lane = thread_index();
+    set_up_barriers(landed, 1, 1);
+    if (lane == 0) {
+        barrier_arrive_expecting(landed, 512);
+        bulk_load<false>(own, p.in + 512 * block_index(), 512, landed);
+    }
+    barrier_wait(landed, 0);
+    sync_cluster();
+    output(p, 32 * block_index() + lane, load_in_block(own + 16 * lane, (block_index() + 1) % 3));
+    sync_cluster();
+}

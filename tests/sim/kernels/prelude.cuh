@@ -2,6 +2,7 @@
 #include "ptx/convert.cuh"
 #include "ptx/memory.cuh"
 #include "ptx/mma.cuh"
+#include "ptx/pairs.cuh"
 #include "ptx/threads.cuh"
 #if EVT_ARCH >= 90
 #include "ptx/tma.cuh"

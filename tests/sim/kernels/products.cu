@@ -126,6 +126,12 @@ WGMMA_KERNEL(e5m2, e5m2, 64, 0, 0)
 WGMMA_KERNEL(i8, u8, 64, 0, 0)
 WGMMA_KERNEL(u8, i8, 64, 0, 0)
 
+TEST_KERNEL(wgmma_bf16_bf16_16_00_from_registers, 384) {
+    multiply_by_group<16, Type::bf16, Type::bf16, false, false, true>(p);
+}
+TEST_KERNEL(wgmma_f16_f16_32_00_from_registers, 384) {
+    multiply_by_group<32, Type::f16, Type::f16, false, false, true>(p);
+}
 TEST_KERNEL(wgmma_f16_f16_64_00_from_registers, 384) {
     multiply_by_group<64, Type::f16, Type::f16, false, false, true>(p);
 }

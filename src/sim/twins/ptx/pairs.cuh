@@ -11,6 +11,17 @@ DEVICE u32 permute_bytes(u32 low, u32 high, u32 choices) {
     return chosen;
 }
 
+DEVICE u32 repeat_half(u32 pair, int half) { return (pair >> 16 * half & 0xffff) * 0x10001; }
+
+#if EVT_ARCH >= 80
+DEVICE u32 greater_bf16_pairs(u32 a, u32 b) {
+    const auto greater = [&](int shift) {
+        return (bits_float(a >> shift << 16) > bits_float(b >> shift << 16) ? a : b) & 0xffffu << shift;
+    };
+    return greater(0) | greater(16);
+}
+#endif
+
 // Rounded to odd, so that a second rounding is the only one that counts. The product is exact.
 DEVICE float sim_multiply_add_to_odd(double a, double b, double c) {
     const double product = a * b, sum = product + c, back = sum - product;
