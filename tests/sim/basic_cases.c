@@ -50,11 +50,13 @@ static Draft conversions(Scope *scope, int arch) {
     return d;
 }
 
-/* An inexact sum is moved towards the true one, so that it cannot pass for a tie. */
+/* An inexact sum is rounded to odd, so that it cannot pass for a tie. */
 static uint32_t multiplied_and_added(evt_type type, const uint32_t *in, int half) {
     double a = number_load(type, in, half), b = number_load(type, in + 1, half), c = number_load(type, in + 2, half);
     double sum = a * b + c, lost = fabs(a * b) > fabs(c) ? a * b - sum + c : c - sum + a * b;
-    return half_of(type, isfinite(sum) && lost != 0 ? nextafter(sum, lost * INFINITY) : sum);
+    uint64_t bits;
+    memcpy(&bits, &sum, sizeof bits);
+    return half_of(type, isfinite(sum) && lost != 0 && bits % 2 == 0 ? nextafter(sum, lost * INFINITY) : sum);
 }
 
 static Draft pairs(Scope *scope, int arch) {
