@@ -30,6 +30,7 @@ class Author:
         self.rng, self.generator = random.Random(seed), torch.Generator().manual_seed(seed)
         rng = self.rng
         self.is_grouped = seed % 10 == 3
+        self.is_layer = seed % 10 in (1, 6, 8)  # of a language model
         autocast = rng.choice(["bf16", "f16"]) if rng.random() < 0.15 and not self.is_grouped else None
         self.dtype = torch.float32 if autocast else rng.choice([*TYPES.values(), torch.bfloat16])
         self.dtype = torch.bfloat16 if self.is_grouped else self.dtype  # PyTorch compiles grouped_mm in no other
@@ -40,8 +41,12 @@ class Author:
 
     def write(self):
         rng = self.rng
-        x = self.grouped_product() if self.is_grouped else self.product()
-        steps = [step for step, weight in STEPS.items() for _ in range(weight)]
+        if self.is_layer:
+            x = rng.choice(LAYERS)(self)
+        else:
+            x = self.grouped_product() if self.is_grouped else self.product()
+        weights = STEPS | LAYER_STEPS if self.is_layer else STEPS
+        steps = [step for step, weight in weights.items() for _ in range(weight)]
         for _ in range(rng.choice([0, 1, 2, 2, 3, 3, 4, 5, 7])):
             x = x if rng.random() < 0.85 else rng.choice(self.floats())
             x = rng.choice(steps)(self, x) or x
@@ -138,6 +143,89 @@ class Author:
             return self.assign(f"grouped_mm({a}.T, {self.floats_of((m, n))}.contiguous(), {ends})")
         layout = rng.choice(["contiguous()", "mT.contiguous().mT"])
         return self.assign(f"grouped_mm({a}, {self.floats_of((len(eighths), k, n), scale=k**-0.5)}.{layout}, {ends})")
+
+    def tokens(self, k):
+        rows = self.rng.choice([(BATCH,), (BATCH,), (2, BATCH), (2, BATCH), (1,), (3, 4)])
+        return self.floats_of((*rows, k))
+
+    def linear(self, x, n, has_bias=False, is_transposed=True):
+        k = self.values[x].shape[-1]
+        weight = self.floats_of((n, k), scale=k**-0.5, prefix=self.rng.choice("wwwx"))
+        weight += ".contiguous()" if is_transposed else ".T.contiguous().T"
+        return self.assign(f"F.linear({x}, {weight}, {self.floats_of((n,)) if has_bias else None})")
+
+    def projection(self):
+        """Some are as wide as a cluster of tiles."""
+        n = self.rng.choice([16, 64, 96, 264, 512, 520, 2056])
+        x = self.linear(self.tokens(self.rng.choice([5, 16])), n, self.rng.random() < 0.3)
+        return self.rng.choice([Author.residual_and_norm, Author.residual_and_norm, Author.rotated])(self, x) or x
+
+    def projections(self):
+        """Of one operand. Their gradients are a sum of products."""
+        rng = self.rng
+        x, has_bias = self.tokens(rng.choice([5, 16, 24])), rng.random() < 0.4
+        x = (rng.random() < 0.3 and self.smooth(x)) or x
+        results = []
+        for _ in range(rng.choice([2, 2, 3, 3, 5])):
+            y = self.linear(
+                x, rng.choice([64, 64, 64, 64, 128, 24]), has_bias and rng.random() < 0.8, rng.random() < 0.9
+            )
+            step = rng.choice([None, None, Author.rotated, Author.rotated, Author.smooth, Author.with_input])
+            results.append((step and step(self, y)) or y)
+        met = rng.random() < 0.6 and self.combined(results[0], results[1])
+        self.returned += results[2:] if met else results[1:]
+        return met or results[0]
+
+    def sum_of_products(self):
+        rng = self.rng
+        x, n = self.tokens(rng.choice([5, 16])), rng.choice([7, 16, 64, 264])
+        terms = [self.linear(x, n, rng.random() < 0.4)]
+        for _ in range(rng.choice([1, 1, 2, 4])):
+            shape = self.values[x].shape[:-1]
+            left = self.linear(x, 8) if rng.random() < 0.5 else self.floats_of((*shape, rng.choice([3, 16])))
+            term = self.linear(left, n, rng.random() < 0.1, rng.random() < 0.8)
+            scaled = rng.random() < 0.5 and self.assign(f"{term} * {rng.choice([2.0, 0.25, -4, 1.0, 0.3])}")
+            terms.append(scaled or term)
+        terms += [self.floats_of(self.values[terms[0]].shape) for _ in range(rng.choice([0, 0, 1, 2]))]
+        while len(terms) > 1:
+            rng.shuffle(terms)
+            terms.append(self.assign(f"{terms.pop()} {rng.choice('+++++-')} {terms.pop()}"))
+        return terms[0]
+
+    def rotated(self, x):
+        """By halves or by pairs, over all or some of each head's columns."""
+        rng = self.rng
+        x = self.assign(f"{x}.unflatten(-1, (-1, {rng.choice([8, 16, 32])}))")
+        if x is None or self.values[x].dim() < 3:
+            return x
+        x = (rng.random() < 0.3 and self.assign(f"{x} * ({x}.pow(2).mean(-1, True) + 1e-3).rsqrt()")) or x
+        is_by_head = rng.random() < 0.6
+        x = self.assign(f"{x}.transpose(-2, -3)") if is_by_head else x
+        shape = self.values[x].shape
+        width = shape[-1] // rng.choice([1, 1, 2])
+        part = self.assign(f"{x}[..., :{width}]")
+        cos, sin = (self.floats_of((shape[-2], width) if is_by_head else (shape[-3], 1, width)) for _ in range(2))
+        halves = f"torch.cat((-{part}[..., {width // 2}:], {part}[..., :{width // 2}]), -1)"
+        pairs = f"torch.stack((-{part}[..., 1::2], {part}[..., ::2]), -1).flatten(-2)"
+        y = self.assign(f"{part} * {cos} + {rng.choice([halves, halves, pairs])} * {sin}")
+        return y if width == shape[-1] else self.assign(f"torch.cat(({y}, {x}[..., {width}:]), -1)")
+
+    def residual_and_norm(self, x):
+        """With a product behind it, whose gradient's epilogue is the norm's."""
+        shape, dtype = self.values[x].shape, self.values[x].dtype
+        if not shape:
+            return None
+        x, gain = self.assign(f"{x} + {self.floats_of(shape, dtype)}"), self.floats_of(shape[-1:], dtype)
+        self.returned += [x] * (self.rng.random() < 0.5)
+        by_squares = f"{gain} * (X.to(f32) * (X.to(f32).pow(2).mean(-1, True) + 1e-6).rsqrt()).to({NAMES[dtype]})"
+        forms = f"{by_squares}; {by_squares}; F.layer_norm(X, X.shape[-1:], {gain}); F.rms_norm(X, X.shape[-1:], {gain}, 1e-6)"
+        y = self.one_of(forms, x)
+        return (y and self.rng.random() < 0.5 and self.next_product(y)) or y
+
+    def recut(self, x):
+        forms = "X[..., 3:]; X[..., -5:-1]; X[..., 1::3]; torch.cat((X[..., 3:], X[..., :3].tanh()), -1); torch.cat((X, -X), D)"
+        forms += "; torch.stack((X, X * X), -1); X.split([1, X.shape[-1] - 1], -1)[1] * 3; X[..., 2:] * X[..., :-2]"
+        return self.one_of(f"{forms}; X.sum(D, True).expand(X.shape) * 3 + X", x)
 
     def with_addend(self, kind, a, b, shape):
         addend = self.floats_of(shape)
@@ -311,3 +399,5 @@ STEPS |= {Author.with_integers: 3, Author.where_an_integer_is: 3, Author.where_a
 STEPS |= {Author.cast: 1, Author.norm: 1, Author.pooled: 3}
 STEPS |= {Author.masked_softmax: 3, Author.normalised: 1, Author.reduced: 4, Author.loss: 1, Author.decided: 4}
 STEPS |= {Author.position: 1, Author.rearranged: 4, Author.returned_view: 1, Author.next_product: 2}
+LAYERS = [Author.projection, Author.projections, Author.projections, Author.sum_of_products]
+LAYER_STEPS = {Author.rotated: 4, Author.residual_and_norm: 6, Author.recut: 10}

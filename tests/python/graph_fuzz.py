@@ -68,7 +68,17 @@ def examine(case, backend, tally=None):
             if fault := fault_of(each, results):
                 return fault
     for decision in report.decisions:
-        tally.update({"products": 1, "taken": decision.taken, "operators fused": len(decision.fused)})
+        tally.update(
+            {
+                "products": 1,
+                "taken": decision.taken,
+                "joined": bool(decision.joined),
+                "operators fused": len(decision.fused),
+            }
+        )
+        for name, reason in decision.left:
+            if name.startswith("joined") and "line up" not in reason:
+                return f"{decision.product} is not {name}: {reason}"
         if not decision.taken and not any(reason in decision.reason for reason in EXPECTED_REFUSALS):
             return f"it leaves {decision.product}: {decision.reason}"
     return None

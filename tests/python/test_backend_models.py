@@ -146,9 +146,9 @@ def test_no_rates_are_assumed_for_another_gpu():
 
 def test_an_epilogue_stops_where_going_on_would_store_more():
     def block(x, w, residual, gain):
-        return F.layer_norm((x @ w + residual).float(), (768,), gain.float())
+        return F.layer_norm((x @ w + residual).float(), (4096,), gain.float())
 
-    (decision,) = decisions_for_an_h100(block, (16384, 768), (768, 768), (16384, 768), (768,))
+    (decision,) = decisions_for_an_h100(block, (16384, 768), (768, 4096), (16384, 4096), (4096,))
     assert decision.fused == ("add",) and "f32" not in decision.program
     assert len(GRAPHS[0].graph.find_nodes(op="call_function", target=torch.ops.evtc.fused.default)) == 1
 

@@ -103,6 +103,10 @@ def _number_of(node: Node) -> object:
     return node.meta.get(_NUMBER, node)
 
 
+def is_same_value(left: Node, right: Node) -> bool:
+    return _number_of(left) == _number_of(right)
+
+
 def _repeated(graphs: list[Graph]) -> Iterator[object]:
     """A decision that the forward graph makes and saves is safe from what the backward graph computes again."""
     computed: Counter[object] = Counter()

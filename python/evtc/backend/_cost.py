@@ -4,6 +4,7 @@ The rates are an H100's, and the ratios follow docs/benchmarking.md. Only differ
 On any other GPU they only pick the candidates that _timing.py then times.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -46,6 +47,7 @@ _ELEMENTWISE_LOADS = (1.0, 5.0)
 _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
 _SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the library's own are as fast
 _MMA_SYNC_HANDICAP = 1.4
+_CLUSTER_HANDICAP = 1.1  # reckoned: clusters of 8 can leave 12 multiprocessors of 132 idle
 # Where the plan spares a copy by taking mma.sync: its arithmetic over the library's, and its traffic over a copy's.
 _IN_PLACE_ARITHMETIC = {"half": 2.6, "tf32": 2.6, "f32": 1.25}
 _IN_PLACE_TRAFFIC, _UNALIGNED_TRAFFIC = 1.15, 1.8
@@ -99,7 +101,7 @@ def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
     if product.offsets:
         return _GROUPED
     if product.kind == "gemm":
-        is_unaligned = any(map(has_unaligned_lines, (product.a, product.b, product.node)))
+        is_unaligned = any(map(has_unaligned_lines, [*product.operands.values(), *product.members]))
         return _UNALIGNED if is_unaligned and precision == "half" else usual
     groups, size = product.options["groups"], tensor_of(product.a).element_size()
     channels, columns = count(shape_of(product.a)[1:2]) // groups, count(product.shape[-1:])
@@ -138,6 +140,11 @@ def _reordering_for(product: Product) -> Work:
     return Work(2 * sum(map(bytes_of, copied)), len(copied))
 
 
+def _scaling_for(product: Product) -> Work:
+    scaled = [min(bytes_of(part.a), bytes_of(part.b)) for part in product.parts if part.alpha != 1]
+    return Work(2 * sum(scaled), len(scaled))
+
+
 class Model:
     def __init__(self, region: Region, layouts: Layouts) -> None:
         product = region.product
@@ -147,14 +154,16 @@ class Model:
         self._elements, self._waste = count(product.shape), _in_whole_tiles(count(product.shape[-1:]))
         is_half = tensor_of(product.a).dtype != torch.float32
         precision = "half" if is_half else product.options.get("dtype", "f32")
-        self._reordering = _reordering_for(product)
+        self._beforehand = _reordering_for(product) + _scaling_for(product)
         self._slowdowns = _slowdowns(product, precision)
         self._by_mainloop = _slowdowns_by_mainloop(product)
         self._best_slowdowns = min([self._slowdowns, *self._by_mainloop.values()], key=lambda each: each[1] - each[0])
         self._arithmetic = product.multiplications / _MULTIPLICATIONS[precision]
         self._our_arithmetic = self._arithmetic * (_FULL_PRECISION_ARITHMETIC if precision == "f32" else 1)
-        self._product_bytes = sum(map(bytes_of, (product.a, product.b, product.node)))
-        is_odd = is_half and any(map(has_unaligned_lines, (product.a, product.b)))
+        self._operand_bytes = sum(map(bytes_of, product.operands.values()))
+        self._result_bytes = sum(bytes_of(start.node) for start in product.starts)
+        self._product_bytes = self._operand_bytes + self._result_bytes
+        is_odd = is_half and any(map(has_unaligned_lines, product.operands.values()))
         self._in_place = max(
             self._arithmetic * _IN_PLACE_ARITHMETIC[precision] * self._waste,
             self._product_bytes / _BYTES * (_UNALIGNED_TRAFFIC if is_odd else _IN_PLACE_TRAFFIC),
@@ -162,11 +171,15 @@ class Model:
         self.without_evtc = self.rest(region.epilogue(()))
         if product.is_gathered:
             self.without_evtc += Work(2 * bytes_of(product.a), 1)
+        if product.joined_along == "k":  # at the least, some kernel reads the other terms
+            self.without_evtc += Work(sum(map(bytes_of, filter(None, [*product.members[1:], product.addend]))))
 
     def estimate(self, epilogue: Epilogue, call: Call | None = None) -> Estimate:
         """Before there is a call, with the least that its plan could do."""
-        traffic = self._product_bytes - bytes_of(self._region.product.node) + self._traffic(epilogue)
-        others = Work(0, sum(bool(step.reduces) for step in epilogue.steps.values()))
+        traffic = self._operand_bytes + self._traffic(epilogue)
+        has_cluster = any(step.needs_cluster for step in epilogue.steps.values())
+        spans = [step.reduces for step in epilogue.steps.values()]
+        others = Work(0, spans.count("rows") + (0 if has_cluster else spans.count("columns")))
         arithmetic, for_element, (library, ours) = self._our_arithmetic, epilogue.instructions, self._best_slowdowns
         if call:
             _, kernels, moved, outside, mainloop, planned = _core.work(call.plan)
@@ -178,45 +191,54 @@ class Model:
             if mainloop == "mma.sync":
                 arithmetic = self._in_place
         instructions = self._elements * self._waste * (for_element + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
+        arithmetic *= _CLUSTER_HANDICAP if has_cluster else 1
         fused = max(arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
         fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic) * (ours - 1)
-        fused += (others + self.rest(epilogue) + self._reordering).microseconds
-        return Estimate(fused, self._in_the_library(library) + self.without_evtc.microseconds)
+        fused += (others + self.rest(epilogue) + self._beforehand).microseconds
+        pieces = self._region.product.pieces
+        unfused = sum(self._in_the_library(piece, library) for piece in pieces) + _LAUNCH_US * (len(pieces) - 1)
+        return Estimate(fused, unfused + self.without_evtc.microseconds)
 
     def with_the_host(self, on_the_gpu: Estimate, epilogue: Epilogue, call: Call) -> Estimate:
         """Short kernels wait for the Python that issues them."""
         if torch._inductor.config.triton.cudagraphs:
             return on_the_gpu
         ours = _HOST_US["evtc"] + _HOST_US["evtc's kernel"] * (_core.work(call.plan)[1] - 1)
-        ours += _HOST_US["Inductor's kernel"] * (self.rest(epilogue) + padding_for(call) + self._reordering).kernels
+        ours += _HOST_US["Inductor's kernel"] * (self.rest(epilogue) + padding_for(call) + self._beforehand).kernels
         product = self._region.product
         is_gemv = product.kind == "gemm" and tensor_of(product.a).dtype == torch.float32
         is_gemv &= count(product.shape[-2:-1]) == 1 or count(product.shape[-1:]) == 1
-        theirs = _HOST_US["library's gemv" if is_gemv else "library"]
+        theirs = _HOST_US["library's gemv" if is_gemv else "library"] * len(product.pieces)
         theirs += _HOST_US["Inductor's kernel"] * self.without_evtc.kernels
         return Estimate(max(on_the_gpu.fused, ours), max(on_the_gpu.unfused, theirs))
 
-    def _in_the_library(self, slowdown: float) -> float:
-        product, bare = self._region.product, self._bare(self._arithmetic) * slowdown
+    def _in_the_library(self, product: Product, slowdown: float) -> float:
+        arithmetic = self._arithmetic * product.multiplications / self._region.product.multiplications
+        bare = max(arithmetic, sum(map(bytes_of, (product.a, product.b, product.node))) / _BYTES) * slowdown
         if product.kind != "gemm" or tensor_of(product.a).dtype == torch.float32:
             return bare
         padded = [node for node in (product.a, product.b) if has_unaligned_lines(node)]
         if has_unaligned_lines(product.node):
             padded += [product.b] * (product.b not in padded) + [product.node] * (not self.without_evtc.kernels)
         copies = Work(2 * sum(map(bytes_of, padded)), bool(padded))
-        return min(bare + copies.microseconds, max(bare, _LIBRARY_UNPADDED * self._arithmetic))
+        return min(bare + copies.microseconds, max(bare, _LIBRARY_UNPADDED * arithmetic))
 
     def _bare(self, arithmetic: float) -> float:
         return max(arithmetic, self._product_bytes / _BYTES)
 
-    def best(self) -> Epilogue:
+    def candidates(self) -> list[Epilogue]:
+        """The best epilogue. If its plan may disappoint, the best whose plan cannot follows it."""
+        best = self._best(lambda each: each.fits)
+        return [best, self._best(lambda each: each.fits and not each.is_doubtful)] if best.is_doubtful else [best]
+
+    def _best(self, is_allowed: Callable[[Epilogue], bool]) -> Epilogue:
         """Grows an epilogue for as long as some step, with all that it needs, saves time."""
         region = self._region
         best = region.epilogue(())
         while True:
             missing = [node for node in region.results() if node not in best.steps]
             larger = [region.epilogue([*best.steps, node]) for node in missing] + [self._whole]
-            choice = min([best, *filter(lambda each: each.fits, larger)], key=lambda each: self.estimate(each).fused)
+            choice = min([best, *filter(is_allowed, larger)], key=lambda each: self.estimate(each).fused)
             if choice is best:
                 return best
             best = choice
@@ -261,7 +283,7 @@ class Model:
         spans = {region.steps[node].reduces for node in rest if node in region.steps}
         is_wide = count(region.product.shape[-1:]) > _WIDEST_ROW_READ_ONCE
         passes = ("rows" in spans) + ("columns" in spans and is_wide)
-        traffic += passes * bytes_of(region.product.node)
+        traffic += passes * self._result_bytes
         return Work(traffic, bool(written) + passes)
 
     def _is_taken(self, reader: Node, epilogue: Epilogue) -> bool:

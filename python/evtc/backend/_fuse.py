@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,9 +30,10 @@ from ._graph import (
     shape_of,
     tensor_of,
 )
+from ._joining import joined_with
 from ._kernel import allows_tf32, compile_ahead
 from ._padding import pad_the_rest
-from ._products import drop_if_unread, read_product
+from ._products import Product, drop_if_unread, read_product
 from ._region import Epilogue, Region
 from ._report import Decision, Report
 from ._rewrite import Call, Rewriter
@@ -62,7 +63,7 @@ def _label(node: Node) -> str:
 
 
 def _fused(region: Region, epilogue: Epilogue) -> tuple[str, ...]:
-    nodes = [node for node, step in epilogue.steps.items() if not step.is_view and node is not region.product.node]
+    nodes = [node for node, step in epilogue.steps.items() if not step.is_view and (step.operands or step.bypassed)]
     nodes += [region.product.a] * region.product.is_gathered
     return tuple(label for label in map(_label, sorted([*nodes, *epilogue.inlined])) if label not in _SILENT)
 
@@ -87,15 +88,62 @@ def _left(region: Region, epilogue: Epilogue, reason: str) -> tuple[tuple[str, s
     return tuple(found.items())
 
 
+def _blockers(region: Region) -> tuple[tuple[str, str], ...]:
+    """For a product that is left: all that kept its epilogue from being longer."""
+    found = {_label(node): "it is another product" if is_product(node) else why for node, why in region.stops.items()}
+    return tuple(found.items()) or (("output", "only the graph's caller reads it"),)
+
+
 def _reason(failure: Exception) -> str:
     return str(failure) if isinstance(failure, Refusal | Error) else f"evtc's pass failed: {failure!r}"
 
 
-def _require_a_win(estimate: Estimate, how: str, has_epilogue: bool) -> str:
-    reason = f"{how} at {estimate.fused:.0f} µs with evtc and {estimate.unfused:.0f} µs without"
-    if not estimate.wins:
-        raise Refusal(reason if has_epilogue else f"it has no epilogue worth fusing: {reason}")
-    return reason
+def _shared(first: Decision, product: Product, members: dict[Node, Decision]) -> dict[Node, Decision]:
+    """The decisions of the products that one call computes."""
+    decisions = {}
+    for place, (node, decision) in enumerate(members.items()):
+        other = replace(
+            decision, taken=True, reason="it is in an earlier product's call", program=first.program, _plan=first._plan
+        )
+        decisions[node] = replace(
+            other if place else first, joined=f"{place + 1} of {len(members)} along {product.joined_along}"
+        )
+    return decisions
+
+
+@dataclass
+class _Judge:
+    """Raises Refusal unless an epilogue is expected to save time. Without a model, it allows any."""
+
+    product: Product
+    model: Model | None
+    epilogue: Epilogue
+    fallback: Epilogue
+    must_time: bool
+    has_epilogue: bool
+    reason: str = "forced"
+
+    def foresee(self) -> None:
+        if self.model:
+            self._require_a_win(self.model.estimate(self.epilogue), "estimated")
+
+    def approve(self, call: Call) -> None:
+        model, epilogue = self.model, self.epilogue
+        if model is None:
+            return
+        times = model.estimate(epilogue, call)
+        if epilogue is not self.fallback and times.fused > model.estimate(self.fallback).fused:
+            raise Refusal("a shorter epilogue is expected to be faster")
+        if self.must_time:
+            times = timed(self.product, call, model.rest(epilogue) + padding_for(call), model.without_evtc)
+        self._require_a_win(times, "timed" if self.must_time else "estimated")
+        if not model.with_the_host(times, epilogue, call).wins:
+            raise Refusal("its kernels are short, and the host would take longer to issue them")
+
+    def _require_a_win(self, estimate: Estimate, how: str) -> None:
+        self.reason = f"{how} at {estimate.fused:.0f} µs with evtc and {estimate.unfused:.0f} µs without"
+        if not estimate.wins:
+            raise Refusal(self.reason if self.has_epilogue else f"it has no epilogue worth fusing: {self.reason}")
 
 
 class Choices(NamedTuple):
@@ -144,20 +192,21 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
             self._report.decisions += decisions
 
     def _decide(self, undecided: dict[Node, Decision], rewriter: Rewriter, graph: Graph) -> list[Decision]:
-        barriers, decisions = [node for node in graph.nodes if has_effects(node)], []
-        for node, decision in undecided.items():
-            if not node.users:  # only a product that was dropped had read it
-                continue
-            barriers = [barrier for barrier in barriers if barrier > node]
-            try:
-                decisions.append(self._take(node, barriers[0], rewriter, decision))
-            except Exception as failure:
-                decisions.append(replace(decision, reason=_reason(failure)))
+        barriers, order, decided = [node for node in graph.nodes if has_effects(node)], list(undecided), {}
+        for node in order:
+            if node in undecided and node.users:  # or else only a product that was dropped had read it
+                barriers = [barrier for barrier in barriers if barrier > node]
+                try:
+                    decided |= self._take_with_others(node, undecided, barriers[0], rewriter)
+                except Exception as failure:
+                    decided[node] = replace(undecided[node], reason=_reason(failure))
+            for done in undecided.keys() & {node, *decided}:
+                del undecided[done]
         on_a_gpu = [call for call in rewriter.calls if call.node.meta["val"][0].is_cuda]
         compile_ahead([(call.kernel.text(), call.plan) for call in on_a_gpu])
         with contextlib.suppress(Exception):  # the graph is right after each of its steps, which only save launches
             rewriter.finish()
-        return decisions
+        return [decided[node] for node in order if node in decided]
 
     def _title_of(self, graph: Graph) -> str:
         earlier = {decision.graph for decision in self._report.decisions} if self._report else ()
@@ -170,32 +219,40 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
             raise Refusal("it is on the CPU, where evtc only interprets")
         return device.type == "cuda" and torch.cuda.is_available() and not has_known_rates(device)
 
-    def _take(self, node: Node, barrier: Node, rewriter: Rewriter, decision: Decision) -> Decision:
+    def _take_with_others(
+        self, node: Node, undecided: dict[Node, Decision], barrier: Node, rewriter: Rewriter
+    ) -> dict[Node, Decision]:
         if drop_if_unread(node):
             raise Refusal("alpha is 0, so nothing is left of the product")
         product = read_product(node)
         must_time = not self._force and self._must_time(tensor_of(node).device)
         if must_time and product.offsets:
             raise Refusal("on this GPU the choice is made by timing, which would need the offsets' values")
-        region = Region(product, barrier)
+        joined = None if must_time else joined_with(node, undecided, barrier)
+        if joined is None:
+            return {node: self._take(Region(product, barrier), must_time, rewriter, undecided[node])}
+        try:
+            first = self._take(Region(joined, barrier), must_time, rewriter, undecided[node])
+        except (Refusal, Error) as failure:
+            first = replace(undecided[node], reason=_reason(failure))
+        if first.taken:
+            return _shared(first, joined, {each: undecided[each] for each in undecided if each in joined.members})
+        alone = self._take(Region(product, barrier), must_time, rewriter, undecided[node])
+        return {node: replace(alone, left=(*alone.left, (f"joined along {joined.joined_along}", first.reason)))}
+
+    def _take(self, region: Region, must_time: bool, rewriter: Rewriter, decision: Decision) -> Decision:
         model = None if self._force else Model(region, rewriter.layouts)
-        epilogue = model.best() if model else region.largest()
+        epilogues = model.candidates() if model else [region.largest()]
         ending = "fusing it is not expected to save time" if model else "the kernel has no room for it"
-        fused, left = _fused(region, epilogue), _left(region, epilogue, ending)
-        reason = _require_a_win(model.estimate(epilogue), "estimated", bool(fused)) if model else "forced"
-
-        def approve(call: Call) -> None:
-            nonlocal reason
-            if model is None:
-                return
-            if must_time:
-                times = timed(product, call, model.rest(epilogue) + padding_for(call), model.without_evtc)
+        for epilogue in epilogues:
+            fused, left = _fused(region, epilogue), _left(region, epilogue, ending)
+            judge = _Judge(region.product, model, epilogue, epilogues[-1], must_time, bool(fused))
+            try:
+                judge.foresee()
+                call = rewriter.replace(region.product, epilogue, judge.approve)
+            except (Refusal, Error) as failure:
+                decision = replace(decision, reason=_reason(failure), left=_blockers(region))
             else:
-                times = model.estimate(epilogue, call)
-            reason = _require_a_win(times, "timed" if must_time else "estimated", bool(fused))
-            if not model.with_the_host(times, epilogue, call).wins:
-                raise Refusal("its kernels are short, and the host would take longer to issue them")
-
-        call = rewriter.replace(product, epilogue, approve)
-        program = call.kernel.program
-        return replace(decision, taken=True, reason=reason, fused=fused, left=left, program=program, _plan=call.plan)
+                decision = replace(decision, taken=True, reason=judge.reason, fused=fused, left=left)
+                return replace(decision, program=call.kernel.program, _plan=call.plan)
+        return decision

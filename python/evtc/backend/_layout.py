@@ -1,5 +1,7 @@
 """Has Inductor lay a call's inputs out as evtc's kernels like them, and chooses the layouts of its outputs."""
 
+from dataclasses import replace
+
 import torch
 from torch._inductor.ir import ExternKernel
 from torch._inductor.lowering import register_lowering
@@ -92,6 +94,16 @@ def _widened(builder: Builder, node: Node, columns: int) -> Node:
     )
 
 
+def _with_factors(builder: Builder, product: Product) -> Product:
+    """Each part's factor goes into its smaller operand."""
+    parts = []
+    for part in product.parts:
+        side = "a" if bytes_of(part.a) < bytes_of(part.b) else "b"
+        scaled = {} if part.alpha == 1 else {side: builder.call(aten.mul.Tensor, getattr(part, side), part.alpha)}
+        parts.append(replace(part, **scaled))  # type: ignore[arg-type]
+    return replace(product, a=parts[0].a, b=parts[0].b, parts=tuple(parts))
+
+
 class Layouts:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -109,9 +121,9 @@ class Layouts:
         loads, stores = (
             [node for node in nodes if count(shape_of(node)) == size] for nodes in (epilogue.loaded, epilogue.stored)
         )
-        if product.kind != "gemm" or product.offsets:
+        if product.kind != "gemm" or product.offsets or product.parts:
             return 0
-        if loads or not stores or 4 * bytes_of(product.b) > bytes_of(product.node):
+        if loads or epilogue.is_doubtful or not stores or 4 * bytes_of(product.b) > bytes_of(product.node):
             return 0
         if not all(step.value.has_accums_axes and step.operands for step in list(epilogue.steps.values())[1:]):
             return 0
@@ -125,6 +137,8 @@ class Layouts:
             return [
                 builder.permute(_in_order(builder, node, product.axes), product.axes) for node in (product.a, product.b)
             ]
+        if product.parts:
+            return list(_with_factors(builder, product).operands.values())
         b = _widened(builder, product.b, spare_columns) if spare_columns else product.b
         a = product.a.args[0] if product.is_gathered else product.a
         return [self._with_aligned_lines(builder, node) for node in (a, b)]

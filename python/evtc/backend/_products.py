@@ -30,7 +30,10 @@ _GROUPED_ALIGNMENT = 16  # bytes, of the lines of grouped_mm's tensors
 
 @dataclass
 class Product:
-    """The node's value is alpha * accum + beta * addend."""
+    """The node's value is alpha * accum + beta * addend.
+
+    Joined along k, the node is the sum of the parts. Along n it is the first, and each has its own columns of accum.
+    """
 
     node: Node
     a: Node
@@ -41,6 +44,31 @@ class Product:
     beta: float = 1
     offsets: Node | None = None
     is_gathered: bool = False  # the kernel reads the rows of `a` from where that takes them
+    parts: tuple["Product", ...] = ()
+    joined_along: str = ""
+
+    @property
+    def pieces(self) -> tuple["Product", ...]:
+        """What a library would compute in one call each."""
+        return self.parts or (self,)
+
+    @property
+    def members(self) -> list[Node]:
+        return [piece.node for piece in self.pieces]
+
+    @property
+    def starts(self) -> tuple["Product", ...]:
+        """Those at whose nodes the epilogue starts."""
+        return self.parts if self.joined_along == "n" else (self,)
+
+    @property
+    def operands(self) -> dict[str, Node]:
+        """By their names in the program."""
+        operands = {"A": self.a, "B": self.b}
+        for place, part in enumerate(self.parts[1:], 1):
+            operands |= {f"A{place}": part.a} if self.joined_along == "k" else {}
+            operands[f"B{place}"] = part.b
+        return operands
 
     @property
     def kind(self) -> str:
@@ -49,22 +77,30 @@ class Product:
     @property
     def axes(self) -> Axes:
         """PyTorch's axes in the order that evtc has them, for the operands and the result alike."""
-        rank = tensor_of(self.node).dim()
+        rank = tensor_of(self.members[0]).dim()
         return tuple(range(rank)) if self.kind == "gemm" else channels_last(rank)
 
     @property
     def shape(self) -> Shape:
         """That of accum."""
-        return permuted(shape_of(self.node), self.axes)
+        shape = permuted(shape_of(self.members[0]), self.axes)
+        return (shape[0], sum(part.shape[1] for part in self.parts)) if self.joined_along == "n" else shape
 
     @property
     def statement(self) -> str:
         """What the program needs before its epilogue, if anything."""
+        lefts, rights = (", ".join(name for name in self.operands if name[0] == side) for side in "AB")
+        if self.joined_along == "n":
+            return f"accum = A @ concat(({rights}), dim=1)\n"
+        if self.joined_along == "k":
+            return f"accum = concat(({lefts}), dim=1) @ concat(({rights}), dim=0)\n"
         left = "A[rows]" if self.is_gathered else "A"
         return f"accum = matmul({left}, B, offsets=ends)\n" if self.offsets else ""
 
     @property
     def multiplications(self) -> int:
+        if self.parts:
+            return sum(part.multiplications for part in self.parts)
         a, b, result = shape_of(self.a), shape_of(self.b), shape_of(self.node)
         if self.offsets:
             return count(a) * count(b[-1:])

@@ -52,6 +52,13 @@ def sources_after(product: Node, nodes: Iterable[Node]) -> list[Node]:
     return sorted(found)
 
 
+def _worked_on(node: Node, step: Step) -> Node:
+    """The node for each of whose elements the step's instructions run."""
+    if not step.reduces:
+        return node
+    return step.operands[0].args[0] if name_of(step.operands[0]) == "var_mean" else step.operands[0]
+
+
 @dataclass
 class Epilogue:
     """Some of a region's steps, and what a kernel for them reads and writes."""
@@ -61,6 +68,10 @@ class Epilogue:
     loaded: set[Node]
     stored: list[Node]
     instructions: float  # for each element of accum
+
+    @property
+    def is_doubtful(self) -> bool:
+        return any(step.is_doubtful for step in self.steps.values())
 
     @property
     def fits(self) -> bool:
@@ -78,7 +89,7 @@ class Region:
         self._awaiting: set[Node] = set()
         translator = Translator(product)
         self.steps = translator.steps
-        pending = sorted(product.node.users)
+        pending = sorted(user for start in product.starts for user in start.node.users)
         while pending:
             node = heapq.heappop(pending)
             is_new = node not in self.steps and node not in self.stops and node.op != "output"
@@ -116,14 +127,14 @@ class Region:
 
     def epilogue(self, results: Iterable[Node]) -> Epilogue:
         """The one that computes these steps."""
-        chosen = {self.product.node, *results}
+        chosen = {*(start.node for start in self.product.starts), *results}
         for node in reversed(self.steps):
             if node in chosen:
                 chosen.update(self.steps[node].operands)
         steps = {node: step for node, step in self.steps.items() if node in chosen}
         inlined, loaded = self._independent_operands(steps)
         work = [(node, formula_of(node).instructions) for node in inlined]
-        work += [(step.operands[0] if step.reduces else node, step.instructions) for node, step in steps.items()]
+        work += [(_worked_on(node, step), step.instructions) for node, step in steps.items()]
         total = sum(instructions * count(shape_of(node)) for node, instructions in work if instructions)
         return Epilogue(steps, inlined, loaded, self._stored(steps), total / count(self.product.shape))
 
@@ -136,7 +147,7 @@ class Region:
     def _independent_operands(self, steps: dict[Node, Step]) -> tuple[set[Node], set[Node]]:
         """Full-size ones are inlined if nothing else reads them, as is the derivative of an activation."""
         inlined: set[Node] = set()
-        loaded: set[Node] = {self.product.addend} if self.product.addend else set()
+        loaded: set[Node] = {start.addend for start in self.product.starts if start.addend}
         readers = [node for node, step in steps.items() if step.operands and not step.is_view and not step.bypassed]
         pending = {source: reader for reader in readers for source in reader.all_input_nodes if source not in steps}
         while pending:

@@ -15,8 +15,9 @@ class Decision:
     taken: bool
     reason: str  # for taking it, or for leaving it to Inductor
     fused: tuple[str, ...] = ()  # the operators of its epilogue
-    left: tuple[tuple[str, str], ...] = ()  # the operators at which the epilogue ends, each with the reason
+    left: tuple[tuple[str, str], ...] = ()  # the operators that end its epilogue or prevent one, each with the reason
     program: str = ""
+    joined: str = ""  # such as "2 of 3 along n", if one call computes several products. The first has the details
     _plan: "_core.Plan | None" = field(default=None, repr=False, compare=False)
 
     def explain(self) -> str:
@@ -25,6 +26,8 @@ class Decision:
 
     def __str__(self) -> str:
         lines = [f"{'evtc' if self.taken else 'Inductor':8}  {self.product}  {self.module}".rstrip(), self.reason]
+        if self.joined:
+            lines.append(f"joined: {self.joined}")
         if self.fused:
             lines.append(f"fused: {', '.join(self.fused)}")
         lines += [f"not {name}: {reason}" for name, reason in self.left]

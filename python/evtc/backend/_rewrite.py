@@ -67,7 +67,7 @@ class Rewriter:
         spare_columns = self.layouts.spare_columns(product, epilogue)
         values = _translate(product, epilogue, bool(spare_columns))
         loads = (term for term in in_order(value.term for value in values.values()) if isinstance(term, Load))
-        for source in sources_after(product.node, (load.node for load in loads)):
+        for source in sources_after(product.node, [*product.operands.values(), *(load.node for load in loads)]):
             product.node.prepend(source)
         builder = Builder(product.node, tensor_of(product.node).fake_mode)
         try:
@@ -82,7 +82,7 @@ class Rewriter:
             raise
         if operator_of(product.node) is not product.node:
             retire_gradient(product.node)
-        erase_unused(values)
+        erase_unused([*values, *product.members])
         self.calls.append(call)
         return call
 
@@ -99,7 +99,9 @@ class Rewriter:
             for name, (node, value) in zip(names, values.items(), strict=True)
         ]
         further = _inputs_of_the_product(builder, product)
-        kernel = _kernel.Kernel(product.statement + program, product.options, [*further, *loads], outputs)
+        kernel = _kernel.Kernel(
+            product.statement + program, product.options, [*list(product.operands)[2:], *further, *loads], outputs
+        )
         inputs = [*self.layouts.operands(builder, product, spare_columns), *further.values()]
         inputs += [self.layouts.input(builder, product, load, spare_columns) for load in loads.values()]
         shapes = (*(value.shape for value in values.values()), product.shape)

@@ -1,6 +1,7 @@
 """Turns the nodes that follow a product into terms, one at a time and in the graph's order."""
 
 import itertools
+import math
 import operator
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ from ._values import Value
 
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
 _WIDEST_ROW_IN_A_TILE = 256
+_WIDEST_ROW_IN_A_CLUSTER = 2048
 _GROUPS_IN_A_TILE = (8, 16, 32, 64, 128)
 _RANDOM_INSTRUCTIONS = 35
 _SUMEXP_INSTRUCTIONS = 8
@@ -45,6 +47,8 @@ class Step:
     is_view: bool = False  # the graph can derive it from its operand as well as the program can
     reduces: str = ""  # "rows" or "columns", if over several tiles
     bypassed: tuple[Node, ...] = ()  # nodes before it whose work it does in another way
+    is_doubtful: bool = False  # only the plan can tell whether it runs in the product's kernel
+    needs_cluster: bool = False
 
 
 class _Misfit(Refusal):
@@ -104,7 +108,13 @@ class Translator:
         self._shared: dict[object, Term] = {}
         self._peaks: dict[Node, Node] = {}  # of the totals of softmaxes
         self.steps: dict[Node, Step] = {}
-        self.steps[product.node] = Step(self._start(), ())
+        accum, first = Value(Term("accum"), product.shape, inverse(product.axes), len(product.shape) - 1), 0
+        for start in product.starts:
+            value = accum
+            if product.joined_along == "n":
+                value = _columns(accum, range(first, first + start.shape[-1]))
+                first += start.shape[-1]
+            self.steps[start.node] = Step(self._start(start, value), ())
 
     def add(self, node: Node) -> None:
         """Raises Refusal if the product's kernel cannot compute the node."""
@@ -122,7 +132,9 @@ class Translator:
         elif node.target is operator.getitem and name_of(node.args[0]) == "var_mean":
             step = self._reduction(node, node.args[0])
         elif name in RESHAPES or name in ("permute", "expand", "slice") or node.target is operator.getitem:
-            step = Step(self._view(node), node.args[:1], is_view=True)
+            step = self._view(node)
+        elif name == "cat":
+            step = self._concatenation(node)
         else:
             step = self._elementwise(node)
         self.steps[node] = step
@@ -134,9 +146,7 @@ class Translator:
             self._peaks[total] = node
         return total
 
-    def _start(self) -> Value:
-        product = self._product
-        value = Value(Term("accum"), product.shape, inverse(product.axes), len(product.shape) - 1)
+    def _start(self, product: Product, value: Value) -> Value:
         term = _scaled(value.term, product.alpha)
         if product.addend:
             check_readable(product.addend, product.node)
@@ -147,21 +157,49 @@ class Translator:
             term = Term(ADD, (term, _scaled(addend, product.beta)))
         return replace(value, term=_result(product.node, COPY, (term,)))
 
-    def _view(self, node: Node) -> Value:
+    def _view(self, node: Node) -> Step:
         source = node.args[0].args[0] if node.target is operator.getitem else node.args[0]
         value, before, after = self.steps[source].value, shape_of(source), shape_of(node)
+        view = Step(value, node.args[:1], is_view=True)
         if name_of(node) == "permute":
-            return value.transposed(before, tuple(axis % len(before) for axis in node.args[1]))
+            return replace(view, value=value.transposed(before, tuple(axis % len(before) for axis in node.args[1])))
         if name_of(node) in RESHAPES or same_shape(with_rank(before, len(after)), after):
-            return value
+            return view
         if name_of(node) == "expand":
-            raise Refusal("it is larger than its operand")
+            return replace(view, value=_spread(value, before, after), is_doubtful=True, needs_cluster=value.is_late)
+        arguments = arguments_of(node if name_of(node) == "slice" else node.args[0])
+        axis = arguments["dim"] % len(before)
         if name_of(node) == "slice":
-            arguments = arguments_of(node)
-            return _part(value, before, after, arguments["dim"], arguments["start"] or 0, arguments["step"])
-        axis = arguments_of(node.args[0])["dim"]
-        start = sum(item.shape[axis] for item in node.args[0].meta["val"][: node.args[1]])
-        return _part(value, before, after, axis, start, 1)
+            start, step = arguments["start"] or 0, arguments["step"]
+        else:
+            start, step = sum(item.shape[axis] for item in node.args[0].meta["val"][: node.args[1]]), 1
+        whole, length = before[axis], after[axis]
+        if not all(isinstance(number, int) for number in (whole, length, start, step)):
+            raise Refusal("its bounds are not constant")
+        value, axes = _with_axes(value, before, {axis})
+        if axes != {value.columns}:
+            raise Refusal("it is not a range of the columns")
+        start = max(start + whole, 0) if start < 0 else start
+        is_a_chunk = step == 1 and whole in (2 * length, 3 * length, 4 * length) and start % length == 0
+        is_doubtful = not is_a_chunk or bool(self._product.parts)
+        return replace(view, value=_columns(value, range(start, whole, step)[:length]), is_doubtful=is_doubtful)
+
+    def _concatenation(self, node: Node) -> Step:
+        """Of columns, as in a rotary embedding, or along a new last axis, which interleaves them."""
+        sources, shape = node.args[0], shape_of(node)
+        if not all(source in self.steps for source in sources):
+            raise Refusal("not all of its parts come from the product")
+        if any(tensor_of(source).dtype != tensor_of(node).dtype for source in sources):
+            raise Refusal("its parts differ in type")
+        axis = arguments_of(node)["dim"] % len(shape)
+        values = [self.steps[source].value.settled(shape_of(source)) for source in sources]
+        interleaves = axis == len(shape) - 1 and all(same(value.shape[axis], 1) for value in values)
+        if any(value.is_late or value.columns != axis - interleaves for value in values):
+            raise Refusal("it does not join ranges of the columns")
+        places = "".join(f"{{{place}}}, " for place in range(len(values)))
+        term = Term(f"concat(({places}), dim={axis})", tuple(value.term for value in values))
+        value = Value(term, shape, tuple(range(len(shape))), axis, has_accums_axes=False)
+        return Step(value, tuple(node.all_input_nodes), is_doubtful=True)
 
     def _reduction(self, node: Node, operator_node: Node) -> Step:
         source = operator_node.args[0]
@@ -173,13 +211,19 @@ class Translator:
         operand = self._reducible(value, axes)
         operand = operand if tensor_of(source).is_floating_point() else cast(operand, "f32")
         template = f"{_REDUCTIONS.get(name_of(node), 'mean')}({{0}}, {over})"
-        if node is not operator_node and (reduces or arguments_of(operator_node).get("correction") != 0):
-            raise Refusal("a variance is fused only without correction, and within a tile")
-        if node is not operator_node and node.args[1] == 0:
+        row = self._product.shape[-1]
+        is_exchanged = reduces == "columns" and isinstance(row, int) and row <= _WIDEST_ROW_IN_A_CLUSTER
+        is_exchanged = is_exchanged and softmax_total(node) is None  # whose total comes in one pass instead
+        is_variance, is_late = node is not operator_node, bool(reduces)
+        if is_variance and ((is_late and not is_exchanged) or arguments_of(operator_node).get("correction") != 0):
+            raise Refusal("a variance is fused only without correction, and within a tile or a cluster")
+        if is_variance and node.args[1] == 0:
             operand = Term(SQUARE, (Term(SUBTRACT, (operand, Term(template, (operand,)))),))
         shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(value.shape))
-        result = replace(value, term=_result(node, template, (operand,)), shape=shape, is_late=bool(reduces))
-        return Step(result, node.args[:1], 2, reduces=reduces)
+        result = replace(value, term=_result(node, template, (operand,)), shape=shape, whole=value)
+        result = replace(result, is_late=is_late, is_exchanged=is_exchanged)
+        needs_cluster = is_variance and is_late
+        return Step(result, node.args[:1], 2, reduces=reduces, is_doubtful=needs_cluster, needs_cluster=needs_cluster)
 
     def _reducible(self, value: Value, axes: set[int]) -> Term:
         has_spares = self._is_widened and value.columns in axes
@@ -198,8 +242,9 @@ class Translator:
         formula, shape = formula_of(node), shape_of(node)
         values = {operand: self.steps[operand].value for operand in node.all_input_nodes if operand in self.steps}
         leads = [operand for operand in values if same_shape(with_rank(shape_of(operand), len(shape)), shape)]
-        is_late = any(value.is_late for value in values.values())
-        if is_late and (not leads or not all(value.is_late for value in values.values())):
+        late = [value for value in values.values() if value.is_late]
+        needs_cluster = 0 < len(late) < len(values)
+        if late and (not leads or (needs_cluster and not all(value.is_exchanged for value in late))):
             raise Refusal("it needs a reduction over several tiles")
         if not leads:
             raise Refusal("it is larger than its operand")
@@ -211,9 +256,9 @@ class Translator:
             }
             operands = self._operands(formula.operands, shape, values[leads[0]], values)
         value = replace(values[leads[0]], term=_applied(node, formula, operands))
-        return Step(
-            value, tuple(source for source in node.all_input_nodes if source in self.steps), formula.instructions
-        )
+        is_exchanged = all(each.is_exchanged for each in late)
+        value = replace(value, is_late=bool(late) and not needs_cluster, is_exchanged=is_exchanged)
+        return Step(value, tuple(values), formula.instructions, is_doubtful=needs_cluster, needs_cluster=needs_cluster)
 
     def _operands(
         self, given: tuple[Any, ...], shape: Shape, lead: Value, values: dict[Node, Value]
@@ -319,16 +364,21 @@ def _span_of(value: Value, axes: set[int], row: Extent) -> str:
     raise Refusal("it reduces over only some of the rows or columns")
 
 
-def _part(value: Value, before: Shape, after: Shape, axis: int, start: Any, step: Any) -> Value:
-    """One of a few equal ranges of the columns, such as a gate and its value."""
-    whole, length = before[axis], after[axis]
-    if not all(isinstance(number, int) for number in (whole, length, start, step)) or step != 1:
-        raise Refusal("its bounds are not constant, or it has a step")
-    start = max(start + whole, 0) if start < 0 else start
-    value, axes = _with_axes(value, before, {axis % len(before)})
-    if axes != {value.columns} or whole not in (2 * length, 3 * length, 4 * length) or start % length:
-        raise Refusal("it is not one of 2 to 4 equal ranges of the columns")
-    (columns,) = axes
-    term = Term(f"{{0}}[{':, ' * columns}{start}:{start + length}]", (value.term,))
-    shape = (*value.shape[:columns], length, *value.shape[columns + 1 :])
-    return replace(value, term=term, shape=shape, has_accums_axes=False)
+def _columns(value: Value, taken: range) -> Value:
+    axis = value.columns or 0
+    bounds = f"{taken[0]}:{taken[-1] + 1}" + f":{taken.step}" * (taken.step > 1)
+    term = Term(f"{{0}}[{':, ' * axis}{bounds}]", (value.term,))
+    shape = (*value.shape[:axis], len(taken), *value.shape[axis + 1 :])
+    return replace(value, term=term, shape=shape, has_accums_axes=False, whole=None)
+
+
+def _spread(value: Value, before: Shape, after: Shape) -> Value:
+    """A reduction's result, repeated along the columns that it came from, as in a norm's gradient."""
+    whole = value.whole
+    needed = whole.shape_for(after, before) if whole and same(math.prod(whole.shape), math.prod(after)) else None
+    if whole is None or needed is None or not value.lines_up_with(whole, needed):
+        raise Refusal("it is larger than its operand")
+    if value.is_late and not value.is_exchanged:
+        raise Refusal("it needs a reduction over several tiles")
+    sizes = "".join(f"size({axis}, {{1}}), " for axis in range(len(whole.shape)))
+    return replace(whole, term=Term(f"broadcast_to({{0}}, ({sizes}))", (value.term, whole.term)))

@@ -21,6 +21,8 @@ class Value:
     columns: int | None  # the term's axis along which accum's columns are adjacent
     has_accums_axes: bool = True
     is_late: bool = False  # known only after the product's kernel, since it needs a reduction over several tiles
+    is_exchanged: bool = False  # late, unless the blocks of a cluster exchange their parts of each row
+    whole: "Value | None" = None  # what it is a reduction of
 
     def runs(self, shape: Shape) -> list[tuple[Axes, Axes]]:
         """Pairs runs of the term's axes with runs of the axes of its node, which has `shape`."""
@@ -53,8 +55,9 @@ class Value:
             term = Term(f"permute({{0}}, {self.order})", (term,))
         if not same_shape(permuted(self.shape, self.order), shape):
             term = Term(f"reshape({{0}}, {_shape_text(permuted(self.shape, self.order), shape)})", (term,))
-        columns = next((theirs[-1] for ours, theirs in self.runs(shape) if ours == (self.columns,)), None)
-        return Value(term, shape, identity, columns, self.has_accums_axes and term is self.term, self.is_late)
+        columns = next((theirs[-1] for ours, theirs in self.runs(shape) if ours[-1:] == (self.columns,)), None)
+        has_accums_axes = self.has_accums_axes and term is self.term
+        return Value(term, shape, identity, columns, has_accums_axes, self.is_late, self.is_exchanged)
 
     def transposed(self, shape: Shape, order: Axes) -> "Value":
         """After a permute of its node."""
