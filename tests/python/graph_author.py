@@ -22,6 +22,9 @@ STEPPED = "X.floor(); X.ceil(); (X * 4).round(); X.sign(); X.trunc(); X.bool().t
 VIEWS = """X.unbind(D)[0]; X.select(D, -1); X.narrow(D, 0, 1); X.chunk(2, D)[-1]; X.split(3, D)[0]; X.transpose(D, -1)
     X.unsqueeze(D); X.flatten(); X.unfold(D, 1, 2); X.diagonal(0, 0, -1); X[..., 1::2]; X.movedim(D, 0); X.detach()
     X[None].expand(2, *X.shape); X.tensor_split(2, D)[0]"""
+RECUTS = """X[..., 3:]; X[..., -5:-1]; X[..., 1::3]; torch.cat((X[..., 3:], X[..., :3].tanh()), -1)
+    torch.cat((X, -X), D); torch.stack((X, X * X), -1); X.split([1, X.shape[-1] - 1], -1)[1] * 3
+    X[..., 2:] * X[..., :-2]; X.sum(D, True).expand(X.shape) * 3 + X"""
 CONVOLUTIONS = {"conv1d": 1, "conv2d": 2, "conv3d": 3, "conv_transpose1d": 1, "conv_transpose2d": 2}
 
 
@@ -37,14 +40,12 @@ class Author:
         # With small integers the products are exact and ties are common.
         self.data = rng.choice(["gaussian", "gaussian", "integers", "large integers"])
         self.case = Case(device, has_backward=rng.random() < 0.55, autocast=autocast, is_dynamic=rng.random() < 0.15)
-        self.values, self.returned, self.has_unread_input = {}, [], False
+        self.values, self.returned, self.forbids_gradients = {}, [], False
 
     def write(self):
         rng = self.rng
-        if self.is_layer:
-            x = rng.choice(LAYERS)(self)
-        else:
-            x = self.grouped_product() if self.is_grouped else self.product()
+        start = Author.grouped_product if self.is_grouped else Author.product
+        x = (rng.choice(LAYERS) if self.is_layer else start)(self)
         weights = STEPS | LAYER_STEPS if self.is_layer else STEPS
         steps = [step for step, weight in weights.items() for _ in range(weight)]
         for _ in range(rng.choice([0, 1, 2, 2, 3, 3, 4, 5, 7])):
@@ -78,6 +79,8 @@ class Author:
             tensor = tensor.permute(order).contiguous().permute([order.index(axis) for axis in range(tensor.dim())])
         name = f"{prefix}{len(self.case.inputs)}"
         self.case.inputs[name] = self.values[name] = tensor.to(self.case.device, copy=True)
+        if prefix == "c":
+            self.values[name] = self.values[name].clone()
         return name
 
     def floats_of(self, shape, dtype=None, scale=1.0, prefix="x"):
@@ -165,13 +168,15 @@ class Author:
         rng = self.rng
         x, has_bias = self.tokens(rng.choice([5, 16, 24])), rng.random() < 0.4
         x = (rng.random() < 0.3 and self.smooth(x)) or x
-        results = []
+        results, has_caches = [], rng.random() < 0.25
         for _ in range(rng.choice([2, 2, 3, 3, 5])):
             y = self.linear(
                 x, rng.choice([64, 64, 64, 64, 128, 24]), has_bias and rng.random() < 0.8, rng.random() < 0.9
             )
             step = rng.choice([None, None, Author.rotated, Author.rotated, Author.smooth, Author.with_input])
             results.append((step and step(self, y)) or y)
+            if has_caches:
+                self.written(results[-1])
         met = rng.random() < 0.6 and self.combined(results[0], results[1])
         self.returned += results[2:] if met else results[1:]
         return met or results[0]
@@ -191,6 +196,49 @@ class Author:
             rng.shuffle(terms)
             terms.append(self.assign(f"{terms.pop()} {rng.choice('+++++-')} {terms.pop()}"))
         return terms[0]
+
+    def scaled_product(self):
+        """PyTorch has no gradient for it."""
+        rng = self.rng
+        self.case = replace(self.case, has_backward=False, autocast=None, is_dynamic=False)
+        self.forbids_gradients = True
+        m, k, n = rng.choice([1, BATCH, 144]), rng.choice([16, 256, 272]), rng.choice([16, 128, 272])
+        rows, blocks, columns = (-(-extent // 128) for extent in (m, k, n))
+        forms = [((), ()), ((1, 1), (1, 1)), ((m, 1), (1, n)), ((m, 1), (1, n)), ((m, blocks), (blocks, columns))]
+        shapes = rng.choice([*forms, ((m, blocks), (blocks, n)), ((rows, blocks), (blocks, n))])
+        a, b = (self.picked(shape, [0, 1, -1.5, 0.125, 3.5, -7], torch.float32) for shape in ((m, k), (k, n)))
+        scales = ", ".join(self.picked(shape, [0.3, 1, 0.011, 2**-5], torch.float32) for shape in shapes)
+        dtype = rng.choice(["bf16", "bf16", "f16", "f32"])
+        bias = self.floats_of((n,), TYPES[dtype]) if dtype != "f32" and rng.random() < 0.4 else None
+        return self.assign(f"scaled_mm({a}, {b}, {scales}, {bias}, {dtype})")
+
+    def written_product(self):
+        x = self.product()
+        self.written(x)
+        return self.returned[-1] if self.returned and self.rng.random() < 0.8 else x
+
+    def written(self, x):
+        """Into an input, which may also be read before or after."""
+        rng, value = self.rng, self.values[x]
+        if not value.dim() or (self.case.is_dynamic and BATCH in value.shape[1:]):
+            return None
+        self.case, self.forbids_gradients = replace(self.case, has_backward=False), True
+        shape, axis = list(value.shape), rng.randrange(value.dim())
+        is_a_cache = rng.random() < 0.6 and not (self.case.is_dynamic and shape[axis] == BATCH)
+        shape[axis] += 3 * is_a_cache
+        target = self.floats_of(shape, value.dtype, prefix="c")
+        self.returned += [self.assign(f"{target} * 2")] if rng.random() < 0.15 else []
+        forms = "C.add_(X); C.add_(X); C.copy_(X); C.mul_(0.5).add_(X); C.copy_((C + X).softmax(-1))"
+        forms += "; C.copy_(C.flip(0) + X)"
+        if is_a_cache:
+            places = torch.randperm(shape[axis], generator=self.generator)[3:]
+            slots, from_the_end = self.given(places), self.given(places - shape[axis] * (places % 2))
+            forms = f"C.index_copy_({axis}, {slots}, X)"
+            forms += f"; torch.ops.aten.index_put_(C, [{'None, ' * axis}{from_the_end}], X)"
+        reading = rng.choice([".shape[0] * torch.ones(1)"] * 2 + [".tanh().contiguous()"])
+        text = rng.choice(forms.split("; ")).replace("C", target).replace("X", x)
+        self.returned += filter(None, [self.assign(text + reading)])
+        return None
 
     def rotated(self, x):
         """By halves or by pairs, over all or some of each head's columns."""
@@ -218,21 +266,19 @@ class Author:
         x, gain = self.assign(f"{x} + {self.floats_of(shape, dtype)}"), self.floats_of(shape[-1:], dtype)
         self.returned += [x] * (self.rng.random() < 0.5)
         by_squares = f"{gain} * (X.to(f32) * (X.to(f32).pow(2).mean(-1, True) + 1e-6).rsqrt()).to({NAMES[dtype]})"
-        forms = f"{by_squares}; {by_squares}; F.layer_norm(X, X.shape[-1:], {gain}); F.rms_norm(X, X.shape[-1:], {gain}, 1e-6)"
-        y = self.one_of(forms, x)
+        forms = f"F.layer_norm(X, X.shape[-1:], {gain}); F.rms_norm(X, X.shape[-1:], {gain}, 1e-6)"
+        y = self.one_of(f"{by_squares}; {by_squares}; {forms}", x)
         return (y and self.rng.random() < 0.5 and self.next_product(y)) or y
 
     def recut(self, x):
-        forms = "X[..., 3:]; X[..., -5:-1]; X[..., 1::3]; torch.cat((X[..., 3:], X[..., :3].tanh()), -1); torch.cat((X, -X), D)"
-        forms += "; torch.stack((X, X * X), -1); X.split([1, X.shape[-1] - 1], -1)[1] * 3; X[..., 2:] * X[..., :-2]"
-        return self.one_of(f"{forms}; X.sum(D, True).expand(X.shape) * 3 + X", x)
+        return self.one_of(RECUTS, x)
 
     def with_addend(self, kind, a, b, shape):
         addend = self.floats_of(shape)
         alpha, beta = (self.rng.choice([1, 1, 0, 0.5, -2, 0.1]) for _ in range(2))
         for factor, unread in ((alpha, a), (beta, addend)):
             if factor == 0 and not self.case.has_backward:
-                self.has_unread_input = True
+                self.forbids_gradients = True
                 self.values[unread].zero_()
                 self.case.inputs[unread] = self.values[unread] * torch.nan
         return self.assign(f"torch.{kind}({addend}, {a}, {b}, alpha={alpha}, beta={beta})")
@@ -350,7 +396,7 @@ class Author:
 
     def pooled(self, x):
         """Its gradient goes to whatever equals the extreme."""
-        self.case = replace(self.case, has_backward=self.case.has_backward or not self.has_unread_input)
+        self.case = replace(self.case, has_backward=self.case.has_backward or not self.forbids_gradients)
         return self.one_of("X.amax(D); X.amin(D)", self.smooth(x) or x)
 
     def loss(self, x):
@@ -400,4 +446,5 @@ STEPS |= {Author.cast: 1, Author.norm: 1, Author.pooled: 3}
 STEPS |= {Author.masked_softmax: 3, Author.normalised: 1, Author.reduced: 4, Author.loss: 1, Author.decided: 4}
 STEPS |= {Author.position: 1, Author.rearranged: 4, Author.returned_view: 1, Author.next_product: 2}
 LAYERS = [Author.projection, Author.projections, Author.projections, Author.sum_of_products]
+LAYERS += [Author.projections, Author.sum_of_products, Author.scaled_product, Author.written_product]
 LAYER_STEPS = {Author.rotated: 4, Author.residual_and_norm: 6, Author.recut: 10}

@@ -10,7 +10,7 @@ import torch.utils.checkpoint
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 BATCH, OTHER_BATCH = 11, 13  # no other extent is either, so that a case can run at both
-_NAME = re.compile(r"\b[xwvp]\d+\b")  # inputs, filters, values, and inputs whose gradients show what was decided
+_NAME = re.compile(r"\b[xwvpc]\d+\b")  # inputs, filters, values, inputs whose gradients show decisions, changed inputs
 _HELD = re.compile(r"<(\S+) as (\w+)>")  # a number that PyTorch rounds to a tensor's type before it uses it
 
 
@@ -36,10 +36,25 @@ def grouped_mm(a, b, ends):
     return torch.cat([a[part] @ each for part, each in zip(parts, b, strict=True)])
 
 
+def scaled_mm(a, b, scale_a, scale_b, bias, dtype):
+    """Of operands that fp8 holds. Unless it is being compiled, with each scale repeated over its block."""
+    if torch.compiler.is_compiling():
+        a, b = a.contiguous().to(torch.float8_e4m3fn), b.T.contiguous().T.to(torch.float8_e4m3fn)
+        return torch._scaled_mm(a, b, scale_a.contiguous(), scale_b.contiguous(), bias, out_dtype=dtype)
+
+    def scaled(x, scale):
+        for axis in range(scale.dim()):
+            if scale.shape[axis] not in (1, x.shape[axis]):
+                scale = scale.repeat_interleave(128, axis).narrow(axis, 0, x.shape[axis])
+        return x.to(scale.dtype) * scale
+
+    return (scaled(a, scale_a) @ scaled(b, scale_b) + (0 if bias is None else bias)).to(dtype)
+
+
 def scope(wide=None):
     types = dict.fromkeys(TYPES, wide) if wide else TYPES
     functions = {"F": torch.nn.functional, "checkpoint": torch.utils.checkpoint.checkpoint}
-    return {"torch": torch, "inf": torch.inf, "grouped_mm": grouped_mm, **functions, **types}
+    return {"torch": torch, "inf": torch.inf, "grouped_mm": grouped_mm, "scaled_mm": scaled_mm, **functions, **types}
 
 
 @dataclass(frozen=True)
@@ -96,12 +111,17 @@ class Case:
         for name, tensor in self.inputs.items():
             is_float = tensor.is_floating_point()
             tensor = tensor.to(wide) if is_float and wide else tensor
-            inputs[name] = tensor.detach().requires_grad_(is_float and self.has_backward)
+            is_changed = name.startswith("c")
+            inputs[name] = (
+                tensor.clone() if is_changed else tensor.detach().requires_grad_(is_float and self.has_backward)
+            )
             if name.startswith("w"):  # as a parameter is
                 torch._dynamo.mark_static(inputs[name])
         with contextlib.nullcontext() if wide else self.casting():
             results = dict(zip(self.outputs, function(*inputs.values()), strict=True))
-        return weighted_gradients(results, inputs)
+        return weighted_gradients(results, inputs) | {
+            name: each.detach() for name, each in inputs.items() if name[0] == "c"
+        }
 
     def __str__(self):
         flags = ("has_backward", "autocast", "is_dynamic", "forbids_tf32_late")

@@ -73,6 +73,7 @@ def examine(case, backend, tally=None):
                 "products": 1,
                 "taken": decision.taken,
                 "joined": bool(decision.joined),
+                "in place": bool({"copy_", "index_put"} & {*decision.fused}),
                 "operators fused": len(decision.fused),
             }
         )

@@ -11,7 +11,18 @@ import torch
 from torch.fx import Node
 
 from .. import _core
-from ._graph import base_of, bytes_of, is_generated, memory_order, name_of, readers_of, shape_of, tensor_of
+from ._graph import (
+    arguments_of,
+    base_of,
+    bytes_of,
+    is_generated,
+    memory_order,
+    name_of,
+    readers_of,
+    shape_of,
+    tensor_of,
+)
+from ._kernel import launches
 from ._layout import ALIGNMENT, Layouts, has_unaligned_lines
 from ._products import Product
 from ._region import Epilogue, Region
@@ -20,7 +31,7 @@ from ._shapes import count, long_axes
 
 # All in one microsecond.
 _BYTES = 2.7e6
-_MULTIPLICATIONS = {"half": 3.6e8, "tf32": 1.8e8, "f32": 2.5e7}
+_MULTIPLICATIONS = {"fp8": 7e8, "half": 3.6e8, "tf32": 1.8e8, "f32": 2.5e7}
 _INSTRUCTIONS = 1.2e7  # of an epilogue, which runs beside the next tile's mainloop
 _INSTRUCTIONS_THAT_DELAY = 7e7  # so many hold that mainloop up for a microsecond
 
@@ -42,6 +53,8 @@ _FULL_PRECISION_ARITHMETIC = 0.45  # on tensor cores, where the library uses non
 # Not measured beside the libraries, so only a large saving counts.
 _TF32 = (1.0, 1.2)
 _GROUPED = (1.0, 1.03)
+_BLOCK_SCALES = (1.0, 1.2)
+_FAST_ACCUMULATION = (0.8, 1.03)  # which evtc does not have
 _ELEMENTWISE_LOADS = (1.0, 5.0)
 # By mainloop, for convolutions of few channels. Nine in ten random ones gain at least this much.
 _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
@@ -49,7 +62,7 @@ _SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the libr
 _MMA_SYNC_HANDICAP = 1.4
 _CLUSTER_HANDICAP = 1.1  # reckoned: clusters of 8 can leave 12 multiprocessors of 132 idle
 # Where the plan spares a copy by taking mma.sync: its arithmetic over the library's, and its traffic over a copy's.
-_IN_PLACE_ARITHMETIC = {"half": 2.6, "tf32": 2.6, "f32": 1.25}
+_IN_PLACE_ARITHMETIC = {"fp8": 5.0, "half": 2.6, "tf32": 2.6, "f32": 1.25}
 _IN_PLACE_TRAFFIC, _UNALIGNED_TRAFFIC = 1.15, 1.8
 
 
@@ -97,7 +110,11 @@ def _in_whole_tiles(extent: int) -> float:
 
 
 def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
-    usual = {"half": _USUAL, "tf32": _TF32, "f32": _USUAL}[precision]
+    usual = _TF32 if precision == "tf32" else _USUAL
+    if product.block_scales:
+        return _BLOCK_SCALES
+    if precision == "fp8" and arguments_of(product.node)["use_fast_accum"]:
+        return _FAST_ACCUMULATION
     if product.offsets:
         return _GROUPED
     if product.kind == "gemm":
@@ -152,8 +169,7 @@ class Model:
         self._layouts = layouts
         self._scattered: dict[Node, bool] = {}
         self._elements, self._waste = count(product.shape), _in_whole_tiles(count(product.shape[-1:]))
-        is_half = tensor_of(product.a).dtype != torch.float32
-        precision = "half" if is_half else product.options.get("dtype", "f32")
+        precision = {1: "fp8", 2: "half", 4: product.options.get("dtype", "f32")}[tensor_of(product.a).element_size()]
         self._beforehand = _reordering_for(product) + _scaling_for(product)
         self._slowdowns = _slowdowns(product, precision)
         self._by_mainloop = _slowdowns_by_mainloop(product)
@@ -163,7 +179,7 @@ class Model:
         self._operand_bytes = sum(map(bytes_of, product.operands.values()))
         self._result_bytes = sum(bytes_of(start.node) for start in product.starts)
         self._product_bytes = self._operand_bytes + self._result_bytes
-        is_odd = is_half and any(map(has_unaligned_lines, product.operands.values()))
+        is_odd = precision == "half" and any(map(has_unaligned_lines, product.operands.values()))
         self._in_place = max(
             self._arithmetic * _IN_PLACE_ARITHMETIC[precision] * self._waste,
             self._product_bytes / _BYTES * (_UNALIGNED_TRAFFIC if is_odd else _IN_PLACE_TRAFFIC),
@@ -203,7 +219,7 @@ class Model:
         """Short kernels wait for the Python that issues them."""
         if torch._inductor.config.triton.cudagraphs:
             return on_the_gpu
-        ours = _HOST_US["evtc"] + _HOST_US["evtc's kernel"] * (_core.work(call.plan)[1] - 1)
+        ours = _HOST_US["evtc"] + _HOST_US["evtc's kernel"] * (launches(call.plan) - 1)
         ours += _HOST_US["Inductor's kernel"] * (self.rest(epilogue) + padding_for(call) + self._beforehand).kernels
         product = self._region.product
         is_gemv = product.kind == "gemm" and tensor_of(product.a).dtype == torch.float32

@@ -18,6 +18,7 @@ from ._consistency import Partition
 from ._cost import Estimate, Model, has_known_rates, padding_for
 from ._elementwise import round_compared_numbers
 from ._graph import (
+    SCALED_PRODUCTS,
     Refusal,
     has_effects,
     is_backward,
@@ -30,6 +31,7 @@ from ._graph import (
     shape_of,
     tensor_of,
 )
+from ._in_place import written_in_place
 from ._joining import joined_with
 from ._kernel import allows_tf32, compile_ahead
 from ._padding import pad_the_rest
@@ -90,12 +92,23 @@ def _left(region: Region, epilogue: Epilogue, reason: str) -> tuple[tuple[str, s
 
 def _blockers(region: Region) -> tuple[tuple[str, str], ...]:
     """For a product that is left: all that kept its epilogue from being longer."""
-    found = {_label(node): "it is another product" if is_product(node) else why for node, why in region.stops.items()}
+    found = {}
+    for node, reason in region.stops.items():
+        is_a_call = getattr(node.target, "namespace", "") == "evtc"
+        found["evtc" if is_a_call else _label(node)] = (
+            "it is another product" if is_a_call or is_product(node) else reason
+        )
     return tuple(found.items()) or (("output", "only the graph's caller reads it"),)
 
 
 def _reason(failure: Exception) -> str:
     return str(failure) if isinstance(failure, Refusal | Error) else f"evtc's pass failed: {failure!r}"
+
+
+def _with_call(decision: Decision, call: Call) -> Decision:
+    written = call.in_place if decision.joined[:1] in ("", "1") else ()
+    left = tuple(each for each in decision.left if each[0] not in written)
+    return replace(decision, fused=decision.fused + written, left=left, program=call.kernel.program, _plan=call.plan)
 
 
 def _shared(first: Decision, product: Product, members: dict[Node, Decision]) -> dict[Node, Decision]:
@@ -202,8 +215,14 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
                     decided[node] = replace(undecided[node], reason=_reason(failure))
             for done in undecided.keys() & {node, *decided}:
                 del undecided[done]
-        on_a_gpu = [call for call in rewriter.calls if call.node.meta["val"][0].is_cuda]
-        compile_ahead([(call.kernel.text(), call.plan) for call in on_a_gpu])
+        on_a_gpu = []
+        for call in rewriter.calls:
+            is_cuda, plan = call.node.meta["val"][0].is_cuda, call.plan
+            with contextlib.suppress(Exception):  # Inductor then does the writes
+                call = written_in_place(call, self._arch)
+            decided |= {node: _with_call(each, call) for node, each in decided.items() if each._plan is plan}
+            on_a_gpu += [(call.kernel.text(), call.plan)] * is_cuda
+        compile_ahead(on_a_gpu)
         with contextlib.suppress(Exception):  # the graph is right after each of its steps, which only save launches
             rewriter.finish()
         return [decided[node] for node in order if node in decided]
@@ -228,6 +247,8 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
         must_time = not self._force and self._must_time(tensor_of(node).device)
         if must_time and product.offsets:
             raise Refusal("on this GPU the choice is made by timing, which would need the offsets' values")
+        if must_time and name_of(node) in SCALED_PRODUCTS:
+            raise Refusal("on this GPU the choice is made by timing, which does not cover fp8")
         joined = None if must_time else joined_with(node, undecided, barrier)
         if joined is None:
             return {node: self._take(Region(product, barrier), must_time, rewriter, undecided[node])}
@@ -253,6 +274,5 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
             except (Refusal, Error) as failure:
                 decision = replace(decision, reason=_reason(failure), left=_blockers(region))
             else:
-                decision = replace(decision, taken=True, reason=judge.reason, fused=fused, left=left)
-                return replace(decision, program=call.kernel.program, _plan=call.plan)
+                return _with_call(replace(decision, taken=True, reason=judge.reason, fused=fused, left=left), call)
         return decision

@@ -16,6 +16,15 @@ TYPE_NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32"
 RESHAPES = {"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "alias"}
 SPLITS = {"split", "split_with_sizes"}
 MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}
+SCALED_PRODUCTS = {"_scaled_mm", "_scaled_mm_v2"}
+UNTRANSLATED_PRODUCTS = {
+    "_int_mm",
+    "_scaled_grouped_mm",
+    "_scaled_grouped_mm_v2",
+    "_weight_int4pack_mm",
+    "_weight_int8pack_mm",
+}
+_PRODUCTS = MATRIX_PRODUCTS | SCALED_PRODUCTS | UNTRANSLATED_PRODUCTS | {"convolution", "_grouped_mm"}
 _VIEWS = RESHAPES | SPLITS | {"permute", "expand", "slice", "select"}
 _INLINING = {"convert_element_type", "sum", "mean", "amax", "amin", "var_mean", "gather", "cat", "constant_pad_nd"}
 _SYMBOLIC_OPERATORS = {"Add": operator.add, "Mul": operator.mul, "FloorDiv": operator.floordiv, "Pow": operator.pow}
@@ -108,7 +117,7 @@ def operator_of(node: Node) -> Node:
 def is_product(node: Node) -> bool:
     if node.target is operator.getitem:
         return name_of(operator_of(node)) == "convolution_backward" and node.args[1] < 2
-    return name_of(node) in MATRIX_PRODUCTS or name_of(node) in ("convolution", "_grouped_mm")
+    return name_of(node) in _PRODUCTS
 
 
 def is_backward(graph: Graph) -> bool:

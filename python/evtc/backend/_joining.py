@@ -28,7 +28,8 @@ def _joinable(node: Node, undecided: Collection[Node]) -> Product | None:
         product = read_product(node)
     except Refusal:
         return None
-    return product if product.alpha == product.beta == 1 else None
+    is_tf32 = "dtype" in product.options  # which applies to A and B alone
+    return product if product.alpha == product.beta == 1 and not is_tf32 else None
 
 
 def _exact_factor(node: Node) -> float | None:
@@ -104,7 +105,7 @@ def _along_k(first: Node, undecided: Collection[Node], barrier: Node) -> Product
 
 
 def _is_consumed_before(first: Node, later: Node) -> bool:
-    """Whether a further layer needs the first result sooner. Joining would then hold the later one's memory for long."""
+    """Whether a further layer needs the first result sooner. Joining would then hold the later one for long."""
     seen, pending = set(), [first]
     while pending:
         for user in pending.pop().users:

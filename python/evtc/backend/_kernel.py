@@ -35,6 +35,7 @@ class Kernel(NamedTuple):
     options: dict[str, Any]
     inputs: list[str]  # after A and B
     outputs: list[Output]
+    stored: tuple[str, ...] = ()  # the outputs that are written in part
 
     def text(self) -> str:
         return json.dumps(self)
@@ -42,8 +43,8 @@ class Kernel(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _read(text: str) -> tuple[Kernel, Operation]:
-    program, options, inputs, outputs = json.loads(text)
-    kernel = Kernel(program, options, inputs, [Output(*output) for output in outputs])
+    program, options, inputs, outputs, stored = json.loads(text)
+    kernel = Kernel(program, options, inputs, [Output(*output) for output in outputs], tuple(stored))
     return kernel, (conv if "kind" in options else gemm)(program, **options)
 
 
@@ -61,7 +62,7 @@ def _prepared(text: str, sizes: Shape) -> tuple[Operation, list[str], dict[str, 
         accum = sizes[sum(len(output.order) for output in kernel.outputs) :]
         operation = operation._with({_OPEN_SHAPES[kernel.options["kind"]]: accum})
     names = [output.name for output in kernel.outputs]
-    return operation, ["A", "B", *kernel.inputs], dict(zip(names, _layouts(kernel, sizes), strict=True))
+    return operation, ["A", "B", *kernel.inputs, *kernel.stored], dict(zip(names, _layouts(kernel, sizes), strict=True))
 
 
 def allows_tf32(is_convolution: bool) -> bool:
@@ -71,21 +72,30 @@ def allows_tf32(is_convolution: bool) -> bool:
     return setting.fp32_precision == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
 
 
-def _run(text: str, inputs: list[torch.Tensor], sizes: list[int]) -> list[torch.Tensor]:
+def _launch(text: str, inputs: list[torch.Tensor], sizes: list[int], outputs: list[torch.Tensor]) -> None:
     if _compiling and text in _compiling:
         concurrent.futures.wait(_compiling.pop(text, ()))  # a failure will come again, from the call
     operation, names, layouts = _prepared(text, tuple(sizes))
     if operation._options.get("dtype") == "tf32" and not allows_tf32("kind" in operation._options):
         operation = operation._with({"dtype": "f32"})  # no guard of Dynamo's covers cuDNN's setting
-    device = inputs[0].device
     if inputs[0].is_cpu:  # weights that are mapped from a file can start at any byte
         inputs = [each.clone() if each.data_ptr() % each.element_size() else each for each in inputs]
-    out = {
-        name: torch.empty_strided(shape, strides, dtype=dtype, device=device)
-        for name, (shape, strides, dtype) in layouts.items()
-    }
-    operation._run(inputs[0], inputs[1], dict(zip(names[2:], inputs[2:], strict=True)), out)
-    return list(out.values())
+    named = dict(zip(names[2:], [*inputs[2:], *outputs[len(layouts) :]], strict=True))
+    operation._run(inputs[0], inputs[1], named, dict(zip(layouts, outputs, strict=False)))
+
+
+def _run(text: str, inputs: list[torch.Tensor], sizes: list[int]) -> list[torch.Tensor]:
+    device, layouts = inputs[0].device, _prepared(text, tuple(sizes))[2].values()
+    outputs = [torch.empty_strided(shape, strides, dtype=dtype, device=device) for shape, strides, dtype in layouts]
+    _launch(text, inputs, sizes, outputs)
+    return outputs
+
+
+def _run_into(text: str, inputs: list[torch.Tensor], sizes: list[int], targets: list[torch.Tensor]) -> None:
+    """The first targets have the memory of the outputs, in any shape. The stored outputs follow."""
+    layouts = _prepared(text, tuple(sizes))[2].values()
+    outputs = [each.as_strided(shape, strides) for each, (shape, strides, _) in zip(targets, layouts, strict=False)]
+    _launch(text, inputs, sizes, [*outputs, *targets[len(outputs) :]])
 
 
 def _infer(text: str, inputs: list[torch.Tensor], sizes: Sequence[Any]) -> list[torch.Tensor]:
@@ -99,6 +109,11 @@ torch.library.define("evtc::fused", _SCHEMA, tags=(torch.Tag.flexible_layout,))
 torch.library.impl("evtc::fused", ("cpu", "cuda"), _run)
 torch.library.register_fake("evtc::fused", _infer)
 
+_SCHEMA_IN_PLACE = "(str kernel, Tensor[] inputs, SymInt[] sizes, Tensor(a!)[] targets) -> ()"
+torch.library.define("evtc::fused_into", _SCHEMA_IN_PLACE, tags=(torch.Tag.flexible_layout,))
+torch.library.impl("evtc::fused_into", ("cpu", "cuda"), _run_into)
+torch.library.register_fake("evtc::fused_into", lambda *arguments: None)
+
 
 def _view(name: str, tensor: torch.Tensor, place: int, gpu: int) -> View:
     address = (place + 1) * _ADDRESS_STEP + (example(tensor.storage_offset()) or 0) * tensor.element_size()
@@ -110,10 +125,15 @@ def plan(text: str, tensors: list[torch.Tensor], sizes: Shape, arch: str | None)
     """What a call would run on a GPU, from fake inputs and outputs. Raises evtc.Error if evtc would refuse them."""
     operation, names, layouts = _prepared(text, examples(sizes))
     gpu = tensors[0].device.index if tensors[0].is_cuda and torch.cuda.is_available() else HOST
-    named = zip([*names, *layouts], tensors, strict=True)
+    stored = _read(text)[0].stored
+    named = zip([*names[: len(names) - len(stored)], *layouts, *stored], tensors, strict=True)
     views = tuple(_view(name, tensor, place, max(gpu, 0)) for place, (name, tensor) in enumerate(named))
     options = operation._with({"arch": arch})._options
     return _core.plan(operation._program.handle, views, fields(options, views[0].shape, views[1].shape), gpu)
+
+
+def launches(plan: "_core.Plan") -> int:
+    return _core.work(plan)[1]
 
 
 _compiling: dict[str, list[concurrent.futures.Future[str]]] = {}

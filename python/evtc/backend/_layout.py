@@ -121,7 +121,7 @@ class Layouts:
         loads, stores = (
             [node for node in nodes if count(shape_of(node)) == size] for nodes in (epilogue.loaded, epilogue.stored)
         )
-        if product.kind != "gemm" or product.offsets or product.parts:
+        if product.kind != "gemm" or product.statement:
             return 0
         if loads or epilogue.is_doubtful or not stores or 4 * bytes_of(product.b) > bytes_of(product.node):
             return 0

@@ -1,6 +1,6 @@
 """The matrix products and convolutions of a graph, in evtc's terms."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from torch.fx import Node
 from ._consistency import REPEATED, is_repeated
 from ._graph import (
     MATRIX_PRODUCTS,
+    SCALED_PRODUCTS,
+    UNTRANSLATED_PRODUCTS,
     Builder,
     Refusal,
     arguments_of,
@@ -22,9 +24,12 @@ from ._graph import (
     tensor_of,
 )
 from ._kernel import allows_tf32
-from ._shapes import Axes, Shape, channels_last, count, permuted
+from ._shapes import Axes, Extent, Shape, channels_last, count, permuted, same_shape, with_rank
 
 _OPERAND_TYPES = (torch.float16, torch.bfloat16, torch.float32)
+_SCALED_TYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
+_BLOCK = 128  # of k, and of the rows or columns that may share a scale
+_RECIPES = ([0], [1])  # of _scaled_mm_v2: a scale for the tensor, or for each row or column
 _GROUPED_ALIGNMENT = 16  # bytes, of the lines of grouped_mm's tensors
 
 
@@ -44,6 +49,8 @@ class Product:
     beta: float = 1
     offsets: Node | None = None
     is_gathered: bool = False  # the kernel reads the rows of `a` from where that takes them
+    factors: tuple[Node, ...] = ()  # which multiply accum as alpha does
+    block_scales: tuple[Node, ...] = ()  # matmul's scale_a and scale_b
     parts: tuple["Product", ...] = ()
     joined_along: str = ""
 
@@ -94,6 +101,8 @@ class Product:
             return f"accum = A @ concat(({rights}), dim=1)\n"
         if self.joined_along == "k":
             return f"accum = concat(({lefts}), dim=1) @ concat(({rights}), dim=0)\n"
+        if self.block_scales:
+            return "accum = matmul(A, B, scale_a=scale_a, scale_b=scale_b)\n"
         left = "A[rows]" if self.is_gathered else "A"
         return f"accum = matmul({left}, B, offsets=ends)\n" if self.offsets else ""
 
@@ -117,6 +126,41 @@ def _matrix_product(node: Node) -> Product:
     if not all(isinstance(arguments[name], int | float) for name in ("alpha", "beta")):
         raise Refusal("alpha or beta is not a constant")
     return Product(node, a, b, {}, addend if arguments["beta"] else None, arguments["alpha"], arguments["beta"])
+
+
+def _are_block_scales(product: Product, scale_a: Node, scale_b: Node) -> bool:
+    (m, k), n = shape_of(product.a), shape_of(product.b)[1]
+    rows, blocks, columns = ((extent + _BLOCK - 1) // _BLOCK for extent in (m, k, n))
+    forms = [((m, blocks), (blocks, columns)), ((m, blocks), (blocks, n)), ((rows, blocks), (blocks, n))]
+    return any(same_shape(left, shape_of(scale_a)) and same_shape(right, shape_of(scale_b)) for left, right in forms)
+
+
+def _scaled_product(node: Node) -> Product:
+    arguments, (a, b) = arguments_of(node), node.args[:2]
+    product, scales = Product(node, a, b, addend=arguments["bias"]), (arguments["scale_a"], arguments["scale_b"])
+    is_second_version = name_of(node) == "_scaled_mm_v2"
+    if is_second_version:
+        is_plain = not any([*arguments["swizzle_a"], *arguments["swizzle_b"]]) and not arguments["contraction_dim"]
+        if not (is_plain and list(arguments["recipe_a"]) in _RECIPES and list(arguments["recipe_b"]) in _RECIPES):
+            raise Refusal("its scales are not for each tensor, row or column")
+        scales = tuple(scale for (scale,) in scales)
+    if arguments.get("scale_result") or tensor_of(node).dtype not in _OPERAND_TYPES:
+        raise Refusal("its result is scaled, or has 8 bits")
+    if any(tensor_of(each).dtype != torch.float32 or tensor_of(each).device != tensor_of(a).device for each in scales):
+        raise Refusal("its scales are not f32, or are on another device")
+    lines = (shape_of(a)[0], 1), (1, shape_of(b)[1])
+    shapes = [with_rank(shape_of(scale), 2) for scale in scales]
+    if all(same_shape(shape, (1, 1)) or same_shape(shape, line) for shape, line in zip(shapes, lines, strict=True)):
+        return replace(product, factors=scales)
+    if is_second_version or not _are_block_scales(product, *scales):
+        raise Refusal(f"its scales are not for each tensor, row, column or block of {_BLOCK}")
+    return replace(product, block_scales=scales)
+
+
+def counted_from_the_start(builder: Builder, indices: Node, extent: Extent) -> Node:
+    """PyTorch counts negative indices from the end, and evtc does not."""
+    wrapped = builder.call(aten.add.Tensor, indices, *builder.extents([extent]))
+    return builder.call(aten.where.self, builder.call(aten.lt.Scalar, indices, 0), wrapped, indices)
 
 
 def _only_gathers_rows(node: Node) -> bool:
@@ -157,14 +201,19 @@ def _convolution(node: Node) -> Product:
 
 
 def read_product(node: Node) -> Product:
+    if name_of(node) in UNTRANSLATED_PRODUCTS:
+        raise Refusal("the back end has no translation of this operator")
     if name_of(node) == "_grouped_mm":
         product = _grouped_product(node)
+    elif name_of(node) in SCALED_PRODUCTS:
+        product = _scaled_product(node)
     else:
         product = _matrix_product(node) if name_of(node) in MATRIX_PRODUCTS else _convolution(node)
     if not all(map(is_plain_tensor, (node, product.a, product.b))):
         raise Refusal("it is empty or sparse, or its size depends on data")
     a, b, result = map(tensor_of, (product.a, product.b, node))
-    if a.dtype != b.dtype or a.dtype not in _OPERAND_TYPES or result.dtype not in _OPERAND_TYPES:
+    is_scaled = name_of(node) in SCALED_PRODUCTS and a.dtype in _SCALED_TYPES and b.dtype in _SCALED_TYPES
+    if not (is_scaled or (a.dtype == b.dtype and a.dtype in _OPERAND_TYPES)) or result.dtype not in _OPERAND_TYPES:
         raise Refusal(f"its operands are {str(a.dtype).removeprefix('torch.')}")
     if not (a.is_cpu or (a.is_cuda and not torch.version.hip)):
         raise Refusal(f"it is on {a.device}")

@@ -148,6 +148,7 @@ class Region:
         """Full-size ones are inlined if nothing else reads them, as is the derivative of an activation."""
         inlined: set[Node] = set()
         loaded: set[Node] = {start.addend for start in self.product.starts if start.addend}
+        loaded.update(self.product.factors)
         readers = [node for node, step in steps.items() if step.operands and not step.is_view and not step.bypassed]
         pending = {source: reader for reader in readers for source in reader.all_input_nodes if source not in steps}
         while pending:

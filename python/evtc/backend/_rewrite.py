@@ -10,11 +10,11 @@ from torch.fx import Graph, Node
 from .. import _core
 from .._pytorch.tensors import dtype_name
 from . import _folding, _kernel
-from ._graph import TYPE_NAMES, Builder, aten, erase_unused, name_of, operator_of, shape_of, tensor_of
+from ._graph import TYPE_NAMES, Builder, erase_unused, name_of, operator_of, shape_of, tensor_of
 from ._layout import Layouts
-from ._products import Product, retire_gradient
+from ._products import Product, counted_from_the_start, retire_gradient
 from ._region import Epilogue, sources_after
-from ._shapes import Shape, same
+from ._shapes import Shape, same, same_shape
 from ._simplify import simplify
 from ._terms import Load, in_order, program_text
 from ._translate import Translator
@@ -27,6 +27,10 @@ class Call(NamedTuple):
     node: Node
     vectors: list[Node]  # that folding made
     padded: list[Node]  # the tensors that Inductor pads for it
+    sizes: Shape  # the operator's argument
+    operand_count: int  # of the inputs, which start with those of the product
+    is_elementwise: bool  # each element of an output reads only the same one of any input of its shape
+    in_place: tuple[str, ...] = ()  # the operators whose writes it does
 
 
 def _translate(product: Product, epilogue: Epilogue, is_widened: bool) -> dict[Node, Value]:
@@ -45,10 +49,11 @@ def _widened(shape: Shape, spare_columns: int) -> Shape:
 def _inputs_of_the_product(builder: Builder, product: Product) -> dict[str, Node]:
     """Those that Product.statement reads beside A and B."""
     inputs = {"ends": product.offsets} if product.offsets else {}
-    if product.is_gathered:  # PyTorch counts negative indices from the end
+    if product.block_scales:
+        inputs["scale_a"], inputs["scale_b"] = product.block_scales
+    if product.is_gathered:
         source, (rows,) = product.a.args
-        wrapped = builder.call(aten.add.Tensor, rows, *builder.extents(shape_of(source)[:1]))
-        inputs["rows"] = builder.call(aten.where.self, builder.call(aten.lt.Scalar, rows, 0), wrapped, rows)
+        inputs["rows"] = counted_from_the_start(builder, rows, shape_of(source)[0])
     return inputs
 
 
@@ -71,7 +76,7 @@ class Rewriter:
             product.node.prepend(source)
         builder = Builder(product.node, tensor_of(product.node).fake_mode)
         try:
-            call = self._call(builder, product, values, spare_columns)
+            call = self._call(builder, product, epilogue, values, spare_columns)
             approve(call)
             results = [_result(builder, call, place, *pair) for place, pair in enumerate(values.items())]
             for node, result in zip(values, results, strict=True):
@@ -89,7 +94,9 @@ class Rewriter:
     def finish(self) -> None:
         _folding.batch([vector for call in self.calls for vector in call.vectors])
 
-    def _call(self, builder: Builder, product: Product, values: dict[Node, Value], spare_columns: int) -> Call:
+    def _call(
+        self, builder: Builder, product: Product, epilogue: Epilogue, values: dict[Node, Value], spare_columns: int
+    ) -> Call:
         terms = {value.term: TYPE_NAMES[tensor_of(node).dtype] for node, value in values.items()}
         vectors = _folding.fold(terms, builder)
         simplify(terms)
@@ -109,4 +116,6 @@ class Rewriter:
         node = builder.call(torch.ops.evtc.fused.default, kernel.text(), inputs, builder.extents(sizes))
         plan = _kernel.plan(kernel.text(), [*map(tensor_of, inputs), *node.meta["val"]], sizes, self._arch)
         padded = [each.args[0] for each in builder.added if name_of(each) == "constant_pad_nd"]
-        return Call(kernel, plan, node, vectors, padded)
+        every = (step.value for step in epilogue.steps.values())
+        is_elementwise = all(value.has_accums_axes and same_shape(value.shape, product.shape) for value in every)
+        return Call(kernel, plan, node, vectors, padded, sizes, len(product.operands) + len(further), is_elementwise)

@@ -148,6 +148,8 @@ class Translator:
 
     def _start(self, product: Product, value: Value) -> Value:
         term = _scaled(value.term, product.alpha)
+        for factor in product.factors:
+            term = Term(MULTIPLY, (term, self._load(factor, shape_of(product.node), value)))
         if product.addend:
             check_readable(product.addend, product.node)
             if product.kind == "gemm":
