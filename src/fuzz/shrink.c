@@ -35,6 +35,9 @@ static void reset_types(FuzzCase *fuzz_case) {
     const Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
     for (Statement *input = fuzz_case->statements; product && input < product; input++)
         input->type = *input->name == OPERAND_PART_LETTER ? EVT_F16 : input->type;
+    for (int i = 0; i < fuzz_case->statement_count; i++)
+        if (fuzz_case->statements[i].role == ROLE_TRANSFORM)
+            fuzz_case->statements[i].type = EVT_TYPE_UNSET;
     fuzz_case->types[ARGUMENT_A] = fuzz_case->types[ARGUMENT_B] = EVT_F16;
     fuzz_case->has_f16_accum = false;
 }
@@ -115,6 +118,14 @@ static bool reset_one_operand(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
+/* For words that only their unpacking suits, and operands that have changed places. */
+static bool reset_both_operands(FuzzCase *fuzz_case, int choice) {
+    if (choice > 1 || !reset_one_operand(fuzz_case, ARGUMENT_A) || !reset_one_operand(fuzz_case, 1 + choice))
+        return false;
+    fuzz_case->types[ARGUMENT_B] = fuzz_case->types[ARGUMENT_A];
+    return true;
+}
+
 /* The offsets go, or computed ones give way to an input. */
 static bool reset_offsets(FuzzCase *fuzz_case, int choice) {
     Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
@@ -128,13 +139,15 @@ static bool reset_offsets(FuzzCase *fuzz_case, int choice) {
     return true;
 }
 
-static bool drop_scale(FuzzCase *fuzz_case, int choice) {
+static bool drop_scaling(FuzzCase *fuzz_case, int choice) {
+    static const char *const keywords[] = {", scale_a=", ", scale_b=", ", block="};
     Statement *product = case_find(fuzz_case, ROLE_PRODUCT, "accum");
-    char *keyword = product && choice < 2 ? strstr(product->text, choice ? ", scale_b=" : ", scale_a=") : NULL;
-    const char *next = keyword ? strchr(keyword + 1, ',') : NULL;
-    if (next)
+    char *keyword = product && choice < COUNT_OF(keywords) ? strstr(product->text, keywords[choice]) : NULL;
+    if (keyword) {
+        const char *next = keyword + 1 + strcspn(keyword + 1, ",)");
         memmove(keyword, next, strlen(next) + 1);
-    return choice < 2;
+    }
+    return choice < COUNT_OF(keywords);
 }
 
 /* A store gives way to an ordinary output of its value. */
@@ -296,11 +309,11 @@ static bool simplify_convolution(FuzzCase *fuzz_case, int choice) {
     return conv_case_simplify(&fuzz_case->conv, choice);
 }
 
-static Move *const moves[] = {reset_a_whole_part, end_the_program_at,   drop_effect,       reset_one_operand,
-                              reset_offsets,      drop_scale,           unstore,           bypass_statement,
-                              unwrap_brackets,    keep_one_fill,        drop_leading_axis, shorten_one_size,
-                              use_fewer_groups,   simplify_convolution, reset_one_option,  reset_one_placement,
-                              reset_one_type};
+static Move *const moves[] = {reset_a_whole_part,  end_the_program_at, drop_effect,          reset_one_operand,
+                              reset_offsets,       drop_scaling,       reset_both_operands,  unstore,
+                              bypass_statement,    unwrap_brackets,    keep_one_fill,        drop_leading_axis,
+                              shorten_one_size,    use_fewer_groups,   simplify_convolution, reset_one_option,
+                              reset_one_placement, reset_one_type};
 
 static bool are_alike(Scope *scope, const FuzzCase *left, const FuzzCase *right) {
     if (memcmp(left, right, sizeof *left) == 0) // NOLINT(bugprone-suspicious-memory-comparison): only a shortcut

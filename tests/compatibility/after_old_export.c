@@ -16,5 +16,7 @@ typedef struct evt_tensor evt_tensor;
 int main(void) {
     char version[32];
     snprintf(version, sizeof version, "%d.%d.%d", EVTC_VERSION_MAJOR, EVTC_VERSION_MINOR, EVTC_VERSION_PATCH);
-    return evt_type_from_name("i64") != EVT_I64 || strcmp(version, evt_version()) != 0;
+    return evt_type_from_name("i64") != EVT_I64 || evt_type_from_name("u4") != EVT_U4 ||
+           evt_type_from_name("e2m1") != EVT_E2M1 || evt_type_from_name("e8m0") != EVT_E8M0 ||
+           strcmp(version, evt_version()) != 0;
 }

@@ -104,6 +104,21 @@ ScopedTest(runner, groups_shrink_too) {
     }
 }
 
+static void wrong_for_a_scale_of_b(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
+    const Dag *dag = case_request(scope, fuzz_case).dag;
+    *outcome = (Outcome){dag_scale(dag, ARGUMENT_B) && !dag_raggedness(dag) ? VERDICT_WRONG : VERDICT_PASSED};
+}
+
+ScopedTest(runner, packed_operands_and_scales_shrink_too) {
+    FuzzRequest request = {{3, .is_quantised = true}, .count = 40, .jobs = 2, .trial = wrong_for_a_scale_of_b};
+    FuzzResult result = fuzz_run(scope, &request);
+    cr_assert_gt(result.failures.count, 5);
+    for (int i = 0; i < result.failures.count; i++) {
+        const char *command = case_check_options(scope, &result.failures.items[i]->shrunk);
+        cr_expect(strstr(command, "matmul(A, B, scale_b=") && !strstr(command, "--prepare"), "%s", command);
+    }
+}
+
 static void die_on_sm_75(Scope *scope, const FuzzCase *fuzz_case, Outcome *outcome) {
     if (fuzz_case->options.arch == 75)
         raise(SIGKILL);

@@ -41,6 +41,14 @@ def test_ragged_products_can_be_asked_for():
     assert evtc("fuzz --ragged --conv fprop")[0] == 2
 
 
+def test_quantised_products_can_be_asked_for():
+    status, report = evtc("fuzz --quantised --seed 2024 --count 10")
+    assert (status, report["failures"]) == (0, [])
+    packed, scaled = report["covered"]["packed"], report["covered"]["scaled"]
+    assert packed and scaled and packed + scaled >= 10
+    assert evtc("fuzz --quantised --conv fprop")[0] == 2
+
+
 @pytest.mark.parametrize("name", REGRESSIONS)
 def test_what_once_failed_passes(name):
     status, report = evtc(f"check {REGRESSIONS[name]}")
