@@ -31,10 +31,14 @@ static void sample(Op primitive, evt_type type) {
     IntervalOp op = {primitive, type, .takes_integers = true, .from = EVT_I64};
     int64_t x[2], y[2];
     Interval operands[] = {any_i64(x), any_i64(y)}, result;
+    if (primitive == OP_FIELD)
+        interval_set_exactly(&operands[1], pick(64 / type_bits(type)));
     interval_map(&op, (const Interval *[]){operands, operands + 1}, &result);
     for (int trial = 0; trial < 8; trial++) {
         Number numbers[] = {{.whole = x[0] + pick((int)(x[1] - x[0]) + 1)},
                             {.whole = y[0] + pick((int)(y[1] - y[0]) + 1)}};
+        if (primitive == OP_FIELD)
+            numbers[1] = interval_number(&operands[1]);
         Number got = op_evaluate_numbers(primitive, type, EVT_I64, numbers);
         bool is_allowed = type == EVT_I64 && interval_is_exact(&result)
                               ? got.whole == interval_number(&result).whole
@@ -48,6 +52,6 @@ Test(intervals, hold_every_result_on_i64) {
     for (int op = 0; op < OP_COUNT; op++) {
         TypeRule rule = op_table[op].rule;
         for (int trial = 0; trial < 3000 && rule != RULE_FLOAT && rule != RULE_SELECT; trial++)
-            sample((Op)op, rule == RULE_TEST ? EVT_BOOL : rule == RULE_CAST ? EVT_F32 + pick(EVT_BOOL) : EVT_I64);
+            sample((Op)op, rule == RULE_TEST ? EVT_BOOL : op_names_its_type(op) ? EVT_F32 + pick(EVT_BOOL) : EVT_I64);
     }
 }

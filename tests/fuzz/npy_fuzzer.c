@@ -31,12 +31,24 @@ static void require_round_trip(Scope *scope, void *context) {
     }
 }
 
+typedef struct Reading {
+    const NpyArray *array;
+    evt_type type;
+} Reading;
+
+static void read_as_one_type(Scope *scope, void *context) {
+    const Reading *reading = context;
+    evt_tensor tensor = load(scope, reading->array, reading->type);
+    if (scope_run(scope, NULL, require_round_trip, &tensor))
+        abort();
+}
+
 static void read_as_every_type(Scope *scope, void *context) {
     const Input *input = context;
     NpyArray array = npy_parse(scope, "fuzzed", input->bytes, input->size);
     for (int type = TYPE_COUNT - 1; type >= EVT_F32; type--) {
-        evt_tensor tensor = load(scope, &array, (evt_type)type);
-        if (scope_run(scope, NULL, require_round_trip, &tensor))
+        evt_status status = scope_run(scope, NULL, read_as_one_type, &(Reading){&array, (evt_type)type});
+        if (status != EVT_OK && status != EVT_ERROR_ARGUMENT)
             abort();
     }
 }

@@ -34,7 +34,7 @@ enum { MULTIPLY_THEN_ADD = -1 };
 
 static bool takes(Op op, evt_type type) {
     TypeRule rule = op_table[op].rule;
-    if (rule == RULE_CAST)
+    if (op_names_its_type(op))
         return false;
     return type == EVT_F32 ? rule != RULE_BITWISE && rule != RULE_INTEGER : rule != RULE_FLOAT;
 }
