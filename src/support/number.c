@@ -40,11 +40,15 @@ static double power_of_two(int exponent) {
     return value;
 }
 
-/* The exponent that the format gives a finite magnitude; denormals share the least. */
-static int exponent_in(const TypeInfo *info, double magnitude) {
+static int exponent_of(double magnitude) {
     uint64_t bits;
     memcpy(&bits, &magnitude, sizeof bits);
-    int exponent = (int)(bits >> 52) - 1023, least = 1 - exponent_bias(info);
+    return (int)(bits >> 52) - 1023;
+}
+
+/* The exponent that the format gives a finite magnitude; denormals share the least. */
+static int exponent_in(const TypeInfo *info, double magnitude) {
+    int exponent = exponent_of(magnitude), least = 1 - exponent_bias(info);
     return exponent < least ? least : exponent;
 }
 
@@ -57,9 +61,9 @@ static double round_to_integer(const TypeInfo *info, double value) {
 }
 
 static double round_up_to_power(const TypeInfo *info, double value) {
-    int exponent;
     double clamped = at_most(value > info->lowest ? value : info->lowest, info->highest);
-    return frexp(clamped, &exponent) == 0.5 ? clamped : power_of_two(exponent);
+    double below = power_of_two(exponent_of(clamped));
+    return below < clamped ? 2 * below : below;
 }
 
 static int64_t nearest_i64(double value) { return value >= 0x1p63 ? INT64_MAX : (int64_t)number_round(EVT_I64, value); }
@@ -208,7 +212,7 @@ void number_store(evt_type type, void *data, int64_t index, double value) {
         store_nibble(bytes, index, encode_narrow_float(type, rounded));
         break;
     case EVT_E8M0:
-        bytes[index] = isnan(rounded) ? UINT8_MAX : (uint8_t)(ilogb(rounded) + 127);
+        bytes[index] = isnan(rounded) ? UINT8_MAX : (uint8_t)(exponent_of(rounded) + 127);
         break;
     default:
         bytes[index] = (uint8_t)(int)rounded;
