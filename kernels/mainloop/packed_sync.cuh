@@ -54,6 +54,20 @@ template <class Config> struct RowCopier {
     }
 };
 
+// What lies outside the matrix is left as it is: the columns' sums are ignored, and the tail of k is masked.
+template <class Config>
+DEVICE void copy_box_of_codes(const CodeMatrix &codes, int layer, Shared to, int first_byte, int first_line) {
+    using Stored = StoredCodes<Config>;
+    constexpr u32 LENGTH = Stored::ALONG_K ? Stored::LINE : 256;
+    UNROLL for (int pass = 0; pass < Stored::BOX_BYTES / (16 * 256); pass++) {
+        const u32 offset = 16 * (256 * pass + thread_index());
+        const int byte = first_byte + offset % LENGTH, line = first_line + offset / LENGTH;
+        if (byte < codes.length && line < codes.lines)
+            copy_vector(to + (Stored::ALONG_K ? swizzled<Stored::LINE>(offset) : offset),
+                        codes.data + layer * codes.layer_stride + line * codes.pitch + byte, 16);
+    }
+}
+
 template <class Config, class Parameters, class Decoder>
 DEVICE void multiply_packed_stage(typename Swapped<Config>::Sums &sums, const Parameters &p, const Decoder &decoder,
                                   u32 stage, int left) {
@@ -83,6 +97,7 @@ DEVICE void multiply_packed(typename Swapped<Config>::Sums &sums, const Paramete
     const Decoder decoder(p);
     RowCopier<Config> rows(p, tile);
     PackedBoxes<Config> boxes(p, walk, tile);
+    StoredCodes<Config> codes(p, walk, tile);
     int left = p.packed.depth - tile.slice * p.geometry.steps * PACKED_STEP;
     u32 filling = 0;
     NO_UNROLL for (int step = 1 - STAGES; step < steps; step++) {
@@ -92,6 +107,10 @@ DEVICE void multiply_packed(typename Swapped<Config>::Sums &sums, const Paramete
         sync_block();
         if (step + STAGES - 1 < steps) {
             rows.load_step(Swapped::a(filling));
+            if constexpr (FIRST_PACKED<Config>)
+                codes.load_step(Swapped::b(filling), p.packed.columns, [&](Shared to, int byte, int line) {
+                    copy_box_of_codes<Config>(p.codes, codes.layer, to, byte, line);
+                });
             boxes.load_step(Swapped::b(filling), [](Shared to, const char *from, int bytes) {
                 for (int byte = 16 * thread_index(); byte < bytes; byte += 16 * 256)
                     copy_vector(to + byte, from + byte, 16);

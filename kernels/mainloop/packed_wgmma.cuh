@@ -22,8 +22,15 @@ template <class Config, class Walk, class Parameters> DEVICE void produce_packed
         const int steps = Swapped::steps(p, tile), layer = int(p.layers.of(true, tile.batch));
         const int rows = GATHERS ? 0 : rows_to_load<Config::TILE_M, IN_GROUP>(tile.top, p.geometry.rows);
         PackedBoxes<Config> boxes(p, walk, tile);
+        StoredCodes<Config> codes(p, walk, tile);
+        const int bytes =
+            2 * rows * STEP_BYTES + boxes.bytes + (FIRST_PACKED<Config> ? codes.step_bytes(p.packed.columns) : 0);
         const auto load_b = [&](u32 stage) {
-            barrier_arrive_expecting(memory.full(stage), boxes.bytes + 2 * rows * STEP_BYTES);
+            barrier_arrive_expecting(memory.full(stage), bytes);
+            if constexpr (FIRST_PACKED<Config>)
+                codes.load_step(Swapped::b(stage), p.packed.columns, [&](Shared to, int byte, int line) {
+                    tma_load(to, p.codes, u32(byte) / 4, line, codes.layer, memory.full(stage));
+                });
             boxes.load_step(Swapped::b(stage), [&](Shared to, const char *from, int bytes) {
                 bulk_load<Config::LOADS_EARLY>(to, from, bytes, memory.full(stage));
             });

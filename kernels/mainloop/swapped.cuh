@@ -15,7 +15,8 @@ template <class Config> struct BothGroups : Config { static constexpr int TILE_N
 template <class Config> struct Swapped {
     static constexpr int ROWS = Config::TILE_M, SLABS = Config::TILE_N / 64; // a slab is 64 columns
     static constexpr int BOX_BYTES = ROWS * STEP_BYTES, A_BYTES = 2 * BOX_BYTES;
-    static constexpr int B_BYTES = PackedBoxes<Config>::STAGE_BYTES;
+    static constexpr int B_UNIT = Config::CODES == Codes::along_k ? 1024 : 1; // for the swizzle
+    static constexpr int B_BYTES = (PackedBoxes<Config>::STAGE_BYTES + B_UNIT - 1) / B_UNIT * B_UNIT;
     static constexpr int RING_BYTES = (Config::STAGES * (A_BYTES + B_BYTES) + 1023) / 1024 * 1024;
     static constexpr int OCTETS = least(ROWS, 64) / 8, TURNING_BYTES = OCTETS * 1024; // for each warpgroup
     using Sums = float[SLABS][ROWS / 2];

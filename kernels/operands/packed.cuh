@@ -8,8 +8,7 @@
 // A generated Decoder turns a thread's part of a line into pairs of Config::B, by pair(p, line, q).
 #pragma once
 
-#include "mainloop/tiles.cuh"
-#include "ptx/pairs.cuh"
+#include "operands/stored_codes.cuh"
 
 constexpr int PACKED_STEP = 128; // of k
 
@@ -23,6 +22,8 @@ template <int STREAMS> struct Packed {
 template <class Config, int STREAM>
 constexpr int LINE_BYTES_BEFORE = LINE_BYTES_BEFORE<Config, STREAM - 1> + Config::LINE_BYTES[STREAM - 1];
 template <class Config> constexpr int LINE_BYTES_BEFORE<Config, 0> = 0;
+
+template <class Config> constexpr int FIRST_PACKED = Config::CODES != Codes::packed; // of the streams
 
 template <Type T> DEVICE u32 pair_of(float x) { return encode_pair<T>(x, x); }
 template <Type T> constexpr u32 ONES = T == Type::f16 ? 0x3c003c00 : 0x3f803f80;
@@ -54,7 +55,9 @@ template <class Config> struct PackedLine {
         constexpr int LINE = Config::LINE_BYTES[STREAM], SIZE = STREAM ? LINE : LINE / 4;
         const Shared from = stage + COLUMNS * LINE_BYTES_BEFORE<Config, STREAM> + column * LINE +
                             (STREAM ? 0 : u32(thread_index()) % 4 * SIZE);
-        if constexpr (SIZE <= 4) {
+        if constexpr (STREAM < FIRST_PACKED<Config>) {
+            StoredCodes<Config>::pick(words[0], stage, column);
+        } else if constexpr (SIZE <= 4) {
             words[STREAM][0] = load_shared<Bytes<SIZE>>(from);
         } else {
             UNROLL for (int byte = 0; byte < SIZE; byte += 16) {
@@ -161,7 +164,8 @@ template <class Config> struct PackedBoxes {
         UNROLL for (int box = 0; box < BOXES; box++) {
             columns[box] = walk.b_column(tile, box * WIDTH);
             widths[box] = greatest(least(packed.columns - columns[box], WIDTH), 0);
-            bytes += widths[box] * LINE_BYTES_BEFORE<Config, Config::STREAMS>;
+            bytes += widths[box] *
+                     (LINE_BYTES_BEFORE<Config, Config::STREAMS> - LINE_BYTES_BEFORE<Config, FIRST_PACKED<Config>>);
         }
     }
 
@@ -169,7 +173,7 @@ template <class Config> struct PackedBoxes {
     template <int STREAM = 0, class Copy> DEVICE void load_step(Shared stage, Copy copy) {
         constexpr int LINE = Config::LINE_BYTES[STREAM];
         UNROLL for (int box = 0; box < BOXES; box++) {
-            if (widths[box])
+            if (STREAM >= FIRST_PACKED<Config> && widths[box])
                 copy(stage + COLUMNS * LINE_BYTES_BEFORE<Config, STREAM> + box * WIDTH * LINE,
                      packed.streams[STREAM] + (line + columns[box]) * LINE, widths[box] * LINE);
         }

@@ -98,6 +98,23 @@ def test_older_gpus_decode_too(on_device, name, arch):
     )
 
 
+@pytest.mark.parametrize("options", few_on_sim(["", "--arch sm_80", "--arch sm_75"], "", "--arch sm_80"))
+@pytest.mark.parametrize(
+    ("weight", "layout", "is_in_place"),
+    [
+        ("B: i32[2, k // 8, n]; W = unpack(B, u4, dim=1) - 8", "row", True),
+        ("B: i32[k // 4, n]; W = unpack(B, i8, dim=0)", "row", True),
+        ("B: u8[2, n + 1, k // 2]; W = transpose(unpack(B, e2m1)[:, 1:])", "row", True),
+        ("B: i8[k, n]; W = B", "col", True),
+        ("B: i8[k, n]; W = B", "row", False),
+    ],
+)
+def test_codes_are_read_as_they_are_stored(on_device, weight, layout, is_in_place, options):
+    text = f"{weight}; gate, up = chunk(A @ cast(W * scale, f16), 2); D = gate + 2 * up"
+    options += f" --gemm 2x21x288x416 --layout-b {layout}"
+    assert ("packs the right operand's codes" not in checked(on_device, text, *options.split())) == is_in_place
+
+
 EPILOGUES = {
     "inputs": "D = relu(accum + bias) + C",
     "halves": "gate, up = chunk(accum, 2); D = silu(gate) * up",
@@ -136,8 +153,8 @@ def test_experts_are_decoded(on_device, mainloop, tile, rows):
         accum = matmul({rows}, permute(W, (0, 2, 1)), offsets=ends)
         both = accum + bias[group_index()]
         D = silu(both[:, 0::2]) * both[:, 1::2]"""
-    options = f"--gemm 150x272x160 --dtype bf16 --mainloop {mainloop} --tile {tile}x128"
-    assert "3 kernels" in checked(on_device, "\n".join(map(str.strip, text.splitlines())), *options.split())
+    options = f"--gemm 150x272x160 --dtype bf16 --layout-b row --mainloop {mainloop} --tile {tile}x128"
+    assert "2 kernels" in checked(on_device, "\n".join(map(str.strip, text.splitlines())), *options.split())
 
 
 def test_batches_have_their_own_weights(on_device):

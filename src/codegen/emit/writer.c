@@ -145,10 +145,13 @@ void parameter_members(Writer *writer, const char *within, int bytes, const Memb
     }
 }
 
-void parameter_member_address_at(Writer *writer, const char *member, const Buffer *buffer, Size element) {
-    Size bytes = size_times(element, type_bits(buffer->type) / 8);
+void parameter_member_address_past(Writer *writer, const char *member, const Buffer *buffer, Size bytes) {
     add_recipe(writer, (ParameterRecipe){PARAMETER_ADDRESS, .address = address_of(buffer, bytes)}, 8);
     assert_member(writer, "", member, 8);
+}
+
+void parameter_member_address_at(Writer *writer, const char *member, const Buffer *buffer, Size element) {
+    parameter_member_address_past(writer, member, buffer, size_times(element, type_bits(buffer->type) / 8));
 }
 
 void parameter_member_address(Writer *writer, const char *member, const Buffer *buffer) {

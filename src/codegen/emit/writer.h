@@ -65,6 +65,7 @@ void parameter_members(Writer *writer, const char *within, int bytes, const Memb
 
 void parameter_member_address(Writer *writer, const char *member, const Buffer *buffer);
 void parameter_member_address_at(Writer *writer, const char *member, const Buffer *buffer, Size element);
+void parameter_member_address_past(Writer *writer, const char *member, const Buffer *buffer, Size bytes);
 
 typedef struct KernelShape {
     const char *name, *purpose;

@@ -23,6 +23,7 @@ typedef struct Arithmetic {
     // Of a packed right operand.
     int packed_bytes;  // of one column in a step, or else 0
     int decoding_cost; // instructions for eight elements
+    bool has_swizzled_codes;
 
     // What mma.sync finds once it has the operands.
     int units[2];                // bytes in a load of A and of B

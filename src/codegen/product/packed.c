@@ -1,6 +1,7 @@
 #include "codegen/product/packed.h"
 
 #include "codegen/product/decoding.h"
+#include "codegen/product/stored_codes.h"
 #include "ir/matmul.h"
 
 // clang-format off
@@ -17,8 +18,11 @@ const TileShape packed_shapes[] = {
 };
 // clang-format on
 
+enum { PICKING_COST = 9, SWIZZLE_BYTES = 1024 };
+
 typedef struct PackedProduct {
     OperandPacking packing;
+    StoredCodes stored;
     Decoding decoding;
 } PackedProduct;
 
@@ -53,9 +57,12 @@ Refusal packed_propose(Lowering *lowering, ProductKernel *product, TensorCores c
     arithmetic->steps = size_divide_up(lowering->view.k, lowering_literal(lowering, PACKED_STEP));
     for (int i = 0; i < own->packing.count; i++)
         arithmetic->packed_bytes += own->packing.streams[i].line_bytes;
+    own->stored = stored_codes_find(lowering, &own->packing);
+    arithmetic->has_swizzled_codes = own->stored.layout == CODES_ALONG_K;
+    own->packing.streams->buffer = own->stored.buffer;
     product->operands[ARGUMENT_B] = packing_lay_out(lowering, &own->packing, &product->before);
     own->decoding = decoding_plan(lowering, &own->packing, arithmetic->types[ARGUMENT_B]);
-    arithmetic->decoding_cost = own->decoding.cost;
+    arithmetic->decoding_cost = own->decoding.cost += own->stored.layout == CODES_PACKED ? 0 : PICKING_COST;
     PUSH(lowering->scope, product->in_loop, own->packing.decoder);
     product->widths = tile_widths(&(Tiler){lowering, product->mainloop->tiles, arithmetic});
     product->part_granule = PACKED_GRANULE;
@@ -65,7 +72,8 @@ Refusal packed_propose(Lowering *lowering, ProductKernel *product, TensorCores c
 int packed_shape_tile(const Tiler *tiler, Tiling *tiling) {
     const int *tile = tiling->config.tile;
     tiling->blocks = (tile[0] + 63) / 64;
-    return tile[0] * 2 * STEP_BYTES + tile[1] * tiler->arithmetic->packed_bytes;
+    return tile[0] * 2 * STEP_BYTES + round_up(tile[1] * tiler->arithmetic->packed_bytes,
+                                               tiler->arithmetic->has_swizzled_codes ? SWIZZLE_BYTES : 1);
 }
 
 int packed_turning_bytes(const Tiling *tiling) { return 2 * at_most(tiling->config.tile[0], 64) * STEP_BYTES; }
@@ -113,6 +121,7 @@ void packed_declare(Writer *writer, const ProductKernel *product, Declaration *d
     }
     PARAMETER_MEMBERS(writer, "", 4, {"columns", packing_columns(lowering)}, {"depth", lowering->view.k});
     config_line(declaration, "int STREAMS = %d, LINE_BYTES[] = {%s}", own->packing.count, text_string(&line_bytes));
+    stored_codes_declare(writer, &own->stored, &own->packing, product->mainloop->has_tma, declaration);
     config_line(declaration, "bool HAS_TAIL = %s", boolean_text(packing_has_tail(lowering)));
     tiled_declare_launch(lowering, product, declaration);
     declare_layers(writer, product->operands);

@@ -95,8 +95,14 @@ Operand packing_lay_out(Lowering *lowering, OperandPacking *packing, GeneralKern
     Substitute substitutes[MOST_STREAMS];
     for (int i = 0; i < packing->count; i++) {
         Stream *stream = &packing->streams[i];
-        GeneralKernel kernel = lay_out_stream(lowering, packing, stream);
-        PUSH(lowering->scope, *preparations, kernel);
+        if (stream->buffer) {
+            stream->loaded =
+                expr_intern(&lowering->exprs, (Expr){EXPR_LOAD, stream->source->type,
+                                                     .index = index_zero(&lowering->exprs), .buffer = stream->buffer});
+        } else {
+            GeneralKernel kernel = lay_out_stream(lowering, packing, stream);
+            PUSH(lowering->scope, *preparations, kernel);
+        }
         substitutes[i] = (Substitute){stream->source, stream->loaded};
     }
     packing->decoder = expr_substitute(&lowering->exprs, packing->value, substitutes, packing->count);

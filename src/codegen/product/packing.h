@@ -11,7 +11,8 @@ typedef struct Stream {
     const Expr *source; // of the packing's variables
     int run;            // of k, along which it is constant
     int line_bytes;
-    const Expr *loaded; // stands for it in the decoder, once it is laid out
+    const Buffer *buffer; // if the mainloop has its own way to read it, from there
+    const Expr *loaded;   // stands for it in the decoder, once it is laid out
 } Stream;
 
 typedef struct OperandPacking {
