@@ -296,6 +296,17 @@ static void pick_configuration(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
         options->stages = options->stages > 2 ? options->stages - 1 : 0;
 }
 
+/* These suit only some of the plans that the other options ask for. */
+static void pick_where_possible(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
+    evt_options *options = &fuzz_case->options, before = *options;
+    bool sums_in_cluster = options->split_k > 1 && dice_percent(dice, 60), is_invariant = dice_percent(dice, 12);
+    options->split_k_mode = sums_in_cluster ? EVT_SPLIT_CLUSTER : options->split_k_mode;
+    options->invariant = is_invariant;
+    if ((sums_in_cluster || is_invariant) &&
+        scope_run(scope, NULL, plan_case, &(Planning){fuzz_case}) == EVT_ERROR_ARGUMENT)
+        *options = before;
+}
+
 static void pick_options(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
     evt_options *options = &fuzz_case->options;
     options->math = dice_percent(dice, 15) ? EVT_MATH_PRECISE : EVT_MATH_FAST;
@@ -311,6 +322,7 @@ static void pick_options(Scope *scope, Dice *dice, FuzzCase *fuzz_case) {
         pick_mainloop(scope, dice, fuzz_case);
     if (dice_percent(dice, 55))
         pick_configuration(scope, dice, fuzz_case);
+    pick_where_possible(scope, dice, fuzz_case);
 }
 
 void fuzz_generate(Scope *scope, const FuzzDomain *domain, int64_t number, FuzzCase *fuzz_case) {

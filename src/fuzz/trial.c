@@ -23,6 +23,7 @@ const FeatureInfo feature_table[FEATURE_COUNT] = {
     [FEATURE_CLUSTER] = {"cluster", "in clusters"},
     [FEATURE_SERIAL_SPLIT] = {"serial_split_k", "with serial split-K"},
     [FEATURE_PARALLEL_SPLIT] = {"parallel_split_k", "with parallel split-K"},
+    [FEATURE_CLUSTER_SPLIT] = {"cluster_split_k", "with split-K in a cluster"},
     [FEATURE_MANY_TILES] = {"many_tiles", "with more tiles than the device has multiprocessors"},
     [FEATURE_REDUCES] = {"reduces", "with a reduction"},
     [FEATURE_WIDE_ROWS] = {"wide_rows", "with a reduction of more than 256 elements that is used again"},
@@ -106,8 +107,8 @@ static unsigned features_of(Scope *scope, const Device *device, const FuzzCase *
         has[is_cut(plan) ? FEATURE_CUT : FEATURE_FUSED] = true;
         has[FEATURE_PINGPONG] = config->schedule == EVT_SCHEDULE_PINGPONG;
         has[FEATURE_CLUSTER] = config_cluster_blocks(config) > 1;
-        has[config->split_k_mode == EVT_SPLIT_SERIAL ? FEATURE_SERIAL_SPLIT : FEATURE_PARALLEL_SPLIT] =
-            config->split_k > 1;
+        if (config->split_k_mode)
+            has[FEATURE_SERIAL_SPLIT + config->split_k_mode - EVT_SPLIT_SERIAL] = config->split_k > 1;
         has[FEATURE_MANY_TILES] = tile_count(fuzz_case, config) > device->processors;
     }
     unsigned features = 0;

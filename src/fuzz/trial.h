@@ -29,6 +29,7 @@ typedef enum Feature {
     FEATURE_CLUSTER,
     FEATURE_SERIAL_SPLIT,
     FEATURE_PARALLEL_SPLIT,
+    FEATURE_CLUSTER_SPLIT, // these three are in the order of evt_split_mode
     FEATURE_MANY_TILES,
     FEATURE_REDUCES,
     FEATURE_WIDE_ROWS,

@@ -1,5 +1,7 @@
 """With --invariant, a row's bits depend on that row alone."""
 
+import random
+
 import numpy as np
 import pytest
 from harness import few_on_sim, normal, only
@@ -48,6 +50,40 @@ def test_a_row_has_the_same_bits_among_any_others(on_device, device, name, arch)
     for count in counts:
         rows = np.random.default_rng(count).permutation(len(among_all))[:count]
         assert np.array_equal(results_for(on_device, name, inputs, rows, f"--invariant {arch}"), among_all[rows]), count
+
+
+STEPS = [
+    "x * 0.5 + C",
+    "gelu(x)",
+    "rms_norm(x)",
+    "layer_norm(x + C)",
+    "softmax(x * 0.2)",
+    "cast(x, bf16)",
+    "x - mean(C, dim=1, keepdim=True)",
+    "x / (1 + var(x, dim=1, keepdim=True))",
+    "reshape(rms_norm(reshape(x, (size(0), -1, 8))), (size(0), -1))",
+    "reshape(softmax(reshape(x, (size(0), 4, -1)), dim=1), (size(0), -1))",
+    "reshape(softmax(reshape(x, (size(0), 2, -1))), (size(0), -1))",
+    "transpose(softmax(transpose(x), dim=0))",
+    "concat((silu(x[:, 0::2]) * x[:, 1::2], x[:, 1::2]), dim=1)",
+    "x[:, ::-1]",
+]
+ENDINGS = ["x", "sum(x, dim=1)", "logsumexp(x, dim=1)", "sum(x * C, dim=1, keepdim=True)", "sum(topk(x, 3)[0], dim=1)"]
+
+
+@pytest.mark.parametrize("seed", few_on_sim(range(40), 0, 1, 34))
+def test_random_programs_are_invariant(on_device, seed):
+    dice = random.Random(seed)
+    steps = ["x = accum", *(f"x = {step}" for step in dice.choices(STEPS, k=dice.randint(0, 3)))]
+    program = "\n".join([*steps, f"D: f32 = {dice.choice(ENDINGS)}", "return D"])
+    m, n, k = dice.choice([70, 264]), dice.choice([8, 64, 264, 1048]), dice.choice([24, 100, 1100])
+    inputs = {"A": normal((m, k), np.float16), "B": normal((k, n), np.float16) / 8}
+    inputs |= {"C": normal((m, n))} if "C" in program else {}
+    options = "--invariant " + dice.choice(["", "", "--arch sm_80"])
+    among_all = on_device.run(program, inputs, options=options)
+    for rows in ([m - 1], dice.sample(range(m), dice.choice([2, 8, 64]))):
+        some = {name: value if name == "B" else value[rows] for name, value in inputs.items()}
+        assert on_device.run(program, some, options=options).tobytes() == among_all[rows].tobytes(), program
 
 
 def test_without_it_the_bits_do_differ(on_device):

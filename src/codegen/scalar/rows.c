@@ -5,9 +5,10 @@ enum { SHORTEST_ROW = 16, LONGEST_LONE_ROW = 1 << 17, AMPLE_ROWS = 64 };
 
 static unsigned row_axes(const Node *node) { return node->kind == NODE_TOP ? 1U << node->axis : node->axes; }
 
-static bool are_last(const Shape *shape, unsigned axes) {
+/* For an invariant plan, the answer must not change where the rows happen to be one. */
+static bool are_last(const Shape *shape, unsigned axes, bool is_invariant) {
     for (int axis = __builtin_ctz(axes); axis < shape->rank; axis++)
-        if (!(axes >> axis & 1) && !size_is(shape->extents[axis], 1))
+        if (!(axes >> axis & 1) && !(is_invariant ? size_is_literally : size_is)(shape->extents[axis], 1))
             return false;
     return true;
 }
@@ -19,7 +20,7 @@ Size reduction_rows(const Node *node) {
 
 bool reduction_suits_rows(const Lowering *lowering, const Node *node) {
     const Shape *shape = &node->operands[0]->shape;
-    if (!are_last(shape, row_axes(node)))
+    if (!are_last(shape, row_axes(node), lowering->options->invariant))
         return false;
     if (node->kind == NODE_TOP)
         return top_is_reduction(node);
