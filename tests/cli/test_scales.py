@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import assert_agrees, few_on_sim, integers
+from harness import assert_agrees, few_on_sim, integers, only
 from test_ragged import ragged_product
 
 
@@ -104,3 +104,9 @@ def test_scales_are_expressions_and_are_printed(on_device, evtc):
 )
 def test_refusals(evtc, program, causes):
     evtc.refuses("emit", "-e", program, "--gemm", "200x130x300", saying=causes)
+
+
+@only("sim", "cuda")
+def test_an_epilogue_leaves_room_for_scales_in_the_smallest_shared_memory(on_device):
+    program = "s: f32[2, 2]; D = sum(matmul(A, B, scale_b=s, block=64), dim=-1)"
+    on_device("check", "-e", program, "--gemm", "9x136x128", "--arch", "sm_75")

@@ -67,7 +67,10 @@ Arithmetic arithmetic_on(const Lowering *lowering, TensorCores cores) {
         evt_type type =
             multiplied_type(operands[which]->type, cores.has_fp8 && (!block || block >= cores.depth_bytes), arch);
         arithmetic.types[which] = block && !type_is_float(type) ? EVT_F16 : type; // whose sums are floats
+        arithmetic.scale_spans[which] = dag_scale(lowering->dag, which) != NULL;
     }
+    if (dag_scale_span(lowering->dag, ARGUMENT_B) > 1 && lowering->view.digits[COORDINATE_COLUMN].count <= 1)
+        arithmetic.scale_spans[ARGUMENT_B] = BOX_COLUMNS;
     if (arithmetic.types[0] == EVT_F32)
         arithmetic.multiply = arch < 80 ? MULTIPLY_SCALAR : MULTIPLY_SPLIT;
     if (arithmetic.planes == 2)

@@ -4,6 +4,7 @@
 #include "codegen/scalar/lowering.h"
 
 enum { STEP_BYTES = 128 }; // of k in one stage
+enum { BOX_COLUMNS = 64 }; // the fewest of B that a stage takes from one place
 
 typedef enum Multiply { MULTIPLY_DIRECT, MULTIPLY_SPLIT, MULTIPLY_SCALAR } Multiply; // as in warp_multiply.cuh
 

@@ -7,8 +7,6 @@
 #include "codegen/scalar/pull.h"
 #include "ir/matmul.h"
 
-enum { BOX_COLUMNS = 64 };
-
 static const Expr *line_variable(Lowering *lowering, int which) {
     return expr_coordinate(&lowering->exprs, operand_coordinate(which),
                            which == ARGUMENT_A ? lowering->view.m : lowering->view.n);
@@ -95,11 +93,10 @@ void scales_find(Lowering *lowering, ProductKernel *product) {
         if (dag_scale(dag, which))
             find_lines(lowering, product, which);
     const Parts *parts = &product->fusion.parts;
-    bool boxes_share = dag_scale_span(dag, ARGUMENT_B) > 1 && lowering->view.digits[COORDINATE_COLUMN].count <= 1 &&
-                       (parts->count == 1 || parts->run < BOX_COLUMNS ||
-                        size_divides(lowering_literal(lowering, BOX_COLUMNS), parts->distance));
-    product->arithmetic.scale_spans[ARGUMENT_A] = dag_scale(dag, ARGUMENT_A) != NULL;
-    product->arithmetic.scale_spans[ARGUMENT_B] = boxes_share ? BOX_COLUMNS : dag_scale(dag, ARGUMENT_B) != NULL;
+    int *span = &product->arithmetic.scale_spans[ARGUMENT_B];
+    if (*span > 1 && parts->count > 1 && parts->run == BOX_COLUMNS &&
+        !size_divides(lowering_literal(lowering, BOX_COLUMNS), parts->distance))
+        *span = 1;
 }
 
 static int count_in_tile(const Arithmetic *arithmetic, const Config *config, int which) {

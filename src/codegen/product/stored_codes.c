@@ -2,7 +2,7 @@
 
 #include "codegen/product/kernel.h"
 
-enum { VECTOR_BYTES = 16, WORD_BITS = 32, BOX_COLUMNS = 64 };
+enum { VECTOR_BYTES = 16, WORD_BITS = 32 };
 
 /* The weights of a code's place in memory, which counts codes. */
 typedef struct Weights {
