@@ -4,6 +4,7 @@
 #include "codegen/scalar/lowering.h"
 
 enum { STEP_BYTES = 128 }; // of k in one stage
+enum { BOX_COLUMNS = 64 }; // the fewest of B that a stage takes from one place
 
 typedef enum Multiply { MULTIPLY_DIRECT, MULTIPLY_SPLIT, MULTIPLY_SCALAR } Multiply; // as in warp_multiply.cuh
 
@@ -23,6 +24,7 @@ typedef struct Arithmetic {
     // Of a packed right operand.
     int packed_bytes;  // of one column in a step, or else 0
     int decoding_cost; // instructions for eight elements
+    bool has_swizzled_codes;
 
     // What mma.sync finds once it has the operands.
     int units[2];                // bytes in a load of A and of B
