@@ -5,7 +5,7 @@ import json
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 from . import _core
@@ -154,16 +154,20 @@ class Operation:
     def tune(
         self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **arguments: Any
     ) -> TuneResult:
-        """Finds the fastest configuration for arguments like these, whose values it ignores, and remembers it."""
-        call = self._with(options)._call(A, B, rest, arguments, needs_data=False)
-        device, gpu = _choose_device(call, for_host="cuda")
-        if device != "cuda":
-            raise Error(f"tune times kernels on a GPU, so device='{device}' will not do")
-        result = search(call, gpu)
-        for reference in _living.valuerefs():  # a plan knows only the tunings that there were when it was made
-            if (operation := reference()) is not None:
-                operation._forget_calls()
-        return result
+        """Finds the fastest configuration for arguments like these, whose values it ignores, and remembers it.
+
+        If autograd would record the call, it does the same for each product that training takes.
+        """
+        operation, out = self._with(options), arguments.pop("out", None)
+        inputs, out = self._by_name(rest, arguments, out)
+        inputs = {"A": A, "B": B, **self._defaults, **inputs}
+        result = operation._tune({**inputs, "out": out})
+        if self._name_outputs(out) or not hasattr(A, "__torch_dispatch__"):
+            return result
+        from ._pytorch.gradient import tunable_steps
+
+        steps = tunable_steps(operation, operation._autocast(inputs))
+        return replace(result, steps={kind: step._tune(given) for kind, step, given in steps})
 
     def explain_gradient(
         self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **inputs: Any
@@ -272,6 +276,17 @@ class Operation:
             executor = _EXECUTORS.index(device)
             self._program.locating(_core.run, self._program.handle, call.views(), call.fields, executor, gpu)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _tune(self, arguments: dict[str, Any]) -> TuneResult:
+        call = self._call(arguments.pop("A"), arguments.pop("B"), (), arguments, needs_data=False)
+        device, gpu = _choose_device(call, for_host="cuda")
+        if device != "cuda":
+            raise Error(f"tune times kernels on a GPU, so device='{device}' will not do")
+        result = search(call, gpu)
+        for reference in _living.valuerefs():  # a plan knows only the tunings that there were when it was made
+            if (operation := reference()) is not None:
+                operation._forget_calls()
+        return result
 
     def _forget_calls(self) -> None:
         for table in (self._plans, self._shortcuts, self._settled):

@@ -9,6 +9,13 @@ from ._call import Call
 _BAR_WIDTH = 30
 _ERASE_REST_OF_LINE = "\033[K"
 
+STEP_TITLES = {
+    "forward": "the forward call",
+    "epilogue": "the epilogue's gradient",
+    "A": "the gradient of A",
+    "B": "the gradient of B",
+}
+
 
 @dataclass(frozen=True)
 class TuneResult:
@@ -20,9 +27,11 @@ class TuneResult:
     candidates: int
     failed: int
     report: str = field(repr=False)
+    steps: dict[str, "TuneResult"] = field(default_factory=dict, repr=False)  # of training: "forward", "A" and "B"
 
     def __str__(self) -> str:
-        return self.report.rstrip("\n")
+        further = (f"==== {STEP_TITLES[kind]}\n{step}" for kind, step in self.steps.items())
+        return "\n\n".join([self.report.rstrip("\n"), *further])
 
 
 def _draw(line: str) -> None:

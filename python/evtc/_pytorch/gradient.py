@@ -12,8 +12,9 @@ from .._error import Error
 from .._libraries import library_of
 from .._operation import Operation, described
 from .._options import Options
+from .._tuning import STEP_TITLES
 from .shapes import Example
-from .tensors import copy_with_history, refuse_leaf, refuse_second_gradients
+from .tensors import copy_with_history, needs_gradient, refuse_leaf, refuse_second_gradients
 
 _NO_TENSOR = -1
 _MOST_DERIVATIVES = 2048
@@ -22,6 +23,7 @@ _OPTIONS_OF_A_CONVOLUTION = ("stride", "padding", "dilation", "groups", "mode")
 
 Tensors = dict[int, Any]  # by their numbers; scalars may be Python's
 Run = Callable[[str, Operation, dict[str, Any]], Sequence[torch.Tensor]]  # takes the kind of step, and all inputs
+Rehearsed = tuple[str, Operation, dict[str, Any]]  # what a Run would take
 
 
 class _Step(NamedTuple):
@@ -229,20 +231,34 @@ def record(operation: Operation, inputs: Mapping[str, Any], in_place: bool = Tru
     return tuple(named.values())
 
 
-def explain(operation: Operation, inputs: Mapping[str, Any]) -> str:
-    if not any(getattr(value, "requires_grad", False) for value in inputs.values()):
-        raise Error("no argument requires a gradient, so there is none to explain")
-    titles = {"forward": "the forward call", "epilogue": "the epilogue's gradient"}
-    sections = []
+def _rehearse(derivative: Derivative, inputs: Mapping[str, Any]) -> list[Rehearsed]:
+    """The calls of a forward and a backward pass, none of which runs."""
+    calls = []
 
-    def describe(kind: str, step: Operation, given: dict[str, Any]) -> Sequence[torch.Tensor]:
-        title = titles.get(kind, f"the gradient of {kind}")
-        sections.append(f"==== {title}\n{step.explain(**given)}")
+    def note(kind: str, step: Operation, given: dict[str, Any]) -> Sequence[torch.Tensor]:
+        calls.append((kind, step, dict(given)))
         call = step._call(given.pop("A"), given.pop("B"), (), given, needs_data=False)
         return call.create_outputs(step._settle(call))
 
-    derivative = _derivative(operation, inputs)
     with torch.no_grad():
-        outputs, kept = derivative.forward([inputs[name] for name in operation._program.arguments], describe)
-        derivative.backward(kept, outputs, describe)  # the outputs stand in for their gradients
-    return "\n".join(sections)
+        outputs, kept = derivative.forward([inputs[name] for name in derivative._program.arguments], note)
+        derivative.backward(kept, outputs, note)  # the outputs stand in for their gradients
+    return calls
+
+
+def explain(operation: Operation, inputs: Mapping[str, Any]) -> str:
+    if not any(getattr(value, "requires_grad", False) for value in inputs.values()):
+        raise Error("no argument requires a gradient, so there is none to explain")
+    calls = _rehearse(_derivative(operation, inputs), inputs)
+    return "\n".join(f"==== {STEP_TITLES[kind]}\n{step.explain(**given)}" for kind, step, given in calls)
+
+
+def tunable_steps(operation: Operation, inputs: Mapping[str, Any]) -> list[Rehearsed]:
+    """The products that training runs in place of the call, or after it. A pass with k = 0 has nothing to tune."""
+    if not needs_gradient(inputs, {}):
+        return []
+    try:
+        derivative = _derivative(operation, inputs)
+    except Error:  # it has no gradient, so its parameters can only be meant for inference
+        return []
+    return [call for call in _rehearse(derivative, inputs) if call[0] != "epilogue" and call[1] is not operation]
