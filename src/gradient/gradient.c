@@ -182,7 +182,7 @@ static Holders plan_forward(Derivation *derivation, Gradient *gradient) {
         for (int i = 0; i < whole.steps[kind].results.count; i++)
             PUSH(dag->scope, roots, whole.steps[kind].results.items[i]);
     bool may_round = type_bits(derivation->operand_type) == 16 && derivation->problem->options.math != EVT_MATH_PRECISE;
-    Holders holders = {{dag->scope}};
+    Holders holders = {{dag->scope}, {dag->scope}};
     gradient_choose_holders(dag, &roots, may_round ? derivation->operand_type : EVT_TYPE_UNSET, &holders);
     number_values(dag, &roots, &holders, gradient);
     return holders;

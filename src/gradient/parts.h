@@ -30,6 +30,7 @@ typedef LIST(Flow) Flows;
 /* gradient_sweep.c: the gradients of the first `count` nodes, by id, or NULL where none arrives. Nothing flows into a
  * node that is not `active`, or through accum. A seed's gradient may be broadcast from its value. */
 const Node **gradient_sweep(Dag *dag, const bool *active, int count, const Flows *seeds);
+const Node *gradient_unpermuted(Dag *dag, const Node *permutation, const Node *value);
 const Node *gradient_zeros(Dag *dag, const Shape *shape);
 const Node *gradient_add(Dag *dag, const Node *left, const Node *right); // either may be NULL
 
@@ -51,11 +52,12 @@ Layouts gradient_choose_layouts(const Dag *dag, const Problem *problem);
 typedef LIST(Size) SizeList;
 SizeList gradient_find_missing_sizes(const Dag *step);
 
-/* Where a program finds a node, instead of computing it: the node itself, or a cast or reshape of it. */
+/* Where a program finds a node, instead of computing it: the node itself, or a cast or rearrangement of it. */
 typedef struct Holders {
-    Map nodes; // by id
+    Map nodes, permutations; // by id
 } Holders;
-const Node *holder_of(const Holders *holders, const Node *node); // NULL if there is none
+const Node *holder_of(const Holders *holders, const Node *node);          // NULL if there is none
+const Node *holder_permutation(const Holders *holders, const Node *node); // the one to undo, or NULL
 void holder_set(Holders *holders, const Node *node, const Node *holder);
 
 /* gradient_saved.c: gives holders to the nodes that cut `roots` off from accum with the fewest new bytes. A rough value

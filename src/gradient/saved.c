@@ -4,13 +4,18 @@
 #include "gradient/parts.h"
 #include "support/min_cut.h"
 
+/* `permutation` is NULL, or the one on the way from a value to this output. */
+typedef struct Output {
+    const Node *node, *permutation;
+} Output;
+
 typedef struct Candidate {
     int original;
     bool needs_accum, needs_seed;
-    bool is_read;                // by the gradient, however indirectly
-    bool is_read_directly;       // by a node that needs a seed
-    bool must_be_exact;          // some reader could turn a small relative error into a large one
-    const Node *exact, *rounded; // outputs that hold it
+    bool is_read;          // by the gradient, however indirectly
+    bool is_read_directly; // by a node that needs a seed
+    bool must_be_exact;    // some reader could turn a small relative error into a large one
+    Output exact, rounded; // that hold it
 } Candidate;
 
 typedef struct Chooser {
@@ -25,6 +30,10 @@ const Node *holder_of(const Holders *holders, const Node *node) {
     return map_find(&holders->nodes, &node->id, sizeof node->id);
 }
 
+const Node *holder_permutation(const Holders *holders, const Node *node) {
+    return map_find(&holders->permutations, &node->id, sizeof node->id);
+}
+
 void holder_set(Holders *holders, const Node *node, const Node *holder) {
     *map_slot(&holders->nodes, &node->id, sizeof node->id) = (void *)holder;
 }
@@ -32,6 +41,18 @@ void holder_set(Holders *holders, const Node *node, const Node *holder) {
 /* The first node with the same elements in the same order. */
 static Candidate *original_of(const Chooser *chooser, const Node *node) {
     return &chooser->candidates[chooser->candidates[node->id].original];
+}
+
+static void note_output(const Chooser *chooser, const Node *value, const Node *output, bool is_exact) {
+    Candidate *same = original_of(chooser, value);
+    *(is_exact ? &same->exact : &same->rounded) = (Output){output, NULL};
+    const Node *origin = chooser->dag->nodes.items[same->original];
+    if (origin->kind != NODE_PERMUTE)
+        return;
+    Candidate *moved = original_of(chooser, origin->operands[0]);
+    Output *known = is_exact ? &moved->exact : &moved->rounded;
+    if (!known->node)
+        *known = (Output){output, origin};
 }
 
 static void find_origins(const Chooser *chooser) {
@@ -52,9 +73,9 @@ static void find_origins(const Chooser *chooser) {
         const Node *output = dag->arguments.items[i].node;
         if (!dag->arguments.items[i].is_output)
             continue;
-        original_of(chooser, output)->exact = output;
+        note_output(chooser, output, output, true);
         if (node_is_map(output, OP_CAST) && output->type == chooser->rough_type)
-            original_of(chooser, output->operands[0])->rounded = output;
+            note_output(chooser, output->operands[0], output, false);
     }
 }
 
@@ -62,7 +83,7 @@ static void find_origins(const Chooser *chooser) {
 static bool is_source(const Chooser *chooser, const Node *node) {
     return !chooser->candidates[node->id].needs_seed &&
            (node->kind == NODE_ACCUM || node->kind == NODE_REDUCE || node->kind == NODE_TOP ||
-            node->kind == NODE_SCATTER || original_of(chooser, node)->exact);
+            node->kind == NODE_SCATTER || original_of(chooser, node)->exact.node);
 }
 
 static bool keeps_errors_small(const Node *node) {
@@ -70,7 +91,7 @@ static bool keeps_errors_small(const Node *node) {
     if (node->kind == NODE_TOP || node->kind == NODE_SCATTER)
         return false;
     return node->kind != NODE_MAP || op == OP_MULTIPLY || op == OP_DIVIDE || op == OP_NEGATIVE || op == OP_SIGMOID ||
-           op == OP_TANH || op == OP_ERF || op == OP_ERFC;
+           op == OP_TANH || op == OP_ERF || op == OP_ERFC || op == OP_MAXIMUM || op == OP_MINIMUM;
 }
 
 static void find_readers(const Chooser *chooser, const Nodes *roots) {
@@ -92,10 +113,10 @@ static void find_readers(const Chooser *chooser, const Nodes *roots) {
     }
 }
 
-/* NULL if there is none. */
-static const Node *output_holding(const Chooser *chooser, const Node *node) {
+/* Its node is NULL if there is none. */
+static Output output_holding(const Chooser *chooser, const Node *node) {
     const Candidate *value = original_of(chooser, node);
-    return value->exact || chooser->candidates[node->id].must_be_exact ? value->exact : value->rounded;
+    return value->exact.node || chooser->candidates[node->id].must_be_exact ? value->exact : value->rounded;
 }
 
 /* f16 serves only where it is an output anyway: a value that the program keeps in f32 may overflow it. */
@@ -105,7 +126,7 @@ static evt_type saved_type(const Chooser *chooser, const Node *node) {
 }
 
 static int64_t bytes_to_hold(const Chooser *chooser, const Node *node) {
-    if (output_holding(chooser, node))
+    if (output_holding(chooser, node).node)
         return 0;
     if (type_is_nibble(node->type)) // array libraries cannot store it
         return UNBOUNDED;
@@ -144,9 +165,12 @@ void gradient_choose_holders(Dag *dag, const Nodes *roots, evt_type rough_type, 
     }
     const bool *is_before = network_cut(&network, source, sink);
     for (int id = 0; id < count; id++) {
-        const Node *node = dag->nodes.items[id], *output = output_holding(&chooser, node);
+        const Node *node = dag->nodes.items[id];
+        Output output = output_holding(&chooser, node);
         evt_type type = saved_type(&chooser, node);
-        if (is_before[entry_of(id)] && !is_before[exit_of(id)])
-            holder_set(holders, node, output ? output : type == node->type ? node : dag_cast(dag, node, type));
+        if (!is_before[entry_of(id)] || is_before[exit_of(id)])
+            continue;
+        holder_set(holders, node, output.node ? output.node : type == node->type ? node : dag_cast(dag, node, type));
+        *map_slot(&holders->permutations, &node->id, sizeof node->id) = (void *)output.permutation;
     }
 }

@@ -102,11 +102,11 @@ static void follow_concat(Sweep *sweep, const Node *node, const Node *gradient) 
     }
 }
 
-static const Node *unpermuted(Dag *dag, const Node *node, const Node *gradient) {
+const Node *gradient_unpermuted(Dag *dag, const Node *permutation, const Node *value) {
     int64_t order[EVT_MAX_RANK] = {0};
-    for (int axis = 0; axis < node->shape.rank; axis++)
-        order[node->order[axis]] = axis;
-    return dag_permute(dag, gradient, order);
+    for (int axis = 0; axis < permutation->shape.rank; axis++)
+        order[permutation->order[axis]] = axis;
+    return dag_permute(dag, value, order);
 }
 
 /* The elements at those places, and zero for a place that there is not. */
@@ -166,7 +166,7 @@ static void follow(Sweep *sweep, const Node *node, const Node *gradient) {
         hand(sweep, operand, dag_reshape(dag, gradient, &operand->shape));
         break;
     case NODE_PERMUTE:
-        hand(sweep, operand, unpermuted(dag, node, gradient));
+        hand(sweep, operand, gradient_unpermuted(dag, node, gradient));
         break;
     case NODE_SLICE:
         PUSH(dag->scope, sweep->slices[operand->id], (Flow){node, gradient});

@@ -92,7 +92,7 @@ const char *gradient_print_forward(const Dag *dag, const Nodes *saved) {
         PUSH(dag->scope, roots, dag->arguments.items[i].node);
     for (int i = 0; i < saved->count; i++)
         PUSH(dag->scope, roots, saved->items[i]);
-    const bool *needed = gradient_find_needed(dag, &roots, &(Holders){{dag->scope}});
+    const bool *needed = gradient_find_needed(dag, &roots, &(Holders){{dag->scope}, {dag->scope}});
     for (int id = 0; id < dag->nodes.count; id++)
         if (needed[id])
             copier.copies[id] = copy_of(&copier, dag->nodes.items[id]);
@@ -180,7 +180,7 @@ static Shape as_matrices(const Dag *dag, const Shape *shape) {
     return (Shape){2, {shape_count(dag->sizes, &rows), columns}};
 }
 
-static const Node *step_value(Copier *copier, const StepRequest *request, const Node *node, const Node *holder,
+static const Node *step_value(Copier *copier, const StepRequest *request, const Node *node, const Holders *holders,
                               GradientStep *step) {
     Dag *to = copier->to;
     if (request->product && node == request->product) {
@@ -189,8 +189,13 @@ static const Node *step_value(Copier *copier, const StepRequest *request, const 
         return add_product(copier, copier->copies[request->factors[0]->id], copier->copies[request->factors[1]->id],
                            request->offsets ? copier->copies[request->offsets->id] : NULL);
     }
-    if (holder)
-        return dag_reshape(to, read_holder(copier, request, holder, step), &node->shape);
+    const Node *holder = holder_of(holders, node), *permutation = holder_permutation(holders, node);
+    if (holder) {
+        const Node *held = read_holder(copier, request, holder, step);
+        if (permutation)
+            held = gradient_unpermuted(to, permutation, dag_reshape(to, held, &permutation->shape));
+        return dag_reshape(to, held, &node->shape);
+    }
     if (node->kind == NODE_ACCUM)
         fail(to->scope, EVT_ERROR_INTERNAL, "a gradient reads accum, which was not kept");
     return copy_of(copier, node);
@@ -242,7 +247,7 @@ Shape gradient_print_step(Dag *dag, const StepRequest *request, const Holders *h
         const Node *node = dag->nodes.items[id], *holder = holder_of(holders, node);
         if (!needed[id])
             continue;
-        copier.copies[id] = step_value(&copier, request, node, holder, step);
+        copier.copies[id] = step_value(&copier, request, node, holders, step);
         for (int i = 0; !holder && i < node->operand_count; i++)
             is_on_tiles[id] |= is_on_tiles[node->operands[i]->id];
         if (!product && !is_on_tiles[id] && is_float_of_shape(node, walked)) {

@@ -78,6 +78,10 @@ def test_ties_and_special_values_follow_pytorch():
         ("D = gelu(accum + bias)", {"math": "precise"}, "bias float32"),
         ("Z: bf16 = accum + bias; D = gelu(Z); return D, Z", {"math": "precise"}, "Z"),
         ("gate, up = chunk(accum + bias, 2); D = silu(gate) * up", {}, "bfloat16"),
+        ("H = accum + bias; D = gelu(H); Z = permute(reshape(H, (8, 3, 8)), (1, 0, 2))", {}, "Z"),
+        ("H: bf16 = accum + bias; D = gelu(H); Z = transpose(H)", {"math": "precise"}, "Z"),
+        ("H = accum + bias; D = gelu(H); Z = relu(H) + C", {}, "bfloat16"),
+        ("Z: bf16 = accum + C; D = layer_norm(Z); return D, Z", {}, "Z float32 bfloat16"),
         ("D = accum * C", {}, "C bfloat16"),
         ("D = logsumexp(accum, dim=-1)", {}, "D float32"),
     ],
@@ -91,6 +95,19 @@ def test_it_keeps_only_what_the_gradient_reads(text, options, expected):
     names = {value.data_ptr(): name for name, value in known.items() if name != "seed"}
     kept = [names.get(tensor.data_ptr(), str(tensor.dtype).removeprefix("torch.")) for tensor in saved]
     assert sorted(kept) == sorted(["A", "B", *expected.split()])
+
+
+@pytest.mark.parametrize("seeded", [1, 2])
+def test_a_permuted_output_is_read_back_in_order(seeded):
+    """The permutation is not its own inverse, and lies between reshapes."""
+    f = evtc.gemm("D = sin(accum); Z = reshape(permute(reshape(accum, (size(0), 3, -1)), (1, 2, 0)), (-1,))")
+    for rows, columns in [(3, 9), (8, 24)]:
+        a, b = leaf(rows, 16), leaf(16, columns)
+        outputs, saved = saved_by(lambda a=a, b=b: f(a, b))
+        assert {x.data_ptr() for x in saved} == {x.data_ptr() for x in (a, b, outputs[1])}
+        expected = (a @ b).sin(), a @ b
+        totals = (sum(each.square().sum() for each in both[:seeded]) for both in (outputs, expected))
+        assert_near(*(torch.autograd.grad(total, a)[0] for total in totals), 256)
 
 
 def test_it_computes_only_the_gradients_that_are_needed():
