@@ -47,11 +47,14 @@ class Lap:
         self.graph.capture_end()
         self.time_us(1)  # the first replay also uploads the graph
 
+    def replay(self) -> None:
+        self.graph.replay()
+
     def time_us(self, replays: int) -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         start.record()
         for _ in range(replays):
-            self.graph.replay()
+            self.replay()
         end.record()
         end.synchronize()
         return 1000 * float(start.elapsed_time(end))

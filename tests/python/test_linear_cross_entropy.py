@@ -45,10 +45,11 @@ def test_losses_and_gradients(place, dtype, settings):
 
 def test_the_kernels_on_the_simulator():
     """With whole tiles masked, both where logits are kept and where they are not."""
-    tensors = problem((7,), dtype=torch.half)
+    tensors = problem((32,), words=2304, dtype=torch.half)
     with torch.no_grad():
-        tensors["bias"][512:1279] = -torch.inf
-    assert_right(tensors, reduction="none", memory=room_for(tensors, 0), options={"device": "sim"})
+        tensors["bias"][512:768] = tensors["bias"][1536:] = -torch.inf
+        tensors["bias"][2047] = 0
+    assert_right(tensors, reduction="none", memory=room_for(tensors, 512), options={"device": "sim"})
 
 
 @pytest.mark.parametrize("learned", [(), ("input",), ("weight",), ("bias",), ("input", "bias")])
@@ -234,6 +235,16 @@ def test_one_compiled_graph_serves_any_number_of_tokens(place):
     with torch.no_grad():
         tensors = problem(place=place)
         torch.testing.assert_close(compiled(**tensors, softcap=3.0), by_pytorch(**tensors, softcap=3.0))
+
+
+def test_an_exported_graph_has_no_bound_on_its_tokens():
+    class Model(torch.nn.Module):
+        def forward(self, input, weight, target):
+            return linear_cross_entropy(input, weight, target)
+
+    rows = {0: torch.export.Dim("tokens")}
+    exported = torch.export.export(Model(), (), problem(biased=False), dynamic_shapes=(rows, None, rows))
+    assert_right(problem((30,), biased=False), exported.module())
 
 
 def test_the_operators_are_pure_and_described_rightly():

@@ -76,7 +76,7 @@ def costs_of(monkeypatch):
         with Allocations(costs, [*operands, target]):  # a meta tensor has no values, so nothing can wait for one
             loss = linear_cross_entropy(*operands, target, **settings)
             if any(trains):
-                torch.autograd.grad(loss.sum(), [each for each in operands if each.requires_grad])
+                loss.sum().backward()
         return costs
 
     return measure

@@ -27,7 +27,8 @@ def _head(input: Tensor, weight: Tensor, bias: Tensor | None, settings: str) -> 
 
 def _new_store(input: Tensor, weight: Tensor, settings: str, keeps: bool) -> Tensor:
     room = json.loads(settings)[2] // input.element_size()
-    return input.new_empty((lasting_store(input.shape[0], weight.shape[0], room) if keeps else 0,))
+    size = lasting_store(input.shape[0], weight.shape[0], room) if keeps else 0
+    return input.new_empty((torch.sym_max(size, 2),))  # or PyTorch would guard against sizes of 0 and 1
 
 
 def _forward(
