@@ -197,6 +197,15 @@ class Author:
             terms.append(self.assign(f"{terms.pop()} {rng.choice('+++++-')} {terms.pop()}"))
         return terms[0]
 
+    def linear_loss(self):
+        rng = self.rng
+        x, words = self.tokens(rng.choice([5, 16])), rng.choice([7, 64, 300])
+        x = (rng.random() < 0.5 and self.residual_and_norm(x)) or x
+        logits = self.linear(x, words, rng.random() < 0.4) + rng.choice(["", ".to(f32)", ".to(f32)"])
+        labels = self.picked(self.values[x].shape[:-1], [*range(words), *[-100] * (words // 4)], torch.int64)
+        settings = f"reduction={rng.choice(['mean', 'sum', 'none'])!r}, label_smoothing={rng.choice([0.0, 0.0, 0.1])}"
+        return self.assign(f"F.cross_entropy({logits}.view(-1, {words}), {labels}.flatten(), {settings})")
+
     def scaled_product(self):
         """PyTorch has no gradient for it."""
         rng = self.rng
@@ -446,5 +455,11 @@ STEPS |= {Author.cast: 1, Author.norm: 1, Author.pooled: 3}
 STEPS |= {Author.masked_softmax: 3, Author.normalised: 1, Author.reduced: 4, Author.loss: 1, Author.decided: 4}
 STEPS |= {Author.position: 1, Author.rearranged: 4, Author.returned_view: 1, Author.next_product: 2}
 LAYERS = [Author.projection, Author.projections, Author.projections, Author.sum_of_products]
-LAYERS += [Author.projections, Author.sum_of_products, Author.scaled_product, Author.written_product]
+LAYERS += [
+    Author.projections,
+    Author.sum_of_products,
+    Author.scaled_product,
+    Author.written_product,
+    Author.linear_loss,
+]
 LAYER_STEPS = {Author.rotated: 4, Author.residual_and_norm: 6, Author.recut: 10}

@@ -220,7 +220,7 @@ def test_all_batch_norms_are_folded_together():
 
 def test_the_loss_of_a_wide_odd_head():
     def loss(x, w, b, labels):
-        return F.cross_entropy(F.linear(x, w, b).float().view(-1, 4099), labels)
+        return F.nll_loss(F.linear(x, w, b).float().view(-1, 4099).log_softmax(1), labels)
 
     fused, report = compiled(loss)
     arguments = [

@@ -59,6 +59,7 @@ def test_a_small_model_trains_as_in_eager_mode(family, settings, fused):
     assert all(decision.taken for decision in report.decisions), str(report)
     for name, operators in fused.items():
         assert set(operators.split()) <= set(by_module(report, "forward")[name].fused), str(report)
+    assert by_module(report, "loss")["lm_head"].fused == ("cross_entropy",)
     if family != "phi3":
         assert joins(report, "forward") == along("n", "q", "k", "v") | along("n", "gate", "up")
         assert joins(report, "backward") == along("k", "v", "k", "q") | along("k", "up", "gate")
@@ -146,6 +147,52 @@ def test_an_epilogue_is_shortened_if_its_plan_disappoints():
     assert "erf" in decision.fused and "3:" not in decision.program, str(report)
 
 
+def changes_the_input(x, w, labels):
+    logits = F.linear(x, w)
+    x.mul_(2)
+    return F.cross_entropy(logits, labels)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        changes_the_input,
+        lambda x, w, labels: (F.cross_entropy(logits := F.linear(x, w), labels), logits),
+        lambda x, w, labels: F.cross_entropy(F.linear(x, w), labels, w[:, 0].abs()),
+        lambda x, w, labels: F.cross_entropy(F.linear(x, w).half().float(), labels),
+        lambda x, w, labels: F.cross_entropy(F.linear(x, w).view(12, 4), labels.repeat(2) % 4),
+    ],
+)
+def test_a_loss_that_is_not_just_a_linear_layers_is_left_whole(function):
+    fast, report = compiled(function)
+    assert_like_eager(function, fast, [*tensors((6, 16), (8, 16)), torch.arange(6)])
+    assert not by_module(report, "loss")
+
+
+@pytest.mark.parametrize(("tokens", "is_taken"), [(16, False), (8192, True)])
+def test_a_loss_is_taken_if_its_logits_are_large(tokens, is_taken):
+    fast, report = compiled(lambda x, w, labels: F.cross_entropy(F.linear(x, w), labels), force=False, arch="sm_90a")
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+        fast(torch.empty(tokens, 512).half(), torch.empty(32000, 512).half(), torch.empty(tokens, dtype=torch.long))
+    assert bool(by_module(report, "loss")) == is_taken
+
+
+def test_a_loss_serves_any_number_of_tokens(place):
+    def loss(x, w, labels):
+        return F.cross_entropy(F.linear(x, w), labels, ignore_index=3)
+
+    fast, report = compiled(loss, evtc.backend.compile_graph, dynamic=None)
+    for count in (5, 9):
+        arguments = [
+            *tensors((count, 16), (24, 16), device=place, requires_grad=True),
+            torch.arange(count, device=place),
+        ]
+        for tensor in arguments[::2]:
+            torch._dynamo.mark_dynamic(tensor, 0)
+        assert_like_eager(loss, fast, arguments)
+    assert [decision.fused for decision in report.decisions] == [("cross_entropy",)]
+
+
 def accumulates(x, dy, total, cache, slots):
     total.add_(dy.T @ x)
     cache[:, slots] = (dy @ dy.T).relu().view(6, 2, 3).transpose(0, 1)
@@ -185,6 +232,17 @@ def test_an_input_whose_other_elements_are_read_is_not_written_early(function):
     fast, report = compiled(function)
     assert_like_eager(function, fast, tensors((8, 8), (8, 8), (8, 8)))
     assert report.decisions[0].taken and "fused_into" not in GRAPHS[0].code
+
+
+def test_a_result_that_a_reshape_reorders_is_not_written_early():
+    def function(x, w, c):
+        c.copy_(F.conv2d(x, w).flatten(1))
+
+    fast, report = compiled(function)
+    x, w, c = tensors((2, 3, 4, 4), (8, 3, 2, 2), (2, 72))
+    fast(x, w, c)
+    torch.testing.assert_close(c, F.conv2d(x, w).flatten(1))
+    assert report.decisions[0].taken
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def test_cuda_resnet_in_a_graph(cuda, by_name):
 def test_cuda_training_in_a_graph(cuda, by_name):
     def loss(x, w1, b1, w2, head, labels):
         hidden = x + F.gelu(F.linear(x, w1 / 8, b1), approximate="tanh") @ (w2 / 16)
-        return F.cross_entropy(F.linear(hidden, head / 8).float().flatten(0, 1), labels)
+        return F.nll_loss(F.linear(hidden, head / 8).float().flatten(0, 1).log_softmax(1), labels)
 
     shapes = ((4, 128, 64), (256, 64), (256,), (256, 64), (4099, 64))
     fused, report = compiled(loss, by_name, mode="reduce-overhead")

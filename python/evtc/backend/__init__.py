@@ -13,6 +13,7 @@ from .._options import merged
 from . import _padding
 from ._consistency import Partition
 from ._fuse import Choices, Fuse
+from ._losses import take_losses
 from ._report import Decision, Report
 
 __all__ = ["Decision", "Report", "compile_graph"]
@@ -59,6 +60,7 @@ def compile_graph(
     earlier = settings.get(_HOOK, getattr(torch._inductor.config, _HOOK)) or []
     earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier]
     settings |= {_HOOK: Fuse(Choices(force, arch, pads_late), report, earlier, partition), _PARTITIONER: partition}
+    take_losses(graph, force, arch, report)
     compiled: Callable[..., Any] = lookup_backend("inductor")(graph, example_inputs, config_patches=settings)
     return compiled
 

@@ -61,7 +61,9 @@ def _is_discrete(node: Node) -> bool:
 
 
 def _is_foreign(node: Node) -> bool:
-    """Anything may happen inside it."""
+    """Anything may happen inside it. The loss that the back end puts in decides nothing."""
+    if str(node.target).startswith("evtc.token_losses"):
+        return False
     is_operator = isinstance(node.target, torch._ops.OperatorBase) and not name_of(node) and not _is_random(node)
     return is_operator and not getattr(node.target, "namespace", "").startswith("_c10d")
 

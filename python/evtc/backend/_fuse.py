@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +24,7 @@ from ._graph import (
     is_generated,
     is_product,
     is_view,
+    module_of,
     name_of,
     operator_of,
     readers_of,
@@ -51,13 +51,6 @@ def _title(node: Node) -> str:
     operands = call.args[first : first + 2] if call is node else (call.args[0], call.args[2 - node.args[1]])
     shapes = ("x".join(map(str, shape_of(operand))) for operand in operands)
     return f"{name} {str(tensor_of(node).dtype).removeprefix('torch.')} {' by '.join(shapes)}"
-
-
-def _module(node: Node) -> str:
-    meta = operator_of(node).meta
-    stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {"": ("",)}
-    path = re.sub(r"\._modules\['(.*?)'\]", r".\1", list(stack.values())[-1][0])
-    return re.sub(r"^[LG]\['(.*?)'\]", r"\1", path).removeprefix("self.").removeprefix("fn.")
 
 
 def _label(node: Node) -> str:
@@ -190,7 +183,7 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
         for each in self._earlier:
             each(graph)
         title, products = self._title_of(graph), [node for node in graph.nodes if is_product(node) and node.users]
-        decisions = [Decision(title, _module(node), _title(node), False, "") for node in products]
+        decisions = [Decision(title, module_of(node), _title(node), False, "") for node in products]
         try:
             self._partition.require_marks(graph)
             round_compared_numbers(graph)
@@ -205,7 +198,8 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
             self._report.decisions += decisions
 
     def _decide(self, undecided: dict[Node, Decision], rewriter: Rewriter, graph: Graph) -> list[Decision]:
-        barriers, order, decided = [node for node in graph.nodes if has_effects(node)], list(undecided), {}
+        barriers, order = [node for node in graph.nodes if has_effects(node)], list(undecided)
+        decided: dict[Node, Decision] = {}
         for node in order:
             if node in undecided and node.users:  # or else only a product that was dropped had read it
                 barriers = [barrier for barrier in barriers if barrier > node]
@@ -228,8 +222,7 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
         return [decided[node] for node in order if node in decided]
 
     def _title_of(self, graph: Graph) -> str:
-        earlier = {decision.graph for decision in self._report.decisions} if self._report else ()
-        return f"{len(earlier)}, {'backward' if is_backward(graph) else 'forward'}"
+        return self._report.next_graph("backward" if is_backward(graph) else "forward") if self._report else ""
 
     def _must_time(self, device: torch.device) -> bool:
         if self._arch and self._arch.strip("sm_a") != "90" and device.type == "cpu":

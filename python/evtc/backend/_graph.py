@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -128,6 +129,13 @@ def origin_of(node: Node) -> str:
     """The name of the operator that eager mode would run, of whose decomposition the node is a part."""
     origin = node.meta.get("original_aten")
     return _name_of_operator(origin) if isinstance(origin, torch._ops.OpOverload) else ""
+
+
+def module_of(node: Node) -> str:
+    meta = operator_of(node).meta
+    stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {"": ("",)}
+    path = re.sub(r"\._modules\['(.*?)'\]", r".\1", list(stack.values())[-1][0])
+    return re.sub(r"^[LG]\['(.*?)'\]", r"\1", path).removeprefix("self.").removeprefix("fn.")
 
 
 def has_effects(node: Node) -> bool:

@@ -58,6 +58,11 @@ def _lie_alike(left: Node, right: Node) -> bool:
     return is_alike and ours.dtype == theirs.dtype
 
 
+def _shares_memory(left: Node, right: Node) -> bool:
+    """A reshape may copy."""
+    return bool(tensor_of(left).untyped_storage()._cdata == tensor_of(right).untyped_storage()._cdata)
+
+
 def _is_copy_back(node: Node) -> bool:
     return name_of(node) == "copy_" and node.args[0].op == "placeholder" and not node.users
 
@@ -73,7 +78,10 @@ def _accumulated(call: Call) -> dict[int, Node]:
         is_alone = set(readers_of(output)) == {copy} and set(readers_of(target)) <= {copy, call.node}
         reads = [each for each in call.node.args[1] if base_of(each) is target]
         is_multiplied = any(each in reads for each in call.node.args[1][: call.operand_count])
-        if is_alone and not is_multiplied and all(_is_whole(each) and _lie_alike(each, output) for each in reads):
+        is_aligned = all(
+            _is_whole(each) and _shares_memory(each, target) and _lie_alike(each, output) for each in reads
+        )
+        if is_alone and is_aligned and not is_multiplied and _shares_memory(output, copy.args[1]):
             found[place] = target
     return found
 
@@ -189,7 +197,8 @@ def written_in_place(call: Call, arch: str | None) -> Call:
         )
         results = [builder.call(operator.getitem, node, 1 + place) for place in range(len(targets))]
     except Exception:
-        builder.undo()
+        for added in reversed(builder.added):  # undo would spare the wrapper, as an operator with effects
+            added.graph.erase_node(added)
         raise
     olds = [*(items[place] for place in kept), *(store.node for store in stores)]
     for place in sums:
@@ -197,7 +206,7 @@ def written_in_place(call: Call, arch: str | None) -> Call:
         olds[kept.index(place)] = copy.args[1]
     for old, result in zip(olds, results, strict=True):
         builder.replace(old, result)
-    erase_unused(olds)
+    erase_unused([*olds, *items.values()])
     return call._replace(
         kernel=kernel, plan=plan, node=node, in_place=("copy_",) * len(sums) + ("index_put",) * len(stores)
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from typing import TypeAlias
 
 import torch
 from torch.fx import Node
@@ -18,7 +19,7 @@ _MOST_JOINED = 4  # tensors that a mainloop reads as one operand
 _SEAM = 64  # columns, at whose multiples they can meet
 _LARGEST_FACTOR = 2**8
 
-Summand = Product | Node
+Summand: TypeAlias = Product | Node
 
 
 def _joinable(node: Node, undecided: Collection[Node]) -> Product | None:

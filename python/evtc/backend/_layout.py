@@ -100,7 +100,7 @@ def _with_factors(builder: Builder, product: Product) -> Product:
     for part in product.parts:
         side = "a" if bytes_of(part.a) < bytes_of(part.b) else "b"
         scaled = {} if part.alpha == 1 else {side: builder.call(aten.mul.Tensor, getattr(part, side), part.alpha)}
-        parts.append(replace(part, **scaled))  # type: ignore[arg-type]
+        parts.append(replace(part, **scaled))
     return replace(product, a=parts[0].a, b=parts[0].b, parts=tuple(parts))
 
 

@@ -40,6 +40,10 @@ class Report:
     def __init__(self) -> None:
         self.decisions: list[Decision] = []
 
+    def next_graph(self, kind: str) -> str:
+        """The title for a further graph's decisions."""
+        return f"{len({decision.graph for decision in self.decisions})}, {kind}"
+
     def __str__(self) -> str:
         lines = []
         for graph in dict.fromkeys(decision.graph for decision in self.decisions):
