@@ -54,6 +54,8 @@ def _title(node: Node) -> str:
 
 
 def _label(node: Node) -> str:
+    if getattr(node.target, "namespace", "") == "evtc":
+        return "evtc"
     return name_of(node) or name_of(operator_of(node)) or getattr(node.target, "__name__", str(node.target))
 
 
@@ -66,7 +68,7 @@ def _fused(region: Region, epilogue: Epilogue) -> tuple[str, ...]:
 def _could_be_in_an_epilogue(node: Node) -> bool:
     if is_view(node):
         return any(map(is_generated, readers_of(node)))
-    return not is_product(node) and name_of(node) != "convolution_backward"
+    return not is_product(node) and _label(node) not in ("convolution_backward", "evtc")
 
 
 def _left(region: Region, epilogue: Epilogue, reason: str) -> tuple[tuple[str, str], ...]:
@@ -87,10 +89,7 @@ def _blockers(region: Region) -> tuple[tuple[str, str], ...]:
     """For a product that is left: all that kept its epilogue from being longer."""
     found = {}
     for node, reason in region.stops.items():
-        is_a_call = getattr(node.target, "namespace", "") == "evtc"
-        found["evtc" if is_a_call else _label(node)] = (
-            "it is another product" if is_a_call or is_product(node) else reason
-        )
+        found[_label(node)] = "it is another product" if is_product(node) or _label(node) == "evtc" else reason
     return tuple(found.items()) or (("output", "only the graph's caller reads it"),)
 
 

@@ -260,7 +260,8 @@ class Translator:
         value = replace(values[leads[0]], term=_applied(node, formula, operands))
         is_exchanged = all(each.is_exchanged for each in late)
         value = replace(value, is_late=bool(late) and not needs_cluster, is_exchanged=is_exchanged)
-        return Step(value, tuple(values), formula.instructions, is_doubtful=needs_cluster, needs_cluster=needs_cluster)
+        sources = tuple(source for source in node.all_input_nodes if source in self.steps)  # now with a dropout's mask
+        return Step(value, sources, formula.instructions, is_doubtful=needs_cluster, needs_cluster=needs_cluster)
 
     def _operands(
         self, given: tuple[Any, ...], shape: Shape, lead: Value, values: dict[Node, Value]
