@@ -175,7 +175,8 @@ typedef struct evt_options {
     const char *mainloop;        /* by name, such as "mma.sync" */
     const char *const *prepared; /* the names to plan for as evt_plan_prepare does, which sets these itself */
     size_t prepared_count;
-    int32_t invariant; /* 1: the bits of a row of the results depend on that row of the inputs alone */
+    int32_t invariant;    /* 1: the bits of a row of the results depend on that row of the inputs alone */
+    const char *repacked; /* layouts from evt_plan_repacking, with spaces between, in which inputs are bound */
 } evt_options;
 
 typedef struct evt_program evt_program;
@@ -300,6 +301,7 @@ EVT_API evt_status evt_launch(evt_plan *plan, const evt_tensor *tensors, size_t 
  * own, and waits for that, so the originals may then change or be freed. Its launches leave those names out.
  * What depends on them alone, such as padding, transposing or splitting an operand, is done by the first launch that
  * needs it, which waits for that too, and is kept. A launch that is being captured only uses what is kept already.
+ * Quantised weights are copied straight into the layout that the kernels read, and so are held only once.
  * Free the plan when no launch or graph uses it any more. */
 EVT_API evt_status evt_plan_prepare(const evt_plan *plan, const evt_tensor *tensors, size_t count, void *stream,
                                     evt_plan **prepared, evt_error *error);
@@ -454,6 +456,16 @@ EVT_API evt_status evt_program_types_operand(const evt_program *program, const c
 EVT_API evt_status evt_plan_prepare_in_place(const evt_plan *plan, const evt_tensor *tensors, size_t count,
                                              evt_plan **prepared, evt_error *error);
 
+/* The layout in which evt_plan_prepare would hold an input, as a word for evt_options.repacked, and the vector that it
+ * then is, without data. *layout is NULL for a plain copy, and otherwise lives as long as the plan. */
+EVT_API evt_status evt_plan_repacking(evt_plan *plan, const char *name, const char **layout, evt_tensor *repacked,
+                                      evt_error *error);
+
+/* Fills `repacked` from `original`, or if it `restores` the reverse: on the host, or else on `stream`, for which it
+ * waits. */
+EVT_API evt_status evt_repack(const char *layout, const evt_tensor *original, const evt_tensor *repacked, int restores,
+                              void *stream, evt_error *error);
+
 /* What `evtc explain` prints, for the tensors as planned. *text lives as long as the plan. */
 EVT_API evt_status evt_plan_explain(evt_plan *plan, const char **text, evt_error *error);
 
@@ -492,6 +504,9 @@ EVT_API void evt_gpu_follow_stream(void *stream);
 
 /* Waits for all that is queued on a stream of the current context. */
 EVT_API evt_status evt_stream_wait(void *stream, evt_error *error);
+
+/* Whether work on that stream goes into a graph. 0 without a GPU. */
+EVT_API int evt_stream_is_capturing(void *stream);
 
 /* A program with every type and shape settled for some tensors. Unlike a plan it has no kernels, so it is quick to make
  * and does not start CUDA. It keeps the tensors' addresses. */

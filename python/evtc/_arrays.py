@@ -98,6 +98,10 @@ class Library:
             return importlib.import_module("numpy").from_dlpack(array).copy(order="K")
         return array.__array_namespace__().asarray(array, copy=True)
 
+    def lasting(self, make: Callable[[], Any]) -> Any:
+        """Makes an array that will be read by many calls, and never change."""
+        return make()
+
     def as_f32(self, array: Any) -> Any:
         if not hasattr(array, "__array_namespace__"):
             return importlib.import_module("numpy").from_dlpack(array).astype("float32")

@@ -44,6 +44,13 @@ def plan(program: Program, views: _Views, options: _Options, gpu: int, /) -> Pla
 def prepare(plan: Plan, views: _Views, gpu: int, stream: int, /) -> Plan:
     """evt_plan_prepare_in_place."""
 
+def repacking(plan: Plan, name: str, /) -> tuple[str, int, int] | None:
+    """evt_plan_repacking: the layout, and the vector's type and length."""
+
+def repack(layout: str, views: _Views, restores: bool, gpu: int, stream: int, /) -> None:
+    """evt_repack, for the original and then the repacked vector."""
+
+def is_capturing(gpu: int, stream: int, /) -> bool: ...
 def work(plan: Plan, /) -> tuple[float, int, int, int, str | None, int]:
     """The fields of evt_plan_work."""
 

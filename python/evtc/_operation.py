@@ -298,6 +298,14 @@ class Operation:
             self._keeping_plans.setdefault(fixed, plan)
         return self._keeping_plans[fixed]
 
+    def _plan_for_kernels(self, a: object, b: object, arguments: dict[str, Any]) -> "_core.Plan | None":
+        """That of a call which would run kernels at once: no interpreter's, and none that goes into a graph."""
+        call = self._call(a, b, (), arguments)
+        device, _ = _choose_device(call, for_host="cpu")
+        if device == "cpu" or (call.gpu != HOST and _core.is_capturing(call.gpu, call.library.stream(call.gpu))):
+            return None
+        return _plan(call)
+
     def _launch(self, call: Call) -> tuple["_core.Plan", WorkspaceAllocator | None]:
         """Returns the plan, and the allocator of its workspace if it needed one."""
         views, library = call.views(), call.library

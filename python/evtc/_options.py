@@ -95,6 +95,7 @@ _COMMON: _Readers = {
     "device": _matching(r"auto|cpu|sim|cuda(:\d{1,3})?", "'auto', 'cuda', 'cuda:N', 'sim' or 'cpu'"),
     "arch": _matching(r"(sm_)?[1-9]\d{1,2}a?", "an architecture such as 'sm_80' or 'sm_90a'"),
     **_OF_KERNELS,
+    "repacked": str,  # Prepared sets it
 }
 _OF_CONVOLUTION: _Readers = {
     "padding": _padding,
@@ -194,4 +195,5 @@ def fields(options: Options, a: Shape, b: Shape) -> tuple[Any, ...]:
         int(options.get("arch", "0").strip("sm_a")),
         tuple((name, _text(value)) for name, value in options.items() if name in _OF_KERNELS),
         _convolution_fields(options, a, b) if "kind" in options else None,
+        options.get("repacked"),
     )

@@ -130,8 +130,8 @@ int read_options(PyObject *fields, void *result) {
     }
     *options = (evt_options){.size = sizeof *options};
     PyObject *pairs, *settings, *convolution;
-    if (!PyArg_ParseTuple(fields, "OiiO!O", &pairs, &options->dtype, &options->arch, &PyTuple_Type, &settings,
-                          &convolution) ||
+    if (!PyArg_ParseTuple(fields, "OiiO!Oz", &pairs, &options->dtype, &options->arch, &PyTuple_Type, &settings,
+                          &convolution, &options->repacked) ||
         !read_settings(settings, options) ||
         (convolution != Py_None && !read_convolution(convolution, &options->convolution)))
         return 0;

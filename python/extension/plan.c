@@ -111,6 +111,53 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return plan_capsule(prepared);
 }
 
+static PyObject *repacking(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    evt_plan *plan;
+    const char *name, *layout;
+    if (!PyArg_ParseTuple(arguments, "O&s", read_plan, &plan, &name))
+        return NULL;
+    evt_tensor repacked;
+    evt_error error;
+    evt_status status;
+    WITHOUT_GIL(status = evt_plan_repacking(plan, name, &layout, &repacked, &error));
+    return status   ? raise_error(&error)
+           : layout ? Py_BuildValue("(sil)", layout, repacked.type, repacked.shape[0])
+                    : Py_NewRef(Py_None);
+}
+
+static PyObject *repack(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    const char *layout;
+    Tensors tensors;
+    int restores, gpu;
+    void *stream;
+    if (!PyArg_ParseTuple(arguments, "sO&piO&", &layout, read_tensors, &tensors, &restores, &gpu, read_address,
+                          &stream))
+        return NULL;
+    PyObject *result = NULL;
+    GpuVisit visit;
+    if (gpu_enter(&visit, gpu, stream)) {
+        const evt_tensor *repacked = tensors.count == 2 ? &tensors.items[1] : NULL;
+        evt_error error;
+        evt_status status;
+        WITHOUT_GIL(status = evt_repack(layout, tensors.items, repacked, restores, stream, &error));
+        gpu_leave(&visit);
+        result = status ? raise_error(&error) : Py_NewRef(Py_None);
+    }
+    PyMem_Free(tensors.items);
+    return result;
+}
+
+static PyObject *is_capturing(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int gpu;
+    void *stream;
+    GpuVisit visit;
+    if (!PyArg_ParseTuple(arguments, "iO&", &gpu, read_address, &stream) || !gpu_enter(&visit, gpu, stream))
+        return NULL;
+    int answer = evt_stream_is_capturing(stream);
+    gpu_leave(&visit);
+    return PyBool_FromLong(answer);
+}
+
 static PyObject *create_plan(PyObject *Py_UNUSED(module), PyObject *arguments) {
     evt_program *program;
     Tensors tensors;
@@ -206,6 +253,9 @@ PyMethodDef plan_functions[] = {
     {"work", work, METH_O},
     {"plan", create_plan, METH_VARARGS},
     {"prepare", prepare, METH_VARARGS},
+    {"repacking", repacking, METH_VARARGS},
+    {"repack", repack, METH_VARARGS},
+    {"is_capturing", is_capturing, METH_VARARGS},
     {"launch", launch, METH_VARARGS},
     {"wait", wait_for_stream, METH_VARARGS},
     {"source", source, METH_O},

@@ -45,3 +45,8 @@ evt_status evt_stream_wait(void *stream, evt_error *error) {
     evt_status status = device_cuda(&device, error);
     return status ? status : cuda_status(cuda.cuStreamSynchronize(stream), "run a kernel", error);
 }
+
+int evt_stream_is_capturing(void *stream) {
+    const Device *device = NULL;
+    return !device_cuda(&device, NULL) && device->is_capturing(stream);
+}

@@ -57,9 +57,10 @@ struct evt_plan {
     const char *explanation;
     pthread_mutex_t lock;
     Prepared *prepared; // or NULL
+    Variant *as_given;  // NULL, or what `first` was before the plan repacked tensors, of which callers know nothing
 };
 
-/* The plan's program, built for other tensors. */
+/* The plan's program, built for other tensors of the caller's. */
 typedef struct Bound {
     Dag *dag;
     evt_tensor *arguments; // in the DAG's order
@@ -118,3 +119,10 @@ evt_status plan_launch_on(evt_plan *plan, const Device *device, const evt_tensor
 /* evt_plan_prepare, on any device. `stream` is NULL for no copies, or else points at the stream. */
 evt_status plan_prepare_on(const evt_plan *plan, const Device *device, const evt_tensor *tensors, size_t count,
                            void *const *stream, evt_plan **prepared, evt_error *error);
+
+/* What evt_plan_repacking describes, or NULL. So may `device` be. */
+const Repacking *plan_find_repacking(Scope *scope, const evt_plan *plan, const char *name, const Device *device);
+
+/* evt_repack, on any device, or on the host if that is NULL. */
+void repacking_move(Scope *scope, const Device *device, const Repacking *repacking, const evt_tensor *original,
+                    const evt_tensor *repacked, bool restores, void *stream);

@@ -64,6 +64,7 @@ evt_options options_copy(Scope *scope, const evt_options *given) {
     for (size_t i = 0; i < options.prepared_count; i++)
         prepared[i] = scope_printf(scope, "%s", options.prepared[i] ? options.prepared[i] : "");
     options.prepared = prepared;
+    options.repacked = options.repacked ? scope_printf(scope, "%s", options.repacked) : NULL;
     return options;
 }
 
@@ -85,7 +86,9 @@ Bound program_bind(Scope *scope, const evt_program *program, const evt_options *
 }
 
 Bound plan_bind(Scope *scope, const evt_plan *plan, const evt_tensor *tensors, size_t count) {
-    return program_bind(scope, plan->program, &plan->options, tensors, count);
+    evt_options options = plan->options;
+    options.repacked = plan->as_given ? NULL : options.repacked;
+    return program_bind(scope, plan->program, &options, tensors, count);
 }
 
 void bound_require_host_data(Scope *scope, const Bound *bound, const evt_tensor *tensors, size_t count) {
@@ -115,7 +118,7 @@ typedef struct Call {
 static void plan_variant(Scope *scope, void *context) {
     Call *call = context;
     const evt_plan *plan = call->plan;
-    Bound bound = plan_bind(scope, plan, call->tensors, call->count);
+    Bound bound = program_bind(scope, plan->program, &plan->options, call->tensors, call->count);
     TuningSubject subject = {plan->program->program, bound.dag, bound.arguments, &plan->options, call->device};
     Variant *variant = NEW(scope, Variant, 1);
     variant->scope = scope;
@@ -196,6 +199,7 @@ void evt_plan_free(evt_plan *plan) {
         next = variant->next;
         scope_destroy(variant->scope);
     }
+    scope_destroy(plan->as_given ? plan->as_given->scope : NULL);
     evt_program_free(plan->program);
     pthread_mutex_destroy(&plan->lock);
     scope_destroy(plan->scope);
@@ -206,7 +210,7 @@ const evt_tensor *evt_plan_signature(const evt_plan *plan, size_t *count, size_t
         *count = plan ? (size_t)plan->first->plan->launch.argument_count : 0;
     if (output_count)
         *output_count = plan ? (size_t)plan->first->plan->launch.output_count : 0;
-    return plan ? plan->first->arguments : NULL;
+    return plan ? (plan->as_given ? plan->as_given : plan->first)->arguments : NULL;
 }
 
 typedef struct CodeRequest {

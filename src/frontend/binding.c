@@ -156,6 +156,30 @@ static evt_type find_default_type(const Binder *binder) {
     return type_is_float(type) ? type_stored(type) : EVT_F32;
 }
 
+static void describe_originals(Binder *binder) {
+    Scope *scope = binder->dag->scope;
+    Repackings all = repackings_parse(scope, binder->problem->options.repacked);
+    if (!all.count)
+        return;
+    if (!binder->program->writes_product)
+        fail(scope, EVT_ERROR_ARGUMENT, "only a program that writes its product has repacked inputs");
+    Problem *problem = scope_copy(scope, binder->problem, 1, sizeof *problem);
+    evt_tensor *tensors = scope_copy(scope, problem->tensors, (size_t)problem->tensor_count, sizeof *tensors);
+    for (int i = 0; i < binder->program->inputs.count; i++) {
+        const char *name = binder->program->inputs.items[i].name;
+        const Repacking *repacking = repacking_of(&all, name);
+        const evt_tensor *bound = problem_tensor(problem, name);
+        if (!repacking || !bound)
+            continue;
+        const evt_tensor expected = repacked_tensor(repacking);
+        tensor_require_like(scope, bound, &expected);
+        tensors[bound - problem->tensors] = repacking->original;
+        PUSH(scope, binder->repackings, *repacking);
+    }
+    problem->tensors = tensors;
+    binder->problem = problem;
+}
+
 Binder binder_create(Dag *dag, const Program *program, const Problem *problem, bool defaults_to_f32) {
     Binder binder = {dag, program, problem, .awaits_product = program->writes_product};
     dag->writes_product = program->writes_product;
@@ -163,6 +187,7 @@ Binder binder_create(Dag *dag, const Program *program, const Problem *problem, b
         fail(dag->scope, EVT_ERROR_ARGUMENT, "the options' dtype is not a valid type");
     convolution_check_options(dag->scope, &problem->options.convolution);
     check_names(&binder);
+    describe_originals(&binder);
     require_operands(&binder);
     if (program->writes_product && problem->options.convolution.kind)
         source_fail(dag->scope, &program->source, program->accum.span,

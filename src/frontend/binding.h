@@ -3,11 +3,13 @@
 
 #include "frontend/program.h"
 #include "frontend/value.h"
+#include "ir/repacking.h"
 
 typedef struct Binder {
     Dag *dag;
     const Program *program;
-    const Problem *problem;
+    const Problem *problem;  // in which repacked tensors are described as their originals
+    Repackings repackings;   // of those
     const Node *operands[2]; // A and B as the program sees them
     Shape accum_shape;
     bool awaits_product; // the program writes it out, and accum has no shape yet

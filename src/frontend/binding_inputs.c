@@ -90,20 +90,32 @@ const Node *binder_offsets(Binder *binder, int number, const Node *b) {
     return dag_input(binder->dag, number, port->name, type ? type : EVT_I32, &shape, false);
 }
 
+/* NULL unless the input is repacked. */
+static const Node *restored_input(const Binder *binder, int number) {
+    const Port *port = &binder->program->inputs.items[number];
+    const Repacking *repacking = repacking_of(&binder->repackings, port->name);
+    if (!repacking)
+        return NULL;
+    evt_type type = number <= ARGUMENT_B ? binder_operand_type(binder, number) : binder_given_type(binder, port);
+    return dag_cast(binder->dag, dag_restore_input(binder->dag, number, repacking), type);
+}
+
 const Node *binder_confirm_input(const Binder *binder, int number, const Shape *declared) {
     Dag *dag = binder->dag;
+    const Node *restored = restored_input(binder, number);
     const Argument *input = &dag->arguments.items[number];
     const evt_tensor *bound = problem_tensor(binder->problem, input->name);
-    if (shape_equal(declared, &input->node->shape))
-        return dag_reshape(dag, input->node, declared);
+    const Node *node = restored ? restored : input->node;
+    if (shape_equal(declared, &node->shape))
+        return dag_reshape(dag, node, declared);
     if (!bound)
         fail(dag->scope, EVT_ERROR_ARGUMENT,
              "'%s' is declared with sizes of the product, which depend on it in turn: with the shape %s it would "
              "have to be %s; give its tensor, or declare the product's other inputs too",
              input->name, shape_text(dag->scope, &input->node->shape), shape_text(dag->scope, declared));
-    if (number <= ARGUMENT_B || !size_is(shape_count(dag->sizes, &input->node->shape), 1))
+    if (number <= ARGUMENT_B || !size_is(shape_count(dag->sizes, &node->shape), 1))
         binder_fail_shape(binder, bound, "declared", declared);
-    return dag_broadcast(dag, dag_reshape(dag, input->node, &(Shape){0}), declared);
+    return dag_broadcast(dag, dag_reshape(dag, node, &(Shape){0}), declared);
 }
 
 static const Node *add_port(Binder *binder, int number, const Shape *declared) {
@@ -152,6 +164,9 @@ static bool has_accums_shape(const Binder *binder, const Node *input, bool is_de
 }
 
 const Node *binder_input(Binder *binder, int number, const Shape *declared) {
+    const Node *restored = restored_input(binder, number);
+    if (restored)
+        return declared && !binder->awaits_product ? binder_confirm_input(binder, number, declared) : restored;
     if (binder->awaits_product)
         return add_before_product(binder, number, declared);
     const Node *input = add_port(binder, number, declared);

@@ -50,6 +50,8 @@ typedef struct Scaling {
     int spans[2]; // by operand: how many of A's rows or B's columns share a scale; 0 if it has none
 } Scaling;
 
+typedef struct Repacking Repacking;
+
 typedef struct Node {
     int id; // its place in Dag.nodes
     NodeKind kind;
@@ -57,19 +59,20 @@ typedef struct Node {
     Shape shape;
     int operand_count;
     const struct Node **operands;
-    const char *name;        // the first that the user gave it, or NULL. Any identifier, so not safe to emit as it is
-    int argument;            // NODE_ARGUMENT; also tells apart the marks of gradient.h
-    Number constant;         // NODE_CONSTANT
-    Size size;               // NODE_SIZE
-    Op op;                   // NODE_MAP
-    int axis;                // of the kinds that name one
-    int order[EVT_MAX_RANK]; // NODE_PERMUTE
-    Size start;              // NODE_SLICE
-    int64_t step;            // NODE_SLICE; not 0
-    Reducer reducer;         // NODE_REDUCE, NODE_TOP
-    unsigned axes;           // NODE_REDUCE; bit i is axis i
-    const Slices *region;    // NODE_STORE. No two have the same first operand, so it need not tell them apart
-    Scaling scaling;         // NODE_ACCUM, of which a DAG has one
+    const char *name;          // the first that the user gave it, or NULL. Any identifier, so not safe to emit as it is
+    int argument;              // NODE_ARGUMENT; also tells apart the marks of gradient.h
+    Number constant;           // NODE_CONSTANT
+    Size size;                 // NODE_SIZE
+    Op op;                     // NODE_MAP
+    int axis;                  // of the kinds that name one
+    int order[EVT_MAX_RANK];   // NODE_PERMUTE
+    Size start;                // NODE_SLICE
+    int64_t step;              // NODE_SLICE; not 0
+    Reducer reducer;           // NODE_REDUCE, NODE_TOP
+    unsigned axes;             // NODE_REDUCE; bit i is axis i
+    const Slices *region;      // NODE_STORE. No two have the same first operand, so it need not tell them apart
+    Scaling scaling;           // NODE_ACCUM, of which a DAG has one
+    const Repacking *restores; // NULL, unless it is the original of a repacked input
 } Node;
 
 enum { ARGUMENT_A, ARGUMENT_B };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/accuracy.h"
+#include "ir/repacking.h"
 #include "plan/launch_data.h"
 #include "plan/target.h"
 #include "support/embedded.h"
@@ -47,6 +48,8 @@ typedef struct Plan {
     int64_t bytes_outside;               // of those, what other kernels than the product's move
     int epilogue_cost;                   // about how many instructions for each accumulator
     double flops;
+    bool has_streams;             // its mainloop reads the right operand in a layout of its own
+    Repackings repackable;        // the prepared inputs that could be those streams. Holds only for ones that are dense
     const struct TileMenu *menu;  // what the configuration was chosen from
     const struct TileMenu *rival; // NULL, or that of another way to fuse, which was found slower
 } Plan;

@@ -68,7 +68,7 @@ evt_status prepared_copy(Prepared *prepared, void *stream, evt_error *error) {
     for (FixedTensor *fixed = prepared->tensors; !status && fixed < prepared->tensors + prepared->count; fixed++) {
         ByteRange range = tensor_bytes(&fixed->tensor);
         size_t bytes = (size_t)(range.end - range.begin);
-        if (fixed->tensor.memory == EVT_HOST || !bytes)
+        if (fixed->tensor.memory == EVT_HOST || !bytes || fixed->memory)
             continue;
         const char *from = (const char *)fixed->tensor.data + range.begin;
         size_t skew = (uintptr_t)from % WORKSPACE_ALIGNMENT;

@@ -36,7 +36,7 @@ typedef struct Prepared {
 PORTABLE evt_status prepared_create(const LaunchData *data, const Device *device, const evt_tensor *tensors,
                                     size_t count, Prepared **prepared, evt_error *error);
 
-/* Replaces the tensors by copies, and waits for those. */
+/* Replaces by copies the tensors that have no `memory` yet, and waits for those. */
 PORTABLE evt_status prepared_copy(Prepared *prepared, void *stream, evt_error *error);
 
 /* Accepts NULL. */

@@ -23,5 +23,8 @@ PORTABLE ByteRange tensor_bytes(const evt_tensor *tensor);
 /* The offset, in elements, of element number `position` in C order. */
 PORTABLE int64_t tensor_offset(const evt_tensor *tensor, int64_t position);
 
+/* Fails unless it has the other's type and shape. */
+void tensor_require_like(Scope *scope, const evt_tensor *tensor, const evt_tensor *expected);
+
 /* "(3, 5)", as Python writes a shape. */
 const char *extents_text(Scope *scope, int rank, const int64_t *extents);

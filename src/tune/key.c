@@ -33,9 +33,15 @@ uint64_t hash_of_program(Scope *scope, const Program *program) {
     return hash;
 }
 
-uint64_t hash_of_layout(const evt_tensor *arguments, int count, I64Filing filing) {
+static const evt_tensor *filed_tensor(const Repackings *repackings, const evt_tensor *tensor) {
+    const Repacking *repacking = repacking_of(repackings, tensor->name);
+    return repacking ? &repacking->original : tensor;
+}
+
+uint64_t hash_of_layout(const evt_tensor *arguments, int count, const Repackings *repackings, I64Filing filing) {
     uint64_t hash = 1;
-    for (const evt_tensor *tensor = arguments; tensor < arguments + count; tensor++) {
+    for (int i = 0; i < count; i++) {
+        const evt_tensor *tensor = filed_tensor(repackings, &arguments[i]);
         int64_t scale = tensor->type == EVT_I64 ? filing : 1;
         hash = mix(hash, tensor->rank);
         for (int axis = 0; axis < tensor->rank; axis++)
@@ -61,8 +67,7 @@ static void append_options(Text *text, const evt_options *options) {
 }
 
 /* A number that nothing declares is filed as an f32, even where it is passed as an i64. */
-static evt_type filed_type(const TuningSubject *subject, int argument) {
-    const evt_tensor *tensor = &subject->arguments[argument];
+static evt_type filed_type(const TuningSubject *subject, int argument, const evt_tensor *tensor) {
     bool is_number = subject->dag->arguments.items[argument].by_value;
     if (tensor->type != EVT_I64)
         return tensor->type;
@@ -70,13 +75,13 @@ static evt_type filed_type(const TuningSubject *subject, int argument) {
 }
 
 /* Names stay out, since they may hold any bytes and the program's hash covers them. */
-static const char *problem_text(Scope *scope, const TuningSubject *subject) {
+static const char *problem_text(Scope *scope, const TuningSubject *subject, const Repackings *repackings) {
     const Dag *dag = subject->dag;
     Text text = {scope};
     text_append(&text, target_arch_name(scope, device_target(scope, subject->device, subject->options->arch).arch));
     for (int i = 0; i < dag->arguments.count; i++) {
-        const evt_tensor *tensor = &subject->arguments[i];
-        text_printf(&text, " %s", type_name(filed_type(subject, i)));
+        const evt_tensor *tensor = filed_tensor(repackings, &subject->arguments[i]);
+        text_printf(&text, " %s", type_name(filed_type(subject, i, tensor)));
         if (dag->arguments.items[i].by_value)
             continue;
         text_append(&text, "[");
@@ -91,10 +96,11 @@ static const char *problem_text(Scope *scope, const TuningSubject *subject) {
 }
 
 TuningKey tuning_key(Scope *scope, const TuningSubject *subject) {
+    Repackings repackings = repackings_parse(scope, subject->options->repacked);
     return (TuningKey){hash_of_program(scope, subject->program),
-                       hash_of_layout(subject->arguments, subject->dag->arguments.count, FILED_AS_HALVES),
+                       hash_of_layout(subject->arguments, subject->dag->arguments.count, &repackings, FILED_AS_HALVES),
                        gpu_text(scope, subject->device, subject->options->spare_processors),
-                       problem_text(scope, subject)};
+                       problem_text(scope, subject, &repackings)};
 }
 
 bool tuning_keys_equal(const TuningKey *left, const TuningKey *right) {

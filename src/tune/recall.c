@@ -49,7 +49,7 @@ static bool attempt(Scope *scope, evt_error *error, void (*body)(Scope *scope, v
 }
 
 Tunings tunings_read(Scope *scope, const Program *program, const evt_options *options) {
-    Gathering gathering = {program, {.by_layout = {scope}}};
+    Gathering gathering = {program, {.by_layout = {scope}, repackings_parse(scope, options->repacked)}};
     if (options->tuning == EVT_TUNING_OFF || options->invariant || options_set_configuration(options))
         return gathering.tunings;
     evt_error error;

@@ -9,6 +9,7 @@ typedef struct Tunings {
     const char *path;
     const char *trouble; // with the file, or NULL
     Map by_layout;
+    Repackings repackings; // of the options
 } Tunings;
 
 /* Has no entries if the options set a configuration or turn tunings off. */
@@ -17,7 +18,7 @@ Tunings tunings_read(Scope *scope, const Program *program, const evt_options *op
 /* The hash of the tensors' layout if some entry has it, else 0. For the launch path. */
 static inline uint64_t tunings_match_layout(const Tunings *tunings, const evt_tensor *arguments, int count) {
     for (I64Filing filing = FILED_AS_HALVES; tunings->by_layout.count && filing >= FILED_AS_COPY; filing--) {
-        uint64_t layout = hash_of_layout(arguments, count, filing);
+        uint64_t layout = hash_of_layout(arguments, count, &tunings->repackings, filing);
         if (map_find(&tunings->by_layout, &layout, sizeof layout))
             return layout;
     }

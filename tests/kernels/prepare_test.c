@@ -9,11 +9,30 @@ static const char text[] = "W: f16[3, n]; B = -B; D = accum + sum(W, dim=0) * al
 static Device counting;
 static const Device *counted;
 static int launches;
+static int64_t kept_bytes;
 
 static evt_status count_launch(__attribute__((unused)) const Device *device, const KernelLaunch *launch,
                                evt_error *error) {
     launches++;
     return counted->launch(counted, launch, error);
+}
+
+static evt_status count_kept(size_t bytes, void **memory, evt_error *error) {
+    kept_bytes += (int64_t)bytes;
+    return counted->keep(bytes, memory, error);
+}
+
+static void **load_on_counted(Scope *scope, __attribute__((unused)) const Device *device, const char *source,
+                              const KernelRecipe *kernels, int count) {
+    return counted->load(scope, counted, source, kernels, count);
+}
+
+static void start_counting(const Device *device) {
+    counted = device;
+    counting = *device;
+    counting.launch = count_launch;
+    counting.keep = count_kept;
+    counting.load = load_on_counted;
 }
 
 static void free_plan(void *plan) { evt_plan_free(plan); }
@@ -54,9 +73,7 @@ KernelTest(what_depends_on_prepared_tensors_alone_runs_once) {
     REQUIRE(scope, plan_details(prepared)->launch.kept_kernels == 2 && plan_details(prepared)->kernels.count == 3,
             "other kernels were planned");
 
-    counted = rig->device;
-    counting = *counted;
-    counting.launch = count_launch;
+    start_counting(rig->device);
     static const int rows[] = {40, 40, 300, 1};
     for (int call = 0; call < COUNT_OF(rows); call++) {
         Mirror mirror = filled(scope, rig, plan, rows[call]);
@@ -65,9 +82,9 @@ KernelTest(what_depends_on_prepared_tensors_alone_runs_once) {
         mirror_upload(&mirror);
         Tensors rest = select_tensors(scope, mirror.on_device, false);
         size_t bytes;
-        for (int again = 0; again < 2; again++) { // the real device loads the kernels
+        for (int again = 0; again < 2; again++) { // the first may fill what is kept
             launches = 0;
-            if (plan_launch_on(prepared, again ? &counting : counted, rest.items, 3, NULL, 0, NULL, &error))
+            if (plan_launch_on(prepared, &counting, rest.items, 3, NULL, 0, NULL, &error))
                 fail_with(scope, &error);
         }
         mirror_download(&mirror);
@@ -81,4 +98,51 @@ KernelTest(what_depends_on_prepared_tensors_alone_runs_once) {
                     strstr(error.message, "'B' was prepared"),
                 "another B was taken");
     }
+}
+
+/* Neither k nor n fills the layout. The mirror's small integers would leave most codes the same. */
+KernelTest(a_quantised_weight_is_held_once) {
+    const char *program = "B: i32[k // 8, n]; accum = A @ cast(unpack(B, i4, dim=0) * repeat(W, 32, dim=0), f16)\n"
+                          "D: f32 = accum";
+    Tensors tensors = tensors_parse(scope, "A=f16[3,2016] B=i32[252,63]^ W=f16[63,63]");
+    rig->options.mainloop = NULL; // the architecture chooses between the packed ones
+    evt_plan *plan = plan_for(scope, program, tensors, rig->options), *prepared;
+    Mirror mirror = mirror_create(scope, rig->device, plan, tensors);
+    mirror_fill(&mirror, VALUES_INTEGERS, 5);
+    const evt_tensor *codes = &mirror.given.items[1];
+    for (uint64_t state = 1, byte = 0; byte < (uint64_t)tensor_bytes(codes).end; byte++)
+        ((uint8_t *)codes->data)[byte] = (uint8_t)random_below(&state, 256);
+    mirror_upload(&mirror);
+
+    start_counting(rig->device);
+    Tensors fixed = select_tensors(scope, mirror.on_device, true);
+    Tensors rest = select_tensors(scope, mirror.on_device, false);
+    evt_error error;
+    if (plan_prepare_on(plan, &counting, fixed.items, 2, &(void *){NULL}, &prepared, &error))
+        fail_with(scope, &error);
+    scope_defer(scope, free_plan, prepared);
+    int64_t given_bytes = 0;
+    for (int i = 0; i < fixed.count; i++) {
+        given_bytes += tensor_bytes(&fixed.items[i]).end;
+        rig->device->fill(scope, fixed.items[i].data, 0xff, (size_t)tensor_bytes(&fixed.items[i]).end);
+    }
+    if (plan_launch_on(prepared, &counting, rest.items, 2, NULL, 0, NULL, &error))
+        fail_with(scope, &error);
+    rig->device->synchronise(scope);
+    for (int i = 0; i < fixed.count; i++) { // the mirror requires them unchanged
+        const evt_tensor *original = &select_tensors(scope, mirror.given, true).items[i];
+        rig->device->upload(scope, fixed.items[i].data, original->data, (size_t)tensor_bytes(original).end);
+    }
+    mirror_download(&mirror);
+    mirror_require_interpreted(&mirror, prepared);
+
+    size_t workspace = 0;
+    evt_plan_workspace_size(prepared, NULL, 0, &workspace, NULL);
+    REQUIRE(scope, kept_bytes * 100 <= given_bytes * 105 && (int64_t)workspace < given_bytes / 4,
+            "%ld bytes are kept of %ld, and the workspace has %zu", kept_bytes, given_bytes, workspace);
+    REQUIRE(scope, evt_plan_signature(prepared, NULL, NULL)[1].shape[0] == 252, "the signature shows the layout");
+    REQUIRE(scope,
+            plan_launch_on(prepared, &counting, mirror.on_device.items, 4, NULL, 0, NULL, &error) &&
+                strstr(error.message, "'B' was prepared"),
+            "another B was taken");
 }

@@ -253,6 +253,18 @@ def test_a_prepared_operand_is_rewritten_once_and_needs_no_workspace(workspaces,
     assert len(workspaces) == 1
 
 
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_a_first_call_repacks_unless_it_is_captured(workspaces, monkeypatch, is_captured):
+    layer = evtc.gemm("D = A @ cast(B, f16)").prepare(B=square(128).char())
+    with monkeypatch.context() as patch:
+        if is_captured:
+            patch.setattr(evtc._core, "is_capturing", lambda gpu, stream: True)
+        layer(square(128))
+    layer(square(128))
+    text = layer.explain(square(128))
+    assert ("read in place" in text, "it is kept" in text) == (not is_captured, is_captured) and not workspaces
+
+
 @pytest.mark.parametrize("options", [None, {"math": "precise"}])
 def test_a_compiled_call_shares_what_was_prepared(workspaces, full_calls, options):
     layer = evtc.gemm("B = -B; D = accum").prepare(B=square())

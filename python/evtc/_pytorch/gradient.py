@@ -71,8 +71,9 @@ class Derivative:
         read = {number for step in backward.steps for number in (*step.factors, *step.inputs.values())}
         self.kept = sorted(read.intersection(self._values))
         self._forward = operation
-        if whole["forward"]:  # which declares every type
-            options = {name: value for name, value in self._options.items() if name not in ("dtype", "types")}
+        if whole["forward"]:  # which declares every type, and spells out how repacked inputs are read
+            settled = ("dtype", "types", "repacked")
+            options = {name: value for name, value in self._options.items() if name not in settled}
             self._forward = described(json.dumps([whole["forward"], options]))
 
     def _derive(self, given: tuple[bool, ...]) -> Any:

@@ -111,11 +111,14 @@ class Torch(Library):
         return Memory(tensor, address, gpu, dtype_name(tensor), tuple(tensor.shape), tensor.stride(), tensor is array)
 
     def copy(self, array: torch.Tensor) -> torch.Tensor:
+        return self.lasting(lambda: array.detach().clone())
+
+    def lasting(self, make: Callable[[], torch.Tensor]) -> torch.Tensor:
         with torch.inference_mode(False):  # so that a gradient may save it
-            copy = array.detach().clone()
-        if copy.is_cuda:  # or Inductor's CUDA graphs would copy it at each call
-            torch._dynamo.mark_static_address(copy, guard=False)
-        return copy
+            tensor = make()
+        if tensor.is_cuda:  # or Inductor's CUDA graphs would copy it at each call
+            torch._dynamo.mark_static_address(tensor, guard=False)
+        return tensor
 
     def outline(self, name: str, array: torch.Tensor) -> Memory:
         if not needs_dispatcher(array):

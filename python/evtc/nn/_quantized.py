@@ -31,6 +31,7 @@ class _Layer(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         self.dtype = _checked(dtype or (torch.float16 if scales.dtype == torch.float16 else torch.bfloat16))
         matrices = [without_middle_zeros(with_groups_in_runs(matrix)) for matrix in matrices]
         self._decodings = [decoding_of(matrix) for matrix in matrices]
+        self._depths = [matrix.k for matrix in matrices]
         self._prepare([inputs_of(matrix) for matrix in matrices])
 
     def _write_programs(self, dtype: str, has_bias: Sequence[bool]) -> Sequence[str]:
@@ -41,22 +42,43 @@ class _Layer(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         texts = self._write_programs(TYPES[self.dtype], ["bias" in each for each in inputs])
         operations = [gemm(text, **self._options or {}) for text in texts]
         self._prepared: list[Prepared] = [f.prepare(**each) for f, each in zip(operations, inputs, strict=True)]
+        self._repack()
+
+    def _examples(self, which: int, rows: Tensor) -> dict[str, Any]:
+        """The rest of a call's arguments, for one row."""
+        return {"A": rows}
+
+    def _repack(self) -> None:
+        """Now, since the first call may be compiled or captured."""
+        for which, (prepared, k) in enumerate(zip(self._prepared, self._depths, strict=True)):
+            rows = torch.empty(1, k, dtype=self.dtype, device=self._inputs(which)["B"].device)
+            if not rows.is_meta:
+                prepared._repack(**self._examples(which, rows))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call, unused-ignore]
+        self._repack()
 
     def _inputs(self, which: int) -> Inputs:
         """A matrix's prepared tensors, for the other programs that read it."""
-        return dict(self._prepared[which]._fixed)
+        return dict(self._prepared[which]._held.fixed)
 
-    def _transposed_inputs(self, which: int) -> Inputs:
+    def _run_with(self, which: int, text: str, /, **inputs: Any) -> Any:
+        """Runs such a program, in whatever layout the tensors are."""
+        layouts = self._prepared[which]._held.operation._options.get("repacked")
+        return run(text, {**(self._options or {}), "repacked": layouts}, **inputs)
+
+    def _run_transposed(self, which: int, text: str, /, **others: Any) -> Any:
         inputs = {name: tensor for name, tensor in self._inputs(which).items() if name != "bias"}
         if "order" in inputs:
             inputs["places"] = inputs.pop("order").argsort()
-        return inputs
+        return self._run_with(which, text, **others, **inputs)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "_Layer":
         """Serves `to`, `cuda`, `half` and the like. A new type changes the programs, and not the tensors."""
         like = fn(torch.empty(0, dtype=self.dtype, device=self.device))
         if (like.dtype, like.device) != (self.dtype, self.device):
-            inputs = [self._inputs(which) for which in range(len(self._prepared))]
+            inputs = [prepared._originals() for prepared in self._prepared]
             inputs = [{name: tensor.to(like.device) for name, tensor in each.items()} for each in inputs]
             self.dtype, self.device = _checked(like.dtype), like.device
             self._prepare(inputs)
@@ -89,7 +111,7 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def backward(ctx: Any, seed: Tensor) -> tuple[Tensor | None, ...]:
         refuse_second_gradients()
-        return run(ctx.layer._backward, ctx.layer._options, A=seed, **ctx.layer._transposed_inputs(0)), None
+        return ctx.layer._run_transposed(0, ctx.layer._backward, A=seed), None
 
 
 class QuantizedLinear(_Layer):
@@ -145,8 +167,8 @@ class _Experts(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weights: Tensor, indices: Tensor, layer: "QuantizedExperts") -> Tensor:
         routing = route(indices, layer.num_experts)
-        activated, kept = run(
-            layer._keeping, layer._options, **layer._up_inputs(hidden, indices, routing), **layer._inputs(0)
+        activated, kept = layer._run_with(
+            0, layer._keeping, **layer._up_inputs(hidden, indices, routing), **layer._inputs(0)
         )
         ctx.save_for_backward(weights, indices, kept, *routing)
         ctx.layer = layer
@@ -158,11 +180,11 @@ class _Experts(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         weights, indices, kept, ends, choices, tokens, rows = ctx.saved_tensors
         layer, options = ctx.layer, ctx.layer._options
         routed = {"weights": weights.flatten(), "ends": ends, "choices": choices, "tokens": tokens, "rows": rows}
-        inputs = {**routed, **layer._gating.numbers, **layer._transposed_inputs(1)}
-        d_kept, d_weights, _ = run(layer._through_down, options, A=seed, H=kept, **inputs)
+        inputs = {**routed, **layer._gating.numbers}
+        d_kept, d_weights, _ = layer._run_transposed(1, layer._through_down, A=seed, H=kept, **inputs)
         d_hidden, bias = None, layer._inputs(1).get("bias")
         if ctx.needs_input_grad[0]:
-            d_hidden = run(layer._through_up, options, A=d_kept, ends=ends, rows=rows, **layer._transposed_inputs(0))
+            d_hidden = layer._run_transposed(0, layer._through_up, A=d_kept, ends=ends, rows=rows)
         if ctx.needs_input_grad[1] and bias is not None:
             text = programs.down_bias_share(TYPES[seed.dtype])
             d_weights = run(text, options, A=seed, B=bias.to(seed.dtype).T, indices=indices, d_weights=d_weights)
@@ -200,8 +222,8 @@ class QuantizedExperts(_Layer):
             raise Error(f"'gate_up' unpacks to the shape {shape}, but to suit 'down' it must have {expected}")
         if (place := first.tensors["codes"].device) != second.tensors["codes"].device:
             raise Error(f"'down' is on {second.tensors['codes'].device}, but 'gate_up' is on {place}")
-        super().__init__(format, [first, second], dtype, options)
         self.num_experts, self.hidden_size, self.width = second.experts or 0, second.n, second.k
+        super().__init__(format, [first, second], dtype, options)
 
     def _write_programs(self, dtype: str, has_bias: Sequence[bool]) -> Sequence[str]:
         (up, down), gating = self._decodings, self._gating
@@ -221,9 +243,19 @@ class QuantizedExperts(_Layer):
     def _up_inputs(self, hidden: Tensor, indices: Tensor, routing: Routing) -> dict[str, Any]:
         return {"A": hidden, "tokens": routing.tokens, **self._groups(0, indices, routing), **self._gating.numbers}
 
-    def _down(self, activated: Tensor, indices: Tensor, weights: Tensor, routing: Routing) -> Tensor:
+    def _down_inputs(self, activated: Tensor, indices: Tensor, weights: Tensor, routing: Routing) -> Inputs:
         routed = {"weights": weights.flatten(), "choices": routing.choices, "rows": routing.rows}
-        result: Tensor = self._prepared[1](activated, **routed, **self._groups(1, indices, routing))
+        return {"A": activated, **routed, **self._groups(1, indices, routing)}
+
+    def _examples(self, which: int, rows: Tensor) -> dict[str, Any]:
+        indices = rows.new_zeros(1, 1, dtype=torch.int64)
+        routing = route(indices, self.num_experts)
+        return (
+            self._down_inputs(rows, indices, rows[:, :1], routing) if which else self._up_inputs(rows, indices, routing)
+        )
+
+    def _down(self, activated: Tensor, indices: Tensor, weights: Tensor, routing: Routing) -> Tensor:
+        result: Tensor = self._prepared[1](**self._down_inputs(activated, indices, weights, routing))
         return result
 
     def forward(self, hidden: Tensor, indices: Tensor, weights: Tensor) -> Tensor:

@@ -25,6 +25,12 @@ typedef struct OperandPacking {
 /* Returns why the operand cannot be packed, if it cannot. It has no codes at all if `count` is then 0. */
 const char *packing_find(Lowering *lowering, OperandPacking *packing);
 
+/* The order of the stream's codes or values in memory. Depth counts its runs. */
+Arrangement stream_arrangement(const Lowering *lowering, const OperandPacking *packing, const Stream *stream);
+
+/* The repacked input that is the stream already, or NULL. Tells the plan of a prepared one that could be. */
+const Buffer *stream_in_place(Lowering *lowering, const OperandPacking *packing, const Stream *stream);
+
 /* Adds the kernels that fill the streams. Of the result, only the layers mean anything. */
 Operand packing_lay_out(Lowering *lowering, OperandPacking *packing, GeneralKernelList *preparations);
 
