@@ -48,7 +48,7 @@ static void write_constructor(const DecoderWriter *out) {
 static const char *run_text(const DecoderWriter *out, const char *function, int stream) {
     Scope *scope = out->writer->scope;
     return scope_printf(scope, "line.%s<%d, %s>(q)", function, stream,
-                        cuda_type_name(scope, out->decoding->packing->streams[stream].loaded->buffer->type));
+                        cuda_type_name(scope, stream_type(&out->decoding->packing->streams[stream])));
 }
 
 static const char *pair_text(const DecoderWriter *out, const Expr *expr) {

@@ -14,6 +14,9 @@ typedef struct Stream {
     const Expr *loaded; // stands for it in the decoder, once it is laid out
 } Stream;
 
+/* In which values along runs are stored. An input that is read in place may hold those bits as another type. */
+static inline evt_type stream_type(const Stream *stream) { return type_in_bytes(type_stored(stream->source->type)); }
+
 typedef struct OperandPacking {
     const Expr *layer, *column, *depth; // variables
     const Expr *value;                  // the operand's element there

@@ -90,21 +90,28 @@ static const Expr *load_of(const Stream *stream) {
     return load->kind == EXPR_LOAD ? load : NULL;
 }
 
+/* Of these, one is rounded and the other saturates. */
+static bool keeps_its_bits(evt_type type) { return type != EVT_TF32 && type != EVT_E5M2; }
+
+/* False unless the types leave the very bits in memory that the stream has. */
+static bool choose_types(const Stream *stream, bool is_codes, Repacking *repacking) {
+    evt_type word = repacking->original.type, own = stream->source->type;
+    bool is_split = type_bits(word) > type_bits(own), is_widened = !is_codes && type_is_nibble(own);
+    repacking->unit = !is_split ? word : is_widened ? own : type_is_nibble(own) ? EVT_U4 : EVT_U8;
+    repacking->is_joined = is_split && is_codes && type_is_nibble(own);
+    repacking->type = is_codes && !is_split ? word : type_in_bytes(repacking->unit);
+    return keeps_its_bits(word) && keeps_its_bits(own) && type_bits(repacking->unit) == type_bits(own) &&
+           (!is_split || type_is_integer(repacking->unit)) && (!is_widened || repacking->unit == own);
+}
+
 /* Completes a repacking of which the original is known, if the stream is one. Its load must be from dense memory. */
 static bool trace(const Lowering *lowering, Tracing *tracing, Repacking *repacking) {
     const Stream *stream = tracing->stream;
-    const Expr *source = stream->source;
-    evt_type word = repacking->original.type;
-    int bits = type_bits(source->type), fields = type_bits(word) / bits;
-    bool is_codes = stream == tracing->packing->streams;
-    bool is_stored_as_read = word != EVT_TF32 && word != EVT_E5M2; // one is rounded, and the other saturates
-    if (!is_stored_as_read || !trace_index(tracing, load_of(stream)->index, fields))
-        return false;
-    repacking->unit = fields == 1 ? word : bits == 8 ? EVT_U8 : is_codes ? EVT_U4 : source->type;
-    repacking->is_joined = is_codes && fields > 1 && bits == 4;
-    repacking->type = is_codes && fields == 1 ? word : type_in_bytes(repacking->unit);
-    if (fields > 1 && (!type_is_integer(repacking->unit) || source->operands[1]->kind != EXPR_INTEGER ||
-                       !trace_index(tracing, source->operands[1]->index, 1)))
+    const Expr *number = stream->source->operands[1]; // of the field
+    int fields = type_bits(repacking->original.type) / type_bits(stream->source->type);
+    if (!choose_types(stream, stream == tracing->packing->streams, repacking) ||
+        !trace_index(tracing, load_of(stream)->index, fields) ||
+        (fields > 1 && (number->kind != EXPR_INTEGER || !trace_index(tracing, number->index, 1))))
         return false;
     repacking->after = stream_arrangement(lowering, tracing->packing, stream);
     return arrange(tracing, &repacking->before) && repacking_is_sound(repacking) &&
