@@ -125,11 +125,8 @@ Operand packing_lay_out(Lowering *lowering, OperandPacking *packing, GeneralKern
     Substitute substitutes[MOST_STREAMS];
     for (int i = 0; i < packing->count; i++) {
         Stream *stream = &packing->streams[i];
-        const Buffer *buffer = stream_in_place(lowering, packing, stream);
-        if (buffer)
-            plan_note(lowering, scope_printf(lowering->scope, "'%s' is repacked, and read in place", buffer->name));
-        else
-            buffer = lay_out_stream(lowering, packing, stream, preparations);
+        const Buffer *buffer = stream->buffer ? stream->buffer : stream_in_place(lowering, packing, stream);
+        buffer = buffer ? buffer : lay_out_stream(lowering, packing, stream, preparations);
         stream->loaded =
             expr_intern(&lowering->exprs, (Expr){EXPR_LOAD, stream->source->type, .index = index_zero(&lowering->exprs),
                                                  .buffer = buffer, .name = name_of(packing, stream)});

@@ -24,13 +24,13 @@ static int64_t value_of(Tracing *tracing, Size size) {
     return size->value;
 }
 
-/* A slice from 0 leaves a variable that is the same number with a wider range. */
-static int axis_of(Tracing *tracing, const Expr *variable) {
+/* A slice from 0 leaves a variable that is only a quotient with a wider range. Its divisor goes into `stride`. */
+static int axis_of(Tracing *tracing, const Expr *variable, int64_t *stride) {
     while (variable->kind == EXPR_POSITION && variable->index->count == 1) {
         const Digit *term = variable->index->terms;
-        if (!term->is_top || value_of(tracing, variable->index->constant) || value_of(tracing, term->stride) != 1 ||
-            value_of(tracing, term->weight) != 1)
+        if (!term->is_top || value_of(tracing, variable->index->constant) || value_of(tracing, term->weight) != 1)
             return -1;
+        *stride *= value_of(tracing, term->stride);
         variable = term->variable;
     }
     const OperandPacking *packing = tracing->packing;
@@ -42,8 +42,8 @@ static int axis_of(Tracing *tracing, const Expr *variable) {
 
 static bool trace_index(Tracing *tracing, const Index *index, int scale) {
     for (const Digit *term = index->terms; term < index->terms + index->count; term++) {
-        int axis = axis_of(tracing, term->variable), run = axis == MATRIX_DEPTH ? tracing->stream->run : 1;
         int64_t stride = value_of(tracing, term->stride), radix = value_of(tracing, term->radix);
+        int axis = axis_of(tracing, term->variable, &stride), run = axis == MATRIX_DEPTH ? tracing->stream->run : 1;
         if (axis < 0 || stride % run || tracing->count == MOST_MOVES)
             return false;
         if (radix > 1)
@@ -139,6 +139,7 @@ static const Buffer *same_layout(Lowering *lowering, const OperandPacking *packi
         return NULL;
     for (int i = 0; i < tracing.read.count; i++)
         size_pin(tracing.read.items[i]);
+    plan_note(lowering, scope_printf(lowering->scope, "'%s' is repacked, and read in place", buffer->name));
     return buffer;
 }
 
