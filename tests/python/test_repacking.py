@@ -109,6 +109,14 @@ def test_copies_that_a_graph_has_seen_stay(integers):
     assert layer._held.fixed["B"] is plain
 
 
+def test_a_tensor_of_4_bit_elements(integers):
+    text, x = "D: f32 = A @ cast(B, f16)", integers(5, 200)
+    codes = int4(integers)["B"].T.contiguous().view(torch.uint8).view(torch.float4_e2m1fn_x2).T
+    layer = repacked(text, x, B=codes)
+    assert layer(x).equal(evtc.gemm(text)(x, codes))
+    assert layer._originals()["B"].T.view(torch.uint8).equal(codes.T.view(torch.uint8))
+
+
 def test_numpy_arrays_and_a_second_use_of_the_codes():
     random = np.random.default_rng(0)
     text, b = "D: f32 = A @ cast(B, f16) + sum(B, dim=0)", random.integers(-128, 128, (19, 131), np.int8).T

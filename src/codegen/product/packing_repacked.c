@@ -14,6 +14,7 @@ typedef struct Move {
 typedef struct Tracing {
     const OperandPacking *packing;
     const Stream *stream;
+    const Expr *load; // of its source
     int count;
     Move moves[MOST_MOVES];
     LIST(Size) read; // the sizes whose values were taken
@@ -85,11 +86,6 @@ static bool covers_operand(Tracing *tracing, const Arrangement *arrangement) {
                value_of(tracing, packing->depth->extent);
 }
 
-static const Expr *load_of(const Stream *stream) {
-    const Expr *load = expr_is_map(stream->source, OP_FIELD) ? stream->source->operands[0] : stream->source;
-    return load->kind == EXPR_LOAD ? load : NULL;
-}
-
 /* Of these, one is rounded and the other saturates. */
 static bool keeps_its_bits(evt_type type) { return type != EVT_TF32 && type != EVT_E5M2; }
 
@@ -110,7 +106,7 @@ static bool trace(const Lowering *lowering, Tracing *tracing, Repacking *repacki
     const Expr *number = stream->source->operands[1]; // of the field
     int fields = type_bits(repacking->original.type) / type_bits(stream->source->type);
     if (!choose_types(stream, stream == tracing->packing->streams, repacking) ||
-        !trace_index(tracing, load_of(stream)->index, fields) ||
+        !trace_index(tracing, tracing->load->index, fields) ||
         (fields > 1 && (number->kind != EXPR_INTEGER || !trace_index(tracing, number->index, 1))))
         return false;
     repacking->after = stream_arrangement(lowering, tracing->packing, stream);
@@ -118,37 +114,46 @@ static bool trace(const Lowering *lowering, Tracing *tracing, Repacking *repacki
            covers_operand(tracing, &repacking->before);
 }
 
-static void offer_repacking(Lowering *lowering, const OperandPacking *packing, const Stream *stream) {
-    const Buffer *buffer = load_of(stream)->buffer;
+static void offer_repacking(Lowering *lowering, Tracing *tracing) {
+    const Buffer *buffer = tracing->load->buffer;
     Repacking repacking = {lowering->tensors[buffer->argument]};
-    if (!strpbrk(buffer->name, ", ") && trace(lowering, &(Tracing){packing, stream}, &repacking) &&
+    if (!strpbrk(buffer->name, ", ") && trace(lowering, tracing, &repacking) &&
         lowering_starts_aligned(lowering, buffer, 16))
         PUSH(lowering->scope, lowering->plan->repackable, repacking);
 }
 
 /* The argument from which that node restores its original, if it is the very stream. */
-static const Buffer *same_layout(Lowering *lowering, const OperandPacking *packing, const Stream *stream,
-                                 const Node *restored) {
+static const Buffer *same_layout(Lowering *lowering, Tracing *tracing, const Node *restored) {
     const Repacking *bound = restored->restores;
     const Buffer *buffer = &lowering->arguments[node_first_source(restored)->argument];
-    Tracing tracing = {packing, stream};
     Repacking wanted = {bound->original};
-    if (!trace(lowering, &tracing, &wanted) ||
+    if (!trace(lowering, tracing, &wanted) ||
         strcmp(repacking_text(lowering->scope, &wanted), repacking_text(lowering->scope, bound)) != 0 ||
         !size_is(buffer->strides[0], 1) || !lowering_starts_aligned(lowering, buffer, 16))
         return NULL;
-    for (int i = 0; i < tracing.read.count; i++)
-        size_pin(tracing.read.items[i]);
+    for (int i = 0; i < tracing->read.count; i++)
+        size_pin(tracing->read.items[i]);
     plan_note(lowering, scope_printf(lowering->scope, "'%s' is repacked, and read in place", buffer->name));
     return buffer;
 }
 
+/* NULL unless `word` is what pulling that node gives. */
+static const Expr *load_of_restored(const Lowering *lowering, const Node *node, const Expr *word) {
+    const Expr *load = type_is_nibble(node->type) && expr_is_map(word, OP_CAST) ? word->operands[0] : word;
+    return word->type == node->type && load->kind == EXPR_LOAD && load->buffer == lowering->residences[node->id].buffer
+               ? load
+               : NULL;
+}
+
 const Buffer *stream_in_place(Lowering *lowering, const OperandPacking *packing, const Stream *stream) {
-    const Expr *load = load_of(stream);
-    if (load && load->buffer->is_fixed)
-        offer_repacking(lowering, packing, stream);
-    for (int id = 0; load && id < lowering->dag->nodes.count; id++)
-        if (lowering->dag->nodes.items[id]->restores && lowering->residences[id].buffer == load->buffer)
-            return same_layout(lowering, packing, stream, lowering->dag->nodes.items[id]);
+    const Expr *word = expr_is_map(stream->source, OP_FIELD) ? stream->source->operands[0] : stream->source;
+    if (word->kind == EXPR_LOAD && word->buffer->is_fixed)
+        offer_repacking(lowering, &(Tracing){packing, stream, word});
+    for (int id = 0; id < lowering->dag->nodes.count; id++) {
+        const Node *node = lowering->dag->nodes.items[id];
+        const Expr *load = node->restores ? load_of_restored(lowering, node, word) : NULL;
+        if (load)
+            return same_layout(lowering, &(Tracing){packing, stream, load}, node);
+    }
     return NULL;
 }

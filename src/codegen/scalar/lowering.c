@@ -111,7 +111,8 @@ Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, c
         if (node->restores) // so that streams see a dense original, which is filled only if something else reads it
             lowering->residences[id] =
                 (Residence){lowering_temporary(lowering, node->name, node->type, shape_count(dag->sizes, &node->shape)),
-                            .reason = "as it was before it was repacked"};
+                            .reason = scope_printf(scope, "which is '%s' as it was before it was repacked",
+                                                   node->restores->original.name)};
         for (int i = 0; i < node->operand_count; i++) {
             int operand = node->operands[i]->id;
             lowering->needs_accum[id] |= lowering->needs_accum[operand];

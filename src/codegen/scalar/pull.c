@@ -245,8 +245,10 @@ static Frame open_frame(Lowering *lowering, const Demand *demand) {
 }
 
 static const Expr *load_node(Lowering *lowering, const Buffer *buffer, const Demand *demand, const char *name) {
-    return expr_load(&lowering->exprs, buffer,
-                     buffer_offset(&lowering->exprs, buffer, &demand->at, &demand->node->shape), name);
+    const Expr *load = expr_load(&lowering->exprs, buffer,
+                                 buffer_offset(&lowering->exprs, buffer, &demand->at, &demand->node->shape), name);
+    bool is_widened = demand->node->restores && type_is_nibble(demand->node->type); // its codes must stay as narrow
+    return is_widened ? EXPR_OF(&lowering->exprs, demand->node->type, OP_CAST, load) : load;
 }
 
 static KernelReduction *loop_over(Lowering *lowering, const Node *node, const Expr *step, Contribution contribution) {
