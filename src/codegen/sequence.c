@@ -1,5 +1,6 @@
 #include "codegen/sequence.h"
 
+#include "codegen/scalar/quantising.h"
 #include "codegen/scalar/rows.h"
 #include "codegen/scalar/sort.h"
 #include "support/text.h"
@@ -144,10 +145,15 @@ static GeneralKernel filling_kernel(const Sequencer *sequencer, const Node *node
                      residence->reason ? residence->reason : "a reduction that later kernels read")};
     Puller puller = {lowering, {lowering->scope}, node, GRACE_NODES};
     const Write write = {node, residence->buffer};
-    Size rows = node->kind == NODE_TOP ? reduction_rows(node) : rows_needed(sequencer, node);
+    const Quantising *quantising = quantising_of(lowering, node);
+    Size rows = quantising               ? quantising->rows
+                : node->kind == NODE_TOP ? reduction_rows(node)
+                                         : rows_needed(sequencer, node);
     if (rows) {
         start_rows(&puller, &kernel, rows);
         rows_add_write(&puller, &kernel, &write, node->kind == NODE_TOP ? node->axis : -1);
+        if (quantising)
+            rows_add_write(&puller, &kernel, &(Write){quantising->scales, quantising->scales_buffer}, -1);
     } else {
         Tuple at = general_kernel_start(lowering, &kernel, residence->buffer, &node->shape);
         add_write(&puller, &kernel, &write, &at);

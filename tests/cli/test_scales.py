@@ -74,6 +74,23 @@ def test_a_vector_has_a_vector_of_scales(on_device):
     assert_agrees(on_device.run(program_for(inputs, 16), inputs), expected)
 
 
+@pytest.mark.parametrize("options", ["", "--arch sm_80"])
+def test_one_kernel_stores_a_quantised_operand_and_its_scales(on_device, evtc, options):
+    """Each block's greatest is a power of two, so quantising is exact. The epilogue reads the scales too."""
+    a = integers((9, 96)) * powers((9, 3)).repeat(32, 1)
+    inputs = {"A": a, "B": integers((16, 80)).T, "rows": np.int32([8, 0, 3, 3, 1])}
+    program = """steps = max(reshape(abs(A), (size(0, A), 3, 32)), dim=-1) / 8
+values = cast(A / repeat(steps, 32, dim=1), e4m3)[:, :80]
+D: f32 = matmul(values[rows], cast(B, e4m3), scale_a=steps[rows], block=32)"""
+    text = evtc("explain", "-e", program, *evtc.bind(inputs), *options.split()).out
+    assert (
+        "and its scales" in text and "left operand: the program computes" not in text and "prepares scale_a" not in text
+    )
+    steps = abs(a).reshape(9, 3, 32).max(-1) / 8
+    expected = (a[:, :80] @ inputs["B"] + steps.sum(1, keepdims=True))[inputs["rows"]]
+    assert_agrees(on_device.run(f"{program} + sum(steps, dim=1)[rows][:, None]", inputs, options=options), expected)
+
+
 def test_a_helper_may_come_before_the_product(on_device):
     inputs = {"A": integers((9, 16)), "B": integers((16, 8)), "sb": powers((1, 8))}
     program = "def twice(x):\n    return 2 * x\nD: f32 = matmul(A, B, scale_b=sb)"

@@ -28,10 +28,10 @@ def routed(tokens=(7,), place="cpu", dtype=torch.float):
     return {name: tensors[name] for name in ("hidden", "indices", "weights")}
 
 
-def both(name, biased=False, dtype=torch.float, options=None, **gating):
+def both(name, biased=False, dtype=torch.float, options=None, width=WIDTH, **gating):
     """The layer, and the same by a loop."""
-    gate_up, settings, first = stacked(name, 2 * WIDTH, SIZE, 0, biased)
-    down, _, second = stacked(name, SIZE, WIDTH, 10, biased)
+    gate_up, settings, first = stacked(name, 2 * width, SIZE, 0, biased)
+    down, _, second = stacked(name, SIZE, width, 10, biased)
     experts = evtc.nn.QuantizedExperts(gate_up, down, **settings, **gating, dtype=dtype, options=options)
     matrices = {"gate_up": first, "down": second, "gate_up_bias": gate_up["bias"], "down_bias": down["bias"]}
     loop, rounded = partial(by_loop, **matrices, **gating), partial(as_multiplied, format=experts.format)
@@ -66,6 +66,7 @@ def require_agreement(experts, loop, tensors, tolerance=1e-5):
         ("compressed-tensors act-order", False, {}),
         ("compressed-tensors uneven groups", False, {}),
         ("fp8", False, {}),
+        ("fp8", True, {"width": 256}),
         ("mxfp4", True, GPT_OSS),
         ("nvfp4 ModelOpt", True, {}),
         ("nvfp4 compressed-tensors", False, {}),
@@ -84,12 +85,20 @@ def test_16_bit_layers(place, name, dtype, tolerance):
     require_agreement(experts.to(place, dtype), loop, routed((20,), place, dtype), tolerance)
 
 
-def test_fp8_on_a_gpu_is_as_on_the_interpreter(cuda):
+@pytest.mark.parametrize("width", [WIDTH, 256])
+def test_fp8_kernels_are_as_the_interpreter(place, width):
     """A last bit of the first product can move an activation by a step of e4m3, so only the norm is bounded."""
-    (experts, _), tensors = both("fp8", dtype=torch.bfloat16), routed((50,), dtype=torch.bfloat16)
-    expected = experts(**tensors).float()
-    found = experts.to(cuda)(**{name: tensor.to(cuda) for name, tensor in tensors.items()})
+    make, tensors = partial(both, "fp8", dtype=torch.bfloat16, width=width), routed((50,), dtype=torch.bfloat16)
+    expected = make()[0](**tensors).float()
+    experts, _ = make(options={"device": "sim"} if place == "cpu" else None)
+    found = experts.to(place)(**{name: tensor.to(place) for name, tensor in tensors.items()})
     assert (found.cpu() - expected).norm() < 2**-6 * expected.norm()
+
+
+def test_fp8_is_requantised_by_the_first_product():
+    experts, _ = both("fp8", dtype=torch.bfloat16, width=256)
+    text = experts._prepared[0].explain(**experts._examples(0, activations(1, SIZE, dtype=torch.bfloat16)))
+    assert ", 2 kernels" in text and "D: e4m3[" in text and "max(" not in experts.programs[1]
 
 
 def test_the_kernels_on_the_simulator():

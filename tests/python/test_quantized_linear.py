@@ -59,9 +59,14 @@ def test_outputs_and_gradients(place, name, dtype):
     require_agreement(WRITERS[name](N, K), (2, 3), dtype, place)
 
 
-@pytest.mark.parametrize("name", ["gptq act-order", "awq", "nvfp4 ModelOpt"])
+@pytest.mark.parametrize("name", ["gptq act-order", "awq", "fp8", "nvfp4 ModelOpt"])
 def test_the_kernels_on_the_simulator(name):
     require_agreement(WRITERS[name](N, K), (5,), torch.bfloat16, options={"device": "sim"})
+
+
+@pytest.mark.parametrize("k", [256, 160])
+def test_one_kernel_quantises_the_input(k):
+    assert ", 2 kernels" in fp8(N, k).layer().explain(activations(300, k, dtype=torch.bfloat16))
 
 
 def shard(checkpoint, n, k):

@@ -60,7 +60,8 @@ def test_a_layer_holds_its_checkpoint_once(write):
     layer, plain = checkpoint.layer(options=SIM), checkpoint.layer()
     x = activations(2, layer.in_features, dtype=layer.dtype)
     size = sum(tensor.nbytes for name, tensor in checkpoint.tensors.items() if name != "g_idx")
-    assert held_bytes(*layer._prepared) <= 1.05 * size and "packs" not in layer.explain(x)
+    text = layer.explain(x)
+    assert held_bytes(*layer._prepared) <= 1.05 * size and "'B' is repacked" in text and "packs" not in text
     assert layer._prepared[0].reference(x).equal(plain(x))
 
 
@@ -134,7 +135,7 @@ def test_what_is_no_mere_move_keeps_its_copy(integers, codes):
     text = f"D = A @ cast({codes.replace('B8', 'unpack(B, u8, dim=0)[4:]')}, f16)"
     layer = evtc.gemm(text).prepare(B=int4(integers)["B"])
     layer._repack(integers(5, 192), options=SIM)
-    assert "packs the right operand's codes" in layer.explain(integers(5, 192))
+    assert "the mainloop decodes" in layer.explain(integers(5, 192)) and not layer._held.repackings
 
 
 def test_another_programs_layout_is_not_read_in_place(integers):

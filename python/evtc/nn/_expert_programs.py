@@ -60,12 +60,17 @@ def _plus_bias(has_bias: bool) -> str:
     return " + bias[group_index()]" if has_bias else ""
 
 
-def up_projection(dtype: str, gating: Gating, has_bias: bool, keeps: bool, product: Product = _plain) -> str:
-    """H is rounded even if it is not kept, so that training and inference give the same bits."""
+def up_projection(
+    dtype: str, gating: Gating, has_bias: bool, keeps: bool, product: Product = _plain, requantised: str = ""
+) -> str:
+    """H is rounded even if it is not kept, so that training and inference give the same bits.
+
+    `requantised` gives D and its `steps` from `value`, if the next product takes those.
+    """
     return f"""{product(dtype, "[tokens]")}
 H: {dtype} = product{_plus_bias(has_bias)}{_activate(gating)}
-D: {dtype} = value
-return {"D, H" if keeps else "D"}"""
+{requantised or f"D: {dtype} = value"}
+return D{", steps" if requantised else ""}{", H" if keeps else ""}"""
 
 
 def sum_for_tokens(dtype: str, has_bias: bool, is_weighted: bool, product: Product = _plain) -> str:

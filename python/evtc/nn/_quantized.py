@@ -1,6 +1,7 @@
 """Layers with quantised weights: their arguments, and the order in which their programs run."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from .._pytorch.tensors import refuse_second_gradients
 from . import _expert_programs as programs
 from ._arguments import TYPES, gating_of, require_shapes, require_tensor, require_types, routed_shapes
 from ._checkpoint import Matrix, Tensors, read
-from ._quantized_programs import decoding_of, inputs_of, linear
+from ._quantized_programs import decoding_of, inputs_of, linear, requantised
 from ._rearrange import with_groups_in_runs, without_middle_zeros
 from ._routing import Routing, route
 from ._run import run
@@ -52,7 +53,7 @@ class _Layer(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         """Now, since the first call may be compiled or captured."""
         for which, (prepared, k) in enumerate(zip(self._prepared, self._depths, strict=True)):
             rows = torch.empty(1, k, dtype=self.dtype, device=self._inputs(which)["B"].device)
-            if not rows.is_meta:
+            if not (rows.is_meta or self._decodings[which].fp8_operands):  # which tensor cores read as they are
                 prepared._repack(**self._examples(which, rows))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -167,7 +168,7 @@ class _Experts(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weights: Tensor, indices: Tensor, layer: "QuantizedExperts") -> Tensor:
         routing = route(indices, layer.num_experts)
-        activated, kept = layer._run_with(
+        *activated, kept = layer._run_with(
             0, layer._keeping, **layer._up_inputs(hidden, indices, routing), **layer._inputs(0)
         )
         ctx.save_for_backward(weights, indices, kept, *routing)
@@ -227,11 +228,15 @@ class QuantizedExperts(_Layer):
 
     def _write_programs(self, dtype: str, has_bias: Sequence[bool]) -> Sequence[str]:
         (up, down), gating = self._decodings, self._gating
+        self._requantises = bool(down.fp8_operands) and self.width % 128 == 0
+        ending = requantised(dtype, self.width) if self._requantises else ""
+        first = partial(programs.up_projection, dtype, gating, has_bias[0], product=up.product, requantised=ending)
+        second = down.quantised_product if self._requantises else down.product
         self.programs = (
-            programs.up_projection(dtype, gating, has_bias[0], keeps=False, product=up.product),
-            programs.sum_for_tokens(dtype, has_bias[1], is_weighted=True, product=down.product),
+            first(keeps=False),
+            programs.sum_for_tokens(dtype, has_bias[1], is_weighted=True, product=second),
         )
-        self._keeping = programs.up_projection(dtype, gating, has_bias[0], keeps=True, product=up.product)
+        self._keeping = first(keeps=True)
         self._through_down = programs.activation_gradient(dtype, gating, down.transposed_product)
         self._through_up = programs.sum_for_tokens(dtype, False, is_weighted=False, product=up.transposed_product)
         return self.programs
@@ -243,18 +248,21 @@ class QuantizedExperts(_Layer):
     def _up_inputs(self, hidden: Tensor, indices: Tensor, routing: Routing) -> dict[str, Any]:
         return {"A": hidden, "tokens": routing.tokens, **self._groups(0, indices, routing), **self._gating.numbers}
 
-    def _down_inputs(self, activated: Tensor, indices: Tensor, weights: Tensor, routing: Routing) -> Inputs:
+    def _down_inputs(self, activated: Sequence[Tensor], indices: Tensor, weights: Tensor, routing: Routing) -> Inputs:
         routed = {"weights": weights.flatten(), "choices": routing.choices, "rows": routing.rows}
-        return {"A": activated, **routed, **self._groups(1, indices, routing)}
+        steps = {"steps": activated[1]} if self._requantises else {}
+        return {"A": activated[0], **steps, **routed, **self._groups(1, indices, routing)}
 
     def _examples(self, which: int, rows: Tensor) -> dict[str, Any]:
         indices = rows.new_zeros(1, 1, dtype=torch.int64)
         routing = route(indices, self.num_experts)
         return (
-            self._down_inputs(rows, indices, rows[:, :1], routing) if which else self._up_inputs(rows, indices, routing)
+            self._down_inputs([rows], indices, rows[:, :1], routing)
+            if which
+            else self._up_inputs(rows, indices, routing)
         )
 
-    def _down(self, activated: Tensor, indices: Tensor, weights: Tensor, routing: Routing) -> Tensor:
+    def _down(self, activated: Sequence[Tensor], indices: Tensor, weights: Tensor, routing: Routing) -> Tensor:
         result: Tensor = self._prepared[1](**self._down_inputs(activated, indices, weights, routing))
         return result
 
@@ -272,7 +280,7 @@ class QuantizedExperts(_Layer):
         else:
             routing = route(indices, self.num_experts)
             activated = self._prepared[0](**self._up_inputs(rows, indices, routing))
-            result = self._down(activated, indices, weights, routing)
+            result = self._down(activated if self._requantises else [activated], indices, weights, routing)
         return result.view(hidden.shape)
 
     def extra_repr(self) -> str:

@@ -34,6 +34,10 @@ class Decoding(NamedTuple):
             product += " * factor[group_index()]" if self.has_experts else " * factor"
         return f"A: {dtype}\n{self.weight}\nproduct = {product}"
 
+    def quantised_product(self, _dtype: str, _rows: str = "") -> str:
+        """For fp8, where A has been quantised already."""
+        return f"product = {self._matmul(f'A, {FP8.codes}, scale_a=transpose(steps), scale_b={FP8.scales}')}"
+
     def transposed_product(self, dtype: str, rows: str = "") -> str:
         """For gradients. `places` undoes the order. The factor goes into W, since in A it would underflow f16."""
         weight = "W * factor[..., None, :]" if self.has_factor else "W"
@@ -46,12 +50,26 @@ def linear(product: str, dtype: str, has_bias: bool) -> str:
     return f"{product}\nD: {dtype} = product{' + bias' if has_bias else ''}"
 
 
+def _steps(x: str, k: int) -> str:
+    """DeepSeek's scales for activations, of which `x` has whole blocks."""
+    return f"maximum(max(reshape(abs({x}), (size(0, {x}), {-(-k // 128)}, 128)), dim=-1), 1e-4) / 448"
+
+
 def _fp8_operands(k: int) -> str:
-    """DeepSeek's quantisation of the activations."""
-    padded = f"concat((abs(A), broadcast_to(0.0, (size(0, A), {-k % 128}))), dim=-1)" if k % 128 else "abs(A)"
-    return f"""largest = max(reshape({padded}, (size(0, A), {-(-k // 128)}, 128)), dim=-1)
-steps = maximum(largest, 1e-4) / 448
-quantised = cast(A / repeat(steps, 128, dim=-1){f"[:, :{k}]" if k % 128 else ""}, e4m3)"""
+    x, lines = "A", []
+    if k % 128:
+        x, lines = "padded", [f"padded = concat((A, broadcast_to(0.0, (size(0, A), {-k % 128}))), dim=-1)"]
+    lines.append(f"steps = {_steps(x, k)}")
+    lines.append(f"quantised = cast({x} / repeat(steps, 128, dim=-1), e4m3){f'[:, :{k}]' if k % 128 else ''}")
+    return "\n".join(lines)
+
+
+def requantised(dtype: str, k: int) -> str:
+    """From `value`, the outputs that `quantised_product` takes. A mainloop reads `steps` fastest along rows."""
+    return f"""rounded = cast(value, {dtype})
+scales = {_steps("rounded", k)}
+D: e4m3 = reshape(reshape(rounded, (size(0, rounded), {k // 128}, 128)) / scales[..., None], (size(0, rounded), {k}))
+steps: f32 = transpose(scales)"""
 
 
 def _for_each_row(matrix: Matrix, name: str) -> str:

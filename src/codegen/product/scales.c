@@ -4,7 +4,7 @@
 #include "codegen/product/kernel.h"
 #include "codegen/product/matrix_view.h"
 #include "codegen/scalar/general.h"
-#include "codegen/scalar/pull.h"
+#include "codegen/scalar/quantising.h"
 #include "ir/matmul.h"
 
 enum { BOX_COLUMNS = 64 };
@@ -79,7 +79,7 @@ static void find_lines(Lowering *lowering, ProductKernel *product, int which) {
     const Expr *block =
         expr_coordinate(exprs, COORDINATE_STEP, node->shape.extents[dag_matmul(lowering->dag).k_axes[which]]);
     Tuple at = scale_element(lowering, which, block);
-    if (!read_in_place(lowering, pull_value(&(Puller){lowering, {lowering->scope}}, node, &at, false), block, lines)) {
+    if (!read_in_place(lowering, pull_scale(lowering, which, &at), block, lines)) {
         const Buffer *copy = store_as_f32(lowering, which, &product->before);
         read_in_place(lowering, expr_load(exprs, copy, buffer_offset(exprs, copy, &at, &node->shape), copy->name),
                       block, lines);

@@ -1,5 +1,6 @@
 #include "codegen/scalar/lowering.h"
 
+#include "codegen/scalar/quantising.h"
 #include "ir/build.h"
 #include "support/text.h"
 
@@ -99,8 +100,6 @@ Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, c
     for (int number = 0; number < dag->arguments.count; number++)
         if (dag->arguments.items[number].is_output)
             list_writes(lowering, number);
-    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
-        lowering->sources[operand] = source_find(&lowering->exprs, dag, lowering->arguments, operand);
     lowering->forms = dag_math_forms(scope, dag, options->math);
     lowering->residences = NEW(scope, Residence, dag->nodes.count);
     lowering->needs_accum = NEW(scope, bool, dag->nodes.count);
@@ -119,6 +118,11 @@ Lowering *lowering_create(Scope *scope, Plan *plan, const evt_tensor *tensors, c
             if (lowering->heights[id] <= lowering->heights[operand])
                 lowering->heights[id] = lowering->heights[operand] + 1;
         }
+    }
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++) {
+        const Node *values = (lowering->quantisings[operand] = quantising_find(lowering, operand)).values;
+        Stored stored = {values, values ? lowering->residences[values->id].buffer : NULL};
+        lowering->sources[operand] = source_find(&lowering->exprs, dag, lowering->arguments, stored, operand);
     }
     return lowering;
 }

@@ -54,6 +54,13 @@ typedef struct Write {
     bool is_ordered;   // it may meet another such statement
 } Write;
 
+/* See quantising.h. All NULL for any other operand. */
+typedef struct Quantising {
+    const Node *values, *scales;
+    const Buffer *scales_buffer;
+    Size rows;
+} Quantising;
+
 typedef struct Lowering {
     Scope *scope;
     Sizes *sizes;
@@ -66,6 +73,7 @@ typedef struct Lowering {
     bool has_product; // or else accum is empty or zero
     Buffer *arguments;
     Source sources[2]; // of the product's operands
+    Quantising quantisings[2];
     LIST(Write) writes;
     bool spares_outputs; // no kernel may read one back
     bool defers_rows;    // the product's kernel finishes no reduction over whole rows

@@ -12,6 +12,7 @@ typedef struct Tracer {
     Exprs *exprs;
     const Dag *dag;
     const Buffer *arguments;
+    Stored stored;
     Source source;
 } Tracer;
 
@@ -42,11 +43,13 @@ static Segment *add_segment(Tracer *tracer, const Buffer *buffer) {
 
 static const char *trace_argument(Tracer *tracer, const Node *node, Tuple at) {
     node = behind_views(tracer->exprs, node, &at);
-    if (node->kind != NODE_ARGUMENT || tracer->dag->arguments.items[node->argument].by_value)
+    bool is_stored = node == tracer->stored.node;
+    if (!is_stored && (node->kind != NODE_ARGUMENT || tracer->dag->arguments.items[node->argument].by_value))
         return node->kind == NODE_CONCAT || node->kind == NODE_GATHER ? "it is joined or gathered more than once"
                                                                       : "the program computes it";
-    const Index *offset = buffer_offset(tracer->exprs, &tracer->arguments[node->argument], &at, &node->shape);
-    Segment *segment = add_segment(tracer, &tracer->arguments[node->argument]);
+    const Buffer *buffer = is_stored ? tracer->stored.buffer : &tracer->arguments[node->argument];
+    const Index *offset = buffer_offset(tracer->exprs, buffer, &at, &node->shape);
+    Segment *segment = add_segment(tracer, buffer);
     segment->start = offset->constant;
     for (const Digit *term = offset->terms; term < offset->terms + offset->count; term++) {
         int number = whole_variable(term);
@@ -110,8 +113,8 @@ static const Node *behind_maps(Exprs *exprs, const Node *node, Tuple *at) {
     return node;
 }
 
-Source source_find(Exprs *exprs, const Dag *dag, const Buffer *arguments, int operand) {
-    Tracer tracer = {exprs, dag, arguments};
+Source source_find(Exprs *exprs, const Dag *dag, const Buffer *arguments, Stored stored, int operand) {
+    Tracer tracer = {exprs, dag, arguments, stored};
     const Node *node = dag->accum->operands[operand];
     if (!dag->writes_product) {
         memcpy(add_segment(&tracer, &arguments[operand])->strides, arguments[operand].strides,
@@ -125,7 +128,8 @@ Source source_find(Exprs *exprs, const Dag *dag, const Buffer *arguments, int op
         Tuple at = {0};
         for (int axis = 0; axis < node->shape.rank; axis++)
             at.axes[axis] = variable(exprs, axis, node->shape.extents[axis]);
-        const Node *moved = behind_views(exprs, node, &at), *origin = behind_maps(exprs, moved, &at);
+        const Node *moved = behind_views(exprs, node, &at),
+                   *origin = moved == stored.node ? moved : behind_maps(exprs, moved, &at);
         obstacle = (origin->kind == NODE_CONCAT   ? trace_concat
                     : origin->kind == NODE_GATHER ? trace_gather
                                                   : trace_argument)(&tracer, origin, at);

@@ -24,8 +24,14 @@ typedef struct Source {
     Size gathered_stride;
 } Source;
 
+/* NULL, or a computed node that lies in the workspace, and so serves as well as an argument. */
+typedef struct Stored {
+    const Node *node;
+    const Buffer *buffer;
+} Stored;
+
 /* `arguments` has a buffer for each of the DAG's. */
-Source source_find(Exprs *exprs, const Dag *dag, const Buffer *arguments, int operand);
+Source source_find(Exprs *exprs, const Dag *dag, const Buffer *arguments, Stored stored, int operand);
 
 static inline bool source_is_fixed(const Source *source) {
     bool is_fixed = !source->gather;
