@@ -60,7 +60,7 @@ class Prepared:
             self._own(name, fixed[name])
         self._held = _Held(operation, fixed)
         self._may_repack = operation._program.writes_product
-        self._is_in_graph = False  # apart from that, on which torch.compile's guards depend
+        self._is_in_graph = False  # a flag of its own, since torch.compile would recompile if the other changed
         self._lock = threading.Lock()
 
     def _own(self, name: str, array: Any) -> None:

@@ -6,6 +6,7 @@ On the host that takes device="sim". Most tests then only plan and interpret, wh
 import copy
 import pickle
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 import checkpoints  # noqa: E402
 from checkpoints import WRITERS, activations  # noqa: E402
 from test_quantized_experts import both  # noqa: E402
-from test_quantized_linear import shard  # noqa: E402
+from test_quantized_linear import K, N, require_agreement, shard  # noqa: E402
 
 SIM = {"device": "sim"}
 INT4 = """B: i32[k // 8, n]
@@ -71,6 +72,11 @@ def test_experts_hold_their_checkpoint_once(name):
     for which, (prepared, k) in enumerate(zip(experts._prepared, experts._depths, strict=True)):
         text = prepared.explain(**experts._examples(which, torch.empty(1, k, dtype=torch.half)))
         assert "'B' is repacked, and read in place" in text and "packs" not in text
+
+
+def test_a_repacked_layer_is_compiled_with_its_gradient():
+    compiled = partial(torch.compile, backend="aot_eager", fullgraph=True)
+    require_agreement(WRITERS["awq"](N, K), (5,), torch.bfloat16, wrap=compiled, options=SIM)
 
 
 def test_a_moved_or_copied_layer_is_repacked_from_its_originals():

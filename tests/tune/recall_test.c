@@ -1,4 +1,5 @@
 /* Plans on the mock driver's GPU, with the tunings of a file. */
+#include "harness/plans.h"
 #include "harness/scoped.h"
 #include "support/file.h"
 #include "tune/fixture.h"
@@ -167,4 +168,19 @@ ScopedTest(recall, what_was_tuned_for_labels_as_i32_serves_them_as_i64) {
                                             key.program, key.layout, key.gpu, key.problem));
         cr_expect(tuning_recall(scope, &wide).is_tuned, "stride %d", stride);
     }
+}
+
+ScopedTest(recall, what_was_tuned_for_a_weight_serves_it_repacked) {
+    const char *text = "D = A @ cast(unpack(B, i4, dim=0), f16)";
+    const Device *gpu = mock_gpu(scope);
+    TuningSubject plain = subject_for(scope, text, "A=f16[16,256] B=i32[32,64]^", gpu);
+    TuningKey key = tuning_key(scope, &plain);
+    use_tuning_file(scope, scope_printf(scope, "evtc tunings 1\n%016lx | %016lx | %s | %s | default | 1 ns\n",
+                                        key.program, key.layout, key.gpu, key.problem));
+    evt_plan *plan = plan_for(scope, text, tensors_parse(scope, "A=f16[16,256] B=i32[32,64]^"), (evt_options){0});
+    evt_tensor *arguments = scope_copy(scope, plain.arguments, 3, sizeof *arguments);
+    evt_options options = *plain.options;
+    cr_assert(!evt_plan_repacking(plan, "B", &options.repacked, &arguments[1], NULL) && options.repacked);
+    Bound bound = program_bind(scope, plan->program, &options, arguments, 3);
+    cr_expect(tuning_recall(scope, &(TuningSubject){plain.program, bound.dag, arguments, &options, gpu}).is_tuned);
 }
