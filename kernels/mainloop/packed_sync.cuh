@@ -68,7 +68,7 @@ DEVICE void copy_box_of_codes(const CodeMatrix &codes, int layer, Shared to, int
     }
 }
 
-template <class Config, class Parameters, class Decoder>
+template <class Config, bool IS_TAIL, class Parameters, class Decoder>
 DEVICE void multiply_packed_stage(typename Swapped<Config>::Sums &sums, const Parameters &p, const Decoder &decoder,
                                   u32 stage, int left) {
     using Swapped = ::Swapped<Config>;
@@ -78,7 +78,7 @@ DEVICE void multiply_packed_stage(typename Swapped<Config>::Sums &sums, const Pa
     packed.load(Swapped::b(stage), u32(thread_index()) / 32);
     UNROLL for (int depth = 0; depth < 8; depth++) {
         u32 fragments[1][Swapped::SLABS][4], rows[4];
-        packed.decode(fragments, p, decoder, depth, left);
+        packed.template decode<IS_TAIL>(fragments, p, decoder, depth, left);
         UNROLL for (int row = 0; row < Config::TILE_M; row += 16) {
             load_matrices<false>(rows, Swapped::a(stage) + depth / 4 * Swapped::BOX_BYTES + row * STEP_BYTES +
                                            (first ^ depth % 4 * 32));
@@ -111,19 +111,25 @@ DEVICE void multiply_packed(typename Swapped<Config>::Sums &sums, const Paramete
                 codes.load_step(Swapped::b(filling), p.packed.columns, [&](Shared to, int byte, int line) {
                     copy_box_of_codes<Config>(p.codes, codes.layer, to, byte, line);
                 });
-            boxes.load_step(Swapped::b(filling), [](Shared to, const char *from, int bytes) {
-                for (int byte = 16 * thread_index(); byte < bytes; byte += 16 * 256)
-                    copy_vector(to + byte, from + byte, 16);
+            boxes.load_step(Swapped::b(filling), [](Shared to, const char *from, int bytes, int most) {
+                const int own = 16 * thread_index();
+                UNROLL for (int byte = 0; byte < most; byte += 16 * 256) {
+                    if (own + byte < bytes)
+                        copy_vector(to + own + byte, from + own + byte, 16);
+                }
             });
         }
 #if EVT_ARCH >= 80
         copy_async_commit();
 #endif
         filling = filling + 1 == STAGES ? 0 : filling + 1;
-        if (step >= 0) {
-            multiply_packed_stage<Config>(sums, p, decoder, filling, left);
-            left -= PACKED_STEP;
-        }
+        if (step < 0)
+            continue;
+        if (Config::HAS_TAIL && left < PACKED_STEP)
+            multiply_packed_stage<Config, true>(sums, p, decoder, filling, left);
+        else
+            multiply_packed_stage<Config, false>(sums, p, decoder, filling, left);
+        left -= PACKED_STEP;
     }
     sync_block();
 }

@@ -31,7 +31,7 @@ template <class Config, class Walk, class Parameters> DEVICE void produce_packed
                 codes.load_step(Swapped::b(stage), p.packed.columns, [&](Shared to, int byte, int line) {
                     tma_load(to, p.codes, u32(byte) / 4, line, codes.layer, memory.full(stage));
                 });
-            boxes.load_step(Swapped::b(stage), [&](Shared to, const char *from, int bytes) {
+            boxes.load_step(Swapped::b(stage), [&](Shared to, const char *from, int bytes, int) {
                 bulk_load<Config::LOADS_EARLY>(to, from, bytes, memory.full(stage));
             });
         };
@@ -76,31 +76,40 @@ template <class Config> struct PackedConsumer {
             barrier_arrive(memory.empty(previous_stage));
     }
 
+    template <bool IS_TAIL, class Parameters, class Decoder>
+    DEVICE void run_step(typename Swapped::Sums &sums, const Parameters &p, const Decoder &decoder, bool is_first,
+                         int left) {
+        PackedFragments<Config> packed;
+        const Descriptor<false> a(Swapped::a(ring.stage));
+        barrier_wait(memory.full(ring.stage), ring.phase);
+        packed.load(Swapped::b(ring.stage), warp);
+        fence_async_proxy(); // for TMA to overwrite the lines, and for wgmma to read gathered rows
+        UNROLL for (int batch = 0; batch < BATCHES; batch++) {
+            auto &own = fragments[batch % 2];
+            packed.template decode<IS_TAIL>(own, p, decoder, batch * DEPTHS, left);
+            UNROLL for (int i = 0; i < 16; i++) pin_register(own[i / (4 * SLABS)][i / 4 % SLABS][i % 4]);
+            wgmma_fence();
+            UNROLL for (int i = 0; i < DEPTHS * SLABS; i++) {
+                const int depth = batch * DEPTHS + i / SLABS;
+                wgmma_from_registers<Config::TILE_M, Config::B, false>(
+                    sums[i % SLABS], own[i / SLABS][i % SLABS], a.at(depth / 4 * Config::TILE_M, depth % 4), true);
+            }
+            wgmma_commit();
+            wgmma_wait<1>();
+            if (batch == 0 && !is_first)
+                release_previous();
+        }
+        previous_stage = ring.stage;
+        ring.advance();
+    }
+
+    // `left` is the k from the first step on. A step that passes its end stands apart, or all would pay for the masks.
     template <class Parameters, class Decoder>
     DEVICE void run(typename Swapped::Sums &sums, const Parameters &p, const Decoder &decoder, int steps, int left) {
-        NO_UNROLL for (int step = 0; step < steps; step++, left -= PACKED_STEP, ring.advance()) {
-            PackedFragments<Config> packed;
-            const Descriptor<false> a(Swapped::a(ring.stage));
-            barrier_wait(memory.full(ring.stage), ring.phase);
-            packed.load(Swapped::b(ring.stage), warp);
-            fence_async_proxy(); // for TMA to overwrite the lines, and for wgmma to read gathered rows
-            UNROLL for (int batch = 0; batch < BATCHES; batch++) {
-                auto &own = fragments[batch % 2];
-                packed.decode(own, p, decoder, batch * DEPTHS, left);
-                UNROLL for (int i = 0; i < 16; i++) pin_register(own[i / (4 * SLABS)][i / 4 % SLABS][i % 4]);
-                wgmma_fence();
-                UNROLL for (int i = 0; i < DEPTHS * SLABS; i++) {
-                    const int depth = batch * DEPTHS + i / SLABS;
-                    wgmma_from_registers<Config::TILE_M, Config::B, false>(
-                        sums[i % SLABS], own[i / SLABS][i % SLABS], a.at(depth / 4 * Config::TILE_M, depth % 4), true);
-                }
-                wgmma_commit();
-                wgmma_wait<1>();
-                if (batch == 0 && step > 0)
-                    release_previous();
-            }
-            previous_stage = ring.stage;
-        }
+        const int whole_steps = Config::HAS_TAIL ? least<int>(steps, u32(left) / PACKED_STEP) : steps;
+        NO_UNROLL for (int step = 0; step < whole_steps; step++) run_step<false>(sums, p, decoder, step == 0, 0);
+        if (whole_steps < steps)
+            run_step<true>(sums, p, decoder, whole_steps == 0, u32(left) % PACKED_STEP);
         wgmma_wait<0>();
         if (steps > 0)
             release_previous();

@@ -71,16 +71,14 @@ template <class Config> struct PackedFragments {
     }
 
     // Those of COUNT times 16 k, from the `first`. What pads the operand past the k that are `left` may not be finite.
-    template <int COUNT, class Parameters, class Decoder>
+    template <bool IS_TAIL, int COUNT, class Parameters, class Decoder>
     DEVICE void decode(u32 (&fragments)[COUNT][SLABS][4], const Parameters &p, const Decoder &decoder, int first,
                        int left) const {
         UNROLL for (int i = 0; i < COUNT * SLABS * 4; i++) {
             const int depth = i / (4 * SLABS), slab = i / 4 % SLABS;
             fragments[depth][slab][i % 4] = decoder.pair(p, lines[slab][i % 2], 2 * (first + depth) + i / 2 % 2);
         }
-        if (!Config::HAS_TAIL || left >= 16 * (first + COUNT))
-            return;
-        UNROLL for (int i = 0; i < COUNT * SLABS * 4; i++) {
+        UNROLL for (int i = 0; IS_TAIL && i < COUNT * SLABS * 4; i++) {
             const int depth = i / (4 * SLABS),
                       present = left - 16 * (first + depth) - i / 2 % 2 * 8 - lane_index() % 4 * 2;
             fragments[depth][i / 4 % SLABS][i % 4] &= present > 1 ? ~0u : present == 1 ? 0xffff : 0;

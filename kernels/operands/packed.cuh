@@ -169,13 +169,13 @@ template <class Config> struct PackedBoxes {
         }
     }
 
-    // Calls copy(to, from, bytes) for the next step.
+    // Calls copy(to, from, bytes, the most that those can be) for the next step.
     template <int STREAM = 0, class Copy> DEVICE void load_step(Shared stage, Copy copy) {
         constexpr int LINE = Config::LINE_BYTES[STREAM];
         UNROLL for (int box = 0; box < BOXES; box++) {
             if (STREAM >= FIRST_PACKED<Config> && widths[box])
                 copy(stage + COLUMNS * LINE_BYTES_BEFORE<Config, STREAM> + box * WIDTH * LINE,
-                     packed.streams[STREAM] + (line + columns[box]) * LINE, widths[box] * LINE);
+                     packed.streams[STREAM] + (line + columns[box]) * LINE, widths[box] * LINE, WIDTH * LINE);
         }
         if constexpr (STREAM + 1 < Config::STREAMS)
             load_step<STREAM + 1>(stage, copy);
