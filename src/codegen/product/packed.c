@@ -38,6 +38,7 @@ static Refusal accept_product(const Lowering *lowering, const ProductKernel *pro
         return (Refusal){"it takes neither groups along k nor matmul's scales"};
     evt_options others = *lowering->options;
     others.split_k_mode = EVT_SPLIT_AUTO;
+    others.tile[0] = others.tile[1] = 0; // a tile's depth tells whose it is, and an export's may have none
     if (!product->is_asked_for && options_describe_tile(&others) && others.tile[2] != PACKED_STEP)
         return (Refusal){"the options describe another mainloop's tile"};
     return (Refusal){0};
