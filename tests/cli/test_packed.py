@@ -1,5 +1,7 @@
 """Right operands that the mainloop decodes from codes of 4 or 8 bits."""
 
+import itertools
+
 import numpy as np
 import pytest
 from harness import assert_agrees, few_on_sim, only
@@ -79,8 +81,14 @@ def checked(evtc, text, *options):
     return evtc("explain", "-e", text, *options).out
 
 
-@pytest.mark.parametrize("dtype", ["bf16", "f16"])
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    few_on_sim(
+        itertools.product(FORMATS, ["bf16", "f16"]),
+        *((name, "bf16") for name in FORMATS),
+        *((name, "f16") for name in ("signed", "i8", "u8", "nvfp4")),
+    ),
+)
 def test_each_format_is_decoded_to_the_bit(on_device, name, dtype):
     """A is the identity, so each sum is one weight."""
     text = program(name, dtype, "D: f32 = accum", f"cast(index(0, A) == index(1, A), {dtype}) @ W")
@@ -90,7 +98,7 @@ def test_each_format_is_decoded_to_the_bit(on_device, name, dtype):
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_75"])
-@pytest.mark.parametrize("name", few_on_sim(FORMATS, "zeros", "nvfp4", "table"))
+@pytest.mark.parametrize("name", few_on_sim(FORMATS, "zeros", "nvfp4"))
 def test_older_gpus_decode_too(on_device, name, arch):
     dtype = "f16" if arch == "sm_75" else "bf16"
     assert "packed.sync" in checked(
@@ -98,7 +106,7 @@ def test_older_gpus_decode_too(on_device, name, arch):
     )
 
 
-@pytest.mark.parametrize("options", few_on_sim(["", "--arch sm_80", "--arch sm_75"], "", "--arch sm_80"))
+@pytest.mark.parametrize("options", few_on_sim(["", "--arch sm_80", "--arch sm_75"], ""))
 @pytest.mark.parametrize(
     ("weight", "layout", "is_in_place"),
     [
@@ -122,22 +130,26 @@ EPILOGUES = {
     "reductions": "R = max(accum, dim=1); S = sum(accum, dim=0); return R, S",
     "norm": "D = rms_norm(accum + C)",
 }
+TILES = [
+    ("16x128", 9, "inputs", "--split-k 3"),
+    ("16x256", 16, "halves", "--split-k 2 --split-k-mode serial"),
+    ("32x128", 17, "reductions", "--split-k 1"),
+    ("32x256", 1, "alternate", "--split-k 2 --split-k-mode parallel"),
+    ("64x128", 130, "norm", "--split-k 2"),
+    ("64x256", 64, "inputs", "--split-k 1"),
+    ("128x128", 140, "reductions", "--split-k 3 --split-k-mode serial"),
+    ("128x256", 200, "halves", "--split-k 2"),
+]
+MAINLOOPS = ["packed", "packed.sync"]
 
 
-@pytest.mark.parametrize("mainloop", ["packed", "packed.sync"])
-@pytest.mark.parametrize(
-    ("tile", "m", "epilogue", "split"),
-    [
-        ("16x128", 9, "inputs", "--split-k 3"),
-        ("16x256", 16, "halves", "--split-k 2 --split-k-mode serial"),
-        ("32x128", 17, "reductions", "--split-k 1"),
-        ("32x256", 1, "alternate", "--split-k 2 --split-k-mode parallel"),
-        ("64x128", 130, "norm", "--split-k 2"),
-        ("64x256", 64, "inputs", "--split-k 1"),
-        ("128x128", 140, "reductions", "--split-k 3 --split-k-mode serial"),
-        ("128x256", 200, "halves", "--split-k 2"),
-    ],
-)
+def on_both_mainloops(rows):
+    """The simulator takes each row on one of them."""
+    every = [(mainloop, *row) for row in rows for mainloop in MAINLOOPS]
+    return few_on_sim(every, *((MAINLOOPS[number % 3 == 1], *row) for number, row in enumerate(rows)))
+
+
+@pytest.mark.parametrize(("mainloop", "tile", "m", "epilogue", "split"), on_both_mainloops(TILES))
 def test_every_tile_takes_an_epilogue(on_device, mainloop, tile, m, epilogue, split):
     options = f"--gemm {m}x352x672 --dtype bf16 --mainloop {mainloop} --tile {tile}x128 {split} --prepare B,scale,zeros"
     explanation = checked(on_device, program("zeros", "bf16", EPILOGUES[epilogue]), *options.split())
@@ -145,8 +157,9 @@ def test_every_tile_takes_an_epilogue(on_device, mainloop, tile, m, epilogue, sp
         assert "evt_product: the product and its epilogue" in explanation
 
 
-@pytest.mark.parametrize("mainloop", ["packed", "packed.sync"])
-@pytest.mark.parametrize(("tile", "rows"), [("16x256", "A[rows]"), ("32x256", "A"), ("128x256", "A[rows]")])
+@pytest.mark.parametrize(
+    ("mainloop", "tile", "rows"), on_both_mainloops([("16x256", "A[rows]"), ("64x256", "A[rows]"), ("32x256", "A")])
+)
 def test_experts_are_decoded(on_device, mainloop, tile, rows):
     text = f"""B: u8[5, n, k // 2]; scale: e8m0[5, n, k // 32]; ends: i32[5]; bias: bf16[5, n]; rows: i32[m]
         W = cast(unpack(B, e2m1) * repeat(scale, 32, dim=-1), bf16)
@@ -162,7 +175,7 @@ def test_batches_have_their_own_weights(on_device):
     assert ", packed," in checked(on_device, text, "--gemm", "3x20x50x200", "--layout-a", "col")
 
 
-@pytest.mark.parametrize("mainloop", ["packed", "packed.sync"])
+@pytest.mark.parametrize("mainloop", MAINLOOPS)
 def test_padding_does_not_turn_an_infinity_into_nan(on_device, mainloop):
     inputs = {
         "A": np.ones((2, 131), np.float16),
