@@ -29,9 +29,9 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-# Everything but the command line. The command line and the tests link this; users link evtc, which exports evtc.h.
+# Everything but the command line and its files. The command and the tests link this; users link evtc, which exports evtc.h.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(archive|cli)/[^/]*$")
 add_library(evtc_objects OBJECT ${library_sources})
 target_include_directories(evtc_objects PUBLIC include src "${PROJECT_BINARY_DIR}/generated")
 target_include_directories(evtc_objects SYSTEM PUBLIC "${XXHASH_INCLUDE_DIR}")
@@ -47,6 +47,7 @@ add_library(evtc_internal STATIC)
 target_link_libraries(evtc_internal PUBLIC evtc_objects)
 include(cmake/Libraries.cmake)
 
+include(cmake/Archives.cmake)
 include(cmake/CommandLine.cmake)
 include(cmake/Fuzzers.cmake)
 add_subdirectory(examples/exported)

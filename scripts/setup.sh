@@ -6,7 +6,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 nvrtc_wheel=$root/build/nvrtc
 
-build_packages=(cmake make gcc g++ pkg-config lemon libxxhash-dev libjansson-dev)
+build_packages=(cmake make gcc g++ pkg-config lemon libxxhash-dev libjansson-dev zlib1g-dev)
 
 say() { echo "evtc: $*" >&2; }
 
@@ -30,6 +30,7 @@ has_package() {
     g++) command -v "${CXX:-c++}" ;;
     libxxhash-dev) pkg-config --exists libxxhash ;;
     libjansson-dev) pkg-config --exists jansson ;;
+    zlib1g-dev) pkg-config --exists zlib ;;
     libcriterion-dev) pkg-config --exists criterion ;;
     libclang-rt-dev) compgen -G "$(clang -print-runtime-dir)/libclang_rt.fuzzer*" ;;
     libomp-dev) clang -fopenmp -include omp.h -fsyntax-only -x c /dev/null ;;

@@ -22,23 +22,36 @@ static const char *repeating_command(const Job *job, const Device *device) {
     return check_command_line(job->scope, job->settings, &words);
 }
 
+static FiledList locate_against(const Job *job) {
+    const Bindings *given = &job->settings->against;
+    LIST(const char *) names = {0};
+    for (int i = 0; i < job->argument_count; i++)
+        if (job->dag->arguments.items[i].is_output)
+            PUSH(job->scope, names, job_written_name(job, i));
+    FiledList located = filed_in_whole_files(job->files, "--against", given, names.items, names.count);
+    for (int i = 0; i < given->count; i++)
+        if (!binding_is_whole_file(given->items[i]))
+            PUSH(job->scope, located, filed_locate(job->files, given->items[i]));
+    return located;
+}
+
 /* The files keep their own types, so that no cast hides a value that the output's type cannot hold. */
-static const evt_tensor *read_against(const Job *job, const Bindings *given) {
+static void read_against(const Job *job, CheckRequest *request) {
     job_require_inputs(job);
-    const Bindings against = job_output_bindings(job, "--against", given);
-    evt_tensor *tensors = NEW(job->scope, evt_tensor, against.count);
-    for (int i = 0; i < against.count; i++) {
-        NpyArray array = array_read(job->scope, against.items[i].value);
-        tensors[i] = npy_describe(&array, against.items[i].name);
-        tensors[i].data = npy_convert(job->scope, &array, tensors[i].type);
-        for (int j = 0; j < job->argument_count; j++) {
-            const Argument *output = &job->dag->arguments.items[j];
-            if (output->packing && strcmp(output->name, tensors[i].name) == 0)
-                tensors[i] =
-                    tensor_packed_view(job->scope, &tensors[i], output->packing, job->dag->convolution->interleave);
-        }
+    FiledList located = locate_against(job);
+    evt_tensor *tensors = NEW(job->scope, evt_tensor, located.count);
+    for (int i = 0; i < located.count; i++) {
+        int argument = job_output(job, "--against", located.items[i].name);
+        const Argument *output = &job->dag->arguments.items[argument];
+        StoredArray array = filed_read(job->scope, job->report, located.items[i], job->arguments[argument].type);
+        tensors[i] = stored_describe(&array, output->name);
+        tensors[i].data = stored_convert(job->scope, &array, tensors[i].type);
+        if (output->packing)
+            tensors[i] =
+                tensor_packed_view(job->scope, &tensors[i], output->packing, job->dag->convolution->interleave);
     }
-    return tensors;
+    request->against = tensors;
+    request->against_count = located.count;
 }
 
 static json_t *element_json(const CheckElement *element) {
@@ -95,7 +108,6 @@ CheckResult job_check(const Job *job, const Device **device) {
     CheckRequest request = {.dag = job->dag,
                             .arguments = job->arguments,
                             .options = &job->options,
-                            .against_count = settings->against.count,
                             .fills = settings->fills,
                             .seed = settings->seed,
                             .reference = settings->reference,
@@ -105,7 +117,7 @@ CheckResult job_check(const Job *job, const Device **device) {
                             .rtol = settings->rtol.value,
                             .dump = settings->dump};
     if (settings->against.count) {
-        request.against = read_against(job, &settings->against);
+        read_against(job, &request);
         report_set(job->report, "device", json_string("cpu"));
     } else {
         request.device = job_choose_device(job, CHOICE_SIM);

@@ -3,7 +3,6 @@
 #include "cli/values.h"
 #include "interp/strides.h"
 #include "ir/interleave.h"
-#include "support/file.h"
 
 #include <errno.h>
 #include <math.h>
@@ -11,12 +10,17 @@
 #include <string.h>
 #include <unistd.h>
 
-NpyArray array_read(Scope *scope, const char *path) {
-    Bytes file = file_read(scope, path, SIZE_MAX);
-    return npy_parse(scope, path, file.data, file.size);
+Input input_from_file(Scope *scope, Report *report, Filed filed, evt_type asked) {
+    StoredArray array = filed_read(scope, report, filed, asked);
+    return (Input){filed.name, array.label, .path = filed.archive->file.path, .array = array};
 }
 
-Input input_read(Scope *scope, Binding binding) {
+static bool is_meant_for_file(const char *text) {
+    return strstr(text, ".np") || strstr(text, ".safetensors") || strpbrk(text, ":/") || strcmp(text, "-") == 0 ||
+           access(text, F_OK) == 0;
+}
+
+Input input_read(InputFiles *files, Report *report, Binding binding, evt_type asked) {
     Input input = {binding.name, binding.value};
     input.is_number = read_number(input.text, &input.number.real);
     if (input.is_number) {
@@ -28,18 +32,17 @@ Input input_read(Scope *scope, Binding binding) {
         input.number = input.written_as == EVT_I64 ? (Number){.whole = whole} : input.number;
         return input;
     }
-    if (!strstr(input.text, ".npy") && strcmp(input.text, "-") != 0 && access(input.text, F_OK) != 0)
-        fail(scope, EVT_ERROR_ARGUMENT, "--in %s=%s: that is neither a number, such as 1.5, nor a file that exists",
-             input.name, input.text);
-    input.array = array_read(scope, input.text);
-    return input;
+    if (!is_meant_for_file(input.text))
+        fail(files->scope, EVT_ERROR_ARGUMENT,
+             "--in %s=%s: that is neither a number, such as 1.5, nor a file that exists", input.name, input.text);
+    return input_from_file(files->scope, report, filed_locate(files, binding), asked);
 }
 
 evt_tensor input_describe(const Input *input) {
     if (input->is_number)
         return (evt_tensor){input->name, NULL, EVT_HOST,
                             fabs(number_real(input->written_as, input->number)) < 0x1p24 ? EVT_F32 : input->written_as};
-    evt_tensor tensor = npy_describe(&input->array, input->name);
+    evt_tensor tensor = stored_describe(&input->array, input->name);
     tensor.memory = tensor.rank == 0 ? EVT_HOST : EVT_DEVICE;
     return tensor;
 }
@@ -60,9 +63,9 @@ static void load_number(Scope *scope, const Input *input, evt_tensor *tensor) {
 }
 
 static evt_tensor converted(Scope *scope, const Input *input, evt_type type) {
-    evt_tensor stored = npy_describe(&input->array, input->name);
+    evt_tensor stored = stored_describe(&input->array, input->name);
     stored.type = type;
-    stored.data = npy_convert(scope, &input->array, type);
+    stored.data = stored_convert(scope, &input->array, type);
     return stored;
 }
 

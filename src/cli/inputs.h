@@ -1,20 +1,20 @@
 /* The numbers and files that a command line gives as tensors. */
 #pragma once
 
-#include "cli/report.h"
-#include "cli/settings.h"
-#include "support/npy.h"
+#include "cli/files.h"
 
 typedef struct Input {
     const char *name, *text; // NAME=TEXT
     bool is_number;
     evt_type written_as; // i64 for an integer that fits it, else f32
     Number number;
-    NpyArray array; // if it is not a number
+    const char *path; // of the file, if it is not a number
+    StoredArray array;
 } Input;
 
-NpyArray array_read(Scope *scope, const char *path);
-Input input_read(Scope *scope, Binding binding);
+/* `asked` is the type that the input is to have, if that is known. */
+Input input_read(InputFiles *files, Report *report, Binding binding, evt_type asked);
+Input input_from_file(Scope *scope, Report *report, Filed filed, evt_type asked);
 
 /* As the input is, before any conversion, and without data. Only what has rank 0 goes by value. */
 evt_tensor input_describe(const Input *input);

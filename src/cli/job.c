@@ -76,7 +76,7 @@ static bool has_i64_file(const Job *job) {
 static evt_tensor describe_input(const Job *job, const Input *input) {
     evt_tensor tensor = input_describe(input);
     evt_type asked = asked_type(job, input->name);
-    const char *held = input->is_number ? NULL : npy_type_name(job->scope, &input->array);
+    const char *held = input->is_number ? NULL : stored_type_name(job->scope, &input->array);
     if (input->written_as == EVT_I64 && has_i64_file(job))
         tensor.type = EVT_I64;
     if (asked == EVT_I32 && tensor.type == EVT_I64 && frontend_is_open_seed(job->program, input->name))
@@ -306,14 +306,27 @@ void job_require_name(const Job *job, const char *option, const char *name, bool
          text_string(&names), suggestion_text(job->scope, &suggestion));
 }
 
+static void read_inputs(Job *job) {
+    const Bindings *given = &job->settings->inputs;
+    for (const Binding *binding = given->items; binding < given->items + given->count; binding++)
+        if (!binding_is_whole_file(*binding))
+            PUSH(job->scope, job->inputs,
+                 input_read(job->files, job->report, *binding, asked_type(job, binding->name)));
+    int count;
+    const char *const *names = frontend_input_names(job->scope, job->program, &count);
+    FiledList others = filed_in_whole_files(job->files, "--in", given, names, count);
+    for (const Filed *filed = others.items; filed < others.items + others.count; filed++)
+        PUSH(job->scope, job->inputs, input_from_file(job->scope, job->report, *filed, asked_type(job, filed->name)));
+}
+
 Job job_create(Scope *scope, const Settings *settings, Report *report, MissingProblem missing) {
     Job job = {scope, settings, report, .options = settings->options};
     job.options.types = settings->types.items;
     job.options.type_count = (size_t)settings->types.count;
     settings_require_one_problem(scope, settings);
     job.program = program_read(scope, settings, &job.text);
-    for (int i = 0; i < settings->inputs.count; i++)
-        PUSH(scope, job.inputs, input_read(scope, settings->inputs.items[i]));
+    job.files = scope_copy(scope, &(InputFiles){scope}, 1, sizeof *job.files);
+    read_inputs(&job);
 
     Problem problem = find_problem(&job, missing);
     job.dag = frontend_build(scope, job.program, &problem);
@@ -349,23 +362,38 @@ void job_protect_sources(const Job *job, const char *path, bool inputs_too) {
     if (program && file_would_replace(path, program))
         fail(job->scope, EVT_ERROR_ARGUMENT, "will not write '%s': it holds the program", path);
     for (const Input *input = job->inputs.items; inputs_too && input < job->inputs.items + job->inputs.count; input++)
-        if (!input->is_number && file_would_replace(path, input->text))
+        if (!input->is_number && file_would_replace(path, input->path))
             fail(job->scope, EVT_ERROR_ARGUMENT, "will not write '%s': it holds the input '%s'", path, input->name);
 }
 
-void job_require_inputs(const Job *job) { require_bound(job, &job->settings->inputs, false); }
+void job_require_inputs(const Job *job) {
+    Bindings given = {0};
+    for (int i = 0; i < job->inputs.count; i++)
+        PUSH(job->scope, given, (Binding){job->inputs.items[i].name, job->inputs.items[i].text});
+    require_bound(job, &given, false);
+}
+
 void job_require_outputs(const Job *job, const Bindings *bindings) { require_bound(job, bindings, true); }
+
+const char *job_written_name(const Job *job, int argument) {
+    const char *name = job->arguments[argument].name, *suffix = strstr(name, REASSIGNED_SUFFIX);
+    return suffix ? scope_printf(job->scope, "%.*s", (int)(suffix - name), name) : name;
+}
+
+int job_output(const Job *job, const char *option, const char *name) {
+    int reassigned = dag_find_argument(job->dag, scope_printf(job->scope, "%s" REASSIGNED_SUFFIX, name));
+    if (reassigned >= 0)
+        return reassigned;
+    job_require_name(job, option, name, true);
+    return dag_find_argument(job->dag, name);
+}
 
 Bindings job_output_bindings(const Job *job, const char *option, const Bindings *given) {
     Bindings bindings = {0};
-    for (int i = 0; i < given->count; i++) {
-        Binding binding = given->items[i];
-        const char *reassigned = scope_printf(job->scope, "%s" REASSIGNED_SUFFIX, binding.name);
-        if (problem_tensor(&(Problem){job->arguments, job->argument_count}, reassigned))
-            binding.name = reassigned;
-        job_require_name(job, option, binding.name, true);
-        PUSH(job->scope, bindings, binding);
-    }
+    for (const Binding *binding = given->items; binding < given->items + given->count; binding++)
+        if (!binding_is_whole_file(*binding))
+            PUSH(job->scope, bindings,
+                 (Binding){job->arguments[job_output(job, option, binding->name)].name, binding->value});
     return bindings;
 }
 

@@ -11,6 +11,7 @@ typedef struct Job {
     Report *report;
     const char *text; // of the program
     const Program *program;
+    InputFiles *files;
     LIST(Input) inputs;
     evt_options options;
     const Dag *dag;        // as written
@@ -39,7 +40,13 @@ Placement job_placement(const Job *job, const char *name);
 /* Fails unless the name, which `option` gave, is an output's, or else an input's. */
 void job_require_name(const Job *job, const char *option, const char *name, bool is_output);
 
-/* What `option` binds, under the outputs' own names. Fails for a name that is no output. */
+/* An argument's name as the program writes it, which for an output may also be an input's. */
+const char *job_written_name(const Job *job, int argument);
+
+/* The argument that is the output which `option` names so. Fails if there is none. */
+int job_output(const Job *job, const char *option, const char *name);
+
+/* What `option` binds by name, under the outputs' own names. Fails for a name that is no output. */
 Bindings job_output_bindings(const Job *job, const char *option, const Bindings *given);
 
 /* Converts what --in gives to the settled types and layouts, as the data of those arguments. */

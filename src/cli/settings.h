@@ -26,6 +26,10 @@ typedef struct Binding {
 } Binding;
 typedef LIST(Binding) Bindings;
 
+/* A file without NAME= stands for the tensors that it has, under their own names. */
+#define WHOLE_FILE ""
+static inline bool binding_is_whole_file(Binding binding) { return !*binding.name; }
+
 typedef struct Gemm {
     bool given;
     GemmSizes sizes;

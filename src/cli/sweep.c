@@ -56,7 +56,7 @@ static void require_suitable_options(Scope *scope, const Settings *settings) {
     if (settings->against.count)
         fail(scope, EVT_ERROR_ARGUMENT, "--against judges one result, so it cannot go with --sizes or --configs");
     for (int i = 0; i < settings->inputs.count; i++)
-        if (strcmp(settings->inputs.items[i].value, "-") == 0)
+        if (strcmp(settings->inputs.items[i].value, "-") == 0 || strncmp(settings->inputs.items[i].value, "-:", 2) == 0)
             fail(scope, EVT_ERROR_ARGUMENT, "each check of a sweep reads its inputs anew, so give --in a file, not -");
 }
 

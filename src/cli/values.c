@@ -214,6 +214,13 @@ void parse_binding(const OptionValue *value) {
     PUSH(value->scope, *bindings, binding);
 }
 
+void parse_tensors(const OptionValue *value) {
+    if (*value->text && !strchr(value->text, '='))
+        PUSH(value->scope, *(Bindings *)value->field, (Binding){WHOLE_FILE, value->text});
+    else
+        parse_binding(value);
+}
+
 void parse_choices(const OptionValue *value) {
     char *rest = scope_printf(value->scope, "%s", value->text);
     while (rest)

@@ -22,6 +22,7 @@ ValueParser parse_archs;         // Settings
 ValueParser parse_type;          // evt_type
 ValueParser parse_named_type;    // Settings
 ValueParser parse_binding;       // Bindings
+ValueParser parse_tensors;       // Bindings, which may be of a WHOLE_FILE
 ValueParser parse_prepared;      // evt_options
 ValueParser parse_choices;       // unsigned, with a bit for each choice in a list
 ValueParser parse_conv_shape;    // Extents

@@ -22,6 +22,9 @@ Dag *frontend_build(Scope *scope, const Program *program, const Problem *problem
  * outermost cast. An undeclared input that is given to `random` counts as i32. Otherwise EVT_TYPE_UNSET. */
 evt_type frontend_declared_type(const Program *program, const char *name);
 
+/* All that a caller gives: A, B, the inputs, and the outputs that are written in part. */
+const char *const *frontend_input_names(Scope *scope, const Program *program, int *count);
+
 /* Whether it is an output of which the program writes only some places, so that the caller must bring it. */
 bool frontend_is_stored(const Program *program, const char *name);
 

@@ -38,6 +38,17 @@ evt_type frontend_declared_type(const Program *program, const char *name) {
     return port->is_seed && !port->type ? EVT_I32 : port->type;
 }
 
+const char *const *frontend_input_names(Scope *scope, const Program *program, int *count) {
+    LIST(const char *) names = {0};
+    for (int i = 0; i < program->inputs.count; i++)
+        PUSH(scope, names, program->inputs.items[i].name);
+    for (int i = 0; i < program->outputs.count; i++)
+        if (program->outputs.items[i].contents)
+            PUSH(scope, names, program->outputs.items[i].name);
+    *count = names.count;
+    return names.items;
+}
+
 static Source copy_source(Scope *scope, const char *name, const char *text, size_t length) {
     if (length > MAX_SOURCE_BYTES)
         fail(scope, EVT_ERROR_SOURCE, "%s: error: the program is too large: the limit is %d bytes", name,

@@ -63,18 +63,50 @@ static Bytes read_all(Scope *scope, int descriptor, const char *path, size_t lim
     }
 }
 
-Bytes file_read(Scope *scope, const char *path, size_t limit) {
+static int open_to_read(Scope *scope, const char *path) {
     if (is_standard_stream(path))
-        return read_all(scope, STDIN_FILENO, path, limit);
-    Scope *reading = scope_child(scope);
-    int *descriptor = NEW(reading, int, 1);
+        return STDIN_FILENO;
+    int *descriptor = NEW(scope, int, 1);
     *descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (*descriptor < 0)
         fail_to(scope, "read", path, errno);
-    scope_defer(reading, close_descriptor, descriptor);
-    Bytes bytes = read_all(scope, *descriptor, path, limit);
+    scope_defer(scope, close_descriptor, descriptor);
+    return *descriptor;
+}
+
+Bytes file_read(Scope *scope, const char *path, size_t limit) {
+    Scope *reading = scope_child(scope);
+    Bytes bytes = read_all(scope, open_to_read(reading, path), path, limit);
     scope_destroy(reading);
     return bytes;
+}
+
+OpenFile file_open(Scope *scope, const char *path) {
+    int descriptor = open_to_read(scope, path);
+    struct stat status;
+    if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && lseek(descriptor, 0, SEEK_CUR) == 0)
+        return (OpenFile){path, (uint64_t)status.st_size, .descriptor = descriptor};
+    Bytes bytes = read_all(scope, descriptor, path, SIZE_MAX);
+    return (OpenFile){path, bytes.size, bytes.data};
+}
+
+Bytes file_read_part(Scope *scope, const OpenFile *file, uint64_t offset, uint64_t size) {
+    offset = offset < file->size ? offset : file->size;
+    size = size < file->size - offset ? size : file->size - offset;
+    Bytes part = {scope_allocate(scope, size + 1, 1), size};
+    if (file->contents) {
+        memcpy(part.data, file->contents + offset, size);
+        return part;
+    }
+    for (size_t done = 0; done < size;) {
+        ssize_t count = pread(file->descriptor, part.data + done, size - done, (off_t)(offset + done));
+        if (count == 0)
+            fail(scope, EVT_ERROR_ARGUMENT, "cannot read '%s': it has shrunk since it was opened", file->path);
+        if (count < 0 && errno != EINTR)
+            fail_to(scope, "read", file->path, errno);
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return part;
 }
 
 /* Up to and including the last slash. */

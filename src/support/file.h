@@ -1,5 +1,5 @@
-/* Whole files in, and files out that appear complete or not at all. The path "-" is standard input or output.
- * Failures are EVT_ERROR_ARGUMENT, and name the path and the cause. */
+/* Files in, whole or in part, and files out that appear complete or not at all. The path "-" is standard input or
+ * output. Failures are EVT_ERROR_ARGUMENT, and name the path and the cause. */
 #pragma once
 
 #include "support/text.h"
@@ -11,6 +11,19 @@ typedef struct Bytes {
 
 /* Refuses a file of more than `limit` bytes, without reading on. */
 Bytes file_read(Scope *scope, const char *path, size_t limit);
+
+/* A file to read parts of, while its scope lasts. */
+typedef struct OpenFile {
+    const char *path;
+    uint64_t size;
+    const char *contents; // of what cannot be read in part, such as a pipe; else NULL
+    int descriptor;
+} OpenFile;
+
+OpenFile file_open(Scope *scope, const char *path);
+
+/* Gives fewer bytes only where file->size ends them. */
+Bytes file_read_part(Scope *scope, const OpenFile *file, uint64_t offset, uint64_t size);
 
 typedef struct StagedFile StagedFile;
 

@@ -77,8 +77,9 @@ ScopedTest(reports, a_check_that_proved_little_says_so) {
 
 static double saved_element(Scope *scope, const char *folder, const char *name, int64_t position) {
     Bytes bytes = file_read(scope, scope_printf(scope, "%s/%s", folder, name), SIZE_MAX / 2);
-    NpyArray array = npy_parse(scope, name, bytes.data, bytes.size);
-    return ((const float *)npy_convert(scope, &array, EVT_F32))[position];
+    NpyHeader header = npy_parse_header(scope, name, bytes.data, bytes.size);
+    header.array.data = (unsigned char *)bytes.data + header.begin;
+    return ((const float *)stored_convert(scope, &header.array, EVT_F32))[position];
 }
 
 ScopedTest(reports, a_dump_holds_the_inputs_both_results_and_the_kernel) {

@@ -5,7 +5,6 @@ import os
 import pickle
 import pty
 
-import ml_dtypes
 import numpy as np
 import pytest
 from harness import assert_agrees, integers, operands, product, zero_operands
@@ -71,18 +70,17 @@ def test_f64_is_rounded_once(evtc):
 
 BAD_FILES = {
     "empty": (b"", "is empty"),
-    "text": (b"1,2,3\n4,5,6\n", "not a .npy file"),
+    "text": (b"1,2,3\n4,5,6\n", "not a .npy, .npz or .safetensors file"),
     "cut in the magic": (saved(C)[:4], "truncated"),
     "cut in the header": (saved(C)[:40], "truncated"),
     "cut in the data": (saved(C)[:-1], "takes 24 bytes, and only 23"),
-    "npz": (saved(C, np.savez), ".npz"),
     "pickle": (pickle.dumps(C), "pickle"),
     "objects": (saved(C.astype(object)), "pickled"),
     "structured": (saved(np.zeros((2, 3), "f4,i4")), "structured"),
     "complex": (saved(C.astype(np.complex64)), "complex"),
     "strings": (saved(C.astype(str)), "strings"),
-    "bfloat16": (saved(C.astype(ml_dtypes.bfloat16)), "astype"),
-    "fp8": (saved(C.astype(ml_dtypes.float8_e5m2)), "astype"),
+    "opaque": (saved(np.zeros((2, 3), "V4")), "does not name"),
+    "oversized header": (b"\x93NUMPY\x02\x00\xff\xff\xff\x7f{", "oversized header"),
     "a later version": (saved(C).replace(b"NUMPY\x01", b"NUMPY\x04"), "version 4.0"),
     "no shape": (with_header("{'descr': '<f4', 'fortran_order': False}"), "damaged"),
     "negative extent": (with_shape((-2, 3)), "damaged"),
