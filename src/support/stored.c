@@ -80,9 +80,10 @@ static Number load_element(Scope *scope, const StoredArray *array, int64_t index
 
 void *stored_convert(Scope *scope, const StoredArray *array, evt_type type) {
     // Bools are always converted, so that each byte is 0 or 1.
-    if (type == array->type.own && type_bits(type) == array->type.bits && type != EVT_BOOL && !array->swapped &&
-        (uintptr_t)array->data % DATA_ALIGNMENT == 0)
-        return (void *)array->data;
+    if (type == array->type.own && type_bits(type) == array->type.bits && type != EVT_BOOL &&
+        (!array->swapped || array->type.bits == 8))
+        return (uintptr_t)array->data % DATA_ALIGNMENT ? scope_copy(scope, array->data, stored_bytes(scope, array), 1)
+                                                       : (void *)array->data;
     if (type == EVT_E8M0 && array->type.own == EVT_U8)
         fail(scope, EVT_ERROR_ARGUMENT,
              "'%s' holds bytes, but a file of e8m0 holds the values, as floats; bind exponents as u8, and read them "
@@ -108,12 +109,15 @@ void stored_encode(const evt_tensor *tensor, evt_type type, void *dense) {
     int64_t stride = tensor->rank ? tensor->strides[tensor->rank - 1] : 1;
     for (int64_t row = 0; row < count; row += width) {
         int64_t offset = tensor_offset(tensor, row);
-        if (type == tensor->type && stride == 1 && item_bytes) {
-            memcpy((char *)dense + row * item_bytes, (const char *)tensor->data + offset * item_bytes,
-                   (size_t)(width * item_bytes));
+        if (type != tensor->type || !item_bytes) {
+            for (int64_t column = 0; column < width; column++)
+                number_write(type, dense, row + column,
+                             number_read(tensor->type, tensor->data, offset + column * stride));
             continue;
         }
-        for (int64_t column = 0; column < width; column++)
-            number_write(type, dense, row + column, number_read(tensor->type, tensor->data, offset + column * stride));
+        // As bits, since a store would saturate an infinity of e5m2.
+        for (int64_t column = 0, run = stride == 1 ? width : 1; column < width; column += run)
+            memcpy((char *)dense + (row + column) * item_bytes,
+                   (const char *)tensor->data + (offset + column * stride) * item_bytes, (size_t)(run * item_bytes));
     }
 }

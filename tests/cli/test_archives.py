@@ -132,6 +132,15 @@ def test_pytorchs_narrow_types_both_ways(evtc, name, torch_name):
     assert_agrees(written["E"].view(torch.uint8).numpy()[finite], bits[finite])
 
 
+def test_a_stored_output_keeps_its_bits_in_any_order(evtc):
+    values = every_value("e5m2")
+    np.save(evtc.folder / "c.npy", np.asfortranarray(values))
+    inputs = [*evtc.bind(zero_operands(1, 64)), "--in", "Cache=c.npy"]
+    evtc("run", "-e", "Cache[:1] = accum", *inputs, "--out", "y.safetensors")
+    [(_, written)] = safetensors.deserialize((evtc.folder / "y.safetensors").read_bytes())
+    assert bytes(written["data"]) == bytes(64) + values[1:].tobytes()
+
+
 def test_outputs_share_a_file_that_the_package_reads(evtc):
     inputs = operands(3, 5, 4)
     program = "P = accum > 0; D = accum; S = sum(accum); N: i4 = accum; F: e2m1 = sign(accum); L: i64 = accum"

@@ -23,7 +23,8 @@ static evt_tensor load(Scope *scope, StoredArray array, evt_type type) {
 
 static void require_same(Scope *scope, const evt_tensor *tensor, Text file) {
     Archive archive = archive_open(scope, (OpenFile){"written", file.length, file.bytes});
-    evt_tensor again = load(scope, archive_read(scope, &archive, archive.members.items), tensor->type);
+    StoredArray array = archive_read(scope, &archive, archive.members.items);
+    evt_tensor again = load(scope, array, array.type.own);
     if (again.rank != tensor->rank || tensor_count(&again) != tensor_count(tensor))
         abort();
     for (int64_t position = 0; position < tensor_count(tensor); position++) {
