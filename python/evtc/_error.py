@@ -1,5 +1,5 @@
 class Error(RuntimeError):
-    """Anything that evtc refuses or cannot do. `line` and `column` count from 1, and are 0 outside a program."""
+    """A RuntimeError for all that evtc refuses or cannot do. `line` and `column` count from 1, or are 0."""
 
     # There is no __init__, since torch.compile cannot follow the raising of an exception that has one.
     __module__ = "evtc"

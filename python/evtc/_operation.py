@@ -58,7 +58,12 @@ def _has_gpu() -> bool:
 
 
 class Operation:
-    """A product and its epilogue. Calls and methods take A, B, the inputs by name, `out` and `options`."""
+    """A product and its epilogue, from `gemm` or `conv`. Methods shown with `...` take the arguments of a call.
+
+    Those that need no values also take meta tensors. For host arrays, `source` and `explain` start no CUDA context, and
+    describe the option `arch`, else the thread's GPU, else an H100. An operation may be pickled, shared by threads and
+    used after a fork, and releases the GIL while it compiles, launches or interprets.
+    """
 
     def __init__(
         self, program: Program, options: Options, defaults: dict[str, Any], positional: tuple[str, ...] = ()
@@ -80,7 +85,7 @@ class Operation:
     def __call__(
         self, /, A: Any = None, B: Any = None, *rest: Any, out: Any = None, options: Overrides = None, **inputs: Any
     ) -> Any:
-        """Returns the output, or a tuple of several. On a GPU it only queues the work."""
+        """Returns the output, or a tuple of several in the program's order. On a GPU it only queues the work."""
         if rest or (out is not None and self._stored):
             inputs, out = self._by_name(rest, inputs, out)
         if self._defaults:
@@ -377,7 +382,7 @@ def gemm(program: Source, /, **options: Any) -> Operation: ...
 @overload
 def gemm(**options: Any) -> Callable[[Source], Operation]: ...
 def gemm(program: Source | None = None, /, **options: Any) -> Operation | Callable[[Source], Operation]:
-    """A matrix product with the epilogue that a text or a function describes. Also a decorator."""
+    """An `Operation`: a matrix product with the epilogue that a text or a function describes. Also a decorator."""
     create = functools.partial(_create, merged({}, options))
     return create if program is None else create(program)
 
@@ -387,6 +392,15 @@ def conv(program: Source, /, **options: Any) -> Operation: ...
 @overload
 def conv(**options: Any) -> Callable[[Source], Operation]: ...
 def conv(program: Source | None = None, /, **options: Any) -> Operation | Callable[[Source], Operation]:
-    """A convolution, by default of kind="fprop", with an epilogue. Also a decorator."""
+    """The same for a convolution, which has further options.
+
+    - `kind`: "fprop" (the default), "dgrad" or "wgrad".
+    - `stride`, `dilation`, `padding`: one number, or one for each spatial axis. A pad may be a pair, so `((1, 0), 2)`
+      is uneven in height.
+    - `groups`, `mode`, `interleave`: as on the command line. Interleaved arrays have their stored shape.
+    - `input_shape`, `filter_shape`: the whole shape of dgrad's or wgrad's result, whose first extent may be -1 to
+      follow A. By default it is the smallest that fits.
+    - `channels`: "last", or "first" for PyTorch's order.
+    """
     create = functools.partial(_create, merged({"kind": "fprop"}, options))
     return create if program is None else create(program)

@@ -41,7 +41,7 @@ def _is_traced(values: Iterable[object]) -> bool:
 
 
 class Prepared:
-    """An operation with copies of some arguments. Calls and methods take the others, the operands first."""
+    """From `Operation.prepare`. A call, `reference`, `check` and `explain` take the arguments that are not prepared."""
 
     def __init__(self, operation: Any, given: dict[str, Any]) -> None:
         for name in operation._program.stored:

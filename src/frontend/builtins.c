@@ -248,31 +248,65 @@ static Value uniform(const BuiltinCall *call) {
 #define REDUCTION(name, reducer)                                                                                       \
     { name, reduce, {"x", "dim", "keepdim"}, 1, 1, DEPENDS_BY_REDUCTION, reducer }
 
+/* The comments make docs/operations.md. */
 const Builtin builtins[] = {
+    // sum(x, *, dim=None, keepdim=False): The sum, which is 0 over no elements
     REDUCTION("sum", REDUCE_SUM),
+    // max(x, *, dim=None, keepdim=False): The extreme. Refused over no elements
     REDUCTION("max", REDUCE_MAX),
+    // min(x, *, dim=None, keepdim=False): The extreme. Refused over no elements
     REDUCTION("min", REDUCE_MIN),
+    // logsumexp(x, *, dim=None, keepdim=False): `log(sum(exp(x)))`, without overflow; -inf over no elements
     REDUCTION("logsumexp", REDUCE_LOGSUMEXP),
+    // sumexp(x, *, dim=None, keepdim=False): A softmax's total, `sum(exp(x - max(x)))`, in one pass. Refused over no
+    // elements
     REDUCTION("sumexp", REDUCE_SUMEXP),
+    // argmax(x, *, dim=None, keepdim=False): The extreme's place in C order: the first of equals, or the first NaN.
+    // Refused over no elements
     REDUCTION("argmax", REDUCE_ARGMAX),
+    // argmin(x, *, dim=None, keepdim=False): The extreme's place in C order: the first of equals, or the first NaN.
+    // Refused over no elements
     REDUCTION("argmin", REDUCE_ARGMIN),
+    // permute(x, indices): PyTorch's
     {"permute", permute, {"x", "indices"}, 2, 2, DEPENDS_BY_LAYOUT},
+    // transpose(x): Exchanges the last two dimensions
     {"transpose", transpose, {"x"}, 1, 1, DEPENDS_BY_LAYOUT},
+    // reshape(x, new_shape): NumPy's
     {"reshape", reshape, {"x", "new_shape"}, 2, 2, DEPENDS_BY_LAYOUT},
+    // broadcast_to(x, shape): NumPy's
     {"broadcast_to", broadcast_to, {"x", "shape"}, 2, 2, DEPENDS_BY_LAYOUT},
+    // concat(tensors, dim=0): NumPy's
     {"concat", concat, {"tensors", "dim"}, 1, 2, DEPENDS_BY_LAYOUT},
+    // stack(tensors, dim=0): NumPy's
     {"stack", stack, {"tensors", "dim"}, 1, 2, DEPENDS_BY_LAYOUT},
+    // chunk(x, chunks, dim=-1): A tuple of equal parts
     {"chunk", chunk, {"x", "chunks", "dim"}, 2, 3, DEPENDS_BY_LAYOUT},
+    // deinterleave(x): The even and the odd elements of the last dimension
     {"deinterleave", deinterleave, {"x"}, 1, 1, DEPENDS_BY_LAYOUT},
+    // interleave(even, odd): Undoes `deinterleave`
     {"interleave", interleave, {"even", "odd"}, 2, 2, DEPENDS_BY_LAYOUT},
+    // repeat(x, times, dim=None): NumPy's: each element `times` times
     {"repeat", repeat, {"x", "times", "dim"}, 2, 3, DEPENDS_BY_LAYOUT},
+    // take_along_axis(x, ids, dim=-1): NumPy's: `ids` has the rank of `x`, and they broadcast along the other
+    // dimensions
     {"take_along_axis", take_along_axis, {"x", "ids", "dim"}, 2, 3, DEPENDS_BY_LAYOUT},
+    // add_along_axis(x, ids, size, dim=-1): Has `size` elements along `dim`. Element i is the sum of those of `x` whose
+    // `ids` are i, in the same order at every launch
     {"add_along_axis", add_along_axis, {"x", "ids", "size", "dim"}, 3, 4, DEPENDS_BY_REDUCTION},
+    // topk(x, count, dim=-1): The values, descending, and their i32 places. NaN is the largest, and the first of equals
+    // comes first
     {"topk", topk, {"x", "count", "dim"}, 2, 3, DEPENDS_BY_REDUCTION},
+    // detach(x): `x`, with no gradient
     {"detach", detach, {"x"}, 1, 1, DEPENDS_BY_ELEMENT},
+    // index(dim, x=accum): Each element's coordinate along `dim`
     {"index", coordinates, {"dim", "x"}, 1, 2, DEPENDS_ON_SHAPE_ONLY},
+    // group_index(): Each row's [group](language.md#ragged-products), an i32 vector of m
     {"group_index", group_index, {0}, 0, 0, DEPENDS_ON_SHAPE_ONLY},
+    // size(dim, x=accum): The extent of `dim`
     {"size", extent_of, {"dim", "x"}, 1, 2, DEPENDS_ON_SHAPE_ONLY},
+    // random(seed): Uniform in [0, 1), in `accum`'s shape. Element i, in C order, is 2^-24 times the top 24 bits of
+    // word i % 4 of Philox4x32-10 at the counter i // 4. The key is the low 32 bits of `seed` and of `(seed + 2^31) >>
+    // 32`, so (seed, 0) for any i32
     {"random", uniform, {"seed"}, 1, 1, DEPENDS_BY_LAYOUT, .takes_seed = true},
     {"_or", first_given, {"x", "otherwise"}, 2, 2, DEPENDS_BY_ELEMENT},
     {"_float", to_float, {"x"}, 1, 1, DEPENDS_BY_ELEMENT},

@@ -142,6 +142,8 @@ static const Term *call_cast(Inliner *inliner, const Expression *call, const Ter
 }
 
 static const Term *call_matmul(Inliner *inliner, const Expression *call, const Term *const *arguments) {
+    // matmul(x, y, *, offsets=None, scale_a=None, scale_b=None, block=128): `x @ y`, the program's
+    // [one product](language.md#the-product-written-out)
     Signature signature = {MATMUL_PARAMETERS, 2, 2, {"x", "y", "offsets", "scale_a", "scale_b", "block"}};
     const Term *operands[MATMUL_PARAMETERS];
     list_operands(inliner, call, bind(inliner, call, arguments, signature), MATMUL_PARAMETERS, operands);

@@ -1,7 +1,7 @@
 #include "ir/op.h"
 
 const OpInfo op_table[OP_COUNT] = {
-#define OP(id, name, arity, rule, errors, cost) [OP_##id] = {#name, arity, rule, errors, cost},
+#define OP(id, name, arity, rule, errors, cost, meaning) [OP_##id] = {#name, arity, rule, errors, cost},
 #include "ir/ops.def"
 #undef OP
 };

@@ -134,12 +134,18 @@ def experts(
     down_bias: Tensor | None = None,
     options: Overrides = None,
 ) -> Tensor:
-    """For each token, the weighted sum of its chosen experts' gated MLPs. An expert that does not exist adds nothing.
+    """For each token, the sum of `weight * down[e] @ (activation(gate) * up)` over its chosen experts e.
 
-    `hidden` is (..., size), and `indices` and `weights` are (..., choices). `gate_up` is (experts, 2 * width, size) and
-    `down` is (experts, size, width), unless their matrices are `transposed`. The gate is the first half of the
-    projection, or its even elements if that is `interleaved`. `limit` bounds the gate from above, and the other half
-    on both sides. The activation "gpt_oss" is gate * sigmoid(alpha * gate) * (up + 1).
+    `gate` and `up` are the halves of `gate_up[e] @ hidden`, or if `interleaved` its even and odd elements.
+
+    - `hidden`: (..., size), in f16, bf16 or f32. The result has its shape and type.
+    - `gate_up`, `down`: (experts, 2 * width, size) and (experts, size, width), unless their matrices are `transposed`.
+      They have `hidden`'s type; autocast casts all three.
+    - `indices`, `weights`: (..., choices); i32 or i64, and floats. An expert that does not exist adds nothing and gives
+      zero gradients, whatever its weight.
+    - `activation`: "silu", "gelu", "gelu_tanh", "relu"; or "gpt_oss", for `gate * sigmoid(alpha * gate) * (up + 1)`.
+    - `limit`: a bound on `gate` from above, and on `up` from both sides.
+    - `gate_up_bias`, `down_bias`: (experts, 2 * width) and (experts, size).
     """
     gating = gating_of(activation, alpha, limit, interleaved)
     hidden, gate_up, down = under_autocast(hidden), under_autocast(gate_up), under_autocast(down)

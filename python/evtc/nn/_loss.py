@@ -107,12 +107,17 @@ def linear_cross_entropy(
     group: Any = None,
     options: Overrides = None,
 ) -> Tensor:
-    """PyTorch's cross_entropy(linear(input, weight, bias), target) over the last dimension, in f32.
+    """PyTorch's `cross_entropy(linear(input, weight, bias), target)` over the last dimension, from f32 logits, in f32.
 
-    `input` is (..., size), `weight` is (words, size) and `target` is (...). A target that is neither a word nor
-    `ignore_index` gives NaN. With `softcap`, each logit z becomes softcap * tanh(z / softcap). Logits take at most
-    `memory` bytes beside the gradients; those that do not fit are computed twice. With a `group` of torch.distributed,
-    its ranks hold the words in their order, and all pass the same `input` and `target`.
+    - `input`, `weight`: (..., size) and (words, size), in one of f16, bf16 and f32. Autocast casts both.
+    - `target`: (...), in i64, i32 or u8. One that is neither a word nor `ignore_index` gives NaN, in its loss and in
+      the gradients.
+    - `bias`: (words,), in any of those floats. -inf masks a word.
+    - `reduction`: to weight tokens or classes, multiply the losses of "none".
+    - `softcap`: makes each logit z `softcap * tanh(z / softcap)`.
+    - `memory`: the bytes that logits may take beside the gradients; 2 GiB by default, and at least what 256 words need.
+    - `group`: a process group whose ranks each hold some rows of `weight` and `bias`, in the ranks' order. All pass the
+      same `input` and `target`, and get the whole loss and the whole gradient of `input`.
     """
     input, weight = under_autocast(input), under_autocast(weight)
     _require_tensors(input, weight, target, bias, is_split=group is not None)

@@ -118,8 +118,12 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
 class QuantizedLinear(_Layer):
     """A linear layer, from the tensors that a checkpoint has for it, by the last part of their names.
 
-    Several dicts, such as those of Q, K and V, make one layer whose outputs follow each other. `bits` and `group_size`
-    are those of the checkpoint's configuration. `dtype` is that of the input and the output. `program` is what runs.
+    Several dicts, such as those of Q, K and V, make one layer whose outputs follow each other. `program` is what runs.
+
+    - `bits`, `group_size`: the checkpoint's; by default 4 and 128. A group of -1 is all of k. Where there is a `g_idx`,
+      it gives the groups.
+    - `dtype`: the input's and the output's: f16, bf16 or f32. By default f16 if the scales are, and otherwise bf16.
+      Under autocast the input is cast to it.
     """
 
     def __init__(
