@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Merges runs into bench/results.json, and writes the tables and the chart in docs/ from that. Needs no GPU.
+"""Merges runs into bench/results.json, and writes docs/results.md and its charts from that. Needs no GPU.
 
 bench/publish.py peers.json models.json     # files from bench/run.py --output
 bench/publish.py                            # only write docs/ again
@@ -11,16 +11,16 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from chart import chart
+from chart import KINDS, chart
 from results import Entries, Json, has_rivals, merged, results_from_json, results_to_json
 from tables import provenance, summary, table
 
 ROOT = Path(__file__).resolve().parent.parent
-STORED, PAGE, CHART = Path("bench/results.json"), Path("docs/benchmarking.md"), Path("docs/benchmarks.svg")
+STORED, PAGE, CHARTS = Path("bench/results.json"), Path("docs/results.md"), Path("docs/charts")
 
 
 def is_charted(suite: str, entries: Entries) -> bool:
-    return suite == "workloads" and any(map(has_rivals, entries.values()))
+    return suite != "workloads" or any(map(has_rivals, entries.values()))
 
 
 def wrapped(words: str, bullet: str = "") -> str:
@@ -30,8 +30,8 @@ def wrapped(words: str, bullet: str = "") -> str:
 def section(suite: str, entries: Entries) -> str:
     parts = [wrapped(provenance(entries)), "\n".join(wrapped(line, "- ") for line in summary(suite, entries))]
     if is_charted(suite, entries):
-        parts.append(f"![The time of evtc and of its peers on each workload]({CHART.name})")
-    return "\n\n".join([*parts, table(suite, entries)])
+        parts.append(f"![{KINDS[suite].caption}]({CHARTS.name}/{suite}.svg)")
+    return "\n\n".join([*parts, table(entries)] if suite == "workloads" else parts)
 
 
 def with_section(page: str, suite: str, content: str) -> str:
@@ -56,7 +56,7 @@ def publish(runs: Sequence[Json], root: Path = ROOT) -> None:
     for suite, entries in results.items():
         files[PAGE] = with_section(files[PAGE], suite, section(suite, entries))
         if is_charted(suite, entries):
-            files[CHART] = chart(entries)
+            files[CHARTS / f"{suite}.svg"] = chart(suite, entries)
     for path, content in files.items():
         (root / path).write_text(content, "utf-8")
 

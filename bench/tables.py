@@ -1,4 +1,4 @@
-"""The summary and the table of each suite, in Markdown."""
+"""The summary of each suite, and the table of the workloads, in Markdown."""
 
 import json
 import statistics
@@ -111,8 +111,11 @@ def tenfold_summary(entries: Entries) -> list[str]:
     lines = faults({f"{name} at ten times m": entry.tenfold for name, entry in entries.items() if entry.tenfold})
     for what, figure in (("Time", lambda entry: growth(entry, "evtc")), ("Workspace", workspace_growth)):
         if factors := figures(entries, figure):
-            faster = {name: factor for name, factor in factors.items() if factor > 10}
-            lines.append(f"{what} grows at most {extreme(max, factors)} times. Over 10: {listing(faster, '.2f')}.")
+            faster = sum(factor > 10 for factor in factors.values())
+            lines.append(f"{what} grows at most {extreme(max, factors)} times. Over 10: {faster} of {len(factors)}.")
+    larger = {name: entry.tenfold.statuses.get("evtc") for name, entry in entries.items() if entry.tenfold}
+    if unchecked := [f"`{name}`" for name, status in larger.items() if status == "unchecked"]:
+        lines.append(f"Too large to check: {', '.join(unchecked)}.")
     return lines
 
 
@@ -146,35 +149,13 @@ def workload_cells(name: str, entry: Entry) -> dict[str, str]:
     }
 
 
-def model_cells(name: str, entry: Entry) -> dict[str, str]:
-    speed = entry.ratio("bare", "evtc")
-    return {
-        **{f"{contender}, µs": time_cell(entry, contender) for contender in ("evtc", "bare")},
-        "speed over bare": cell(speed, ".2f", bool(speed and speed < SLOWEST_SHAPE)),
-        "best listed, µs": time_cell(entry, "best"),
-    }
-
-
-def tenfold_cells(name: str, entry: Entry) -> dict[str, str]:
-    assert entry.tenfold
-    time, workspace = growth(entry, "evtc"), workspace_growth(entry)
-    return {
-        "time grows": cell(time, ".2f", bool(time and time > 10)),
-        "bare's grows": cell(growth(entry, "bare"), ".2f"),
-        "workspace, MiB": cell(entry.workspace_bytes and entry.workspace_bytes / 2**20, ".1f"),
-        "workspace grows": cell(workspace, ".2f", bool(workspace and workspace > 10)),
-        "larger result": entry.tenfold.statuses.get("evtc", "ok"),
-    }
-
-
 def table_line(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def table(suite: str, entries: Entries) -> str:
+def table(entries: Entries) -> str:
     """Columns with nothing in them are left out."""
-    cells_of = {"workloads": workload_cells, "models": model_cells, "tenfold": tenfold_cells}[suite]
-    rows = {name: cells_of(name, entry) for name, entry in sorted(entries.items())}
+    rows = {name: workload_cells(name, entry) for name, entry in sorted(entries.items())}
     columns = [column for column in next(iter(rows.values())) if any(row[column] for row in rows.values())]
     lines = [table_line(["name", "problem", "type", *columns]), "|---|---|---|" + "--:|" * len(columns)]
     for name, row in rows.items():

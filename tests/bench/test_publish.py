@@ -1,16 +1,19 @@
 """From the rows of runs to the stored results, the tables and the chart."""
 
 import json
+import re
 import shutil
 from xml.etree import ElementTree
 
 import pytest
-from publish import CHART, PAGE, ROOT, STORED, publish
+from publish import CHARTS, PAGE, ROOT, STORED, publish
 from rows import record
 from shapes import load_shapes
 from supervisor import Row
 from tables import TARGETS
 from workload import load_workload, tenfold, workload_names
+
+CHART = CHARTS / "workloads.svg"
 
 
 def rows(workload, times, bare_us=100.0, **fields):
@@ -31,7 +34,7 @@ def run(suite, *row_lists, date="first", configs=False):
 
 @pytest.fixture
 def root(tmp_path):
-    for folder in (PAGE.parent, STORED.parent):
+    for folder in (PAGE.parent, CHARTS, STORED.parent):
         (tmp_path / folder).mkdir()
     shutil.copy(ROOT / PAGE, tmp_path / PAGE)
     return tmp_path
@@ -39,6 +42,10 @@ def root(tmp_path):
 
 def words(root):
     return " ".join((root / PAGE).read_text("utf-8").split())
+
+
+def labels(root, suite):
+    return [each.text for each in ElementTree.parse(root / CHARTS / f"{suite}.svg").iterfind("{*}text")]
 
 
 WINS = rows("swiglu", {"default": 90.0, "bare": 100.0, "eager": 400.0, "compiled": 360.0}, compile_ms=1500.0)
@@ -58,8 +65,7 @@ def test_losses_and_faults_are_published_with_the_wins(root):
         "| bf16 | 90.0 | 100.0 | 400.0 | 360.0 | | 0.900 | 1.00 | 4.00 | 1.5 |",
     ):
         assert expected in words(root)
-    labels = [each.text for each in ElementTree.parse(root / CHART).iterfind("{*}text")]
-    assert labels[-4:] == ["swiglu", "4.00", "conv-late", "0.80"]
+    assert labels(root, "workloads")[-4:] == ["swiglu", "4.00", "conv-late", "0.80"]
 
 
 def test_a_wrong_result_of_evtc_has_no_time(root):
@@ -95,21 +101,35 @@ def test_shapes_give_their_mean_their_worst_and_the_gap_to_the_best_configuratio
     publish([run("models", slow, rows(second, {"default": 80.0, "cluster=1": 90.0}), configs=True)], root)
     assert f"geometric mean 0.791 over 2 shapes, median 0.875, worst 0.50 (`{first.name}`)" in words(root)
     assert f"mean 12.5% over 2 problems, worst 25.0% (`{first.name}`)" in words(root)
+    assert labels(root, "models")[-6:] == [second.name, "80.0", "1.25", first.name, "200.0", "0.50"]
 
 
 def test_growth_past_tenfold_is_named(root):
     usual = rows("k-means", {"default": 200.0}, workspace_bytes=2**20)
     larger = rows(tenfold(load_workload("k-means")), {"default": 1900.0}, 1000.0, workspace_bytes=12 * 2**20)
     publish([run("tenfold", larger, usual, rows("rope", {"default": 1.0}))], root)
-    assert "Time grows at most 9.50 (`k-means`) times. Over 10: none." in words(root)
-    assert "Over 10: `k-means` (12.00)." in words(root)
-    assert "| 9.50 | 10.00 | 1.0 | **12.00** | ok |" in words(root)
+    assert "Time grows at most 9.50 (`k-means`) times. Over 10: 0 of 1." in words(root)
+    assert "Workspace grows at most 12.00 (`k-means`) times. Over 10: 1 of 1." in words(root)
+    assert labels(root, "tenfold")[-3:] == ["k-means", "12.00", "9.50"]
 
 
 def test_a_workload_without_a_target_is_published_and_not_counted(root):
     publish([run("workloads", WINS, rows("router", {"default": 150.0, "eager": 300.0}))], root)
     assert "Targets met: 1 of 1." in words(root)
     assert "| bf16 | 150.0 | 100.0 | 300.0 | | 1.500 | | 2.00 | 0.5 |" in words(root)
+
+
+def test_the_manual_shows_the_stored_results(root):
+    shutil.copy(ROOT / STORED, root / STORED)
+    publish([], root)
+    for path in (PAGE, *(CHARTS / f"{suite}.svg" for suite in ("workloads", "models", "tenfold"))):
+        assert (root / path).read_bytes() == (ROOT / path).read_bytes(), "run bench/publish.py"
+
+    readme = " ".join((ROOT / "README.md").read_text("utf-8").split())
+    peers, count = re.search(r"geometric mean (\S+) over (\d+) workloads", words(root)).groups()
+    assert f"{peers} times as fast as the best" in readme and f"{count} workloads" in readme
+    bare, count, worst = re.search(r"mean (\S+) over (\d+) shapes, median \S+ worst (\S+)", words(root)).groups()
+    assert f"On {count} layers" in readme and f"{float(bare):.2f} times" in readme and f"worst {worst}" in readme
 
 
 def test_every_workload_has_a_target_but_for_two():

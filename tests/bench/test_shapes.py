@@ -13,7 +13,7 @@ def test_the_lists_share_no_problem_with_each_other_and_one_with_the_workloads()
     assert len({shape.name for shape in models + fitting}) == len(set(problems)) == len(problems)
     workloads = {load_workload(name).problem for name in workload_names()}
     shared = [shape.name for shape in models + fitting if shape.problem in workloads]
-    assert shared == ["llama-qkv-m8192"]  # with qkv-rope and qkv-cache, as docs/benchmarking.md says
+    assert shared == ["llama-qkv-m8192"]  # with qkv-rope and qkv-cache, as docs/results.md says
 
 
 def test_every_shape_can_be_planned():

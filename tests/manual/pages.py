@@ -1,4 +1,4 @@
-"""Runs the examples of pages of the manual, in an empty folder, with the evtc that this Python imports.
+"""Runs the examples of pages of the manual, in a scratch folder, with the evtc that this Python imports.
 
 python tests/manual/pages.py docs/tutorial.md
 python tests/manual/pages.py docs/tutorial.md --until torch     # where PyTorch is not installed
@@ -55,6 +55,7 @@ def examples(page):
         mark, *options = shlex.split(found[2]) or [""]
         example = Example(page, text.count("\n", 0, found.start(3)) + 1, found[1], mark, options, found[3], found[4])
         assert mark in MARKS, f"{example}: unknown word {mark!r}"
+        assert mark == "sketch" or "pip install" not in example.text, f"{example}: it installs, so mark it as a sketch"
         yield example
 
 
@@ -99,6 +100,8 @@ def run_example(example, names):
 
 def run_page(page, left_out=(), until=None, log=lambda line: None):
     """In the working folder. Returns the names that the page's Python defined."""
+    for folder in ("bench", "examples", "tests"):  # which some examples name files in
+        Path(folder).symlink_to(ROOT / folder)
     names = {"__name__": page.stem}
     for example in examples(page):
         if until and re.search(rf"^import .*\b{until}\b", example.text, re.M):

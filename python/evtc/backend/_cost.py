@@ -1,6 +1,6 @@
 """Estimates of time, which choose an epilogue and decide whether it beats Inductor with cuBLAS and cuDNN.
 
-The rates are an H100's, and the ratios follow docs/benchmarking.md. Only differences between estimates matter.
+The rates are an H100's, and the ratios follow docs/results.md. Only differences between estimates matter.
 On any other GPU they only pick the candidates that _timing.py then times.
 """
 
