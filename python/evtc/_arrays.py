@@ -11,6 +11,7 @@ from ._error import Error
 from ._names import PAIRED_DTYPE
 
 HOST = -1  # in place of a GPU's number
+MOST_AXES = 8  # EVT_MAX_RANK
 
 _DLPACK_DEVICES_OF_HOST = (1, 3)  # plain and pinned
 _DLPACK_DEVICES_OF_GPU = (2, 13)  # plain and managed
@@ -194,25 +195,42 @@ class CuPy(Library):
 
 
 class Jax(Library):
-    """An output is a new buffer, which evtc fills before anything else can see it."""
+    """For calls outside XLA. An output is a new buffer, which evtc fills before anything else sees it."""
 
     def __init__(self) -> None:
         self._jax = importlib.import_module("jax")
 
+    def _has_values(self, array: Any) -> bool:
+        return not isinstance(array, self._jax.core.Tracer | self._jax.ShapeDtypeStruct)
+
+    def is_at_hand(self, array: Any) -> bool:
+        """Whether its values lie on one device, and JAX is not tracing: then even device_put gives a tracer."""
+        return self._has_values(array) and len(array.devices()) == 1 and self._has_values(self._jax.device_put(array))
+
     def describe(self, name: str, array: Any) -> Memory:
-        if isinstance(array, self._jax.core.Tracer):
-            raise Error(f"'{name}' is being traced by JAX; evtc cannot be called under jit, grad or vmap")
+        if not self._has_values(array):
+            raise Error(f"'{name}' is being traced by JAX or is only a shape, and this needs its values")
         return super().describe(name, array.block_until_ready())._replace(is_writable=False)
+
+    def outline(self, name: str, array: Any) -> Memory:
+        if self._has_values(array) and len(array.devices()) == 1:
+            return self.describe(name, array)._replace(is_writable=True)
+        address = id(array) << 8  # is only compared
+        return Memory(array, address, HOST, array.dtype.name, array.shape, dense_strides(array.shape))
 
     def as_f32(self, array: Any) -> Any:
         return array.astype("float32")
 
-    def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
+    def output_dtype(self, dtype: str) -> Any:
         if dtype == "int64" and not self._jax.config.jax_enable_x64:
             raise Error("an output is i64, which JAX has only with jax_enable_x64: set that, or ask for another type")
+        return _numpy_dtype(dtype)
+
+    def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
+        element = self.output_dtype(dtype)
 
         def allocate() -> Any:
-            zeros = self._jax.numpy.zeros(shape, _numpy_dtype(dtype), device=like.device)
+            zeros = self._jax.numpy.zeros(shape, element, device=like.device)
             return zeros if shape else zeros.copy()  # JAX may share a scalar's buffer
 
         return allocate

@@ -77,6 +77,12 @@ def wait(gpu: int, stream: int, /) -> None: ...
 def read_dlpack(capsule: object, /) -> tuple[int, tuple[int, int], tuple[int, int, int], Shape, Shape | None, bool]:
     """The address, device, type, shape and strides, and whether the memory may be written."""
 
+def xla_handlers() -> dict[str, object]:
+    """For each of XLA's platforms, a capsule with the function that runs evtc's custom calls there."""
+
+def forget_xla_calls() -> None:
+    """Drops the handlers' plans."""
+
 def enable_shortcuts(
     exchange: object,
     tensor_type: type,

@@ -13,12 +13,13 @@ from ._arrays import HOST, Shape, WorkspaceAllocator
 from ._call import Call, autocast_inputs
 from ._error import Error
 from ._function import read_function
+from ._libraries import needs_xla
 from ._options import Options, merged
 from ._prepared import Prepared
 from ._program import Program, program_of
 from ._tuning import TuneResult, search
 
-_EXECUTORS = ("cpu", "sim", "cuda")  # in the order of evt_executor
+EXECUTORS = ("cpu", "sim", "cuda")  # in the order of evt_executor
 _MOST_CALLS_REMEMBERED = 2048
 _MOST_OPTION_SETS = 256
 
@@ -92,6 +93,10 @@ class Operation:
             inputs = {**self._defaults, **inputs}
         if hasattr(A, "__torch_dispatch__"):
             import torch  # Dynamo would go through all of sys.modules, and fail if that changed meanwhile
+        elif needs_xla({"A": A, "B": B, **inputs}, self._stored):
+            from .jax_op import dispatch as dispatch_to_xla
+
+            return dispatch_to_xla(self._with(options), {"A": A, "B": B, **inputs}, self._name_outputs(out))
         else:
             torch = sys.modules.get("torch")
         if torch is None:
@@ -142,7 +147,7 @@ class Operation:
         if device == "auto":
             device = "cuda" if _has_gpu() else "sim"
         call.wait_for(call.libraries)
-        request = (self._program.handle, call.views(), call.fields, _EXECUTORS.index(device), gpu)
+        request = (self._program.handle, call.views(), call.fields, EXECUTORS.index(device), gpu)
         ok, proved_little, count, wrong, unchecked, report = self._program.locating(_core.check, *request)
         return CheckResult(ok, proved_little, count, wrong, unchecked, report.decode(errors="replace"), device)
 
@@ -278,7 +283,7 @@ class Operation:
                 _core.add_shortcut(self._shortcuts, a, b, inputs, out, self._output_names, parts)
         else:
             call.wait_for(call.libraries)
-            executor = _EXECUTORS.index(device)
+            executor = EXECUTORS.index(device)
             self._program.locating(_core.run, self._program.handle, call.views(), call.fields, executor, gpu)
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -291,6 +296,7 @@ class Operation:
         for reference in _living.valuerefs():  # a plan knows only the tunings that there were when it was made
             if (operation := reference()) is not None:
                 operation._forget_calls()
+        _core.forget_xla_calls()
         return result
 
     def _forget_calls(self) -> None:

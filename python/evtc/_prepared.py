@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ._arrays import Library
 from ._call import is_number, refuse_unknown
 from ._error import Error
-from ._libraries import library_of
+from ._libraries import library_of, needs_xla
 from ._repacked import Repacking, repack
 
 _owners: "weakref.WeakValueDictionary[int, Prepared]" = weakref.WeakValueDictionary()  # by their copies' addresses
@@ -32,12 +32,14 @@ def _is_compiling(a: object) -> bool:
     return bool(torch.compiler.is_dynamo_compiling())
 
 
-def _is_traced(values: Iterable[object]) -> bool:
+def _is_traced(arguments: dict[str, Any], stored: tuple[str, ...]) -> bool:
+    if needs_xla(arguments, stored):
+        return True
     if "torch" not in sys.modules:
         return False
     from ._pytorch.tensors import is_intercepted
 
-    return is_intercepted(values)
+    return is_intercepted(arguments.values())
 
 
 class Prepared:
@@ -83,7 +85,7 @@ class Prepared:
         with self._lock:
             operation, fixed, _ = self._held
             arguments = self._arguments(operands, named, fixed)
-            if not self._may_repack or _is_traced(arguments.values()):
+            if not self._may_repack or _is_traced(arguments, operation._stored):
                 return
             asked = operation._with(arguments.pop("options", None))
             a, b = arguments.pop("A", None), arguments.pop("B", None)

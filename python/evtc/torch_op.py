@@ -26,7 +26,7 @@ from ._operation import Operation, described
 from ._prepared import prepared_operation
 from ._pytorch import sharding
 from ._pytorch.gradient import record
-from ._pytorch.shapes import Example
+from ._pytorch.shapes import TorchExample
 from ._pytorch.tensors import (
     TORCH,
     copy_with_history,
@@ -73,7 +73,7 @@ def _compute_into(description: str, names: str, tensors: Tensors, out: Tensors, 
 def _new_outputs(operation: Operation, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
     """All but the stored ones."""
     program = operation._program
-    example = Example(program, operation._options, inputs)
+    example = TorchExample(program, operation._options, inputs)
     for name, tensor in inputs.items():
         is_placed = isinstance(tensor, torch.Tensor) and (tensor.dim() or not tensor.is_cpu)
         if is_placed and tensor.device != inputs["A"].device:
@@ -141,7 +141,7 @@ def _count_flops(description: str, names: str, tensors: Tensors, *rest: Any, **k
     out = rest[0] if rest and rest[0] and isinstance(rest[0][0], torch.Tensor) else None
     numbers = rest[-1] if rest and rest[-1] is not out else None
     inputs, _ = operation._by_name((), _named(names, tensors, numbers), out)
-    example = Example(operation._program, operation._options, inputs)
+    example = TorchExample(operation._program, operation._options, inputs)
     return int(_core.work(_core.plan(operation._program.handle, example.views, example.fields, HOST))[0])
 
 

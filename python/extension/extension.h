@@ -51,4 +51,5 @@ void gpu_leave(const GpuVisit *visit);
 /* Returns the bytes of workspace that it took from `allocate`, which may be None, or -1 if it raised. */
 Py_ssize_t launch_on_gpu(evt_plan *plan, Tensors tensors, int gpu, void *stream, PyObject *allocate);
 
-extern PyMethodDef program_functions[], plan_functions[], shortcut_functions[], tune_functions[], dlpack_functions[];
+extern PyMethodDef program_functions[], plan_functions[], shortcut_functions[], tune_functions[], dlpack_functions[],
+    xla_functions[];

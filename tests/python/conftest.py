@@ -7,6 +7,8 @@ import pytest
 
 import evtc
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX shares the GPU with PyTorch
+
 
 @pytest.fixture(autouse=True)
 def same_package_in_children(monkeypatch):

@@ -364,3 +364,39 @@ def test_every_operation_has_a_pattern():
     floats = re.findall(r"^OP\(\w+, (\w+), \d, RULE_FLOAT", (sources / "ir/ops.def").read_text(), re.MULTILINE)
     called = set(re.findall(r"(\w+)\(", " ".join(MAPS + SHAPES + INDEXING)))
     assert {*prelude, *floats} - called == {"divide", "power"}  # which are written as operators
+
+
+@pytest.fixture
+def jax():
+    jax = pytest.importorskip("jax", reason="JAX is not installed")
+    with jax.enable_x64():  # some indices need it
+        yield jax
+
+
+@pytest.mark.parametrize("number", range(int(os.environ.get("EVTC_GRADIENT_JAX_CASES", "4"))))
+def test_random_programs_under_jax(jax, number):
+    """Also under vmap, where the second example has some of the inputs halved."""
+    case = Case(number)
+    operation = case.operation(case.outputs)
+    inputs = {name: value.numpy() if torch.is_tensor(value) else value for name, value in case.inputs.items()}
+    outputs = [out.detach().double().requires_grad_() for out in case.by_pytorch(case.inputs)]
+    weights = [
+        each.float().numpy() for each in torch.autograd.grad(case.loss(outputs), outputs, materialize_grads=True)
+    ]
+
+    def run(arrays):
+        return jax.tree.leaves(operation(**inputs | arrays))
+
+    def loss(arrays):
+        return sum((weight * out).sum() for weight, out in zip(weights, run(arrays), strict=True))
+
+    wanted = {name: inputs[name] for name in case.wanted}
+    found = {name: torch.from_dlpack(value).cpu() for name, value in jax.jit(jax.grad(loss))(wanted).items()}
+    require_agreement(number, case, found, case.gradients(case.by_pytorch))
+
+    mapped = jax.jit(jax.vmap(run))({name: jax.numpy.stack([value, value / 2]) for name, value in wanted.items()})
+    for example, factor in enumerate((1, 0.5)):
+        expected = case.by_evtc(case.inputs | {name: factor * case.inputs[name] for name in wanted})
+        for result, value in zip(mapped, expected, strict=True):
+            found = torch.from_dlpack(result[example]).cpu()
+            torch.testing.assert_close(found, value, equal_nan=True, msg=f"case {number}:\n{case}\n".__add__)

@@ -1,13 +1,9 @@
 """CuPy's and JAX's arrays."""
 
-import os
-
 import numpy as np
 import pytest
 
 import evtc
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 A, B, C = (np.random.default_rng(0).integers(-2, 3, shape).astype("f2") for shape in ((600, 64), (64, 48), (600, 48)))
 f = evtc.gemm("D = alpha * accum + C; columns = sum(D, dim=0); total = sum(D)")
@@ -62,5 +58,3 @@ def test_jax(platform):
     assert not jax.numpy.zeros((), device=device).any() and not jax.numpy.zeros(48, device=device).any()
     with pytest.raises(evtc.Error, match="'D' is an array that cannot be written"):
         f(a, b, alpha=1, C=c, out={"D": c})
-    with pytest.raises(evtc.Error, match="'A' is being traced"):
-        jax.jit(lambda a: f(a, b, alpha=1, C=c))(a)

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 
 from .. import _core
+from .._arrays import MOST_AXES
 from .._error import Error
 from .._operation import Operation
-from .shapes import Example
+from .shapes import TorchExample
 
 if torch.distributed.is_available():
     from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 Tensors = list[torch.Tensor]
 _NOT_SPLIT = -1
-_MOST_AXES = 8  # EVT_MAX_RANK
 
 
 def is_distributed(tensors: Sequence[torch.Tensor]) -> bool:
@@ -40,7 +40,7 @@ def _axis_of_accum(operand: int, axis: int, *ranks: int) -> int | None:
     return leading + (operand == 1 and ranks[0] > 1)
 
 
-def _split(operation: Operation, example: Example, inputs: Mapping[str, Any], mesh_axis: int) -> list[int] | None:
+def _split(operation: Operation, example: TorchExample, inputs: Mapping[str, Any], mesh_axis: int) -> list[int] | None:
     """For each input and output, the axis to cut in the program's order: as A is cut, or else B, if that is safe."""
     program, reason = operation._program, ""
     for place, name in enumerate(("A", "B")):
@@ -51,7 +51,7 @@ def _split(operation: Operation, example: Example, inputs: Mapping[str, Any], me
         reason = reason or f"'{name}' is sharded along a dimension that the product sums over or that a window spans"
         rank = max(len(example.shapes[0]), len(example.shapes[1]))
         if program.writes_product:  # any axis of accum may come from this one
-            for candidate in range(_MOST_AXES):
+            for candidate in range(MOST_AXES):
                 with contextlib.suppress(Error):
                     if (cut := _core.split(program.handle, example.views, example.fields, candidate))[place] == wanted:
                         return cut
@@ -92,7 +92,7 @@ def run(operation: Operation, inputs: Mapping[str, Any], run_part: Callable[[Ten
             raise Error(f"'{name}' is a plain tensor beside a DTensor: distribute it too")
         if isinstance(tensor, DTensor) and tensor.device_mesh != mesh:
             raise Error(f"'{name}' is on another device mesh than the other tensors")
-    example = Example(program, operation._options, inputs)
+    example = TorchExample(program, operation._options, inputs)
     splits = [_split(operation, example, inputs, mesh_axis) for mesh_axis in range(mesh.ndim)]
     settled, _ = program.locating(_core.settle, program.handle, example.views, example.fields)
 

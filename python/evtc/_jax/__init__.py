@@ -1,0 +1,1 @@
+"""What needs JAX: the primitive of evtc.jax_op, and its rules."""
