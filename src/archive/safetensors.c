@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-// The limit has room for some 200,000 tensors.
-enum { LENGTH_BYTES = 8, MAX_JSON_BYTES = 32 << 20 };
+// The limits have room for some 200,000 tensors.
+enum { LENGTH_BYTES = 8, MAX_JSON_BYTES = 32 << 20, MAX_JSON_VALUES = 1 << 21 };
 
 static const char metadata_key[] = "__metadata__";
 
@@ -46,6 +46,14 @@ static json_t *kept(Scope *scope, json_t *value) {
     return value;
 }
 
+/* No fewer than there are. Values are what parsing spends time and memory on, and a byte or two can make one. */
+static size_t count_values(Bytes json) {
+    size_t count = 0;
+    for (size_t i = 0; i < json.size; i++)
+        count += json.data[i] == ',' || json.data[i] == '[' || json.data[i] == '{';
+    return count;
+}
+
 /* `part` is what messages call it. */
 static json_t *read_object(Scope *scope, const OpenFile *file, uint64_t offset, uint64_t size, const char *part) {
     if (size > MAX_JSON_BYTES)
@@ -54,6 +62,8 @@ static json_t *read_object(Scope *scope, const OpenFile *file, uint64_t offset, 
     Bytes text = file_read_part(scope, file, offset, size);
     if (text.size < size)
         archive_refuse(scope, file->path, "is truncated: it ends inside its %s", part);
+    if (count_values(text) > MAX_JSON_VALUES)
+        archive_refuse(scope, file->path, "has an oversized %s: it holds over %d values", part, MAX_JSON_VALUES);
     json_error_t error;
     json_t *object = kept(scope, json_loadb(text.data, text.size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error));
     if (!object)

@@ -257,6 +257,7 @@ BAD_FILES = {
         "cut in the data": (GOOD[:-1], "is truncated: its header describes"),
         "longer than its tensors": (GOOD + b"\0", "is damaged: its header describes"),
         "oversized header": (b"\0\0\0\0\0\1\0\0{}", "oversized header: 1099511627776 bytes"),
+        "too many values": (with_header(b'{"C":[' + b"{}," * (1 << 21)), "over 2097152 values"),
         "no JSON": (with_header(b'{"C": nothing}'), "damaged header: invalid token"),
         "no UTF-8": (with_header(b'{"\xff": 1}'), "damaged header"),
         "deep JSON": (with_header(b'{"C":' + b"[" * 100_000), "depth"),
