@@ -79,10 +79,13 @@ static void require_nothing_lost(Scope *scope, void *context) {
 }
 
 /* A file is replaced whole. Whoever names a checkpoint means to add to it, and would lose the rest. */
-static void protect_other_tensors(Scope *scope, const Destinations *destinations, const Destination *first) {
+static void protect_other_tensors(Scope *scope, const Job *job, const Destinations *destinations,
+                                  const Destination *first) {
+    bool may_have_names = first->tensor && file_would_replace(first->path, first->path);
+    for (int i = 0; i < job->inputs.count; i++)
+        may_have_names |= job->inputs.items[i].path && file_would_replace(first->path, job->inputs.items[i].path);
     evt_error error;
-    if (first->tensor && file_would_replace(first->path, first->path) &&
-        scope_run(scope, &error, require_nothing_lost, &(Replacement){destinations, first}))
+    if (may_have_names && scope_run(scope, &error, require_nothing_lost, &(Replacement){destinations, first}))
         fail(scope, error.status, "%s; write to another file, or remove that one first", error.message);
 }
 
@@ -105,7 +108,7 @@ Destinations destinations_settle(const Job *job) {
             continue;
         report_require_destination(job->report, each->path, true);
         job_protect_sources(job, each->path, false);
-        protect_other_tensors(trial.scope, &destinations, each);
+        protect_other_tensors(trial.scope, job, &destinations, each);
         files_stage(&trial, each->path);
     }
     scope_destroy(trial.scope);

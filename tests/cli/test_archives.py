@@ -348,6 +348,13 @@ def test_mistakes_in_naming_write_nothing(evtc, options, cause):
     assert {path: path.read_bytes() for path in evtc.folder.iterdir()} == before
 
 
+def test_an_input_with_named_tensors_is_not_replaced_by_one_array(evtc):
+    contents = safetensors.numpy.save(operands(2, 3, 4))
+    (evtc.folder / "blob").write_bytes(contents)
+    evtc.refuses("run", "-e", "D = accum", "--in", "blob", "--out", "D=./blob", saying="would be lost")
+    assert (evtc.folder / "blob").read_bytes() == contents
+
+
 def test_a_run_replaces_its_earlier_outputs(evtc):
     inputs = operands(2, 3, 4)
     for sign in (1, -1):
