@@ -15,4 +15,4 @@ typedef struct Command {
 } Command;
 
 extern const Command run_command, check_command, emit_command, explain_command, bench_command, tune_command,
-    fuzz_command, cache_command;
+    fuzz_command, cache_command, doctor_command;

@@ -8,8 +8,9 @@
 #include <string.h>
 #include <strings.h>
 
-static const Command *const commands[] = {&run_command,   &check_command, &emit_command, &explain_command,
-                                          &bench_command, &tune_command,  &fuzz_command, &cache_command};
+static const Command *const commands[] = {&run_command,     &check_command, &emit_command,
+                                          &explain_command, &bench_command, &tune_command,
+                                          &fuzz_command,    &cache_command, &doctor_command};
 
 typedef enum ExitStatus {
     EXIT_FINE,
@@ -71,9 +72,9 @@ static const char *general_help(Scope *scope) {
 static const char *command_help(Scope *scope, const Command *command) {
     return scope_printf(scope, "evtc %s: %s\n\nusage: evtc %s %s[OPTION]...\n\n%s\nExamples:\n%s%s", command->name,
                         command->summary, command->name,
-                        command->bit == FUZZ    ? ""
-                        : command->bit == CACHE ? "(list | clear) "
-                                                : "(FILE | - | -e TEXT) ",
+                        command->bit & (FUZZ | DOCTOR) ? ""
+                        : command->bit == CACHE        ? "(list | clear) "
+                                                       : "(FILE | - | -e TEXT) ",
                         command->description, command->examples, options_help(scope, command));
 }
 

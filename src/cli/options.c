@@ -179,6 +179,8 @@ Settings options_parse(Scope *scope, const Command *command, const char *executa
             next++;
         } else if (!options_ended && word[0] == '-' && word[1]) {
             next += read_option(scope, command, &settings, words + next, count - next);
+        } else if (command->bit == DOCTOR) {
+            fail(scope, EVT_ERROR_ARGUMENT, "unexpected '%s': doctor takes no arguments", word);
         } else if (!settings.program_path) {
             settings.program_path = words[next++];
         } else if (command->bit == CACHE) {

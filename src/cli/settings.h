@@ -13,6 +13,7 @@ enum {
     BENCH = 1 << 4,
     FUZZ = 1 << 5,
     TUNE = 1 << 6,
+    DOCTOR = 1 << 14,
     CACHE = 1 << 15
 };
 

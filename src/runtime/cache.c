@@ -185,3 +185,14 @@ void cache_put(CacheKey key, const void *data, size_t size) {
         return;
     scope_run_once(NULL, write_entry, &(NewEntry){key, data, size});
 }
+
+void cache_require_usable(Scope *scope) {
+    for (uint64_t number = 0; number < SHARD_COUNT; number++) {
+        const char *shard = shard_path(scope, (CacheKey){.high = number}),
+                   *path = entry_path(scope, shard, (CacheKey){0});
+        folders_create_above(scope, path);
+        file_require_writable(scope, path);
+        if (!is_private(shard))
+            fail(scope, EVT_ERROR_UNAVAILABLE, "%s is ignored, since it is a link, or others can write to it", shard);
+    }
+}

@@ -27,6 +27,9 @@ void cache_key_add_identity(CacheKey *key, const char *path);
 Bytes cache_get(Scope *scope, CacheKey key);
 void cache_put(CacheKey key, const void *data, size_t size);
 
+/* Fails with the cause if entries cannot be kept. Leaves none behind. */
+void cache_require_usable(Scope *scope);
+
 /* Fails if the environment names none. */
 const char *cache_folder(Scope *scope);
 

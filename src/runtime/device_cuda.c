@@ -4,15 +4,6 @@
 #include "runtime/cuda_context.h"
 #include "runtime/nvrtc_library.h"
 
-static void require_driver_as_new_as_nvrtc(Scope *scope) {
-    int major = cuda_driver_major(), needed = nvrtc_load(scope)->major;
-    if (major && major < needed)
-        fail(scope, EVT_ERROR_UNAVAILABLE,
-             "the NVIDIA driver is for CUDA %d, and cannot load code from NVRTC %d (%s): update the driver, run `pip "
-             "install nvidia-cuda-nvrtc-cu%d`, or set EVTC_NVRTC to the folder of an NVRTC %d",
-             major, needed, nvrtc_path(scope), major, major);
-}
-
 static CUmodule module_for(Scope *scope, const Device *device, const char *source) {
     CacheKey hash = cache_key("module");
     cache_key_add_text(&hash, source);
@@ -23,7 +14,7 @@ static CUmodule module_for(Scope *scope, const Device *device, const char *sourc
         CUresult result = context_add_module(device, key, cubin.code);
         scope_destroy(compiling);
         if (result != CUDA_SUCCESS)
-            require_driver_as_new_as_nvrtc(scope);
+            nvrtc_require_driver_as_new(scope);
         cuda_require(scope, result, "load the kernels");
     }
     return context_find_module(device, key);

@@ -4,6 +4,7 @@
 #include "support/fork.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 #include <limits.h>
 #include <link.h>
 #include <stdio.h>
@@ -24,32 +25,72 @@ static bool accept_file(const char *path) {
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) && realpath(path, library_path);
 }
 
+/* A wheel's library has no minor version in its name, but the one beside it has, and loading is slow. */
+static bool is_too_old(const char *path) {
+    char pattern[PATH_MAX + 64];
+    snprintf(pattern, sizeof pattern, "%.*s/libnvrtc-builtins.so.%d.[0-%d]", (int)(strrchr(path, '/') - path), path,
+             OLDEST_MAJOR, OLDEST_MINOR - 1);
+    glob_t found;
+    bool is_old = glob(pattern, 0, NULL, &found) == 0;
+    globfree(&found);
+    return is_old;
+}
+
+typedef struct Wanted {
+    const char *soname;
+    bool of_any_age;
+} Wanted;
+
+static bool accept_wanted(const char *path, Wanted wanted) {
+    return accept_file(path) && (wanted.of_any_age || !is_too_old(library_path));
+}
+
 /* `folders` is separated by colons, and may be NULL. */
-static bool search_folders(const char *folders, const char *subfolder, const char *soname) {
+static bool search_folders(const char *folders, const char *subfolder, Wanted wanted) {
     while (folders && *folders) {
         char path[PATH_MAX];
         int length = (int)strcspn(folders, ":");
-        snprintf(path, sizeof path, "%.*s%s/%s", length, folders, subfolder, soname);
-        if (length && accept_file(path))
+        snprintf(path, sizeof path, "%.*s%s/%s", length, folders, subfolder, wanted.soname);
+        if (length && accept_wanted(path, wanted))
             return true;
         folders += length + (folders[length] == ':');
     }
     return false;
 }
 
-static bool search_toolkit(const char *root, const char *soname) {
-    return search_folders(root, "/lib64", soname) || search_folders(root, "/lib", soname);
+static bool search_toolkit(const char *root, Wanted wanted) {
+    return search_folders(root, "/lib64", wanted) || search_folders(root, "/lib", wanted);
 }
 
-static bool ask_dynamic_loader(const char *soname) {
-    void *handle = dlopen(soname, RTLD_LAZY);
+/* Among them are those of NVIDIA's wheels, through the Python package's run path. The loader itself would stop at the
+ * first library of that name, however old. */
+static bool search_loader_folders(Wanted wanted) {
+    void *self = NULL;
+    Dl_serinfo size;
+    if (!dladdr1(library_path, &(Dl_info){0}, &self, RTLD_DL_LINKMAP) || dlinfo(self, RTLD_DI_SERINFOSIZE, &size))
+        return false;
+    Dl_serinfo *folders = malloc(size.dls_size > sizeof size ? size.dls_size : sizeof size);
+    if (!folders)
+        return false;
+    *folders = size;
+    bool is_found = false;
+    const Dl_serpath *folder = folders->dls_serpath;
+    for (unsigned left = dlinfo(self, RTLD_DI_SERINFO, folders) ? 0 : size.dls_cnt; left && !is_found; left--)
+        is_found = search_folders(folder++->dls_name, "", wanted);
+    free(folders);
+    return is_found;
+}
+
+/* It also knows its cache, and what the process has loaded already. */
+static bool ask_dynamic_loader(Wanted wanted) {
+    void *handle = dlopen(wanted.soname, RTLD_LAZY);
     const struct link_map *map = NULL;
-    return handle && dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0 && accept_file(map->l_name);
+    return handle && dlinfo(handle, RTLD_DI_LINKMAP, &map) == 0 && accept_wanted(map->l_name, wanted);
 }
 
-static bool search_usual_places(const char *soname) {
-    return search_folders(getenv("LD_LIBRARY_PATH"), "", soname) || search_toolkit(getenv("CUDA_HOME"), soname) ||
-           search_toolkit("/usr/local/cuda", soname) || ask_dynamic_loader(soname);
+static bool search_usual_places(Wanted wanted) {
+    return search_folders(getenv("LD_LIBRARY_PATH"), "", wanted) || search_toolkit(getenv("CUDA_HOME"), wanted) ||
+           search_toolkit("/usr/local/cuda", wanted) || search_loader_folders(wanted) || ask_dynamic_loader(wanted);
 }
 
 static void search(void) {
@@ -57,10 +98,10 @@ static void search(void) {
     bool is_chosen = chosen && *chosen;
     if (is_chosen && accept_file(chosen))
         return;
-    int first = cuda_driver_major() == OLDEST_MAJOR; // a driver cannot load the code of a later NVRTC
-    for (int i = 0; i < COUNT_OF(sonames); i++) {
-        const char *soname = sonames[(first + i) % COUNT_OF(sonames)];
-        if (is_chosen ? search_folders(chosen, "", soname) : search_usual_places(soname))
+    int first = cuda_driver_major() == OLDEST_MAJOR;  // a driver cannot load the code of a later NVRTC
+    for (int i = 0; i < 2 * COUNT_OF(sonames); i++) { // one that is too old is taken last, for load to refuse
+        Wanted wanted = {sonames[(first + i) % COUNT_OF(sonames)], i >= COUNT_OF(sonames)};
+        if (is_chosen ? search_folders(chosen, "", wanted) : search_usual_places(wanted))
             return;
     }
     if (is_chosen)
@@ -126,4 +167,13 @@ const Nvrtc *nvrtc_load(Scope *scope) {
     if (load_error.status)
         fail_with(scope, &load_error);
     return &library;
+}
+
+void nvrtc_require_driver_as_new(Scope *scope) {
+    int major = cuda_driver_major(), needed = nvrtc_load(scope)->major;
+    if (major && major < needed)
+        fail(scope, EVT_ERROR_UNAVAILABLE,
+             "the NVIDIA driver is for CUDA %d, and cannot load code from NVRTC %d (%s): update the driver, run `pip "
+             "install nvidia-cuda-nvrtc-cu%d`, or set EVTC_NVRTC to the folder of an NVRTC %d",
+             major, needed, nvrtc_path(scope), major, major);
 }

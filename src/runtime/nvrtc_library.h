@@ -23,6 +23,9 @@ const char *nvrtc_path(Scope *scope);
 
 const Nvrtc *nvrtc_load(Scope *scope);
 
+/* Fails if there is a driver, and it cannot load this NVRTC's code. */
+void nvrtc_require_driver_as_new(Scope *scope);
+
 static inline bool nvrtc_is_at_least(const Nvrtc *nvrtc, int major, int minor) {
     return nvrtc->major > major || (nvrtc->major == major && nvrtc->minor >= minor);
 }

@@ -110,6 +110,17 @@ static bool run_compiler(Scope *scope, const char *folder, const char *input, co
     return status == 0 && access(output, R_OK) == 0; // a host that ignores SIGCHLD gets no status
 }
 
+const char *sim_require_compiler(Scope *scope) {
+    const char *folder = temporary_folder(scope), *log = put_file(scope, folder, "log", "", 0);
+    if (!run_compiler(scope, folder, put_file(scope, folder, "empty.cpp", "", 0),
+                      scope_printf(scope, "%s/empty.so", folder), log))
+        fail(scope, EVT_ERROR_UNAVAILABLE,
+             "the simulator needs a C++17 compiler, and '%s' does not work. Install g++ or clang++, or name one in "
+             "CXX\n%s",
+             compiler(), file_read(scope, log, MAX_OUTPUT_BYTES).data);
+    return compiler();
+}
+
 static Bytes compile(Scope *scope, const char *folder, const char *source) {
     put_headers(scope, folder);
     const char *output = scope_printf(scope, "%s/compiled.so", folder), *log = put_file(scope, folder, "log", "", 0);
@@ -117,11 +128,7 @@ static Bytes compile(Scope *scope, const char *folder, const char *source) {
         return file_read(scope, output, MAX_OUTPUT_BYTES);
 
     const char *complaint = file_read(scope, log, MAX_OUTPUT_BYTES).data;
-    if (!run_compiler(scope, folder, put_file(scope, folder, "empty.cpp", "", 0), output, log))
-        fail(scope, EVT_ERROR_UNAVAILABLE,
-             "the simulator needs a C++17 compiler, and '%s' does not work. Install g++ or clang++, or name one in "
-             "CXX\n%s",
-             compiler(), complaint);
+    sim_require_compiler(scope);
     Text shortened = {scope};
     for (const char *path; (path = strstr(complaint, folder)); complaint = path + strlen(folder) + 1)
         text_append_bytes(&shortened, complaint, (size_t)(path - complaint));

@@ -43,6 +43,15 @@ static CUresult destroy(void *object) {
     return CUDA_SUCCESS;
 }
 
+/* For tests of whole programs. */
+__attribute__((constructor)) static void read_environment(void) {
+    const char *version = getenv("MOCK_VERSION"), *init_result = getenv("MOCK_INIT_RESULT");
+    if (version)
+        mock_driver.version = (int)strtol(version, NULL, 10);
+    if (init_result)
+        mock_driver.init_result = (int)strtol(init_result, NULL, 10);
+}
+
 CUresult cuInit(unsigned flags) {
     mock_driver.is_started = true;
     return flags ? CUDA_ERROR_INVALID_VALUE : (CUresult)mock_driver.init_result;
@@ -52,6 +61,7 @@ CUresult cuDriverGetVersion(int *version) { ANSWER(version, mock_driver.version)
 CUresult cuGetErrorName(CUresult result, const char **name) { ANSWER(name, result ? "MOCK_ERROR" : "CUDA_SUCCESS"); }
 CUresult cuGetErrorString(CUresult result, const char **text) { ANSWER(text, result ? "mock failure" : "no error"); }
 
+CUresult cuDeviceGetCount(int *count) { ANSWER(count, sizeof gpus / sizeof *gpus); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { ANSWER(device, ordinal); }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
