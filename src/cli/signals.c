@@ -3,12 +3,13 @@
 #include "support/leftovers.h"
 
 #include <signal.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-/* The main thread writes the files, so it must be the one that stops. */
+/* The main thread writes the files, so it must be the one that stops. glibc wraps these calls only from 2.30. */
 static void end_cleanly(int number) {
-    if (gettid() != getpid()) {
-        tgkill(getpid(), getpid(), number);
+    if (syscall(SYS_gettid) != getpid()) {
+        syscall(SYS_tgkill, getpid(), getpid(), number);
         return;
     }
     leftovers_remove();

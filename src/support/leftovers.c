@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 typedef struct Leftover {
@@ -39,7 +40,7 @@ static void remove_from(int parent, const char *name) {
     if (folder < 0)
         return;
     _Alignas(struct dirent64) char entries[2048];
-    for (ssize_t size; (size = getdents64(folder, entries, sizeof entries)) > 0;)
+    for (ssize_t size; (size = syscall(SYS_getdents64, folder, entries, sizeof entries)) > 0;)
         for (const struct dirent64 *entry = (void *)entries; (const char *)entry < entries + size;
              entry = (const void *)((const char *)entry + entry->d_reclen))
             if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
