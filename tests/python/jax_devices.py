@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from jax.sharding import AxisType
 
 import evtc.jax_op
@@ -35,6 +36,7 @@ def placed(mesh, *specs):
 
 
 def use_devices():
+    warnings.filterwarnings("error", "evtc")
     last = jax.jit(layer)(jax.device_put(x, jax.devices()[3]), w, bias)
     assert last.device == jax.devices()[3] and np.array_equal(last, d * d)
 
@@ -42,7 +44,8 @@ def use_devices():
     automatic, explicit = (
         jax.make_mesh((2, 2), tuple(both), (kind, kind)) for kind in (AxisType.Auto, AxisType.Explicit)
     )
-    require_right(layer, *placed(automatic, *specs))
+    with pytest.warns(UserWarning, match="automatic axes"):
+        require_right(layer, *placed(automatic, *specs))
     by_hand = jax.shard_map(layer, mesh=automatic, in_specs=specs, out_specs=both)
     assert "all-gather" not in require_right(by_hand, *placed(automatic, *specs))
 
@@ -50,13 +53,10 @@ def use_devices():
     assert eager.sharding.spec == both and np.array_equal(eager, d * d)
     with jax.set_mesh(explicit):
         assert "all-gather" not in require_right(layer, *placed(explicit, *specs))
-        with warnings.catch_warnings(record=True) as caught:
-            sums = jax.jit(evtc.gemm("D = sum(accum + bias, dim=0)"))(*placed(explicit, *specs)[:2], bias=bias)
+        with pytest.warns(UserWarning, match="vmap maps a sharded axis"):
             require_right(jax.vmap(layer, (0, None, None)), *placed(explicit, *specs))
-        for warning, cause in zip(
-            caught, ["'A' is sharded along dimension 0", "vmap maps a sharded axis"], strict=True
-        ):
-            assert cause in str(warning.message)
+        with pytest.warns(UserWarning, match="'A' is sharded along dimension 0"):
+            sums = jax.jit(evtc.gemm("D = sum(accum + bias, dim=0)"))(*placed(explicit, *specs)[:2], bias=bias)
         assert sums.sharding.spec == jax.P("columns") and np.array_equal(sums, d.sum(0))
 
 

@@ -43,6 +43,9 @@ def _specs(site: Site, arrays: Sequence[Any]) -> list[Any]:
 
 
 def run(site: Site, arrays: Sequence[Any]) -> list[Any]:
+    meshes = [jax.typeof(array).sharding.mesh for array in arrays]
+    if any(mesh.shape[name] > 1 for mesh in meshes for name in mesh.auto_axes):
+        warn_of_gathering("the mesh has automatic axes; make them explicit, or put the call in jax.shard_map")
     placed = [array for array in arrays if jax.typeof(array).sharding.mesh.explicit_axes]
     if not placed:
         return site.bind(arrays)
