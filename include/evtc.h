@@ -389,6 +389,8 @@ typedef struct evt_check_options {
     int32_t use_tolerance; /* if not 0, |result - expected| <= atol + rtol * |expected| replaces the derived bounds */
     int32_t reserved;      /* zero */
     double atol, rtol;
+    const char *const *fixed; /* for evt_check_kernel: the inputs that keep their given values in every run */
+    size_t fixed_count;
 } evt_check_options;
 
 /* Start from `evt_check_result result = {.size = sizeof result};`. Nothing past `size` bytes is written. */
@@ -402,11 +404,28 @@ typedef struct evt_check_result {
 
 /* Judges another kernel's results. `tensors` binds every name of the signature in EVT_HOST memory, and the outputs hold
  * those results; nothing is written to them. Each element must lie within a bound that is derived for it, and that
- * allows any order of summation and functions of library accuracy. Wrong results give EVT_OK with result->ok 0,
+ * allows any order of summation and functions of library accuracy; and each output as a whole must be about as accurate
+ * as a careful f32 kernel's. Wrong results give EVT_OK with result->ok 0,
  * as does a check that proved little. `options` may be NULL. Needs no GPU. Of an output that is written only in part,
  * only the places that the program writes can be judged, since what the others held is not given. */
 EVT_API evt_status evt_check(const evt_plan *plan, const evt_tensor *tensors, size_t count,
                              const evt_check_options *options, evt_check_result *result, evt_error *error);
+
+/* Another kernel, which gets every tensor of the signature, in its order. It writes the outputs; or it changes one to
+ * describe a result in memory of its own, which must last until it is called again or the check ends. When it returns,
+ * its work must be done, or queued on the null stream. Anything but 0 ends the check with EVT_ERROR_DEVICE. */
+typedef int (*evt_launcher)(evt_tensor *tensors, size_t count, void *context);
+
+/* The poison on each side of every tensor that such a kernel gets, but for the scalars that go by value. */
+#define EVT_CHECK_GUARD_BYTES 4096
+
+/* Runs `kernel` on copies of the inputs, and then on the checker's own fills, some of which have exact products at any
+ * k, and judges each run as evt_check does. It must also leave its inputs, and all around its outputs, unchanged.
+ * `tensors` are as for evt_plan_create, in either memory, and are only read. The copies lie in `memory`, with the same
+ * strides and alignment. If an input has no data, there are only the fills. Host scalars keep their values. */
+EVT_API evt_status evt_check_kernel(const evt_plan *plan, const evt_tensor *tensors, size_t count, evt_launcher kernel,
+                                    void *context, evt_memory memory, const evt_check_options *options,
+                                    evt_check_result *result, evt_error *error);
 
 /* The rest of this header serves bindings to other languages. */
 

@@ -8,8 +8,10 @@ import importlib
 from typing import Any, TypeAlias
 
 from . import _core, _names
+from . import testing as testing
+from ._checking import CheckResult
 from ._error import Error
-from ._operation import CheckResult, Operation, conv, gemm
+from ._operation import Operation, conv, gemm
 from ._prepared import Prepared
 from ._tuning import TuneResult
 

@@ -1,5 +1,6 @@
 """What evtc needs of each array library. None is imported here until one of its arrays has been seen."""
 
+import contextlib
 import functools
 import importlib
 import math
@@ -12,6 +13,8 @@ from ._names import PAIRED_DTYPE
 
 HOST = -1  # in place of a GPU's number
 MOST_AXES = 8  # EVT_MAX_RANK
+
+STAGED_ALIGNMENT = 256
 
 _DLPACK_DEVICES_OF_HOST = (1, 3)  # plain and pinned
 _DLPACK_DEVICES_OF_GPU = (2, 13)  # plain and managed
@@ -43,6 +46,18 @@ class Memory(NamedTuple):
     shape: Shape
     strides: Shape  # in elements
     is_writable: bool = True
+
+
+class Staged(NamedTuple):
+    """An array that was made from some bytes."""
+
+    array: Any
+    read_back: Callable[[], object] | None = None  # updates those bytes, unless the array cannot change
+
+
+def aligning_skew(memory: Memory, start: int, address: int) -> int:
+    """Where to put bytes in a buffer at `address`, so that byte `start` of them is aligned as `memory` is."""
+    return (memory.address - start - address) % STAGED_ALIGNMENT
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -118,6 +133,17 @@ class Library:
             raise Error(f"evtc cannot make a {type(like).__name__} on a GPU: give every output in 'out'")
         return NumPy().allocator(like, shape, dtype, channels_last)
 
+    def stage(self, like: Any, memory: Memory, contents: memoryview, start: int) -> Staged:
+        """An array like `memory`, which is of `like`, in a copy of `contents`. Its first element is at byte `start`."""
+        staged = NumPy().stage(like, memory, contents, start)
+        if not hasattr(like, "__array_namespace__"):
+            return staged
+        return Staged(like.__array_namespace__().asarray(staged.array.copy(order="K"), device=like.device))
+
+    def summing_in_f32(self) -> contextlib.AbstractContextManager[None]:
+        """While it lasts, the library's own products keep no partial sum in 16 bits."""
+        return contextlib.nullcontext()
+
     def stream(self, gpu: int) -> int:
         return 0
 
@@ -156,6 +182,14 @@ class NumPy(Library):
     def allocator(self, like: Any, shape: Shape, dtype: str, channels_last: bool) -> Callable[[], Any]:
         return functools.partial(_empty_in_order, importlib.import_module("numpy").empty, shape, dtype, channels_last)
 
+    def stage(self, like: Any, memory: Memory, contents: memoryview, start: int) -> Staged:
+        numpy, dtype = importlib.import_module("numpy"), _numpy_dtype(memory.dtype)
+        room = numpy.empty(len(contents) + STAGED_ALIGNMENT, "uint8")
+        copy = room[aligning_skew(memory, start, room.ctypes.data) :][: len(contents)]
+        copy[:] = contents
+        array = numpy.ndarray(memory.shape, dtype, copy, start, [stride * dtype.itemsize for stride in memory.strides])
+        return Staged(array, lambda: numpy.copyto(numpy.asarray(contents), copy))
+
 
 class CuPy(Library):
     has_streams = True
@@ -181,6 +215,15 @@ class CuPy(Library):
                 return _empty_in_order(self._cupy.empty, shape, dtype, channels_last)
 
         return allocate
+
+    def stage(self, like: Any, memory: Memory, contents: memoryview, start: int) -> Staged:
+        host, dtype = importlib.import_module("numpy").asarray(contents), _numpy_dtype(memory.dtype)
+        with like.device:
+            room = self._cupy.empty(len(contents) + STAGED_ALIGNMENT, "uint8")
+            copy = room[aligning_skew(memory, start, room.data.ptr) :][: len(contents)]
+            copy.set(host)
+        strides = [stride * dtype.itemsize for stride in memory.strides]
+        return Staged(self._cupy.ndarray(memory.shape, dtype, copy.data + start, strides), lambda: copy.get(out=host))
 
     def stream(self, gpu: int) -> int:
         return int(self._cupy.cuda.get_current_stream(gpu).ptr)
@@ -214,7 +257,7 @@ class Jax(Library):
 
     def outline(self, name: str, array: Any) -> Memory:
         if self._has_values(array) and len(array.devices()) == 1:
-            return self.describe(name, array)._replace(is_writable=True)
+            return self.describe(name, array)
         address = id(array) << 8  # is only compared
         return Memory(array, address, HOST, array.dtype.name, array.shape, dense_strides(array.shape))
 

@@ -146,7 +146,7 @@ class Call:
         self.libraries: set[Library] = set()  # of the arrays on the GPU
         self.has_copies = False
         self._needs_data, self._meets_i64 = needs_data, has_i64(program, inputs)
-        self._owners: list[object] = []
+        self.arrays: dict[str, tuple[Library, Memory]] = {}  # by the signature's names; they keep the addresses valid
         self._like = inputs["A"]
         self.library, first = self._describe("A", self._like)
         self.gpu = first.gpu
@@ -163,9 +163,12 @@ class Call:
         return library, (library.describe if self._needs_data else library.outline)(name, array)
 
     def _view(self, name: str, library: Library, memory: Memory) -> View:
-        self._owners.append(memory.owner)
+        self.arrays[name] = library, memory
         if memory.gpu != HOST:
             self.libraries.add(library)
+        return self.view_of(name, memory)
+
+    def view_of(self, name: str, memory: Memory) -> View:
         shape, strides = map(self._channels.for_program, (memory.shape, memory.strides))
         shape, strides = in_elements(name, memory.dtype, shape, strides)
         return View(name, memory.address, memory.gpu, element_type_of(name, memory.dtype), shape, strides)
@@ -197,13 +200,14 @@ class Call:
     def _given_output(self, name: str, array: object) -> View:
         library, memory = self._describe(name, array)
         self._require_same_device(name, memory)
-        if not memory.is_writable:
-            raise Error(
-                f"the output '{name}' is an array that cannot be written: it is read-only, or could only be copied"
-            )
         return self._view(self.program.outputs[name], library, memory)
 
     def will_write(self) -> None:
+        for name in self.out:
+            if not self.arrays[self.program.outputs[name]][1].is_writable:
+                raise Error(
+                    f"the output '{name}' is an array that cannot be written: it is read-only, or could only be copied"
+                )
         for array in self.out.values():
             (library_of(array) or self.library).will_write(array)
 

@@ -40,6 +40,12 @@ def check(
 ) -> tuple[bool, bool, int, int, int, bytes]:
     """The fields of evt_check_result."""
 
+def check_kernel(
+    plan: Plan, views: _Views, launch: Callable[[tuple[int, ...]], tuple[Any, ...]], fixed: tuple[str, ...], gpu: int, /
+) -> tuple[bool, bool, int, int, int, bytes]:
+    """`launch` gets addresses on the host, and gives for each output a view, or None if it was written there."""
+
+def guard_bytes() -> int: ...
 def plan(program: Program, views: _Views, options: _Options, gpu: int, /) -> Plan: ...
 def prepare(plan: Plan, views: _Views, gpu: int, stream: int, /) -> Plan:
     """evt_plan_prepare_in_place."""

@@ -1,5 +1,6 @@
 """The names of the language."""
 
+import re
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -62,6 +63,11 @@ def type_of(spelling: object) -> int:
     """The evt_type that a name, or a type of NumPy, PyTorch, CuPy or JAX, stands for; else 0."""
     name = spelling.name if isinstance(spelling, Symbol) else getattr(spelling, "__name__", None) or str(spelling)
     return _core.type_from_name(name) if name.isprintable() else 0
+
+
+def item_bytes(dtype: str) -> int:
+    digits = re.search(r"\d\d", dtype)
+    return int(digits[0]) // 8 if digits else 1
 
 
 def dtype_of(name: str, element_type: int) -> str:

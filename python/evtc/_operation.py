@@ -5,12 +5,13 @@ import json
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, overload
 
 from . import _core
 from ._arrays import HOST, Shape, WorkspaceAllocator
 from ._call import Call, autocast_inputs
+from ._checking import CheckResult, check_kernel, result_of
 from ._error import Error
 from ._function import read_function
 from ._libraries import needs_xla
@@ -27,27 +28,6 @@ _living: "weakref.WeakValueDictionary[int, Operation]" = weakref.WeakValueDictio
 
 Source = str | Callable[..., Any]
 Overrides = Mapping[str, Any] | None
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    """True if every element lay within its bound, and that proved something. Printing it gives the report."""
-
-    ok: bool
-    proved_little: bool
-    count: int
-    wrong: int
-    unchecked: int
-    report: str
-    device: str
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __str__(self) -> str:
-        return (
-            f"{self.report}{'ok' if self.ok else 'INCONCLUSIVE' if self.proved_little else 'FAILED'} on {self.device}"
-        )
 
 
 def _has_gpu() -> bool:
@@ -148,8 +128,14 @@ class Operation:
             device = "cuda" if _has_gpu() else "sim"
         call.wait_for(call.libraries)
         request = (self._program.handle, call.views(), call.fields, EXECUTORS.index(device), gpu)
-        ok, proved_little, count, wrong, unchecked, report = self._program.locating(_core.check, *request)
-        return CheckResult(ok, proved_little, count, wrong, unchecked, report.decode(errors="replace"), device)
+        return result_of(self._program.locating(_core.check, *request), device)
+
+    def check_kernel(
+        self, fn: Callable[..., Any], /, *operands: Any, options: Overrides = None, **named: Any
+    ) -> CheckResult:
+        """Judges `fn`, which is called as this would be: on copies of the arrays, and then on fills of their shapes,
+        types and strides. Numbers keep their values, as do arrays inside `evtc.testing.fixed`."""
+        return check_kernel(self._with(options), fn, operands, named)
 
     def source(self, /, A: Any = None, B: Any = None, *rest: Any, options: Overrides = None, **arguments: Any) -> str:
         """The kernels for these arguments, as one CUDA C++ file. Needs no GPU."""

@@ -4,11 +4,12 @@ import json
 import sys
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ._arrays import Library
 from ._call import is_number, refuse_unknown
+from ._checking import Fixed
 from ._error import Error
 from ._libraries import library_of, needs_xla
 from ._repacked import Repacking, repack
@@ -120,6 +121,18 @@ class Prepared:
 
     def check(self, /, *operands: Any, **named: Any) -> Any:
         return self._through("check", operands, named)
+
+    def check_kernel(self, fn: Callable[..., Any], /, *operands: Any, **named: Any) -> Any:
+        """`fn` too takes only the arguments that were not prepared, and those that were keep their values."""
+        originals = self._originals()
+        by_position = self._open_operands[: len(operands)]
+
+        def without_prepared(**arguments: Any) -> Any:
+            leading = [arguments.pop(name) for name in by_position]
+            return fn(*leading, **{name: value for name, value in arguments.items() if name not in originals})
+
+        fixed = {name: Fixed(value) for name, value in originals.items()}
+        return self._operation.check_kernel(without_prepared, **self._arguments(operands, named, fixed))
 
     def explain(self, /, *operands: Any, **named: Any) -> Any:
         return self._through("explain", operands, named)

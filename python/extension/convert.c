@@ -63,7 +63,7 @@ static bool read_extents(PyObject *tuple, int rank, int64_t *extents) {
     return true;
 }
 
-static bool read_view(PyObject *view, evt_tensor *tensor) {
+bool read_view(PyObject *view, evt_tensor *tensor) {
     PyObject *data, *shape, *strides;
     int gpu, type;
     if (!PyArg_ParseTuple(view, "sOiiO!O!", &tensor->name, &data, &gpu, &type, &PyTuple_Type, &shape, &PyTuple_Type,
@@ -87,6 +87,17 @@ static void *allocate_for(PyObject *tuple, size_t item_size, size_t *count) {
     *count = (size_t)size;
     void *items = PyMem_Calloc(*count, item_size);
     return items ? items : PyErr_NoMemory();
+}
+
+const char **read_names(PyObject *tuple) {
+    size_t count = 0;
+    const char **names = allocate_for(tuple, sizeof *names, &count);
+    for (size_t i = 0; names && i < count; i++)
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)i), "s", &names[i])) {
+            PyMem_Free((void *)names);
+            return NULL;
+        }
+    return names;
 }
 
 int read_tensors(PyObject *views, void *result) {

@@ -35,6 +35,14 @@ int read_program(PyObject *capsule, void *program);
 int read_plan(PyObject *capsule, void *plan);
 int read_address(PyObject *number, void *address);
 
+/* False if it raised. */
+bool read_view(PyObject *view, evt_tensor *tensor);
+
+/* A tuple's strings, which they point into. Release the array with PyMem_Free. NULL if it raised. */
+const char **read_names(PyObject *tuple);
+
+PyObject *verdict_tuple(const evt_check_result *verdict);
+
 /* Puts an int, whole, or a float in a host scalar with room for 8 bytes. False if it raised. */
 bool store_number(const evt_tensor *scalar, PyObject *number);
 
@@ -51,5 +59,5 @@ void gpu_leave(const GpuVisit *visit);
 /* Returns the bytes of workspace that it took from `allocate`, which may be None, or -1 if it raised. */
 Py_ssize_t launch_on_gpu(evt_plan *plan, Tensors tensors, int gpu, void *stream, PyObject *allocate);
 
-extern PyMethodDef program_functions[], plan_functions[], shortcut_functions[], tune_functions[], dlpack_functions[],
-    xla_functions[];
+extern PyMethodDef program_functions[], plan_functions[], shortcut_functions[], tune_functions[], check_functions[],
+    dlpack_functions[], xla_functions[];

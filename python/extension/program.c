@@ -181,10 +181,7 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
 
 static PyObject *check(PyObject *Py_UNUSED(module), PyObject *arguments) {
     evt_check_result verdict = {.size = sizeof verdict};
-    if (!execute(arguments, &verdict))
-        return NULL;
-    return Py_BuildValue("(NNllly)", PyBool_FromLong(verdict.ok), PyBool_FromLong(verdict.proved_little), verdict.count,
-                         verdict.wrong, verdict.unchecked, verdict.report);
+    return execute(arguments, &verdict) ? verdict_tuple(&verdict) : NULL;
 }
 
 /* Takes a program, views, options and a tuple of names. */
@@ -197,10 +194,8 @@ static PyObject *differentiate(PyObject *Py_UNUSED(module), PyObject *arguments)
                           &PyTuple_Type, &named))
         return NULL;
     Py_ssize_t count = PyTuple_Size(named);
-    const char **involved = PyMem_Calloc((size_t)count, sizeof *involved);
-    bool ok = involved || PyErr_NoMemory();
-    for (Py_ssize_t i = 0; involved && ok && i < count; i++)
-        ok = PyArg_Parse(PyTuple_GetItem(named, i), "s", &involved[i]);
+    const char **involved = read_names(named);
+    bool ok = involved != NULL;
     evt_gradient *gradient = NULL;
     evt_error error;
     if (ok && evt_gradient_create(program, tensors.items, tensors.count, &options, involved, (size_t)count, &gradient,

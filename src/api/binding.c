@@ -5,6 +5,7 @@
 #include "interp/strides.h"
 #include "ir/aliasing.h"
 #include "ir/splitting.h"
+#include "runtime/host_copy.h"
 #include "runtime/launch.h"
 #include "support/tensor.h"
 #include "support/text.h"
@@ -125,42 +126,13 @@ evt_status evt_binding_split(const evt_binding *binding, int32_t axis, int32_t *
     return scope_run_once(error, split, &(Split){binding, axis, axes});
 }
 
-static const Device *require_gpu(Scope *scope) {
-    const Device *device = NULL;
-    evt_error error;
-    if (device_cuda(&device, &error))
-        fail_with(scope, &error);
-    return device;
-}
-
 /* NULL for the interpreter. */
 static const Device *open_executor(Scope *scope, const evt_binding *binding, evt_executor executor) {
     if ((unsigned)executor > EVT_RUN_CUDA)
         fail(scope, EVT_ERROR_ARGUMENT, "the executor %d is unknown", (int)executor);
     if (executor == EVT_RUN_SIMULATOR)
         return device_simulator(scope, binding->options.arch ? binding->options.arch : ARCH_HOPPER, 0);
-    return executor == EVT_RUN_CUDA ? require_gpu(scope) : NULL;
-}
-
-/* Zeros in host memory, with the tensor's strides and alignment. */
-static evt_tensor host_twin(Scope *scope, const evt_tensor *tensor) {
-    ByteRange range = tensor_bytes(tensor);
-    size_t skew = ((uintptr_t)tensor->data + (uintptr_t)range.begin) % 16;
-    evt_tensor twin = *tensor;
-    twin.memory = EVT_HOST;
-    twin.data = NEW(scope, char, skew + (size_t)(range.end - range.begin) + 1) + skew - range.begin;
-    return twin;
-}
-
-static evt_tensor fetched(Scope *scope, const evt_tensor *tensor) {
-    if (tensor->memory == EVT_HOST)
-        return *tensor;
-    evt_tensor twin = host_twin(scope, tensor);
-    ByteRange range = tensor_bytes(tensor);
-    if (range.end > range.begin)
-        require_gpu(scope)->download(scope, (char *)twin.data + range.begin, (char *)tensor->data + range.begin,
-                                     (size_t)(range.end - range.begin));
-    return twin;
+    return executor == EVT_RUN_CUDA ? device_require_gpu(scope) : NULL;
 }
 
 /* Keeps what lies between the elements, which may be another output. */
@@ -168,11 +140,11 @@ static void deliver(Scope *scope, const evt_tensor *to, const evt_tensor *from) 
     ByteRange range = tensor_bytes(to);
     if (range.end == range.begin)
         return;
-    evt_tensor host = fetched(scope, to);
+    evt_tensor host = tensor_on_host(scope, to);
     copy_elements(&host, from);
     if (to->memory == EVT_DEVICE)
-        require_gpu(scope)->upload(scope, (char *)to->data + range.begin, (char *)host.data + range.begin,
-                                   (size_t)(range.end - range.begin));
+        device_require_gpu(scope)->upload(scope, (char *)to->data + range.begin, (char *)host.data + range.begin,
+                                          (size_t)(range.end - range.begin));
 }
 
 typedef struct Call {
@@ -210,9 +182,9 @@ static void run(Scope *scope, void *context) {
     for (int i = 0; i < count; i++) {
         const evt_tensor *argument = &bound.arguments[i];
         bool is_staged_output = i >= first_output && (device || argument->memory == EVT_DEVICE);
-        host[i] = is_staged_output ? host_twin(scope, argument) : fetched(scope, argument);
+        host[i] = is_staged_output ? tensor_host_twin(scope, argument) : tensor_on_host(scope, argument);
         if (is_staged_output && argument_is_stored(&bound.dag->arguments.items[i])) {
-            evt_tensor contents = fetched(scope, argument);
+            evt_tensor contents = tensor_on_host(scope, argument);
             copy_elements(&host[i], &contents);
         }
     }
@@ -233,7 +205,7 @@ static void check(Scope *scope, void *context) {
     for (int i = 0; i < count; i++) {
         evt_tensor *input = &bound.arguments[i];
         if (i < first_output || (input->data && argument_is_stored(&bound.dag->arguments.items[i])))
-            *input = tensor_count(input) ? fetched(scope, input) : host_twin(scope, input);
+            *input = tensor_count(input) ? tensor_on_host(scope, input) : tensor_host_twin(scope, input);
     }
     const Device *device = open_executor(scope, call->binding, call->executor);
     CheckRequest request = {.dag = bound.dag,

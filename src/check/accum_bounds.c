@@ -2,11 +2,12 @@
 
 #include "check/lone_dot.h"
 #include "interp/interpret.h"
+#include "ir/evaluate.h"
 #include "ir/matmul.h"
 
 #include <string.h>
 
-enum { COLUMNS_AT_ONCE = 64 };
+enum { COLUMNS_AT_ONCE = 64, TRACED_SUMS = 256 };
 
 struct AccumBounds {
     Scope *scope;
@@ -28,6 +29,7 @@ struct AccumBounds {
     int64_t line_counts[2]; // in one part
     double *sums, *magnitudes;
     double *outer_magnitudes; // NULL until an operand is uncertain
+    double drift;             // a usual excursion, as a multiple of the magnitude over the root of k
 };
 
 static int64_t line_count(const Dag *dag, int which) {
@@ -38,6 +40,10 @@ static int64_t line_count(const Dag *dag, int which) {
 
 /* Groups along k are summed apart. Any other product has one part. */
 static int64_t part_count(const Product *product) { return product->ragged == RAGGED_DEPTH ? product->groups : 1; }
+
+static int64_t part_at(const Product *product, int64_t position) {
+    return product->ragged == RAGGED_DEPTH ? position / product->n / product->m : 0;
+}
 
 static void describe_lines(const AccumBounds *bounds, int which, int64_t part) {
     const Factor *operand = &bounds->operands[which];
@@ -139,6 +145,24 @@ AccumBounds *accum_bounds_create(Scope *scope, const Dag *dag, const Budget *bud
     return bounds;
 }
 
+/* Partial sums go further than a random walk where a few terms are large, or where signs come in long stretches. */
+static double measure_drift(const AccumBounds *bounds, const Factor *scales) {
+    const Factors factors[] = {factors_in_hand(bounds->operands[0], scales[0], bounds->budget),
+                               factors_in_hand(bounds->operands[1], scales[1], bounds->budget)};
+    int64_t count = node_count(bounds->dag->accum), traced = count < TRACED_SUMS ? count : TRACED_SUMS;
+    double drifts[TRACED_SUMS], squares = 0, seen = 0;
+#pragma omp parallel for if (traced * bounds->product.k >= PARALLEL_ELEMENTS)
+    for (int64_t i = 0; i < traced; i++) {
+        int64_t position = traced == count ? i : (int64_t)(random_element(0, i) * (double)count);
+        Dot dot = lone_dot(&bounds->product, factors, position);
+        drifts[i] = dot.excursion / dot.magnitude * sqrt(bounds->summations[part_at(&bounds->product, position)].k);
+    }
+    for (int64_t i = 0; i < traced; i++)
+        if (isfinite(drifts[i]))
+            squares += drifts[i] * drifts[i], seen++;
+    return seen > 0 ? sqrt(squares / seen) : INFINITY;
+}
+
 static void compute_whole(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
     const Node *accum = bounds->dag->accum;
     Factor scales[2];
@@ -156,6 +180,8 @@ static void compute_whole(AccumBounds *bounds, const Domain *intervals, const ev
         }
     }
     multiply(bounds, bounds->sums);
+    if (bounds->budget->judges_wholes)
+        bounds->drift = measure_drift(bounds, scales);
     if (type_is_float(accum->type) || is_uncertain) {
         for (int i = 0; i < 2; i++) {
             take_magnitudes(&bounds->operands[i], limit_of(bounds, i));
@@ -194,16 +220,35 @@ static void find_groups(AccumBounds *bounds, const Domain *intervals, const evt_
     scope_destroy(scratch);
 }
 
+/* Whether an operand is an input that holds only values of its type, as one of tf32 need not. */
+static bool is_stored_rounded(const Node *operand, const evt_tensor *arguments) {
+    if (operand->kind != NODE_ARGUMENT || operand->type != EVT_TF32)
+        return false;
+    const evt_tensor *tensor = &arguments[operand->argument];
+    Strides strides = strides_of_tensor(tensor);
+    for (int64_t i = 0, count = node_count(operand); i < count; i++) {
+        int64_t offset = strides_offset(&strides, i);
+        if (number_load(EVT_F32, tensor->data, offset) != number_load(EVT_TF32, tensor->data, offset))
+            return false;
+    }
+    return true;
+}
+
 void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments) {
     if (node_count(bounds->dag->accum) == 0)
         return;
     if (bounds->product.ragged)
         find_groups(bounds, intervals, arguments);
+    const Node *const *operands = bounds->dag->accum->operands;
+    bool has_nothing_to_cut = bounds->budget->operand_error > 0 && is_stored_rounded(operands[0], arguments) &&
+                              is_stored_rounded(operands[1], arguments);
     for (int64_t part = 0; part < part_count(&bounds->product); part++) {
         Product alone = bounds->product;
         GroupSpan depth = product_depth(&alone, part);
         alone.k = depth.end - depth.begin;
         bounds->summations[part] = summation_of(bounds->budget, &alone, fmax(limit_of(bounds, 0), limit_of(bounds, 1)));
+        if (has_nothing_to_cut)
+            bounds->summations[part].operand_error = 0;
     }
     if (!bounds->factors) {
         compute_whole(bounds, intervals, arguments);
@@ -213,10 +258,6 @@ void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const ev
     bounds->factor_scope = scope_child(bounds->scope);
     for (int i = 0; i < 2; i++)
         bounds->factors[i] = factors_of(bounds->factor_scope, bounds->dag, i, bounds->budget, intervals, arguments);
-}
-
-static int64_t part_at(const Product *product, int64_t position) {
-    return product->ragged == RAGGED_DEPTH ? position / product->n / product->m : 0;
 }
 
 static void find_matrix_lines(const AccumBounds *bounds, int64_t position, Dot *dot) {
@@ -270,6 +311,7 @@ static Dot computed_dot(const AccumBounds *bounds, int64_t position, Window *win
     Dot dot = {.sum = bounds->sums[position],
                bounds->magnitudes[position],
                bounds->outer_magnitudes ? bounds->outer_magnitudes[position] : 0};
+    dot.excursion = bounds->drift * dot.magnitude / sqrt(bounds->summations[part_at(&bounds->product, position)].k);
     if (bounds->dag->convolution)
         find_convolution_lines(bounds, position, window, &dot);
     else
@@ -277,12 +319,13 @@ static Dot computed_dot(const AccumBounds *bounds, int64_t position, Window *win
     return dot;
 }
 
-void accum_bounds_read(const AccumBounds *bounds, const int64_t *positions, int count, Interval *intervals) {
+void accum_bounds_read(const AccumBounds *bounds, const int64_t *positions, int count, Certainty certainty,
+                       Interval *intervals) {
     Window window = {.pixel = -1};
     for (int i = 0; i < count; i++) {
         Dot dot = bounds->factors ? lone_dot(&bounds->product, bounds->factors, positions[i])
                                   : computed_dot(bounds, positions[i], &window);
-        intervals[i] = dot_interval(&bounds->summations[part_at(&bounds->product, positions[i])], &dot);
+        intervals[i] = dot_interval(&bounds->summations[part_at(&bounds->product, positions[i])], &dot, certainty);
         if (bounds->has_uncertain_offsets)
             intervals[i] = interval_anything(bounds->dag->accum->type, intervals[i].value);
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "check/device_product.h"
-#include "check/interval.h"
+#include "check/dot_bounds.h"
 
 typedef struct AccumBounds AccumBounds;
 
@@ -17,4 +17,5 @@ double accum_bounds_bytes(const Dag *dag, bool samples);
 /* For new arguments. `intervals` is the domain in which to walk the operands. */
 void accum_bounds_compute(AccumBounds *bounds, const Domain *intervals, const evt_tensor *arguments);
 
-void accum_bounds_read(const AccumBounds *bounds, const int64_t *positions, int count, Interval *intervals);
+void accum_bounds_read(const AccumBounds *bounds, const int64_t *positions, int count, Certainty certainty,
+                       Interval *intervals);

@@ -1,5 +1,6 @@
 #include "check/budget.h"
 
+#include "ir/evaluate.h"
 #include "ir/matmul.h"
 
 #include <float.h>
@@ -49,6 +50,16 @@ static const bool *find_scaled(Scope *scope, const Dag *dag) {
     return is_scaled;
 }
 
+static bool has_scalar_factor(const Dag *dag) {
+    for (int id = dag->accum->id; id < dag->nodes.count; id++) {
+        const Node *node = dag->nodes.items[id];
+        for (int i = 0; i < 2 && (node_is_map(node, OP_MULTIPLY) || node_is_map(node, OP_MULTIPLY_ADD)); i++)
+            if (node->operands[i] == dag->accum && node->operands[1 - i]->shape.rank == 0)
+                return true;
+    }
+    return false;
+}
+
 Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options) {
     static const ProductModel volta = {4, 23, 23}; // also looser than any chain of f32 multiplies and adds
     static const ProductModel ada_fp8 = {16, 13, 13}, three_tf32 = {4, 24, 23, .split_operands = true};
@@ -56,8 +67,9 @@ Budget budget_loosest(Scope *scope, const Dag *dag, const evt_options *options) 
     evt_type type = dag->accum->operands[0]->type;
     ProductModel product = type_is_fp8(type) ? ada_fp8 : type == EVT_F32 ? three_tf32 : volta;
     Budget budget = budget_of_model(scope, dag, (ErrorModel){product, options->math});
-    budget.foreign = true;
+    budget.foreign = budget.judges_wholes = true;
     budget.is_scaled = find_scaled(scope, dag);
+    budget.scales_parts = has_scalar_factor(dag);
     if (type == EVT_TF32)
         budget.operand_error = compounded(2 * 0x1p-10); // many kernels truncate both operands where we round
     if (type_is_float(type) && !dag_scale_block(dag) && asks_for_f16_sums(options)) {
@@ -109,4 +121,10 @@ double lowest_bit(double value) {
     bits &= bits - 1;
     memcpy(&rest, &bits, sizeof rest);
     return magnitude - rest;
+}
+
+double spacing_at(evt_type type, double value) {
+    if (!type_is_float(type))
+        return 1;
+    return ldexp(1, ilogb(fmin(fmax(fabs(value), type_least_normal(type)), FLT_MAX)) - type_table[type].fraction_bits);
 }

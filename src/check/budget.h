@@ -10,6 +10,8 @@ typedef struct Budget {
     evt_type accumulator;  // its range limits the partial sums
     double operand_error;  // relative, of each product, from how its operands were cut
     const MathForm *forms; // by node id
+    bool scales_parts;     // accum's partial sums may each be multiplied by its scalar factor, as BLAS does with alpha
+    bool judges_wholes;    // likely bounds are wanted too; see statistics.h
     bool foreign;          // the kernel may fuse, reorder and rewrite as libraries do
     const bool
         *is_scaled; // by node id, if foreign: a sum whose terms it may scale first, as in a norm or a running mean
@@ -37,6 +39,9 @@ bool budget_demands_exact(const OpBudget *budget, Op op, const double *operands,
 
 /* The value of the lowest set bit of a finite number that is not zero. */
 double lowest_bit(double value);
+
+/* The distance from a finite value of the type to its next, away from zero. */
+double spacing_at(evt_type type, double value);
 
 /* Bounds what many relative errors, which add up to `total`, come to when they compound. */
 static inline double compounded(double total) { return total < 1 ? total * (1 + total) : expm1(total); }

@@ -1,4 +1,5 @@
-/* Judges a kernel's results. One rule: every output element lies in the interval that is derived for it. */
+/* Judges a kernel's results: every output element must lie in the interval that is derived for it. See also
+ * statistics.h. */
 #pragma once
 
 #include "check/fill.h"
@@ -26,6 +27,13 @@ typedef struct CheckRequest {
     const evt_tensor *against; // someone else's outputs, by name, in host memory and of any type. Some may be left out
     int against_count;
 
+    /* Someone else's kernel, to run in place of ours. Its tensors lie on `device`; the simulator's are on the host.
+     * After a run on the data that was given, all that is neither `fixed` nor passed by value is filled. */
+    evt_launcher kernel;
+    void *kernel_context;
+    const bool *fixed; // NULL, or by argument
+    const Device *gpu; // NULL, or one that may compute the reference though nothing else runs there
+
     unsigned fills; // bit i asks for Fill i. A lone fill, sparse and special run twice, with `seed` and `seed + 1`
     uint64_t seed;
     Reference reference; // who computes the reference product. Naming one has every element compared
@@ -51,6 +59,19 @@ typedef struct CheckElement {
     int64_t base; // the numbers count from this, which is 0 unless they are i64s that a double would round
 } CheckElement;
 
+/* An output's errors as a whole, in multiples of a careful f32 kernel's. */
+typedef struct CheckStatistics {
+    int64_t count;             // of the elements that they are from; 0 if the test was not made
+    double error, error_limit; // the root of the mean square
+    double bias, bias_limit;   // the mean, whose limit holds for either sign
+    bool is_sharp;             // most of the elements' likely intervals are narrower than half their values
+    bool is_outward;           // the bias counts away from zero, or else upward
+} CheckStatistics;
+
+static inline bool statistics_pass(const CheckStatistics *statistics) {
+    return statistics->error <= statistics->error_limit && fabs(statistics->bias) <= statistics->bias_limit;
+}
+
 /* One output in one run. */
 typedef struct CheckOutput {
     const char *name;
@@ -63,6 +84,7 @@ typedef struct CheckOutput {
     CheckElement worst;   // where that is, if the output has elements
     int64_t total;        // all its elements; more than `count` if they were sampled
     int64_t kept;         // exact ones that a store leaves as they were. They must be right, but prove nothing
+    CheckStatistics statistics;
 } CheckOutput;
 
 /* One launch and its comparison. */
@@ -76,7 +98,7 @@ typedef struct CheckRun {
 
 typedef struct CheckResult {
     bool ok;
-    const Plan *plan;      // NULL with `against`
+    const Plan *plan;      // NULL with `against` or `kernel`
     LIST(CheckRun) runs;   // they end with the first that fails
     const char *summary;   // a line for each run. Every text here ends with a newline
     const char *failure;   // NULL if ok

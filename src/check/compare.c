@@ -16,7 +16,7 @@ typedef struct Worst {
 
 /* What one thread has seen of one output. */
 typedef struct Tally {
-    int64_t wrong, exact, unchecked, trivial, kept;
+    int64_t wrong, wrong_nans, wrong_zeros, exact, unchecked, trivial, kept;
     double least, greatest; // of the expected values that were checked
     Worst worst;
     TileMap map;
@@ -24,6 +24,7 @@ typedef struct Tally {
 
 typedef struct Comparer {
     const CheckRequest *request;
+    bool forgives_nans;
     Comparison *comparisons;
     int threads;
     Tally *tallies; // by output and thread
@@ -87,6 +88,8 @@ static void judge(Tally *tally, const Interval *interval, double result, int64_t
     bool allowed = interval_allows(interval, result);
     if (!allowed) {
         tally->wrong++;
+        tally->wrong_nans += isnan(result) != 0;
+        tally->wrong_zeros += result == 0;
         tile_map_mark(&tally->map, position);
     }
     double error = fabs(result - interval->value);
@@ -118,6 +121,8 @@ static void compare_chunk(void *context, const WalkChunk *chunk) {
                                        number_read(type, before->data, strides_offset(&in_before, position)));
         if (comparer->request->has_tolerance)
             apply_tolerance(comparer->request, &interval);
+        if (comparer->forgives_nans && interval.allows_nan != 0)
+            interval = interval_anything(type, interval.value);
         if (comparison->expected.data)
             number_write(type, comparison->expected.data, position, expected);
         if (keeps)
@@ -158,8 +163,11 @@ static void sum_up(Comparison *comparison, Sample sample, const Tally *tallies, 
                             .total = node_count(comparison->node)};
     const Worst *worst = &tallies[0].worst;
     double least = INFINITY, greatest = -INFINITY;
+    comparison->wrong_nans = comparison->wrong_zeros = 0;
     for (const Tally *tally = tallies; tally < tallies + count; tally++) {
         output->wrong += tally->wrong;
+        comparison->wrong_nans += tally->wrong_nans;
+        comparison->wrong_zeros += tally->wrong_zeros;
         output->exact += tally->exact;
         output->unchecked += tally->unchecked;
         output->trivial += tally->trivial;
@@ -177,10 +185,11 @@ static void sum_up(Comparison *comparison, Sample sample, const Tally *tallies, 
     comparison->worst_position = worst->position;
 }
 
-void compare_outputs(Scope *scope, const Expectation *expectation, const CheckRequest *request, Comparison *comparisons,
-                     int count) {
+void compare_outputs(Scope *scope, const Expectation *expectation, const CheckRequest *request, bool forgives_nans,
+                     Comparison *comparisons, int count) {
     Scope *scratch = scope_child(scope);
-    Comparer comparer = {request, comparisons, walk_threads(), NEW(scratch, Tally, count * walk_threads())};
+    Comparer comparer = {request, forgives_nans, comparisons, walk_threads(),
+                         NEW(scratch, Tally, count * walk_threads())};
     const Node **roots = NEW(scratch, const Node *, count);
     for (int i = 0; i < count; i++) {
         roots[i] = comparisons[i].node;

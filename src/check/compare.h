@@ -17,11 +17,12 @@ typedef struct Comparison {
     // Set by compare_outputs.
     CheckOutput output;
     int64_t worst_position;
+    int64_t wrong_nans, wrong_zeros;
 } Comparison;
 
-/* Takes only the tolerance from `request`. */
-void compare_outputs(Scope *scope, const Expectation *expectation, const CheckRequest *request, Comparison *comparisons,
-                     int count);
+/* Takes only the tolerance from `request`. With `forgives_nans`, an element that may be NaN may be anything. */
+void compare_outputs(Scope *scope, const Expectation *expectation, const CheckRequest *request, bool forgives_nans,
+                     Comparison *comparisons, int count);
 
 /* Reads what is there: a tf32 that was not rounded, or a bool that is neither 0 nor 1, stays so. */
 static inline Number result_element(const evt_tensor *result, const Strides *strides, int64_t position) {

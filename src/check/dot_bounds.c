@@ -46,8 +46,12 @@ Summation summation_of(const Budget *budget, const Product *product, double deno
         model.step_products = (int)lesser(model.step_products, model.run_length);
     }
     int64_t k = product->k;
-    Summation summation = {budget, (double)k, model.split_operands ? 3 : 1, .is_scaled = product->block > 0,
-                           denormal_limit};
+    Summation summation = {budget,
+                           (double)k,
+                           model.split_operands ? 3 : 1,
+                           .is_scaled = product->block > 0,
+                           denormal_limit,
+                           budget->operand_error};
     if (!type_is_float(budget->accumulator) || k == 0)
         return summation;
     int64_t unbroken = line_layout(product, ARGUMENT_A).depth, taps = k / unbroken;
@@ -73,9 +77,9 @@ static bool splits_exactly(const Dot *dot) {
     return narrow < (1 << TF32_BITS) && wide < (1 << 2 * TF32_BITS);
 }
 
-static bool has_exact_products(const Budget *budget, const Dot *dot) {
-    return !dot->row.uncertain && !dot->column.uncertain && budget->operand_error == 0 &&
-           (!budget->product.split_operands || splits_exactly(dot));
+static bool has_exact_products(const Summation *summation, const Dot *dot) {
+    return !dot->row.uncertain && !dot->column.uncertain && summation->operand_error == 0 &&
+           (!summation->budget->product.split_operands || splits_exactly(dot));
 }
 
 /* Of a scaled product, before the scales. */
@@ -88,8 +92,7 @@ static bool has_exact_runs(const Summation *summation, const Dot *dot, const Rea
     double quantum = dot->row.quantum * dot->column.quantum;
     bool is_one_product = reach->terms == 1 && !summation->budget->product.split_operands;
     double quanta = is_one_product ? dot->row.span * dot->column.span : run_peak(summation, dot, reach) / quantum;
-    return has_exact_products(summation->budget, dot) && quantum >= summation->least_normal &&
-           quanta < summation->exact_range;
+    return has_exact_products(summation, dot) && quantum >= summation->least_normal && quanta < summation->exact_range;
 }
 
 static bool is_exact_when_scaled(const Summation *summation, const Dot *dot, const Reach *reach) {
@@ -103,7 +106,7 @@ static bool is_exact_when_scaled(const Summation *summation, const Dot *dot, con
 static bool is_exact(const Summation *summation, const Dot *dot, const Reach *reach) {
     if (reach->magnitude == 0)
         return true;
-    if (reach->uncertain || !has_exact_products(summation->budget, dot))
+    if (reach->uncertain || !has_exact_products(summation, dot))
         return false;
     if (summation->is_scaled)
         return is_exact_when_scaled(summation, dot, reach);
@@ -134,18 +137,52 @@ static double summation_error(const Summation *summation, const Dot *dot, const 
     error += summation->is_scaled ? scaling_error(summation, dot, reach) * (1 + cuts) : 0;
     error += compounded((lesser(summation->runs, reach->terms) - 1) * 0x1p-24) * (reach->peak + error);
     double each_product =
-        (budget->product.split_operands ? 0x1p-20 : 0) + budget->operand_error + summation->k * 0x1p-52;
+        (budget->product.split_operands ? 0x1p-20 : 0) + summation->operand_error + summation->k * 0x1p-52;
     return error + each_product * reach->magnitude + summation->parts * reach->terms * summation->underflow;
 }
 
-static Interval float_interval(const Summation *summation, const Dot *dot, const Reach *reach) {
+/* The share of `count` like errors that does not cancel: those of terms of one sign add up, and others walk at random.
+ */
+static double coherence(double count, double partial, const Reach *reach) {
+    return lesser(1, fmax(partial / reach->magnitude, 2 / sqrt(count)));
+}
+
+/* A cut loses 0.36 units of the partial sum on average, and that is half the final one. Every step's loss is toward
+ * zero; a term's has the term's sign. A careful kernel keeps split f32 out of a tensor core's sum for long. */
+static double usual_error(const Summation *summation, const Dot *dot, const Reach *reach) {
+    const double mean_loss = 0.2, longest_split_run = 512;
+    const Budget *budget = summation->budget;
+    double random_walk = reach->magnitude / sqrt(reach->terms); // which also counts denormals as they are aligned
+    double partial = fmax(lesser(fmax(fabs(dot->sum), dot->excursion), reach->peak), random_walk);
+    double length = lesser(summation->length, reach->terms);
+    length = budget->product.split_operands ? lesser(length, longest_split_run) : length;
+    double steps = lesser(ceil(summation->steps * length / lesser(summation->length, reach->terms)), length);
+    double cuts = steps * summation->sum_unit + length * summation->term_unit * coherence(length, partial, reach);
+    double roundings = reach->terms * 0x1p-24 * coherence(reach->terms, partial, reach);
+    double of_operands = summation->operand_error / 2 + (budget->product.split_operands ? 0x1p-21 : 0x1p-23);
+    double largest_scale = summation->is_scaled ? dot->scales[0].largest * dot->scales[1].largest : 0;
+    return (mean_loss * (summation->parts * cuts + roundings) + of_operands) * partial +
+           summation->parts * reach->terms * summation->underflow * (1 + largest_scale);
+}
+
+static double error_of(const Summation *summation, const Dot *dot, const Reach *reach, Certainty certainty) {
+    double of_parts = summation->budget->scales_parts && reach->terms > 1 ? 0x1p-21 * reach->magnitude : 0;
+    if (is_exact(summation, dot, reach))
+        return of_parts;
+    double error = summation_error(summation, dot, reach) + of_parts;
+    if (certainty == BOUND_LIKELY)
+        error = lesser(error, LIKELY_MARGIN * usual_error(summation, dot, reach));
+    return error + reach->spread;
+}
+
+static Interval float_interval(const Summation *summation, const Dot *dot, const Reach *reach, Certainty certainty) {
     double value = (float)dot->sum;
     if (summation->is_scaled &&
         !(dot->scales[0].largest * dot->scales[1].largest <= FLT_MAX && 2 * run_peak(summation, dot, reach) <= FLT_MAX))
         return interval_anything(EVT_F32, value); // which infinity, or NaN, depends on how k is divided
     if (isnan(value) && !reach->uncertain)
         return (Interval){value, INFINITY, -INFINITY, .allows_nan = 1};
-    double error = is_exact(summation, dot, reach) ? 0 : summation_error(summation, dot, reach) + reach->spread;
+    double error = error_of(summation, dot, reach, certainty);
     bool may_overflow = !(reach->peak + error <= type_table[summation->budget->accumulator].highest);
     if (may_overflow || (reach->uncertain && !isfinite(value)))
         return interval_anything(EVT_F32, value);
@@ -159,7 +196,7 @@ static Interval integer_interval(const Dot *dot, const Reach *reach) {
     return interval_anything(EVT_I32, value);
 }
 
-Interval dot_interval(const Summation *summation, const Dot *dot) {
+Interval dot_interval(const Summation *summation, const Dot *dot, Certainty certainty) {
     Reach reach = {.magnitude = dot->magnitude, .terms = lesser((double)dot->row.terms, (double)dot->column.terms)};
     if (dot->row.uncertain || dot->column.uncertain || dot->scales[0].uncertain || dot->scales[1].uncertain)
         reach = (Reach){true, dot->outer_magnitude - dot->magnitude, dot->outer_magnitude, .terms = summation->k};
@@ -168,6 +205,6 @@ Interval dot_interval(const Summation *summation, const Dot *dot) {
     if (summation->budget->product.split_operands)
         reach.peak +=
             reach.magnitude * 0x1p-8; // a high part may be rounded up, and its low part then has the other sign
-    return type_is_float(summation->budget->accumulator) ? float_interval(summation, dot, &reach)
+    return type_is_float(summation->budget->accumulator) ? float_interval(summation, dot, &reach, certainty)
                                                          : integer_interval(dot, &reach);
 }

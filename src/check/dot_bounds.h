@@ -42,6 +42,7 @@ typedef struct Dot {
     double sum;
     double magnitude;       // the sum of the products' nominal magnitudes
     double outer_magnitude; // the same with the radii added to the factors; read only if a line is uncertain
+    double excursion;       // about the greatest magnitude of a partial sum, in the order of k
     bool pads_a_special;    // an infinity or a NaN may meet padding, which a kernel multiplies or skips
 } Dot;
 
@@ -70,7 +71,13 @@ typedef struct Summation {
     double least_normal, underflow;
     bool is_scaled;
     double denormal_limit; // the greater of the operands'
+    double operand_error;  // the budget's, unless these operands have nothing to lose
 } Summation;
 
 Summation summation_of(const Budget *budget, const Product *product, double denormal_limit);
-Interval dot_interval(const Summation *summation, const Dot *dot);
+
+/* What no correct kernel can pass, or what a careful one seldom does: LIKELY_MARGIN times its usual error. */
+typedef enum Certainty { BOUND_CERTAIN, BOUND_LIKELY } Certainty;
+enum { LIKELY_MARGIN = 3 };
+
+Interval dot_interval(const Summation *summation, const Dot *dot, Certainty certainty);

@@ -19,7 +19,7 @@ enum { FEWEST_SAMPLES = 32, MOST_SAMPLES = 1 << 20 };
 
 /* NULL for the host. */
 static const Device *choose_device(Scope *scope, const CheckRequest *request, double multiplications) {
-    const Device *device = request->device;
+    const Device *device = request->gpu ? request->gpu : request->device;
     evt_error error;
     if (request->reference == REFERENCE_DEVICE && !device && device_cuda(&device, &error))
         fail_with(scope, &error);
@@ -70,8 +70,8 @@ Effort effort_choose(Scope *scope, const CheckRequest *request) {
     if (is_sampled)
         effort = (Effort){{samples < 2 ? 2 : samples, (uint32_t)request->seed}};
     else
-        effort.caches = request->device && request->reference == REFERENCE_AUTO && !request->has_tolerance &&
-                        !request->dump && multiplications >= WORTH_CACHING;
+        effort.caches = request->device && !request->kernel && request->reference == REFERENCE_AUTO &&
+                        !request->has_tolerance && !request->dump && multiplications >= WORTH_CACHING;
     require_memory(scope, request, effort.sample.count > 0);
     return effort;
 }

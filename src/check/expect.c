@@ -14,7 +14,8 @@ static void lift_intervals(evt_type type, const Number *values, const void *seed
 }
 
 static void read_accum(const Domain *domain, const int64_t *positions, int count, void *elements) {
-    accum_bounds_read(((const Expectation *)domain)->accum, positions, count, elements);
+    const Expectation *expectation = (const Expectation *)domain;
+    accum_bounds_read(expectation->accum, positions, count, expectation->certainty, elements);
 }
 
 static void map_intervals(const Domain *domain, const Node *node, const void *const *operands, int count,

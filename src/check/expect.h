@@ -10,6 +10,7 @@ typedef struct Expectation {
     AccumBounds *accum;
     const evt_tensor *arguments;
     Sample sample;
+    Certainty certainty; // of accum's bounds; a copy may have another, and another sample
 } Expectation;
 
 /* `device` computes the reference product; if it is NULL, the host does. */

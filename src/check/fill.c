@@ -120,7 +120,7 @@ static LineLayout own_lines(const evt_tensor *tensor, int operand) {
 }
 
 static FillRecipe recipe_for(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill,
-                             uint64_t seed) {
+                             uint64_t seed, bool is_tame) {
     const Node *input = dag->arguments.items[argument].node, *values = fields_of(scope, dag, input);
     FillRecipe recipe = {fill,
                          seed,
@@ -128,7 +128,8 @@ static FillRecipe recipe_for(Scope *scope, const Dag *dag, int argument, const e
                          dag_operand_sources(scope, dag)[argument],
                          values == input ? tensor->type : values->type,
                          tensor->type,
-                         .product = product_of(dag)};
+                         .product = product_of(dag),
+                         .is_tame = is_tame};
     recipe.product_type = dag->accum->operands[0]->type;
     recipe.count = tensor_count(tensor);
     recipe.columns = tensor->rank > 0 ? tensor->shape[tensor->rank - 1] : 1;
@@ -174,13 +175,23 @@ static void fill_everywhere(const FillRecipe *recipe, const evt_tensor *tensor) 
                (size_t)((recipe->count - done < PERIOD ? recipe->count - done : PERIOD) * bytes));
 }
 
-void fill_argument(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
+static void write_fill(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed,
+                       int group_unit) {
     if ((unsigned)fill >= FILL_COUNT)
         fail(scope, EVT_ERROR_ARGUMENT, "there is no fill number %d", (int)fill);
     Scope *scratch = scope_child(scope);
-    FillRecipe recipe = recipe_for(scratch, dag, argument, tensor, fill, seed);
-    bool is_filled = recipe.count == 0 || fill_offsets(scratch, dag, argument, tensor, fill, seed);
+    FillRecipe recipe = recipe_for(scratch, dag, argument, tensor, fill, seed, group_unit > 0);
+    bool is_filled = recipe.count == 0 || fill_offsets(scratch, dag, argument, tensor, fill, seed, group_unit);
     scope_destroy(scratch);
     if (!is_filled)
         (fill_selects(&recipe) ? fill_selection : fill_everywhere)(&recipe, tensor);
+}
+
+void fill_argument(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
+    write_fill(scope, dag, argument, tensor, fill, seed, 0);
+}
+
+void fill_argument_tamely(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill,
+                          uint64_t seed, int group_unit) {
+    write_fill(scope, dag, argument, tensor, fill, seed, group_unit);
 }

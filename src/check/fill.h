@@ -19,3 +19,9 @@ extern const char *const fill_names[FILL_COUNT];
 /* Writes every element of `tensor`, which is in host memory and has the type and shape of that argument of the DAG.
  * The values depend on the seed and the position, never on the strides or the number of threads. */
 void fill_argument(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed);
+
+/* The same for someone else's kernel, which need not share the language's rules for what no model holds: all is finite
+ * and modest, indices are in range, and groups cover their extent, in multiples of `group_unit`. For odd seeds the
+ * integers are as large as an exact sum allows. */
+void fill_argument_tamely(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill,
+                          uint64_t seed, int group_unit);

@@ -78,9 +78,11 @@ static bool adjusts_offsets(Scope *scope, const Dag *dag, const Node *input) {
     return reaches[input->id];
 }
 
-static Pattern pattern_of(Fill fill, uint64_t seed) {
+static Pattern pattern_of(Fill fill, uint64_t seed, bool is_tame) {
     static const Pattern integer[] = {PATTERN_UNEVEN, PATTERN_UNEVEN, PATTERN_ALIGNED, PATTERN_SHORT};
     static const Pattern sparse[] = {PATTERN_UNEVEN, PATTERN_SHORT, PATTERN_ONE_GROUP, PATTERN_SHORT};
+    if (is_tame)
+        return fill == FILL_UNIFORM || fill == FILL_GAUSSIAN ? PATTERN_BALANCED : PATTERN_UNEVEN;
     if (fill == FILL_SPECIAL)
         return seed % 2 ? PATTERN_UNRULY : PATTERN_SHORT;
     return fill == FILL_INTEGER ? integer[seed % 4] : fill == FILL_SPARSE ? sparse[seed % 4] : PATTERN_BALANCED;
@@ -131,7 +133,7 @@ static void write_whole(const evt_tensor *tensor, const Strides *strides, int64_
 
 /* A table of offsets, of which the program picks a row, has them along its last axis. */
 static void fill_carrier(Scope *scope, const Product *product, const Carrier *carrier, const evt_tensor *tensor,
-                         Pattern pattern, uint64_t stream) {
+                         Pattern pattern, uint64_t stream, double group_unit) {
     int64_t count = tensor_count(tensor);
     int64_t groups = count == product->groups || !tensor->rank ? count : tensor->shape[tensor->rank - 1];
     double extent = (double)(product->ragged == RAGGED_ROWS ? product->m : product->k);
@@ -139,7 +141,9 @@ static void fill_carrier(Scope *scope, const Product *product, const Carrier *ca
     double *ends = NEW(scope, double, groups);
     Strides strides = strides_of_tensor(tensor);
     for (int64_t first = 0; first < count; first += groups, stream = mix_bits(stream)) {
-        place_ends(pattern, stream, reach, ends, groups);
+        place_ends(pattern, stream, floor(reach / group_unit), ends, groups);
+        for (int64_t group = 0; group < groups; group++)
+            ends[group] *= group_unit;
         for (int64_t group = 0; group < groups; group++) {
             double end = pattern == PATTERN_UNRULY ? unruly_end(stream, extent, ends, group, groups) : ends[group];
             double value = ceil((end - carrier->shift) / carrier->scale);
@@ -150,7 +154,8 @@ static void fill_carrier(Scope *scope, const Product *product, const Carrier *ca
     }
 }
 
-bool fill_offsets(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed) {
+bool fill_offsets(Scope *scope, const Dag *dag, int argument, const evt_tensor *tensor, Fill fill, uint64_t seed,
+                  int group_unit) {
     const Node *input = dag->arguments.items[argument].node;
     if (!dag_raggedness(dag) || !adjusts_offsets(scope, dag, input))
         return false;
@@ -159,7 +164,8 @@ bool fill_offsets(Scope *scope, const Dag *dag, int argument, const evt_tensor *
     uint64_t stream = mix_bits(mix_bits(seed) + (uint64_t)argument * FILL_COUNT + fill);
     Strides strides = strides_of_tensor(tensor);
     if (carrier.node == input)
-        fill_carrier(scope, &product, &carrier, tensor, pattern_of(fill, seed), stream);
+        fill_carrier(scope, &product, &carrier, tensor, pattern_of(fill, seed, group_unit > 0), stream,
+                     fmax(group_unit, 1));
     for (int64_t i = 0; carrier.node != input && i < tensor_count(tensor); i++)
         write_whole(tensor, &strides, i, 1 + floor(3 * unit(stream, i))); // moves the edges only a little
     return true;

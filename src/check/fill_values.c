@@ -2,6 +2,7 @@
 
 #include "ir/evaluate.h"
 
+#include <float.h>
 #include <math.h>
 
 /* Random numbers for one element or line, which no other shares. */
@@ -64,23 +65,29 @@ static double gaussian_integer(Dice *dice, evt_type type) {
 }
 
 /* Where conversions saturate or tie, and where functions overflow. */
-static double extreme(Dice *dice, evt_type type) {
+static double extreme(const FillRecipe *recipe, Dice *dice) {
+    enum { TAME_EDGES = 5 };
     static const double edges[] = {7.5, 20, 88, 89, 104, 127.5, 128.5, 255.5, 448, 464, 480, 1000, 65520, 0x1p31, 1e20};
-    int64_t choice = below(dice, COUNT_OF(edges) + 2);
+    evt_type type = recipe->type;
+    int64_t choice = below(dice, recipe->is_tame && type_is_float(type) ? TAME_EDGES : COUNT_OF(edges) + 2);
     if (choice == COUNT_OF(edges))
         return type_table[type].lowest;
     return choice > COUNT_OF(edges) ? type_table[type].highest
                                     : signed_at_random(dice, type, fmin(edges[choice], type_table[type].highest));
 }
 
-static double denormal(Dice *dice, evt_type type) {
-    return type_is_float(type) ? signed_at_random(dice, type, unit(dice) * type_least_normal(type)) : 0;
+/* Many kernels flush the denormals of f32, and so those of bf16. */
+static double denormal(const FillRecipe *recipe, Dice *dice) {
+    evt_type type = recipe->type;
+    bool has_any = type_is_float(type) && (!recipe->is_tame || type_least_normal(type) > FLT_MIN);
+    return has_any ? signed_at_random(dice, type, unit(dice) * type_least_normal(type)) : 0;
 }
 
 static double not_finite(Dice *dice) { return roll(dice) & 1 ? NAN : roll(dice) & 1 ? INFINITY : -INFINITY; }
 
 /* The special fill is finite and modest for even seeds: one NaN or extreme would hide all else in a reduction. */
 static bool is_wild(const FillRecipe *recipe) { return recipe->seed % 2 == 1; }
+static bool is_lawless(const FillRecipe *recipe) { return is_wild(recipe) && !recipe->is_tame; }
 
 /* For even seeds the sparse fill has A select elements of B, and for odd ones B selects those of A. */
 bool fill_selects(const FillRecipe *recipe) {
@@ -160,7 +167,7 @@ static double special_a(const FillRecipe *recipe, Place place, Dice *dice) {
     int kind = sums_over_windows(&recipe->product) ? (int)below(dice, 8) : kind_of(recipe, place.line);
     if (!type_is_float(recipe->type))
         return is_wild(recipe) && kind == 0 ? type_table[recipe->type].lowest : 1;
-    if (is_wild(recipe) && kind < 2)
+    if (is_lawless(recipe) && kind < 2)
         return kind == 0 ? NAN : signed_at_random(dice, recipe->type, INFINITY);
     return kind < 5 ? 1 : short_significand(dice, (int)between(dice, 1, 7));
 }
@@ -173,12 +180,12 @@ static double special_b(const FillRecipe *recipe, Place place, Dice *dice) {
         return -3 * step; // all equal
     if (row_kind == 1 || column_kind == 0)
         return -between(dice, 1, 6) * step;
-    if (is_wild(recipe) && column_kind == 1 && !recipe->program_reduces && below(dice, recipe->lines.depth) == 0)
+    if (is_lawless(recipe) && column_kind == 1 && !recipe->program_reduces && below(dice, recipe->lines.depth) == 0)
         return not_finite(dice);
     if (is_wild(recipe) && row_kind < 5 && column_kind < 5)
-        return extreme(dice, type);
+        return extreme(recipe, dice);
     if (row_kind == 2 || column_kind == 2)
-        return denormal(dice, type);
+        return denormal(recipe, dice);
     if (row_kind < 5 || !type_is_float(type))
         return between(dice, -6, 6) * step;
     return signed_at_random(dice, type, short_significand(dice, (int)between(dice, 1, 8)));
@@ -201,7 +208,7 @@ static double operand_value(const FillRecipe *recipe, int64_t position, Dice *di
     case FILL_INTEGER:
         if (is_a && unit(dice) >= recipe->density)
             return 0;
-        return signed_at_random(dice, recipe->type, between(dice, 1, 3) * recipe->scale);
+        return signed_at_random(dice, recipe->type, between(dice, 1, recipe->most) * recipe->scale);
     case FILL_SPARSE:
         return sparse_operand(recipe, dice);
     case FILL_UNIFORM:
@@ -221,9 +228,9 @@ static double operand_value(const FillRecipe *recipe, int64_t position, Dice *di
 static double special_input(const FillRecipe *recipe, Dice *dice) {
     bool is_float = type_is_float(recipe->type);
     if (is_wild(recipe) && below(dice, 4 * recipe->columns + 16) < 2) // so that most rows have none
-        return is_float && roll(dice) & 1 ? not_finite(dice) : extreme(dice, recipe->type);
+        return is_float && !recipe->is_tame && roll(dice) & 1 ? not_finite(dice) : extreme(recipe, dice);
     if (below(dice, 8) == 0)
-        return denormal(dice, recipe->type);
+        return denormal(recipe, dice);
     return between(dice, -2, 1) * (is_float ? 0.5 : 1);
 }
 
@@ -271,7 +278,7 @@ static double scalar_value(const FillRecipe *recipe, Dice *dice) {
 static double place_value(const FillRecipe *recipe, int64_t position, Dice *dice) {
     static const int64_t prime = 2654435761;
     int64_t extent = (int64_t)fmin((double)recipe->places, type_table[recipe->type].highest + 1);
-    bool is_special = recipe->fill == FILL_SPECIAL;
+    bool is_special = recipe->fill == FILL_SPECIAL && !recipe->is_tame;
     if (is_special && (recipe->names_slots || is_wild(recipe)) && position % 8 == 1) {
         // In turn, so that a short vector too has those that are most often mishandled.
         const double outside[] = {-1, 0x1p32, (double)recipe->places, -(double)extent, INT32_MAX, INT32_MIN, -0x1p63};
@@ -285,7 +292,7 @@ static double place_value(const FillRecipe *recipe, int64_t position, Dice *dice
 
 /* A narrow range keeps sums of scaled integers exact. */
 static double exponent_value(const FillRecipe *recipe, Dice *dice) {
-    bool is_extreme = recipe->fill == FILL_SPECIAL && is_wild(recipe) && below(dice, 4 * recipe->columns + 16) < 2;
+    bool is_extreme = recipe->fill == FILL_SPECIAL && is_lawless(recipe) && below(dice, 4 * recipe->columns + 16) < 2;
     int reach = recipe->fill == FILL_INTEGER ? 1 : 3;
     return is_extreme ? signed_at_random(dice, EVT_I32, between(dice, 126, 128)) : between(dice, -reach, reach);
 }
@@ -331,8 +338,9 @@ Number fill_value(const FillRecipe *recipe, int64_t position) {
         return value;
     Dice dice = dice_for(recipe, FOR_LINE, position); // only A and B have lines
     value = number_convert(EVT_I64, EVT_F32, value);
-    if (recipe->is_seed ||
-        (recipe->fill == FILL_SPARSE && recipe->count > 1 && below(&dice, recipe->places ? 64 : 4) == 0))
+    bool stays_in_range = recipe->is_tame && (recipe->places || recipe->positions);
+    if (recipe->is_seed || (recipe->fill == FILL_SPARSE && recipe->count > 1 && !stays_in_range &&
+                            below(&dice, recipe->places ? 64 : 4) == 0))
         value.whole ^= (int64_t)(roll(&dice) >> 32 >> below(&dice, 32) << 32);
     return value;
 }
@@ -354,11 +362,16 @@ void fill_recipe_complete(FillRecipe *recipe) {
     if (recipe->product.block) // blocks are added in f32, and two scales average 16 of their least steps
         exact_limit = 0x1p20;
     recipe->density = fmin(1, exact_limit / 4 / k);
+    // Its second form uses all of f32's bits, so that any rounding of a sum shows.
+    bool is_wide = recipe->is_tame && recipe->seed % 2 == 1 && exact_limit == 0x1p24 && type_is_float(recipe->type) &&
+                   type_bits(recipe->type) >= 16;
+    recipe->most = is_wide ? (int64_t)fmax(fmin(sqrt(4 * exact_limit / k), 127), 3) : 3;
     k = fmax(usual_sum(&recipe->product), 1);
     if (recipe->fill == FILL_UNIFORM)
         recipe->scale = operand_scale(recipe, k / 6);
     else if (recipe->fill == FILL_GAUSSIAN)
         recipe->scale = operand_scale(recipe, sqrt(k));
     else
-        recipe->scale = exp2(round(log2(operand_scale(recipe, 3 * sqrt(k * recipe->density)))));
+        recipe->scale = exp2(
+            round(log2(operand_scale(recipe, (double)(recipe->most * recipe->most) / 3 * sqrt(k * recipe->density)))));
 }

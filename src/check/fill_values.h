@@ -16,6 +16,8 @@ typedef struct FillRecipe {
     int64_t count, columns;
     LineLayout lines; // of an operand
 
+    bool is_tame; // see fill_argument_tamely
+
     // What the program does with the argument.
     bool program_reduces;
     bool is_seed;
@@ -29,6 +31,7 @@ typedef struct FillRecipe {
     uint64_t stream;
     int64_t k;             // the longest sum
     double density, scale; // of an operand
+    int64_t most;          // of the integer fill's multiples of `scale`
     WindowAxis window[MAX_SPATIAL_RANK];
 } FillRecipe;
 

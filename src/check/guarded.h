@@ -4,7 +4,7 @@
 #include "check/check.h"
 #include "support/text.h"
 
-enum { GUARD_BYTES = 4096 };
+enum { GUARD_BYTES = EVT_CHECK_GUARD_BYTES };
 
 /* One tensor and its guards. The two copies have the same layout. */
 typedef struct Guarded {

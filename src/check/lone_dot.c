@@ -5,24 +5,39 @@ typedef struct Summing {
     Dot dot;
 } Summing;
 
+Factors factors_in_hand(Factor operand, Factor scales, const Budget *budget) {
+    Strides dense = {1, 0, {node_count(operand.node)}, {1}};
+    return (Factors){operand, EVT_F32, operand.values, dense, denormal_limit(budget, operand.node->type), scales};
+}
+
 Factors factors_of(Scope *scope, const Dag *dag, int operand, const Budget *budget, const Domain *intervals,
                    const evt_tensor *arguments) {
     const Node *node = dag->accum->operands[operand];
-    double limit = denormal_limit(budget, node->type);
     Factor scales = scales_evaluate(scope, dag, operand, intervals, arguments);
     if (node->kind == NODE_ARGUMENT) {
         const evt_tensor *tensor = &arguments[node->argument];
-        return (Factors){{node}, node->type, tensor->data, strides_of_tensor(tensor), limit, scales};
+        return (Factors){
+            {node}, node->type, tensor->data, strides_of_tensor(tensor), denormal_limit(budget, node->type), scales};
     }
     Factor evaluated = {node, NEW(scope, float, node_count(node))};
     operand_evaluate(scope, &evaluated, dag, intervals, arguments);
-    return (Factors){evaluated, EVT_F32, evaluated.values, {1, 0, {node_count(node)}, {1}}, limit, scales};
+    return factors_in_hand(evaluated, scales, budget);
+}
+
+static double distorted(const Distortion *distortion, int64_t position, double value) {
+    LineLayout lines = distortion->lines;
+    if (distortion->lost)
+        return position / lines.columns % lines.depth < lines.depth - distortion->lost ? value : 0;
+    double step = spacing_at(distortion->type, value);
+    return number_round(distortion->type, distortion->truncates ? trunc(value / step) * step : value);
 }
 
 static inline double factor_at(const Factors *factors, int64_t position) {
     int64_t offset = strides_offset(&factors->strides, position);
-    return factors->type == EVT_F32 ? ((const float *)factors->data)[offset]
-                                    : number_load(factors->type, factors->data, offset);
+    double value = factors->type == EVT_F32 ? ((const float *)factors->data)[offset]
+                                            : number_load(factors->type, factors->data, offset);
+    return factors->distortion.type || factors->distortion.lost ? distorted(&factors->distortion, position, value)
+                                                                : value;
 }
 
 static bool has_special(const Factors *factors, int64_t first, int64_t step, int64_t count) {
@@ -39,9 +54,12 @@ static void add_products(Dot *dot, const Factors *a, const Factors *b, Terms ter
         double y = factor_at(b, in_b), y_radius = operand_radius(&b->operand, in_b);
         if (x * y == 0 && x_radius + y_radius == 0)
             continue;
+        dot->sum += x * y;
+        if (a->sums_only)
+            continue;
         line_add(&dot->row, x, x_radius);
         line_add(&dot->column, y, y_radius);
-        dot->sum += x * y;
+        dot->excursion = fabs(dot->sum) > dot->excursion ? fabs(dot->sum) : dot->excursion;
         x = nominal_magnitude(x, a->denormal_limit);
         y = nominal_magnitude(y, b->denormal_limit);
         dot->magnitude += x * y;
@@ -73,6 +91,7 @@ static void add_block(Dot *dot, const Product *product, const Factors *factors, 
         scale *= value;
         outer_scale *= rounded_up(nominal_magnitude(value, 0) + operand_radius(scales, at));
     }
+    dot->excursion = fmax(dot->excursion, fabs(dot->sum) + own.excursion * fabsf(scale));
     dot->sum = fma(own.sum, scale, dot->sum);
     dot->magnitude += own.magnitude * nominal_magnitude(scale, 0);
     dot->outer_magnitude += own.outer_magnitude * outer_scale;

@@ -31,7 +31,7 @@ static void append_bound(Text *text, const CheckElement *element) {
     text_append(text, element->allows_nan ? ", or NaN" : "");
 }
 
-void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst_is_poison) {
+static void describe_elements(Text *text, const Comparison *comparison, bool worst_is_poison) {
     const CheckOutput *output = &comparison->output;
     const CheckElement *worst = &output->worst;
     text_printf(text, "%s: %" PRId64 " of %" PRId64 " %selements %s wrong\n", output->name, output->wrong,
@@ -44,6 +44,25 @@ void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst
     text_printf(text, "  expected  %s\n  bound     ", number_text(text->scope, worst, worst->expected));
     append_bound(text, worst);
     text_append(text, "\n");
+}
+
+static void describe_whole(Text *text, const CheckOutput *output) {
+    static const char *const directions[2][2] = {{"downward", "upward"}, {"toward zero", "away from zero"}};
+    const CheckStatistics *statistics = &output->statistics;
+    text_printf(text, "%s: each element is within its bound, but together they are too far off\n", output->name);
+    text_printf(text, "  error     %.2f times a careful f32 kernel's, where %.2f would pass\n", statistics->error,
+                statistics->error_limit);
+    text_printf(text, "  bias      %.2f times that kernel's error, %s, where %.2f would pass\n", fabs(statistics->bias),
+                directions[statistics->is_outward][statistics->bias > 0], statistics->bias_limit);
+}
+
+void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst_is_poison, const char *cause) {
+    if (comparison->output.wrong > 0)
+        describe_elements(text, comparison, worst_is_poison);
+    else
+        describe_whole(text, &comparison->output);
+    if (cause)
+        text_printf(text, "  cause     %s\n", cause);
     tile_map_describe(text, &comparison->map, comparison->worst_position);
 }
 
@@ -57,6 +76,8 @@ static void append_outcome(Text *text, const CheckOutput *output) {
     text_printf(text, "%s ", output->name);
     if (output->wrong > 0)
         text_printf(text, "has %" PRId64 " wrong", output->wrong);
+    else if (!statistics_pass(&output->statistics))
+        text_append(text, "is too far off as a whole");
     else if (output->count == 0)
         text_append(text, "is empty");
     else if (output->exact == output->count)
@@ -65,6 +86,8 @@ static void append_outcome(Text *text, const CheckOutput *output) {
         text_printf(text, "is within bounds, %d%% exact", percent(output->exact, output->count));
     if (output->wrong == 0 && output->unchecked > 0)
         text_printf(text, ", %d%% unchecked", percent(output->unchecked, output->count));
+    if (output->statistics.count > 0)
+        text_printf(text, ", error %.1f", output->statistics.error);
     if (output->count < output->total)
         text_printf(text, ", in a sample of %" PRId64 " of %" PRId64 " with the first and the last", output->count,
                     output->total);
@@ -79,7 +102,7 @@ const char *verdict_summary(Scope *scope, const CheckResult *result) {
             text_append(&text, j ? "; " : "");
             append_outcome(&text, &run->outputs.items[j]);
         }
-        text_printf(&text, " (%s reference)\n", run->reference);
+        text_printf(&text, run->reference ? " (%s reference)\n" : "nothing could be compared\n", run->reference);
     }
     return text_string(&text);
 }
@@ -94,8 +117,8 @@ static Strength strength_of(const CheckResult *result, const CheckOutput *output
     if (changed == 0)
         return IS_UNCHANGED;
     if (2 * output->unchecked > changed)
-        return MOSTLY_UNCHECKED;
-    bool is_one_given_number = !result->plan && output->total == 1;
+        return output->statistics.is_sharp ? IS_TELLING : MOSTLY_UNCHECKED;
+    bool is_one_given_number = result->runs.count == 1 && output->total == 1;
     if (!is_one_given_number && 1000 * (changed - output->unchecked - output->trivial) < changed)
         return NEARLY_ALL_TRIVIAL;
     return output->flat ? IS_FLAT : IS_TELLING;

@@ -3,8 +3,8 @@
 
 #include "check/compare.h"
 
-/* The count, the worst element and the map of an output that has wrong elements. */
-void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst_is_poison);
+/* Of an output that failed either test: what is wrong, its `cause` unless that is NULL, and the map. */
+void verdict_describe_wrong(Text *text, const Comparison *comparison, bool worst_is_poison, const char *cause);
 
 /* A line for each run. */
 const char *verdict_summary(Scope *scope, const CheckResult *result);

@@ -62,12 +62,20 @@ static json_t *element_json(const CheckElement *element) {
                      element->allows_nan);
 }
 
+static json_t *statistics_json(const CheckStatistics *statistics) {
+    if (statistics->count == 0)
+        return json_null();
+    return json_pack("{sI sf sf sf sf ss}", "count", (json_int_t)statistics->count, "error", statistics->error,
+                     "error_limit", statistics->error_limit, "bias", statistics->bias, "bias_limit",
+                     statistics->bias_limit, "bias_direction", statistics->is_outward ? "outward" : "upward");
+}
+
 static json_t *output_json(const Report *report, const CheckOutput *output) {
-    return json_pack("{so sI sI sI sI sI sI sI so so}", "name", report_string(report, output->name), "count",
+    return json_pack("{so sI sI sI sI sI sI sI so so so}", "name", report_string(report, output->name), "count",
                      (json_int_t)output->count, "total", (json_int_t)output->total, "wrong", (json_int_t)output->wrong,
                      "exact", (json_int_t)output->exact, "unchecked", (json_int_t)output->unchecked, "trivial",
                      (json_int_t)output->trivial, "kept", (json_int_t)output->kept, "bound_used",
-                     report_number(output->bound_used), "worst",
+                     report_number(output->bound_used), "statistics", statistics_json(&output->statistics), "worst",
                      output->count ? element_json(&output->worst) : json_null());
 }
 

@@ -2,7 +2,6 @@
 
 #include "interp/product.h"
 #include "interp/strides.h"
-#include "interp/walk.h"
 #include "ir/evaluate.h"
 #include "ir/ragged.h"
 
@@ -71,7 +70,7 @@ static void store_output(void *outputs, const WalkChunk *chunk) {
     }
 }
 
-static const Domain number_domain = {1, lift_numbers, read_sums, map_numbers, fold_numbers, finish_number};
+const Domain number_domain = {1, lift_numbers, NULL, map_numbers, fold_numbers, finish_number};
 
 static void store_offsets(void *offsets, const WalkChunk *chunk) {
     memcpy((Number *)offsets + chunk->first, chunk->elements, sizeof(Number) * (size_t)chunk->count);
@@ -130,6 +129,7 @@ void dag_interpret(Scope *scope, const Dag *dag, const evt_tensor *arguments) {
     require_host_memory(scope, bytes_needed(dag), "interpreting this problem");
     Scope *own = scope_child(scope);
     Numbers numbers = {number_domain, dag->accum->type};
+    numbers.domain.read_accum = read_sums;
     numbers.sums = compute_sums(own, dag, arguments, &numbers.domain);
 
     // Results go to copies first, since an output may share memory with an input that is still to be read.

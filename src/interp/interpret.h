@@ -1,6 +1,9 @@
 #pragma once
 
-#include "ir/dag.h"
+#include "interp/walk.h"
+
+/* The domain whose elements are plain numbers. A copy that is to read accum must say how. */
+extern const Domain number_domain;
 
 /* Computes the outputs on the host. `arguments` are in the DAG's order, with its shapes, and point to host memory.
  * An output may be the same view as an input. Nothing is written unless all succeeds. */

@@ -212,8 +212,7 @@ static bool *find_needed(Scope *scope, const Dag *dag) {
     return needed;
 }
 
-/* Replaces each needed node by what `replace` makes of it, once its operands are replaced. */
-static Dag *rewrite(Scope *scope, const Dag *input, const Node *(*replace)(Dag *dag, Node *node)) {
+Dag *dag_rewrite(Scope *scope, const Dag *input, Replacer *replace, const void *context) {
     Dag *output = dag_create_like(scope, input);
     Scope *scratch = scope_child(scope);
     const bool *needed = find_needed(scratch, input);
@@ -226,7 +225,7 @@ static Dag *rewrite(Scope *scope, const Dag *input, const Node *(*replace)(Dag *
         node.operands = NEW(scratch, const Node *, node.operand_count);
         for (int i = 0; i < node.operand_count; i++)
             node.operands[i] = replaced[original->operands[i]->id];
-        replaced[id] = replace(output, &node);
+        replaced[id] = replace(output, &node, original, context);
         dag_name(output, replaced[id], original->name);
     }
     for (int i = 0; i < input->arguments.count; i++) {
@@ -238,6 +237,15 @@ static Dag *rewrite(Scope *scope, const Dag *input, const Node *(*replace)(Dag *
     scope_destroy(scratch);
     return output;
 }
+
+typedef const Node *Pass(Dag *dag, Node *node);
+
+static const Node *apply_pass(Dag *dag, Node *node, const Node *original, const void *pass) {
+    (void)original;
+    return (*(Pass *const *)pass)(dag, node);
+}
+
+static Dag *rewrite(Scope *scope, const Dag *input, Pass *pass) { return dag_rewrite(scope, input, apply_pass, &pass); }
 
 static const Node *merge_views(Dag *dag, Node *node) {
     const Node *merged = node->kind == NODE_RESHAPE ? merge_reshapes(dag, node) : merge_permutations(dag, node);

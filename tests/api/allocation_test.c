@@ -19,6 +19,7 @@ typedef struct Subject {
     Mirror mirror;
     const Device *device;
     evt_format format;
+    long repeats_from; // if not 0, later allocations are the same ones over again, and only some of them are failed
 } Subject;
 
 static Subject subject_create(Scope *scope) {
@@ -38,7 +39,7 @@ static void fail_each_allocation(Action action, Subject *subject, bool needs_new
     omp_set_num_threads(1); // the countdown is the thread's own
     evt_plan *lasting = subject->plan;
     long failures = 0;
-    for (long nth = 1, left = 0; !left; nth++) {
+    for (long nth = 1, left = 0; !left; nth += subject->repeats_from && nth > subject->repeats_from ? 61 : 1) {
         evt_error error;
         if (needs_new_plan &&
             evt_plan_create(lasting->program, subject->mirror.on_device.items, 2, &options, &subject->plan, &error))
@@ -146,6 +147,7 @@ ScopedTest(allocation, interpret) {
 /* First of the marks that the outputs start with, which takes the path that explains a failure. */
 ScopedTest(allocation, check) {
     Subject subject = subject_create(scope);
+    subject.repeats_from = 1500; // each suspect is heard in the same way
     fail_each_allocation(check, &subject, false);
     cr_assert_eq(interpret(&subject, NULL), EVT_OK);
     fail_each_allocation(check, &subject, false);

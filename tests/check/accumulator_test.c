@@ -1,5 +1,5 @@
 /* The bounds on accum, against a model of each way of summing that is written out here. */
-#include "check/compare.h"
+#include "check/statistics.h"
 #include "harness/gemm_job.h"
 #include "harness/scoped.h"
 #include "ir/evaluate.h"
@@ -92,12 +92,14 @@ static void multiply_like(Scope *scope, const Path *path, const GemmJob *job, Ge
 }
 
 static CheckOutput judge_sample(Scope *scope, const GemmJob *job, Budget budget, Sample sample) {
+    budget.judges_wholes = true;
     Expectation *expectation = expectation_create(scope, job->dag, budget, NULL, sample);
     const evt_tensor *result = gemm_job_tensor(job, "D");
     Comparison comparison = {job->dag->arguments.items[result - job->arguments].node, result,
                              tile_map_create(result, NULL)};
     expectation_prepare(expectation, job->arguments);
-    compare_outputs(scope, expectation, &(CheckRequest){0}, &comparison, 1);
+    compare_outputs(scope, expectation, &(CheckRequest){0}, false, &comparison, 1);
+    statistics_judge(scope, expectation, &comparison, 1);
     return comparison.output;
 }
 
@@ -127,6 +129,50 @@ ScopedTest(accumulator, every_path_stays_in_its_bounds_and_the_exact_fills_are_e
                 try_path(scope, &paths[path], sizes[size], (Fill)(run / 2), (uint64_t)run % 2);
 }
 
+typedef enum Habit { AS_FILLED, HAS_OUTLIERS, HAS_MEAN, CHANGES_SIGN, IS_CONSTANT, HAS_UNEVEN_ROWS, HABIT_COUNT } Habit;
+
+/* What real tensors have, and Gaussian ones do not. */
+static void give_habit(const GemmJob *job, GemmSize size, Habit habit) {
+    for (int operand = ARGUMENT_A; operand <= ARGUMENT_B; operand++)
+        for (int64_t at = 0; at < size.k * (operand ? size.n : size.m); at++) {
+            int64_t k = operand ? at / size.n : at % size.k, line = operand ? at % size.n : at / size.k;
+            double x = element_at(&job->arguments[operand], at);
+            const double values[] = {
+                [AS_FILLED] = x,       [HAS_OUTLIERS] = k % 997 == 3 ? 40 * x : x,
+                [HAS_MEAN] = x + 0.05, [CHANGES_SIGN] = operand && k > size.k / 2 ? -fabs(x) : fabs(x),
+                [IS_CONSTANT] = 0.1,   [HAS_UNEVEN_ROWS] = ldexp(x, (int)line % 7)};
+            set_element(&job->arguments[operand], at, values[habit]);
+        }
+}
+
+static void expect_careful(CheckOutput output, const char *row, const char *budget) {
+    const CheckStatistics *found = &output.statistics;
+    cr_expect(output.wrong == 0 && statistics_pass(found), "%s, %s: error %g of %g, bias %g of %g", row, budget,
+              found->error, found->error_limit, found->bias, found->bias_limit);
+}
+
+ScopedTest(accumulator, no_path_is_too_far_off_as_a_whole) {
+    static const Path others[] = {{"Volta", EVT_F16, {4, 23, 23}},
+                                  {"e4m3 with no runs", EVT_E4M3, {32, 13, 13}},
+                                  {"a chain of f32 sums", EVT_BF16, {1, 52, 52}}};
+    static const GemmSize sizes[] = {{16, 16, 40}, {8, 8, 700}, {4, 4, 8000}};
+    for (int i = 0; i < COUNT_OF(paths) + COUNT_OF(others); i++)
+        for (int run = 0; run < HABIT_COUNT * COUNT_OF(sizes); run++) {
+            bool is_ours = i < COUNT_OF(paths);
+            const Path *path = is_ours ? &paths[i] : &others[i - COUNT_OF(paths)];
+            GemmSize size = sizes[run / HABIT_COUNT];
+            GemmJob job = gemm_job(scope, "D: f32 = accum", path->type, size);
+            gemm_job_fill(scope, &job, FILL_GAUSSIAN, (uint64_t)run);
+            give_habit(&job, size, (Habit)(run % HABIT_COUNT));
+            multiply_like(scope, path, &job, size);
+            const char *row = scope_printf(scope, "%s, k = %d, habit %d", path->name, (int)size.k, run % HABIT_COUNT);
+            expect_careful(judge(scope, &job, budget_loosest(scope, job.dag, &job.options)), row, "loosest");
+            if (is_ours)
+                expect_careful(judge(scope, &job, budget_of_model(scope, job.dag, (ErrorModel){path->model})), row,
+                               "own");
+        }
+}
+
 static GemmJob scaled_job(Scope *scope, evt_type type, GemmSize size, int block, const char *scale_a) {
     int blocks = (int)((size.k + block - 1) / block);
     const char *text = scope_printf(scope,
@@ -146,6 +192,8 @@ static void try_scaled_path(Scope *scope, const Path *path, GemmSize size, int b
     for (int64_t samples = 0; samples <= size.m * size.n; samples += size.m * size.n) {
         CheckOutput own = judge_sample(scope, &job, budget, (Sample){samples});
         cr_expect_eq(own.wrong, 0, "%s: %a is outside [%a, %a]", row, own.worst.result, own.worst.low, own.worst.high);
+        cr_expect(statistics_pass(&own.statistics), "%s: error %g, bias %g", row, own.statistics.error,
+                  own.statistics.bias);
         if (fill == FILL_INTEGER)
             cr_expect_eq(own.exact, own.count, "%s: %d are exact", row, (int)own.exact);
     }

@@ -1,4 +1,4 @@
-/* evt_check, through evtc.h alone. */
+/* evt_check and evt_check_kernel, through evtc.h alone. */
 #include "evtc.h"
 
 #include <criterion/criterion.h>
@@ -68,4 +68,49 @@ Test(public, judges_what_is_stored_in_a_blank_cache) {
     cr_expect(!evt_check(stores, all, 4, NULL, &result, &error) && result.wrong == 2, "%s", result.report);
     evt_plan_free(stores);
     evt_program_free(program);
+}
+
+typedef enum Conduct { IS_RIGHT, HAS_OWN_MEMORY, IGNORES_C, WRITES_PAST_THE_END, KNOWS_B, GIVES_UP } Conduct;
+
+static int small_kernel(evt_tensor *given, size_t count, void *conduct_in) {
+    static float own[2];
+    Conduct conduct = *(const Conduct *)conduct_in;
+    cr_assert(count == 4 && given[0].memory == EVT_HOST && given[1].strides[1] == 2 && given[0].data != a);
+    if (conduct == HAS_OWN_MEMORY)
+        given[3].data = own;
+    const float *x = given[0].data, *w = conduct == KNOWS_B ? b : given[1].data, *addend = given[2].data;
+    float *y = given[3].data;
+    for (size_t i = 0; i < 2; i++)
+        y[i] = x[0] * w[2 * i] + x[1] * w[2 * i + 1] + (conduct == IGNORES_C ? 0 : addend[i]);
+    if (conduct == WRITES_PAST_THE_END)
+        y[2] = 0;
+    return conduct == GIVES_UP ? 7 : 0;
+}
+
+static evt_status check_conduct(Conduct conduct, const evt_check_options *options) {
+    return evt_check_kernel(plan, tensors, 4, small_kernel, &conduct, EVT_HOST, options, &result, &error);
+}
+
+Test(public, drives_another_kernel) {
+    static const char *const reports[] = {[IS_RIGHT] = "special    seed 1   ok",
+                                          [HAS_OWN_MEMORY] = "special    seed 1   ok",
+                                          [IGNORES_C] = "given      seed 0   FAILED",
+                                          [WRITES_PAST_THE_END] = "byte 1 past its end",
+                                          [KNOWS_B] = "integer    seed 0   FAILED"};
+    d[0] = -1;
+    for (Conduct conduct = IS_RIGHT; conduct < GIVES_UP; conduct++) {
+        cr_assert_eq(check_conduct(conduct, NULL), EVT_OK, "%s", error.message);
+        cr_expect(result.ok == (conduct <= HAS_OWN_MEMORY) && strstr(result.report, reports[conduct]), "%s",
+                  result.report);
+    }
+    cr_expect_eq(d[0], -1);
+    cr_expect(check_conduct(GIVES_UP, NULL) == EVT_ERROR_DEVICE && strstr(error.message, "returned 7") && !result.ok);
+    evt_check_options options = {sizeof options, .fixed = (const char *[]){"B"}, .fixed_count = 1};
+    cr_expect(!check_conduct(KNOWS_B, &options) && result.ok, "%s", result.report);
+    tensors[1].data = NULL;
+    cr_expect(!check_conduct(IS_RIGHT, NULL) && result.ok && !strstr(result.report, "given"), "%s", result.report);
+    expect_refusal(check_conduct(IS_RIGHT, &options), "'B' is to keep its values, but it has no data");
+    options.fixed = (const char *[]){"D"};
+    expect_refusal(check_conduct(IS_RIGHT, &options), "no input");
+    expect_refusal(evt_check_kernel(plan, tensors, 4, NULL, NULL, EVT_HOST, NULL, &result, &error), "a kernel");
 }

@@ -4,6 +4,7 @@ import re
 import shlex
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 from harness import assert_agrees, few_on_sim, normal, only, rarely_sim
@@ -148,7 +149,11 @@ def test_a_check_that_proved_little_says_so(on_device):
 def test_bounds_that_allow_all_zeros_give_no_success(evtc):
     a, b = np.random.default_rng(0).normal(size=(2, 8, 4096)).astype("f4")
     words = [*evtc.bind({"A": a, "B": b.T}), *evtc.bind({"D": np.zeros((8, 8), "f4")}, "--against")]
-    assert "proved little" in evtc("check", "-e", "D = accum", "--dtype", "e4m3", *words, status=5).out
+    assert "its product is zero" in evtc("check", "-e", "D = accum", "--dtype", "e4m3", *words, status=1).out
+    assert "proved little" in evtc("check", "-e", "D = sin(16 * accum)", "--dtype", "e4m3", *words, status=5).out
+    a, b = (np.float32(x.astype(ml_dtypes.float8_e4m3fn)) for x in (a, b))
+    evtc.bind({"D": np.float32((a @ b.T).astype(ml_dtypes.bfloat16))})
+    assert "100% unchecked, error 0.0" in evtc("check", "-e", "D = accum", "--dtype", "e4m3", *words).out
 
 
 @pytest.mark.parametrize("columns", [64, 96])

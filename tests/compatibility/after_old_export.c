@@ -6,6 +6,7 @@
 typedef enum evt_status { EVT_OK } evt_status;
 typedef struct evt_error evt_error;
 typedef enum evt_type { EVT_TYPE_UNSET, EVT_BOOL = 11 } evt_type;
+typedef enum evt_memory { EVT_HOST } evt_memory;
 typedef struct evt_tensor evt_tensor;
 
 #include <evtc.h>

@@ -7,7 +7,7 @@ from pages import ROOT, examples, run_page
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 RUN_ELSEWHERE = ("recipes",)
-NOT_RUN = ("checking", "torch-compile")
+NOT_RUN = ("torch-compile",)
 
 
 def prose(page):

@@ -1,14 +1,15 @@
 """PyTorch's tensors, streams and allocator."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
 from .. import _core
-from .._arrays import HOST, Library, Memory, Shape, WorkspaceAllocator
+from .._arrays import HOST, STAGED_ALIGNMENT, Library, Memory, Shape, Staged, WorkspaceAllocator, aligning_skew
 from .._error import Error
 
 
@@ -138,6 +139,25 @@ class Torch(Library):
         if channels_last:
             return functools.partial(torch.empty_permuted, shape, (0, *range(2, len(shape)), 1), **settings)
         return functools.partial(torch.empty, shape, **settings)
+
+    def stage(self, like: torch.Tensor, memory: Memory, contents: memoryview, start: int) -> Staged:
+        host, dtype = torch.frombuffer(contents, dtype=torch.uint8), getattr(torch, memory.dtype)
+        room = torch.empty(len(contents) + STAGED_ALIGNMENT, dtype=torch.uint8, device=like.device)
+        skew = aligning_skew(memory, start, room.data_ptr())
+        copy = room[skew:][: len(contents)].copy_(host)
+        array = torch.empty(0, dtype=dtype, device=like.device)
+        array.set_(room.untyped_storage(), (skew + start) // dtype.itemsize, memory.shape, memory.strides)
+        return Staged(array, lambda: host.copy_(copy))
+
+    @contextlib.contextmanager
+    def summing_in_f32(self) -> Iterator[None]:
+        settings = torch.backends.cuda.matmul
+        names = [f"allow_{kind}_reduced_precision_reduction" for kind in ("fp16", "bf16")]
+        with contextlib.ExitStack() as restoring:
+            for name in filter(functools.partial(getattr, settings), names):
+                setattr(settings, name, False)
+                restoring.callback(setattr, settings, name, True)
+            yield
 
     def stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)
