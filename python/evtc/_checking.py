@@ -104,6 +104,8 @@ class _Launcher:
         if library is None:
             raise Error(f"the kernel's '{name}' must be an array, not {type(array).__name__}")
         memory = library.describe(name, array)
+        if memory.dtype == "float64" and library.defaults_to_f64:
+            memory = library.describe(name, library.as_f32(array))
         if memory.gpu not in (HOST, self._call.gpu):
             raise Error(f"the kernel's '{name}' is on GPU {memory.gpu}, and 'A' is not")
         if memory.gpu != HOST:

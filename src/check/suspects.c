@@ -84,12 +84,13 @@ static void add_layouts(Lister *lister, const evt_tensor *tensor, bool is_output
     bool is_dense = memcmp(rows.strides, tensor->strides, bytes) == 0;
     if (is_dense && last == 0)
         return;
-    Suspect suspect = {
-        MISTAKE_STRIDES,
-        scope_printf(lister->scope,
-                     is_dense ? "it %s '%s' transposed" : "it ignores strides, and %s '%s' as if it were contiguous",
-                     is_output ? "writes" : "reads", tensor->name),
-        .argument = dag_find_argument(lister->dag, tensor->name)};
+    bool is_transposed = is_dense || (is_output && last > 0 && tensor->strides[last - 1] == 1);
+    Suspect suspect = {MISTAKE_STRIDES,
+                       scope_printf(lister->scope,
+                                    is_transposed ? "it %s '%s' transposed"
+                                                  : "it ignores strides, and %s '%s' as if it were contiguous",
+                                    is_output ? "writes" : "reads", tensor->name),
+                       .argument = dag_find_argument(lister->dag, tensor->name)};
     memcpy(suspect.strides, rows.strides, bytes);
     if (is_dense) {
         suspect.strides[last - 1] = 1;

@@ -259,6 +259,12 @@ def test_other_libraries(library):
     assert "2 times" in str(LAYER.check_kernel(lambda A, B, bias: fn(A, B, bias, 2), a, b, bias=bias))
 
 
+def test_numpy_may_compute_in_f64():
+    a, b = normal(8, 32).double().numpy(), normal(32, 8).double().numpy()
+    assert_matches(evtc.gemm("D = accum"), lambda A, B: np.float64(A) @ B, a, b)
+    assert "writes 'D' transposed" in str(evtc.gemm("D = accum").check_kernel(lambda A, B: (A @ B).T, a, b))
+
+
 def test_jax_returns_what_it_stores():
     arrays = pytest.importorskip("jax.numpy")
     a, b, cache = (arrays.asarray(normal(*shape, dtype=torch.float).numpy()) for shape in ((8, 32), (32, 8), (20, 8)))
