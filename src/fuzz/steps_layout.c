@@ -145,9 +145,36 @@ static const Known *rejoin_ranges(Author *author, const Known *value, int axis) 
                          (swaps ? front : back)->name, axis);
 }
 
+/* One end of each head is changed, as by a partial rotary embedding. */
+static const Known *rejoin_heads(Author *author, const Known *value, int head) {
+    Dice *dice = author->dice;
+    int last = value->shape.rank, width = ONE_NUMBER(dice, 16, 16, 32, 64);
+    bool is_front = dice_percent(dice, 60);
+    int cut = width >= head ? head / 2 : is_front ? width : head - width;
+    if (!(value = step_split_axis(author, value, last - 1, head)))
+        return NULL;
+    const Known *ends[] = {subscript(author, value, last, scope_printf(author->scope, ":%d", cut)),
+                           subscript(author, value, last, scope_printf(author->scope, "%d:", cut))};
+    const Known **changed = &ends[!is_front];
+    const char *name = *changed ? (*changed)->name : NULL;
+    if (name && dice_percent(dice, 40))
+        *changed = author_assign(author, 2 * value->magnitude,
+                                 "%s + concat((chunk(%s, 2)[1], chunk(%s, 2)[0]), dim=-1)", name, name, name);
+    else if (name && dice_percent(dice, 40))
+        *changed = author_assign(author, 2 * value->magnitude,
+                                 "%s - interleave(deinterleave(%s)[1], deinterleave(%s)[0])", name, name, name);
+    *changed = *changed ? step_map(author, *changed) : NULL;
+    return ends[0] && ends[1]
+               ? author_assign(author, value->magnitude, "concat((%s, %s), dim=-1)", ends[0]->name, ends[1]->name)
+               : NULL;
+}
+
 const Known *step_join(Author *author, const Known *value) {
     if (value->shape.rank == 0)
         return NULL;
+    int head = ONE_NUMBER(author->dice, 32, 32, 48, 64, 64, 128);
+    if (value->shape.along[value->shape.rank - 1] % head == 0 && dice_percent(author->dice, 60))
+        return rejoin_heads(author, value, head);
     int axis = author_pick_axis(author, value);
     switch (dice_below(author->dice, 7)) {
     case 0:

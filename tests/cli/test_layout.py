@@ -65,10 +65,14 @@ SPLITS = {
     "three chunks": ("q, k, v = chunk(x, 3)", "q * k - v"),
     "deinterleave": ("gate, up = deinterleave(x)", "relu(gate) * up"),
     "rotation": ("even, odd = deinterleave(reshape(x, (-1, 3, 32)))", "interleave(even * 2 - odd, even + odd * 3)"),
+    "rotation of a part of each head": (
+        "heads = reshape(x, (-1, 2, 48)); low, high = chunk(heads[..., :16], 2)",
+        "concat((low * 2 - high, low + high * 3, heads[..., 16:]), dim=-1)",
+    ),
 }
 
 
-@pytest.mark.parametrize("name", few_on_sim(SPLITS, "chunk", "rotation"))
+@pytest.mark.parametrize("name", few_on_sim(SPLITS, "chunk", "rotation", "rotation of a part of each head"))
 def test_splits_of_the_last_dimension(on_device, inputs, name):
     split, expression = SPLITS[name]
     values = values_of(inputs)

@@ -41,6 +41,13 @@ static const struct {
     {"D = softmax(accum, dim=-1)", 7},
     {HEADS "D = softmax(x, dim=-1)"},
     {"D = transpose(accum + bias)"},
+    {"c: f32[m, 1, 16]; " HEADS
+     "a, b = x[..., :16], x[..., 16:32]; D = concat((a * c - b, b * c + a, x[..., 32:]), dim=-1)"},
+    {ANGLES "x = rms_norm(reshape(accum, (-1, 24, 256))); r = x[..., :64]\n"
+            "D = concat((r * c + concat((-r[..., 32:], r[..., :32]), dim=-1) * s, x[..., 64:]), dim=-1)"},
+    {"c: f32[m, 1, 32]; x = reshape(accum, (-1, 32, 192)); a, b = deinterleave(x[..., 128:])\n"
+     "D = concat((x[..., :128], interleave(a * c - b, b * c + a)), dim=-1)"},
+    {"g: f32[96]; " HEADS "D = concat((silu(x[..., :32]), x[..., 32:] * g), dim=-1)"},
 };
 
 static void fused_row(Row *row) {
@@ -77,6 +84,8 @@ static const struct {
     {"D = softmax(accum, dim=-1)", "its rows are wider than the kernel holds"},
     {"D = softmax(accum, dim=0)", "it needs a reduction that spans several tiles"},
     {"D = accum[:, :4096] + transpose(accum[:, :4096])", "elements of the product that different threads hold"},
+    {HEADS "D = x[..., :48]", "it keeps neither a range of the product's columns"},
+    {HEADS "D = concat((x[..., 16:], x[..., :16]), dim=-1)", "it keeps neither a range of the product's columns"},
     {"D = accum[:, ::-1]", "it keeps neither a range of the product's columns"},
     {"D = concat((accum, C), dim=0)", "it joins the product with values that do not come from it"},
     {"w: f32[3]; D = accum[:, :, None] * w", "it broadcasts a value of the product to a larger shape"},

@@ -90,7 +90,7 @@ const char *fuse_map(Fuser *fuser, const Node *node, Pieces *result) {
             Tuple at = tuple_unbroadcast(exprs, &piece.at, &node->shape, &operand->shape);
             const Piece *match =
                 operand == leader ? &piece : find_piece(candidates, &at, operand->shape.rank, piece.window);
-            if (candidates->count && !match) {
+            if (candidates->count && !(match && blocks_meet(fuser, piece.block, match->block))) {
                 want_windows_as_parts(fuser, piece.window, candidates->items[0].window);
                 return "it combines elements of the product that different threads hold";
             }
@@ -107,13 +107,14 @@ const char *fuse_map(Fuser *fuser, const Node *node, Pieces *result) {
 const char *fuse_concat(Fuser *fuser, const Node *node, Pieces *result) {
     Lowering *lowering = fuser->lowering;
     Size begin = lowering_literal(lowering, 0);
+    const char *too_many = scope_printf(lowering->scope, "it joins more than %d pieces", MOST_PIECES);
     for (int i = 0; i < node->operand_count; i++) {
         const Node *operand = node->operands[i];
         const Pieces *pieces = &fuser->pieces[operand->id];
         if (!pieces->count)
             return "it joins the product with values that do not come from it";
-        if (result->count + pieces->count > MOST_PIECES)
-            return scope_printf(lowering->scope, "it joins more than %d pieces", MOST_PIECES);
+        if (result->count + pieces->count > (fuser->takes_blocks ? MOST_PARTS * MOST_BLOCKS : MOST_PIECES))
+            return too_many;
         for (int p = 0; p < pieces->count; p++) {
             Piece piece = pieces->items[p];
             piece.at.axes[node->axis] = index_plus(&lowering->exprs, piece.at.axes[node->axis], begin);
@@ -121,5 +122,6 @@ const char *fuse_concat(Fuser *fuser, const Node *node, Pieces *result) {
         }
         begin = size_add(begin, operand->shape.extents[node->axis]);
     }
-    return NULL;
+    blocks_merge(fuser, node, result);
+    return result->count > MOST_PIECES && !pieces_have_blocks(result) ? too_many : NULL;
 }

@@ -1,7 +1,7 @@
 /* Reshapes, permutes and slices of fused values. */
 #include "codegen/fuse/pieces.h"
 
-typedef enum Outcome { PIECE_KEPT, PIECE_DROPPED, PIECE_CUT } Outcome;
+typedef enum Outcome { PIECE_KEPT, PIECE_DROPPED, PIECE_IN_BLOCKS, PIECE_CUT } Outcome;
 
 /* A slice that would fix one digit of the column can be fused once that digit is made the parts. */
 static Outcome cut_for_digit(Fuser *fuser, const Piece *piece, const Index *digit) {
@@ -51,7 +51,7 @@ static Outcome narrow_window(Fuser *fuser, Piece *piece, int rank, int axis, Siz
     for (int i = 0; i < index->count; i++)
         if (index->terms[i].variable == piece->window && index->terms[i].is_top)
             top = &index->terms[i];
-    if (!top || reads_window_indirectly(piece, rank))
+    if (!top || piece->block.digit || reads_window_indirectly(piece, rank))
         return PIECE_CUT;
     Size zero = size_literal(exprs->sizes, 0), span = size_multiply(top->radix, top->weight);
     Size rest = size_subtract(index_highest(index), size_add(index->constant, size_subtract(span, top->weight)));
@@ -70,11 +70,13 @@ static Outcome narrow_window(Fuser *fuser, Piece *piece, int rank, int axis, Siz
     return PIECE_KEPT;
 }
 
-static Outcome slice_piece(Fuser *fuser, const Node *node, Piece *piece) {
+/* Its blocks, if it falls into any, go to `blocks`. */
+static Outcome slice_piece(Fuser *fuser, const Node *node, Piece *piece, Pieces *blocks) {
     Lowering *lowering = fuser->lowering;
     Exprs *exprs = &lowering->exprs;
     const Index **index = &piece->at.axes[node->axis];
     Size begin = node->start, count = node->shape.extents[node->axis];
+    Size extent = node->operands[0]->shape.extents[node->axis];
     Division division;
     if (!size_is(count, 1) && node->step != 1) {
         Size step = lowering_literal(lowering, node->step);
@@ -86,12 +88,15 @@ static Outcome slice_piece(Fuser *fuser, const Node *node, Piece *piece) {
             return PIECE_DROPPED;
         *index = division.quotient;
         begin = size_divide(begin, step);
+        extent = size_divide(extent, step);
     }
     Size end = size_add(begin, count), highest = index_highest(*index);
     if (size_at_most(end, (*index)->constant) || !size_at_most(begin, highest))
         return PIECE_DROPPED;
     bool inside = size_at_most(begin, (*index)->constant) && !size_at_most(end, highest);
     if (!inside && narrow_window(fuser, piece, node->shape.rank, node->axis, begin, end) == PIECE_CUT) {
+        if (blocks_slice(fuser, piece, node->axis, begin, end, extent, blocks))
+            return PIECE_IN_BLOCKS;
         bool is_digit = size_divides(count, begin) && index_divide_evenly(exprs, *index, count, &division);
         return is_digit ? cut_for_digit(fuser, piece, division.quotient) : PIECE_CUT;
     }
@@ -108,7 +113,7 @@ const char *fuse_view(Fuser *fuser, const Node *node, Pieces *result) {
         if (node->kind == NODE_RESHAPE)
             piece.at = tuple_reshape(&fuser->lowering->exprs, &piece.at, &operand->shape, &node->shape);
         else if (node->kind == NODE_SLICE)
-            outcome = slice_piece(fuser, node, &piece);
+            outcome = slice_piece(fuser, node, &piece, result);
         else
             for (int axis = 0; axis < node->shape.rank; axis++)
                 piece.at.axes[axis] = pieces->items[p].at.axes[node->order[axis]];

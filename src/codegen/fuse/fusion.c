@@ -53,6 +53,9 @@ static Fuser start_fuser(Lowering *lowering, Puller *puller, Parts parts, const 
 static const char *fuse_node(Fuser *fuser, const Node *node, Pieces *result) {
     if (size_is(shape_count(fuser->lowering->sizes, &node->shape), 0))
         return "it is empty";
+    for (int i = 0; node->kind > NODE_CONCAT && i < node->operand_count; i++)
+        if (pieces_have_blocks(&fuser->pieces[node->operands[i]->id]))
+            return "it reduces or indexes a slice that recurs along the columns";
     switch (node->kind) {
     case NODE_MAP:
     case NODE_BROADCAST:
@@ -192,17 +195,39 @@ ExprList fusion_exprs(Lowering *lowering, const Fusion *fusion) {
     return exprs_reachable(lowering->scope, roots, true);
 }
 
+/* Then again with parts, if it wants them. */
+static Fusion try_fusing(Lowering *lowering, Puller *puller, const Widths *widths, bool takes_blocks,
+                         bool *wants_blocks) {
+    Parts parts = no_parts(lowering);
+    Fusion fusion = {0};
+    for (int pass = 0; pass < 2 && parts.count; pass++) {
+        Fuser fuser = start_fuser(lowering, puller, parts, widths);
+        if (pass > 0 && !fuser.widths)
+            break;
+        fuser.takes_blocks = takes_blocks;
+        fusion = finish_fusion(&fuser, true);
+        *wants_blocks |= fuser.wants_blocks;
+        parts = fuser.wanted;
+    }
+    return fusion;
+}
+
+/* Blocks are computed at columns that do not use them, so they are the last resort, and only for fusing everything. */
+static Fusion fuse_most(Lowering *lowering, Puller *puller, const Widths *widths) {
+    bool wants_blocks = false;
+    Fusion fusion = try_fusing(lowering, puller, widths, false, &wants_blocks);
+    if (!fusion.cuts.count || !wants_blocks)
+        return fusion;
+    fusion = try_fusing(lowering, puller, widths, true, &wants_blocks);
+    bool is_whole = !fusion.cuts.count && !fusion.stores_blocks && !fusion_measure(lowering, &fusion);
+    return is_whole ? fusion : try_fusing(lowering, puller, widths, false, &wants_blocks);
+}
+
 Fusion fusion_find(Lowering *lowering, Widths widths) {
     Puller puller = {lowering, {lowering->scope}};
     const char *reason = "nothing is fused, as the options ask";
     if (lowering->options->fuse == EVT_FUSE_ALL) {
-        Fuser whole = start_fuser(lowering, &puller, no_parts(lowering), &widths);
-        Fusion fusion = finish_fusion(&whole, true);
-        if (whole.wanted.count) {
-            Fuser parted = start_fuser(lowering, &puller, whole.wanted, &widths);
-            if (parted.widths)
-                fusion = finish_fusion(&parted, true);
-        }
+        Fusion fusion = fuse_most(lowering, &puller, &widths);
         reason = fusion_measure(lowering, &fusion);
         if (!reason)
             return fusion;

@@ -7,6 +7,7 @@
 
 static void store_pieces(Fuser *fuser, Fusion *fusion, const Write *write) {
     const Pieces *pieces = &fuser->pieces[write->value->id];
+    fusion->stores_blocks |= pieces_have_blocks(pieces);
     for (int p = 0; p < pieces->count; p++) {
         const Piece *piece = &pieces->items[p];
         Store store = pull_store(fuser->puller, write, &piece->at, piece->value);

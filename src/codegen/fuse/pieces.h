@@ -8,13 +8,21 @@
 
 #include "codegen/scalar/pull.h"
 
-enum { MOST_PIECES = 8, MOST_PARTS = 4 };
+enum { MOST_PIECES = 8, MOST_PARTS = 4, MOST_BLOCKS = 16 };
+
+/* One value of a digit of the column, as the first 32 of each head's 128 are. A piece that exists only there is
+ * computed at all of that digit's values, as if they were this one, until a concat chooses among such pieces. */
+typedef struct Block {
+    const Index *digit; // NULL for a piece that exists throughout its window
+    int64_t value;
+} Block;
 
 typedef struct Piece {
     Tuple at;
     const Expr *window; // the columns at which it exists
     int group;          // it is the same for this many columns, or WHOLE_TILE
     const Expr *value;
+    Block block;
 } Piece;
 typedef LIST(Piece) Pieces;
 
@@ -49,6 +57,7 @@ typedef struct Fuser {
     unsigned widths; // bit w: a tile of 64 w accumulator columns would do
     const Widths *offered;
     bool wants_cluster, spans_cluster; // for whole rows that are wider than a tile
+    bool takes_blocks, wants_blocks;
     const Expr *batch, *row, *column;
     ExprList row_tests; // which a row must pass to exist, beside being below m
     Pieces *pieces;     // by node id; none if the node is not fused
@@ -63,6 +72,17 @@ const char *fuse_concat(Fuser *fuser, const Node *node, Pieces *result);
 const char *fuse_reduce(Fuser *fuser, const Node *node, Pieces *result); // or adds partials, and no pieces
 const char *fuse_top(Fuser *fuser, const Node *node, Pieces *result);
 const char *fuse_gather(Fuser *fuser, const Node *node, Pieces *result); // or adds partials
+
+/* fuse_blocks.c. Adds the piece's blocks whose index along `axis` lies in [begin, end), if that is made of blocks. */
+bool blocks_slice(Fuser *fuser, const Piece *piece, int axis, Size begin, Size end, Size extent, Pieces *result);
+
+/* Whether a piece in `block` may read one in `other`. If they are a pair of neighbours, asks for them as parts. */
+bool blocks_meet(Fuser *fuser, Block block, Block other);
+
+/* Makes one piece of each set of blocks that covers its digit, at even steps along the concat's axis. */
+void blocks_merge(Fuser *fuser, const Node *concat, Pieces *pieces);
+
+bool pieces_have_blocks(const Pieces *pieces);
 
 /* A reduction of pieces that have the shape of a node's first operand, on behalf of that node. */
 typedef struct Reducing {
