@@ -1,6 +1,5 @@
 #include "frontend/program.h"
 #include "api/handle.h"
-#include "frontend/builtins.h"
 #include "ir/print.h"
 
 #include <string.h>
@@ -112,57 +111,23 @@ int evt_program_is_stored(const evt_program *program, const char *name) {
     return program && name && frontend_is_stored(program->program, name);
 }
 
-enum { COMPUTED = -1 };
-
-/* How many of a term's first operands give it their type, since it only moves their elements. */
-static int count_moved(const Term *term) {
-    if (term->kind == TERM_BUILTIN && strcmp(term->builtin->name, "interleave") == 0)
-        return 2;
-    if (term->kind == TERM_BUILTIN)
-        return term->builtin->dependence == DEPENDS_BY_LAYOUT || strcmp(term->builtin->name, "detach") == 0 ? 1
-                                                                                                            : COMPUTED;
-    if (term->kind == TERM_TRANSFORM)
-        return !term->type;
-    if (term->kind == TERM_SUBSCRIPT || term->kind == TERM_UNPACK)
-        return 1;
-    if (term->kind == TERM_ACCUM)
-        return 2;
-    if (term->kind == TERM_TUPLE || term->kind == TERM_LIST)
-        return term->operand_count;
-    return term->kind == TERM_INPUT || term->kind == TERM_CAST || term->kind == TERM_ANNOTATE ? 0 : COMPUTED;
-}
-
 typedef struct Search {
     const Program *program;
     const char *name;
-    bool is_found, is_widened;
+    int *answer;
 } Search;
 
 static void find_in_operands(Scope *scope, void *context) {
-    Search *search = context;
-    const Program *program = search->program;
-    bool *is_moved = NEW(scope, bool, program->terms.count);
-    is_moved[program->accum.term->id] = true;
-    for (int id = program->accum.term->id; id >= 0; id--) {
-        const Term *term = program->terms.items[id];
-        if (!is_moved[id])
-            continue;
-        for (int i = 0; i < count_moved(term); i++)
-            is_moved[term->operands[i]->id] = true;
-        search->is_widened |= count_moved(term) == COMPUTED;
-        if (term->kind == TERM_INPUT)
-            search->is_found |= strcmp(program->inputs.items[term->number].name, search->name) == 0;
-    }
+    const Search *search = context;
+    *search->answer = frontend_types_operand(scope, search->program, search->name);
 }
 
 evt_status evt_program_types_operand(const evt_program *program, const char *name, int *answer, evt_error *error) {
     if (!program || !name || !answer)
         return error_set(error, EVT_ERROR_ARGUMENT,
                          "evt_program_types_operand needs a program, a name and a place for the answer");
-    Search search = {program->program, name};
-    evt_status status = scope_run_once(error, find_in_operands, &search);
-    *answer = search.is_found && !search.is_widened;
-    return status;
+    *answer = 0;
+    return scope_run_once(error, find_in_operands, &(Search){program->program, name, answer});
 }
 
 int evt_program_writes_product(const evt_program *program) {

@@ -46,8 +46,7 @@ static void check_names(const Binder *binder) {
     }
 }
 
-/* The program's own word, else the options', of which the last counts. */
-static evt_type asked_type(const Binder *binder, const Port *port) {
+evt_type binder_asked_type(const Binder *binder, const Port *port) {
     const evt_options *options = &binder->problem->options;
     for (size_t i = options->type_count; i > 0 && !port->type; i--)
         if (strcmp(options->types[i - 1].name, port->name) == 0)
@@ -69,7 +68,7 @@ static evt_type settled_type(const Binder *binder, const Port *port, evt_type as
 }
 
 evt_type binder_given_type(const Binder *binder, const Port *port) {
-    return settled_type(binder, port, asked_type(binder, port));
+    return settled_type(binder, port, binder_asked_type(binder, port));
 }
 
 Shape binder_symbols(const Binder *binder, const evt_tensor *tensor, int argument) {
@@ -114,7 +113,7 @@ static void require_interleaved_type(const Binder *binder, const char *name, evt
 
 evt_type binder_operand_type(const Binder *binder, int operand) {
     const Port *port = &binder->program->inputs.items[operand];
-    evt_type asked = asked_type(binder, port);
+    evt_type asked = binder_asked_type(binder, port);
     return settled_type(binder, port, asked ? asked : binder->problem->options.dtype);
 }
 
@@ -294,7 +293,7 @@ const Node *binder_accum(Binder *binder, const Node *a, const Node *b, const Pro
         binder->accum_shape = accum->shape;
         binder->awaits_product = false;
     }
-    evt_type asked = asked_type(binder, &binder->program->accum);
+    evt_type asked = binder_asked_type(binder, &binder->program->accum);
     if (asked && asked != accum->type && !(asked == EVT_F16 && accum->type == EVT_F32))
         fail(binder->dag->scope, EVT_ERROR_SOURCE, "with %s operands accum is %s, and cannot be %s", type_name(a->type),
              accum->type == EVT_F32 ? "f32 or f16" : "i32", type_name(asked));

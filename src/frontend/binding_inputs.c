@@ -1,6 +1,7 @@
 /* The types and shapes of inputs. */
 #include "frontend/binding_parts.h"
 
+#include "frontend/frontend.h"
 #include "ir/interleave.h"
 #include "support/tensor.h"
 
@@ -64,6 +65,12 @@ static Packing input_packing(const Binder *binder, const Port *port, const Shape
     return tensor_has_shape(bound, &packed) ? packing : PACKING_NONE;
 }
 
+/* No tensor has that type, so the option that asks for it speaks for all that is multiplied beside A and B. */
+static bool is_read_as_tf32(const Binder *binder, const Port *port) {
+    return binder->problem->options.dtype == EVT_TF32 && !binder_asked_type(binder, port) &&
+           frontend_types_operand(binder->dag->scope, binder->program, port->name);
+}
+
 /* The product's sizes follow from such inputs, so each has extents of its own. */
 static const Node *add_before_product(Binder *binder, int number, const Shape *declared) {
     const Port *port = &binder->program->inputs.items[number];
@@ -78,6 +85,7 @@ static const Node *add_before_product(Binder *binder, int number, const Shape *d
         tensor.shape[axis] = declared->extents[axis]->value;
     Shape shape = binder_symbols(binder, &tensor, number);
     evt_type type = number <= ARGUMENT_B ? binder_operand_type(binder, number) : input_type(binder, port);
+    type = type == EVT_F32 && is_read_as_tf32(binder, port) ? EVT_TF32 : type;
     return dag_input(binder->dag, number, port->name, type, &shape, shape.rank == 0 && tensor.memory == EVT_HOST);
 }
 

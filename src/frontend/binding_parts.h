@@ -3,6 +3,9 @@
 
 #include "frontend/binding.h"
 
+/* The program's own word, else the options', of which the last counts. */
+evt_type binder_asked_type(const Binder *binder, const Port *port);
+
 /* What the program, the options or a bound tensor say, in that order; else unset. */
 evt_type binder_given_type(const Binder *binder, const Port *port);
 evt_type binder_operand_type(const Binder *binder, int operand);

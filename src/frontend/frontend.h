@@ -34,3 +34,6 @@ bool frontend_declares_shape(const Program *program, const char *name);
 
 /* Whether it is an undeclared input that is given to `random`, and so may be an i64 as well as an i32. */
 bool frontend_is_open_seed(const Program *program, const char *name);
+
+/* See evt_program_types_operand. */
+bool frontend_types_operand(Scope *scope, const Program *program, const char *name);

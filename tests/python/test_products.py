@@ -152,3 +152,15 @@ def test_parameters_go_by_position_only_after_a_and_b(given):
     assert gathered(x, w, rows=rows).equal(x[rows] @ w)
     with pytest.raises(evtc.Error, match="only A and B go by position"):
         gathered(x, rows, w)
+
+
+def test_tf32_reaches_all_that_is_joined(place):
+    f = evtc.gemm("D = concat((A, U), dim=-1) @ concat((B, V), dim=0)", dtype="tf32")
+    a, b, u, v = (torch.full((16, 16), 1 + 2**-12, device=place, requires_grad=True) for _ in range(4))
+    assert "V: tf32[16, 16]" in f.explain(a, b, U=u, V=v)
+    result = f(a, b, U=u, V=v)
+    result.sum().backward()
+    assert (result == 32).all() and all((leaf.grad == 16).all() for leaf in (a, b, u, v))
+    assert evtc.gemm("D = A @ concat((B, Up), dim=-1)", dtype="tf32").check(
+        a.detach(), b.detach(), Up=torch.randn_like(v)
+    )
