@@ -41,6 +41,8 @@ static const struct {
     {"D = softmax(accum, dim=-1)", 7},
     {HEADS "D = softmax(x, dim=-1)"},
     {"D = transpose(accum + bias)"},
+    {"D = accum - C * mean(accum * C, dim=-1, keepdim=True)", 128},
+    {HEADS "g: f32[m, 48, 128]; D = x - g * mean(x * g, dim=-1, keepdim=True)"},
     {"c: f32[m, 1, 16]; " HEADS
      "a, b = x[..., :16], x[..., 16:32]; D = concat((a * c - b, b * c + a, x[..., 32:]), dim=-1)"},
     {ANGLES "x = rms_norm(reshape(accum, (-1, 24, 256))); r = x[..., :64]\n"

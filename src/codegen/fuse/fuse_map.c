@@ -43,7 +43,22 @@ static void want_windows_as_parts(Fuser *fuser, const Expr *first, const Expr *s
         fuser_want_parts(fuser, width, size_divide(fuser->lowering->view.n, width));
 }
 
-/* A fused operand that is not broadcast, whose pieces become the node's. */
+/* The nearest value of the node's shape that its fused operands come from, as a row's mean does from the row. */
+static const Node *source_of_shape(const Fuser *fuser, const Node *node) {
+    for (const Node *source = node; source->kind != NODE_ACCUM;) {
+        int i = 0;
+        while (i < source->operand_count && !fuser->pieces[source->operands[i]->id].count)
+            i++;
+        if (i == source->operand_count)
+            return NULL;
+        source = source->operands[i];
+        if (fuser->pieces[source->id].items->group == 1)
+            return shape_equal(&source->shape, &node->shape) ? source : NULL;
+    }
+    return NULL;
+}
+
+/* A fused operand that is not broadcast, whose pieces become the node's; or else a value that stands in for one. */
 static const Node *leading_operand(const Fuser *fuser, const Node *node) {
     Sizes *sizes = fuser->lowering->sizes;
     for (int i = 0; i < node->operand_count; i++) {
@@ -52,7 +67,7 @@ static const Node *leading_operand(const Fuser *fuser, const Node *node) {
             size_equal(shape_count(sizes, &operand->shape), shape_count(sizes, &node->shape)))
             return operand;
     }
-    return NULL;
+    return source_of_shape(fuser, node);
 }
 
 /* Digits that repeat within a window, as a head's do, are the column's own. Ranges then share their loads of a table.

@@ -46,7 +46,8 @@ static int run_of(const Survey *survey, const Expr *expr) {
         run = shorter(run, survey->runs[operands[i]->id]);
     for (int i = 0; expr->index && i < expr->index->count; i++)
         run = shorter(run, run_of_digit(survey, &expr->index->terms[i]));
-    if (run == 1 && expr_is_map(expr, OP_FLOOR_DIVIDE) && expr->type == EVT_I32 && operands[0]->kind == EXPR_INTEGER &&
+    bool divides = expr_is_map(expr, OP_FLOOR_DIVIDE) && operands[0] && operands[1];
+    if (run == 1 && divides && expr->type == EVT_I32 && operands[0]->kind == EXPR_INTEGER &&
         operands[1]->kind == EXPR_CONSTANT && operands[1]->constant.real > 0)
         return run_of_quotient(survey, operands[0]->index,
                                lowering_literal(survey->lowering, (int64_t)operands[1]->constant.real));
