@@ -114,3 +114,15 @@ Test(public, drives_another_kernel) {
     expect_refusal(check_conduct(IS_RIGHT, &options), "no input");
     expect_refusal(evt_check_kernel(plan, tensors, 4, NULL, NULL, EVT_HOST, NULL, &result, &error), "a kernel");
 }
+
+static int launch_ours(evt_tensor *given, size_t count, void *failure) {
+    return (int)evt_launch(plan, given, count, NULL, 0, NULL, failure);
+}
+
+Test(public, drives_a_kernel_on_the_gpu) {
+    evt_error failure = {0};
+    evt_status status = evt_check_kernel(plan, tensors, 4, launch_ours, &failure, EVT_DEVICE, NULL, &result, &error);
+    if (status == EVT_ERROR_UNAVAILABLE)
+        cr_skip_test("%s", error.message);
+    cr_expect(status == EVT_OK && result.ok, "%s %s %s", error.message, failure.message, result.report);
+}

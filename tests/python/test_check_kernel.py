@@ -165,6 +165,18 @@ def test_a_convolution_gets_its_channels_where_it_has_them(place, dtype):
     assert "tail of the channels: the last 4 of 16" in str(result)
 
 
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16, torch.float])
+def test_cudnn_passes_on_cuda(cuda, dtype, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    x, w = (
+        normal(*shape, dtype=dtype, on=cuda).contiguous(memory_format=torch.channels_last)
+        for shape in ((8, 512, 14, 14), (256, 512, 3, 3))
+    )
+    assert_matches(
+        evtc.conv("D = accum", channels="first", padding=1), lambda x, w: functional.conv2d(x, w, padding=1), x, w
+    )
+
+
 def test_groups_are_filled_as_a_library_takes_them():
     seen = []
 
