@@ -164,6 +164,8 @@ static const Known *rejoin_heads(Author *author, const Known *value, int head) {
         *changed = author_assign(author, 2 * value->magnitude,
                                  "%s - interleave(deinterleave(%s)[1], deinterleave(%s)[0])", name, name, name);
     *changed = *changed ? step_map(author, *changed) : NULL;
+    if (dice_percent(dice, 25))
+        return *changed;
     return ends[0] && ends[1]
                ? author_assign(author, value->magnitude, "concat((%s, %s), dim=-1)", ends[0]->name, ends[1]->name)
                : NULL;
@@ -172,7 +174,7 @@ static const Known *rejoin_heads(Author *author, const Known *value, int head) {
 const Known *step_join(Author *author, const Known *value) {
     if (value->shape.rank == 0)
         return NULL;
-    int head = ONE_NUMBER(author->dice, 32, 32, 48, 64, 64, 128);
+    int head = ONE_NUMBER(author->dice, 32, 32, 48, 64, 128, 192);
     if (value->shape.along[value->shape.rank - 1] % head == 0 && dice_percent(author->dice, 60))
         return rejoin_heads(author, value, head);
     int axis = author_pick_axis(author, value);

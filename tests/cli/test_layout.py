@@ -106,3 +106,12 @@ def test_random(on_device, shape, seed):
     expected = reference.random(np.ravel(seed)[0], shape)
     assert_agrees(uniform, expected)
     assert_agrees(dropped, np.where(expected >= 0.25, product(inputs), 0))
+
+
+def test_outputs_that_alternate_by_groups_of_heads(on_device):
+    inputs = operands(20, 512, 16)
+    heads = product(inputs).reshape(20, 2, 4, 64)
+    program = "x = reshape(accum, (-1, 2, 4, 64)); Q = x[:, :, :2]; K = relu(x[:, :, 2]); V = x[:, :, 3]"
+    results = on_device.run(program, inputs, "Q K V")
+    for result, expected in zip(results, (heads[:, :, :2], np.maximum(heads[:, :, 2], 0), heads[:, :, 3]), strict=True):
+        assert_agrees(result, expected)

@@ -49,6 +49,9 @@ static const struct {
             "D = concat((r * c + concat((-r[..., 32:], r[..., :32]), dim=-1) * s, x[..., 64:]), dim=-1)"},
     {"c: f32[m, 1, 32]; x = reshape(accum, (-1, 32, 192)); a, b = deinterleave(x[..., 128:])\n"
      "D = concat((x[..., :128], interleave(a * c - b, b * c + a)), dim=-1)"},
+    {"x = reshape(accum, (-1, 8, 6, 128)); Q = x[:, :, :4]; K = x[:, :, 4]; V = x[:, :, 5]"},
+    {"x = reshape(accum, (-1, 8, 768)); Q = x[..., :128]; K = x[..., 128:256]; V = x[..., 256:512]; Z = silu(x[..., "
+     "512:])"},
     {"g: f32[96]; " HEADS "D = concat((silu(x[..., :32]), x[..., 32:] * g), dim=-1)"},
 };
 

@@ -211,6 +211,23 @@ static void write_patch_store(const Visitor *visitor, int number) {
     }
 }
 
+static void write_store_in_block(const Visitor *visitor, int number) {
+    Writer *writer = visitor->writer;
+    const Expr *block = visitor->epilogue->stores.items[number].ways[0]->block;
+    if (!block) {
+        write_patch_store(visitor, number);
+        return;
+    }
+    int mark = values_mark(writer);
+    write_line(writer, "const bool in_block%d = [&] {", number);
+    define_position(visitor, "patch.top", "patch.left");
+    write_line(writer, "return %s;", emit_value(writer, block));
+    close_block(visitor, mark, "();");
+    write_line(writer, "if (in_block%d) {", number);
+    write_patch_store(visitor, number);
+    close_block(visitor, mark, "");
+}
+
 /* What a range has kept goes out of scope with it. */
 static void define_inputs(const Visitor *visitor, int sweep, bool in_sweep) {
     const Epilogue *epilogue = visitor->epilogue;
@@ -248,7 +265,7 @@ static void write_work(const Visitor *visitor, const Work *work) {
         int last = kept.count > 2 && kept.count > final - first ? final : first; // whichever holds fewer registers
         write_store_values(visitor, work, first, last, last == final ? (ExprList){0} : kept);
         while (first <= last)
-            write_patch_store(visitor, work->stores.items[first++]);
+            write_store_in_block(visitor, work->stores.items[first++]);
     }
     if (!work->stores.count) {
         int mark = open_element_loop(visitor, "i++");

@@ -127,7 +127,7 @@ static Route route_store(Lowering *lowering, const Fusion *fusion, bool has_tma,
 
 static bool alternate(Lowering *lowering, const Store *first, const Store *second) {
     return first->buffer == second->buffer && first->window == second->window && second->group == 1 &&
-           first->when == second->when && first->buffer->type != EVT_I64 &&
+           first->when == second->when && first->block == second->block && first->buffer->type != EVT_I64 &&
            type_widened(store_source(first)->type) == type_widened(store_source(second)->type) &&
            contiguous_term(first->offset, first->window, 2) &&
            index_equal(index_plus(&lowering->exprs, first->offset, lowering_literal(lowering, 1)), second->offset);

@@ -1,5 +1,5 @@
 /* Slices that recur along the columns, such as the part of each head that is rotated, and their return to one piece. */
-#include "codegen/fuse/pieces.h"
+#include "codegen/fuse/epilogue.h"
 
 static int64_t common_divisor(int64_t left, int64_t right) {
     for (int64_t rest; right != 0; right = rest) {
@@ -108,4 +108,15 @@ void blocks_merge(Fuser *fuser, const Node *concat, Pieces *pieces) {
         if (pieces->items[p].value)
             pieces->items[kept++] = pieces->items[p];
     pieces->count = kept;
+}
+
+const Expr *block_test(Fuser *fuser, const Piece *piece) {
+    Lowering *lowering = fuser->lowering;
+    Exprs *exprs = &lowering->exprs;
+    Size patch = lowering_literal(lowering, PATCH_COLUMNS);
+    if (lowering->dag->convolution || !size_divides(patch, piece->block.digit->terms[0].stride) ||
+        !size_divides(patch, window_begin(piece->window)))
+        return NULL;
+    return EXPR_OF(exprs, EVT_BOOL, OP_EQUAL, expr_of_index(exprs, EXPR_INTEGER, piece->block.digit, NULL),
+                   expr_constant(exprs, EVT_I32, (double)piece->block.value));
 }

@@ -219,7 +219,7 @@ static Fusion fuse_most(Lowering *lowering, Puller *puller, const Widths *widths
     if (!fusion.cuts.count || !wants_blocks)
         return fusion;
     fusion = try_fusing(lowering, puller, widths, true, &wants_blocks);
-    bool is_whole = !fusion.cuts.count && !fusion.stores_blocks && !fusion_measure(lowering, &fusion);
+    bool is_whole = !fusion.cuts.count && !fusion.splits_patches && !fusion_measure(lowering, &fusion);
     return is_whole ? fusion : try_fusing(lowering, puller, widths, false, &wants_blocks);
 }
 

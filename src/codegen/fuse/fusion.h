@@ -18,7 +18,7 @@ typedef struct Fusion {
     bool *is_written; // by the lowering's write
     LIST(const char *) cuts;
     const Expr *row_group, *column_tile; // once partials are stored
-    bool stores_blocks;                  // which it cannot, so it is of no use
+    bool splits_patches;                 // it would store blocks that are not whole patches, so it is of no use
     int cost;            // about how many instructions it spends on each accumulator, apart from loads and stores
     int exchanged_bytes; // the largest state that the blocks of a cluster exchange, or 0
 } Fusion;

@@ -7,12 +7,13 @@
 
 static void store_pieces(Fuser *fuser, Fusion *fusion, const Write *write) {
     const Pieces *pieces = &fuser->pieces[write->value->id];
-    fusion->stores_blocks |= pieces_have_blocks(pieces);
     for (int p = 0; p < pieces->count; p++) {
         const Piece *piece = &pieces->items[p];
         Store store = pull_store(fuser->puller, write, &piece->at, piece->value);
         store.window = piece->group == WHOLE_TILE ? NULL : piece->window;
         store.group = piece->group;
+        store.block = piece->block.digit ? block_test(fuser, piece) : NULL;
+        fusion->splits_patches |= piece->block.digit && !store.block;
         PUSH(fuser->lowering->scope, fusion->stores, store);
     }
 }

@@ -11,7 +11,8 @@
 enum { MOST_PIECES = 8, MOST_PARTS = 4, MOST_BLOCKS = 16 };
 
 /* One value of a digit of the column, as the first 32 of each head's 128 are. A piece that exists only there is
- * computed at all of that digit's values, as if they were this one, until a concat chooses among such pieces. */
+ * computed at all of that digit's values, as if they were this one, until a concat chooses among such pieces, or a
+ * store passes over the other patches. */
 typedef struct Block {
     const Index *digit; // NULL for a piece that exists throughout its window
     int64_t value;
@@ -81,6 +82,9 @@ bool blocks_meet(Fuser *fuser, Block block, Block other);
 
 /* Makes one piece of each set of blocks that covers its digit, at even steps along the concat's axis. */
 void blocks_merge(Fuser *fuser, const Node *concat, Pieces *pieces);
+
+/* Whether a patch is in the piece's block; or NULL if a patch may be so only in part. */
+const Expr *block_test(Fuser *fuser, const Piece *piece);
 
 bool pieces_have_blocks(const Pieces *pieces);
 

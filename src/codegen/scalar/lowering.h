@@ -15,6 +15,7 @@ typedef struct Store {
     const Expr *window; // the product's columns that it covers, or NULL for all; in a kernel of rows, its step or NULL
     int group;          // it is stored once for this many columns, or WHOLE_TILE
     const Expr *when;   // NULL, or else it is dropped unless this holds
+    const Expr *block;  // NULL, or a test of the column that is the same throughout a patch, which it must pass too
 } Store;
 typedef LIST(Store) StoreList;
 
