@@ -15,6 +15,10 @@ EXECUTABLE = Path(os.environ.get("EVTC", Path(__file__).parents[2] / "build" / "
 REGRESSIONS = {
     "stages that hold the slices but not the fused epilogue": "-e 'D = interleave(accum, -accum)' --gemm 130x64x96"
     " --dtype f32 --arch sm_90a --device sim --tile 128x64x32 --stages 4 --split-k 3 --fill integer",
+    "e8m0 has no zero to pad with": "-e 'D = accum' --conv fprop --input 1x1x1 --filter 5x2x1 --pad 2:0 --dtype e8m0"
+    " --arch sm_90a --device sim --fill integer",
+    "a wide output leaves a packed operand no tile": "-e 'B: f16 = B * 2; D: i64 = accum' --gemm 8x8x16 --dtype f16"
+    " --type B=e4m3 --arch sm_75 --device sim --fill integer",
 }
 
 

@@ -67,9 +67,11 @@ void preparation_add_run(Exprs *exprs, Preparation *preparation, Tuple at, int a
 
 static const Expr *source_value(Puller *puller, const Node *node, const CopiedElement *source) {
     Exprs *exprs = &puller->lowering->exprs;
+    evt_type type = node->type == EVT_E8M0 ? EVT_BF16 : node->type; // which has a zero to pad with
     if (source->is_zero)
-        return expr_constant(exprs, node->type, 0);
+        return expr_constant(exprs, type, 0);
     const Expr *value = pull_value(puller, node, &source->at, false);
+    value = type == node->type ? value : EXPR_OF(exprs, type, OP_CAST, value);
     for (int i = 0; i < source->clamps.count; i++)
         value = zero_outside(exprs, value, source->clamps.items[i]);
     return value;

@@ -44,6 +44,12 @@ static Refusal accept_product(const Lowering *lowering, const ProductKernel *pro
     return (Refusal){0};
 }
 
+static const Refusal NO_ROOM = {"none of its tiles fits in shared memory", true};
+
+static bool has_room(Lowering *lowering, const ProductKernel *product, unsigned widths, int slot_bytes) {
+    return tile_has_room(&(Tiler){lowering, product->mainloop->tiles, &product->arithmetic}, widths, slot_bytes);
+}
+
 Refusal packed_propose(Lowering *lowering, ProductKernel *product, TensorCores cores) {
     Refusal refusal = accept_product(lowering, product);
     if (refusal.reason)
@@ -65,6 +71,8 @@ Refusal packed_propose(Lowering *lowering, ProductKernel *product, TensorCores c
     own->decoding = decoding_plan(lowering, &own->packing, arithmetic->types[ARGUMENT_B]);
     arithmetic->decoding_cost = own->decoding.cost += own->stored.layout == CODES_PACKED ? 0 : PICKING_COST;
     PUSH(lowering->scope, product->in_loop, own->packing.decoder);
+    if (!has_room(lowering, product, ALL_WIDTHS, 0))
+        return NO_ROOM;
     product->widths = tile_widths(&(Tiler){lowering, product->mainloop->tiles, arithmetic});
     product->part_granule = PACKED_GRANULE;
     return refusal;
@@ -89,6 +97,8 @@ Refusal packed_fit(Lowering *lowering, ProductKernel *product) {
     *a = matrix_operand(&request);
     if (a->next)
         *a = matrix_copy(&request, &a->matrix, "beside a packed operand, it is not joined as it is loaded");
+    if (!has_room(lowering, product, product->fusion.widths, product->epilogue.slot_bytes))
+        return NO_ROOM;
     tiled_choose(lowering, product);
     int rows = product->tiling.config.tile[0];
     if (rows < 64 && !dag_raggedness(lowering->dag) && !size_within(lowering->view.m, rows))

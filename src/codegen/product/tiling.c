@@ -97,6 +97,13 @@ unsigned tile_widths(const Tiler *tiler) {
     return widths;
 }
 
+bool tile_has_room(const Tiler *tiler, unsigned widths, int slot_bytes) {
+    for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++)
+        if (widths & width_bit(tiler, shape) && !fit(tiler, shape, 0, slot_bytes, &(Tiling){0}))
+            return true;
+    return false;
+}
+
 /* Spills are slow but never wrong, so this only steers the choice. */
 static bool has_registers_for(const Tiler *tiler, const Tiling *tiling, const Epilogue *epilogue) {
     int accumulators = accumulator_registers(tiling);

@@ -133,6 +133,9 @@ evt_split_mode tile_split_mode(const Tiler *tiler);
 /* Bit w is set if the options allow a tile 64 w columns wide. Refuses them if they allow none. */
 unsigned tile_widths(const Tiler *tiler);
 
+/* Whether any tile of those widths fits the GPU, for a mainloop that can leave the product to another. */
+bool tile_has_room(const Tiler *tiler, unsigned widths, int slot_bytes);
+
 /* The tilings worth considering under the options, or a refusal. */
 TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *epilogue, Loads loads);
 
