@@ -86,7 +86,8 @@ OpenFile file_open(Scope *scope, const char *path) {
     struct stat status;
     if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) && lseek(descriptor, 0, SEEK_CUR) == 0)
         return (OpenFile){path, (uint64_t)status.st_size, .descriptor = descriptor};
-    Bytes bytes = read_all(scope, descriptor, path, SIZE_MAX);
+    size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    Bytes bytes = read_all(scope, descriptor, path, installed / 4); // a buffer that doubles leaves as much behind
     return (OpenFile){path, bytes.size, bytes.data};
 }
 
