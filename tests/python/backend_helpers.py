@@ -9,6 +9,7 @@ import pytest
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 import evtc.backend  # noqa: E402
+from evtc.backend import _consistency, _graph  # noqa: E402
 
 GRAPHS = []  # as the pass left them
 torch._inductor.config.cpp.vec_isa_ok = False  # scalar C++ compiles much sooner
@@ -34,6 +35,22 @@ def _laid_out(result, expected, is_from_evtc, sizes):
     return copied
 
 
+class _AsInductor(torch.fx.Interpreter):
+    """Its kernels keep 16-bit floats in f32 until they store them. Small steps would otherwise underflow in f16."""
+
+    def run_node(self, node):
+        dtype = getattr(_graph.tensor_of(node), "dtype", None)
+        if dtype not in _graph.NARROW_FLOATS or not _graph.is_generated(node):
+            return super().run_node(node)
+        arguments, keywords = torch.utils._pytree.tree_map(_widened, self.fetch_args_kwargs_from_env(node))
+        result = node.target(*arguments, **keywords)
+        return result if _consistency.stays_in_f32(node) else result.to(dtype)
+
+
+def _widened(value):
+    return value.float() if isinstance(value, torch.Tensor) and value.dtype in _graph.NARROW_FLOATS else value
+
+
 def _interpret_the_rest(graph, example_inputs, **_):
     from functorch.compile import make_boxed_func
     from torch._inductor.fx_passes.post_grad import view_to_reshape
@@ -49,7 +66,8 @@ def _interpret_the_rest(graph, example_inputs, **_):
     def run(*inputs):
         pairs = zip(example_inputs, inputs, strict=True)
         sizes = {example.node.expr: given for example, given in pairs if isinstance(example, torch.SymInt)}
-        return [_laid_out(*each, sizes) for each in zip(graph.forward(*inputs), expected, is_ours, strict=True)]
+        results = _AsInductor(graph).run(*inputs)
+        return [_laid_out(*each, sizes) for each in zip(results, expected, is_ours, strict=True)]
 
     return make_boxed_func(run)
 

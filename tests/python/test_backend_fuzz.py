@@ -20,6 +20,7 @@ REVEALING_SEEDS = {
     "padding_seen_through_views": 22,
     "repeated_values_fused": 464,
     "decisions_not_rounded": 347,
+    "summed_values_not_rounded": 101,
 }
 
 

@@ -45,6 +45,12 @@ def test_a_mean_cancels_before_it_is_scaled(run):
     assert all((result == 0.5).all() for result in results) and is_taken(run.report) == [True, True]
 
 
+def test_a_small_operand_that_inductor_keeps_in_f32_does_not_underflow(place):
+    fused, report = compiled(lambda a, b, factor: (a @ b) * (factor / 2**14), evtc.backend.compile_graph)
+    a = torch.full((16, 16), 32, dtype=torch.half, device=place)
+    assert (fused(a, a, torch.full_like(a[:, :1], 2**-12)) == 2**-12).all() and report.decisions[0].fused == ("mul",)
+
+
 def test_alpha_0_reads_no_operand(place):
     fused, _ = compiled(lambda c, a, b: torch.addmm(c, a, b, alpha=0))
     ones = torch.ones(8, 8, device=place)

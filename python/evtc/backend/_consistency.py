@@ -3,6 +3,9 @@
 Two things can make them differ. Fused kernels keep 16-bit values in f32 until they store them, so a value that decides
 something is *rounded* at each step, as in eager mode, by evtc and by Inductor. And two kernels never agree on sums or
 functions to the last bit, so such a value that is computed twice is *repeated*, and left to Inductor both times.
+
+A norm's gradient cancels only if it sees the very values whose sums were saved. So what the backward graph computes
+again of those is rounded too: one graph may have stored it, where the other would keep it in f32.
 """
 
 import contextlib
@@ -16,7 +19,18 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch.fx import Graph, GraphModule, Node, map_arg
 
-from ._graph import base_of, is_backward, is_generated, is_product, is_view, name_of, operator_of, readers_of, tensor_of
+from ._graph import (
+    NARROW_FLOATS,
+    base_of,
+    is_backward,
+    is_generated,
+    is_product,
+    is_view,
+    name_of,
+    operator_of,
+    readers_of,
+    tensor_of,
+)
 
 REPEATED = "it is computed twice, and a discrete result depends on both having the same bits"
 
@@ -25,6 +39,7 @@ _ROUNDED = "low_precision_pointwise_barrier"  # which Inductor obeys
 _STEPPED = {"floor", "ceil", "round", "trunc", "frac", "sign", "sgn", "copysign", "heaviside"}
 _STEPPED |= {"remainder", "fmod", "floor_divide"}
 _SELECTING = {"amax", "amin", "max", "min"}
+_SUMMING = {"sum", "mean", "var", "var_mean"}
 
 
 def is_rounded(node: Node) -> bool:
@@ -33,6 +48,17 @@ def is_rounded(node: Node) -> bool:
 
 def is_repeated(node: Node) -> bool:
     return bool(node.meta.get(_REPEATED))
+
+
+def stays_in_f32(node: Node) -> bool:
+    """Whether it is a 16-bit float that Inductor would neither store nor round."""
+
+    def is_unrounded(each: Node) -> bool:
+        return is_generated(each) and not is_rounded(each) and not torch._inductor.config.emulate_precision_casts
+
+    is_narrow = tensor_of(node) is not None and tensor_of(node).dtype in NARROW_FLOATS
+    is_cast = name_of(node) == "convert_element_type"
+    return is_narrow and not is_cast and is_unrounded(node) and all(map(is_unrounded, readers_of(node)))
 
 
 def _is_random(node: Node) -> bool:
@@ -146,6 +172,9 @@ def _mark(graphs: list[Graph]) -> None:
         node.meta[_REPEATED] = True
     for node in _closure([*decisions, *repeated], in_the_same_kernel):
         node.meta[_ROUNDED] = True
+    for node in _closure((node for node in graphs[0].nodes if name_of(node) in _SUMMING), in_the_same_kernel):
+        if len({copy.graph for copy in copies[_number_of(node)] if copy.op == "call_function"}) > 1:
+            node.meta[_ROUNDED] = True
 
 
 class Partition(CustomPartitionerFn):  # type: ignore[misc]

@@ -11,8 +11,20 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
+from ._consistency import stays_in_f32
 from ._elementwise import is_elementwise, is_widening
-from ._graph import RESHAPES, Builder, aten, erase_unused, name_of, origin_of, shape_of, tensor_of
+from ._graph import (
+    NARROW_FLOATS,
+    RESHAPES,
+    Builder,
+    aten,
+    base_of,
+    erase_unused,
+    name_of,
+    origin_of,
+    shape_of,
+    tensor_of,
+)
 from ._shapes import count, long_axes, permuted
 from ._terms import MULTIPLY, Load, Term, in_order
 
@@ -50,8 +62,8 @@ def _unwidened(vector: Node) -> Node:
     source = vector
     while name_of(source) in RESHAPES:
         source = source.args[0]
-    is_narrow = is_widening(source) and tensor_of(source.args[0]).dtype in (torch.float16, torch.bfloat16)
-    return source.args[0] if is_narrow else vector
+    is_narrow = is_widening(source) and tensor_of(source.args[0]).dtype in NARROW_FLOATS
+    return source.args[0] if is_narrow and not stays_in_f32(base_of(source.args[0])) else vector
 
 
 def _recipe(node: Node, length: int, inputs: list[Node], depth: int = 0) -> Any:

@@ -14,6 +14,7 @@ from ._shapes import Axes, Extent, Shape, count, example, same, same_shape, simp
 aten, prims = torch.ops.aten, torch.ops.prims
 
 TYPE_NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32", torch.bool: "bool"}
+NARROW_FLOATS = (torch.float16, torch.bfloat16)
 RESHAPES = {"view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "alias"}
 SPLITS = {"split", "split_with_sizes"}
 MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm"}

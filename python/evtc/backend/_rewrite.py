@@ -1,7 +1,7 @@
 """Replaces a product and its epilogue by a call."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import torch
@@ -10,13 +10,14 @@ from torch.fx import Graph, Node
 from .. import _core
 from .._pytorch.tensors import dtype_name
 from . import _folding, _kernel
-from ._graph import TYPE_NAMES, Builder, erase_unused, name_of, operator_of, shape_of, tensor_of
+from ._consistency import stays_in_f32
+from ._graph import TYPE_NAMES, Builder, base_of, erase_unused, name_of, operator_of, prims, shape_of, tensor_of
 from ._layout import Layouts
 from ._products import Product, counted_from_the_start, retire_gradient
 from ._region import Epilogue, sources_after
-from ._shapes import Shape, same, same_shape
+from ._shapes import Shape, count, same, same_shape
 from ._simplify import simplify
-from ._terms import Load, in_order, program_text
+from ._terms import Load, Term, in_order, program_text
 from ._translate import Translator
 from ._values import Value
 
@@ -55,6 +56,13 @@ def _inputs_of_the_product(builder: Builder, product: Product) -> dict[str, Node
         source, (rows,) = product.a.args
         inputs["rows"] = counted_from_the_start(builder, rows, shape_of(source)[0])
     return inputs
+
+
+def _keep_small_operands_in_f32(builder: Builder, product: Product, outputs: Collection[Term]) -> None:
+    """As Inductor's own kernel would. Stored in f16, a norm's factor over its row's length could underflow."""
+    loads = [term for term in in_order(outputs) if isinstance(term, Load) and count(term.shape) < count(product.shape)]
+    for load in [load for load in loads if stays_in_f32(base_of(load.node))]:
+        load.node = builder.call(prims.convert_element_type.default, load.node, torch.float32)
 
 
 def _result(builder: Builder, call: Call, place: int, node: Node, value: Value) -> Node:
@@ -99,6 +107,7 @@ class Rewriter:
     ) -> Call:
         terms = {value.term: TYPE_NAMES[tensor_of(node).dtype] for node, value in values.items()}
         vectors = _folding.fold(terms, builder)
+        _keep_small_operands_in_f32(builder, product, terms)
         simplify(terms)
         program, loads, names = program_text(terms)
         outputs = [

@@ -13,6 +13,7 @@ from torch.fx import Node
 from ._consistency import REPEATED, is_repeated, is_rounded
 from ._elementwise import Formula, check_readable, constant_of, formula_of, is_comparison, is_exact
 from ._graph import (
+    NARROW_FLOATS,
     RESHAPES,
     SPLITS,
     TYPE_NAMES,
@@ -36,7 +37,6 @@ _WIDEST_ROW_IN_A_CLUSTER = 2048
 _GROUPS_IN_A_TILE = (8, 16, 32, 64, 128)
 _RANDOM_INSTRUCTIONS = 35
 _SUMEXP_INSTRUCTIONS = 8
-_NARROW_FLOATS = (torch.float16, torch.bfloat16)
 
 
 @dataclass
@@ -315,7 +315,7 @@ class Translator:
 
 
 def _narrowed(term: Term, dtype: torch.dtype) -> Term:
-    return cast(term, TYPE_NAMES[dtype]) if dtype in _NARROW_FLOATS else term
+    return cast(term, TYPE_NAMES[dtype]) if dtype in NARROW_FLOATS else term
 
 
 def _result(node: Node, template: str, operands: tuple[Term, ...]) -> Term:
