@@ -98,11 +98,11 @@ class Operation:
 
             return dispatch(self._description, self._output_names, self._stored, options, named, out)
         operation = self._with(options)
-        named = named if out else operation._autocast(named)
+        given, named = named, named if out else operation._autocast(named)
         if needs_gradient(named, out):
             from ._pytorch.gradient import record
 
-            outputs = record(operation, named)
+            outputs = record(operation, named, given=given)
             return outputs[0] if len(outputs) == 1 else outputs
         return operation._run(named.pop("A"), named.pop("B"), named, out)
 
@@ -227,7 +227,9 @@ class Operation:
             return inputs
         from ._pytorch.tensors import under_autocast
 
-        return inputs | {name: under_autocast(inputs[name]) for name in self._autocast_inputs if name in inputs}
+        distinct = {id(inputs[name]): inputs[name] for name in self._autocast_inputs if name in inputs}
+        cast = {key: under_autocast(operand) for key, operand in distinct.items()}
+        return inputs | {name: cast[id(inputs[name])] for name in self._autocast_inputs if name in inputs}
 
     def _sparing(self, a: object) -> "Operation":
         """With the multiprocessors that PyTorch keeps from its own products left alone."""

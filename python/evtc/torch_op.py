@@ -114,6 +114,8 @@ def _require_fit(name: str, output: torch.Tensor, given: torch.Tensor) -> None:
     """Their shapes may differ by axes of extent 1 that only one has."""
     same_rank = given.dim() == output.dim()
     ours, theirs = ([extent for extent in each.shape if same_rank or extent != 1] for each in (output, given))
+    if sharding.is_distributed([output]) != sharding.is_distributed([given]):
+        raise Error(f"the tensor for '{name}' in 'out' must be a DTensor if the inputs are, and only then")
     if ours != theirs or given.dtype != output.dtype or given.device != output.device:
         raise Error(f"the output '{name}' has another shape, type or device than its tensor in 'out'")
 

@@ -74,6 +74,35 @@ def test_autocast_casts_the_operands(given, place, is_compiled):
         assert plain(a, b, bias=bias, options={"dtype": "tf32"}).dtype == torch.float32
 
 
+def twice(f, x, w):
+    return f(f(x, w.T, C=1.0), w.T, C=1.0)
+
+
+def kept_by_evtc(node):
+    own = node.saved_tensors if "Evtc" in node.name() else ()
+    return [*own, *(each for earlier, _ in node.next_functions if earlier for each in kept_by_evtc(earlier))]
+
+
+@pytest.mark.parametrize(
+    ("function", "elements"),
+    [
+        (twice, 2 * 48 + 64),  # both inputs, and one copy of the weight
+        (lambda f, x, w: f(x, w, C=x), 64 + 48),  # the weight and accum
+        (lambda f, x, w: f(y := w * 2, y, C=1.0), 64),
+        (lambda *given: torch.utils.checkpoint.checkpoint(twice, *given, use_reentrant=False), None),
+    ],
+)
+def test_autocast_keeps_no_second_copy_of_an_operand(function, elements, place):
+    x, w = (torch.randint(-1, 2, shape, device=place).float().requires_grad_() for shape in [(6, 8), (8, 8)])
+    with torch.autocast(place, torch.bfloat16):
+        result, expected = (function(f, x, w) for f in (evtc.gemm("D = accum * C"), lambda a, b, C: a @ b * C))
+    if elements:
+        copies = (each for each in kept_by_evtc(result.grad_fn) if each is not None and each.dtype == torch.bfloat16)
+        assert sum({each.data_ptr(): each.numel() for each in copies}.values()) == elements
+    gradients = (torch.autograd.grad(each.sum(), (x, w), materialize_grads=True) for each in (result, expected))
+    torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
 def test_f64_is_read_only_as_asked(given):
     a, b, bias = given
     with pytest.raises(evtc.Error, match="'bias' is float64"):
@@ -161,8 +190,9 @@ def test_out_is_written_in_place_under_compile(given):
     assert "cpp_fused" not in code and "triton_poi" not in code and "copy_" not in code
 
 
-def test_dtensors_and_collectives_on_two_ranks(tmp_path):
-    script = __file__.replace("test_torch_rules", "two_ranks")
+@pytest.mark.parametrize("name", ["two_ranks", "backend_ranks"])
+def test_dtensors_and_collectives_on_two_ranks(name, tmp_path):
+    script = __file__.replace("test_torch_rules", name)
     ranks = [subprocess.Popen([sys.executable, script, str(rank), tmp_path / "store"]) for rank in range(2)]
     try:
         assert [rank.wait(240) for rank in ranks] == [0, 0]

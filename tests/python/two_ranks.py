@@ -66,14 +66,16 @@ for text, *placements, expected in CASES:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         result = f(*spread[:2], bias=spread[2])
-        with torch.inference_mode():
-            again = f(*spread[:2], bias=spread[2]).full_tensor()
+        again = []
+        for mode in (torch.inference_mode, torch.no_grad):
+            with mode():
+                again.append(f(*spread[:2], bias=spread[2]).full_tensor())
     assert result.placements == (expected or WHOLE,), (text, result.placements)
     assert any("no sharding rule" in str(each.message) for each in caught) == (expected is None), text
     truth = f(*whole[:2], bias=whole[2])
     for each in (result.full_tensor(), truth):
         each.square().sum().backward()
-    torch.testing.assert_close([result.full_tensor(), again], [truth] * 2)
+    torch.testing.assert_close([result.full_tensor(), *again], [truth] * 3)
     torch.testing.assert_close([each.grad.full_tensor() for each in spread], [each.grad for each in whole])
 
 spread = [distribute_tensor(tensor, mesh, [how]) for tensor, how in [(a, WHOLE), (b, Shard(1)), (bias, Shard(0))]]
@@ -83,6 +85,9 @@ cache, slots = (distribute_tensor(tensor, mesh, [WHOLE]) for tensor in (torch.ze
 for mode in (torch.enable_grad, torch.inference_mode):
     with mode(), pytest.raises(evtc.Error, match="'Cache' is written only in part, which evtc cannot do with DTensors"):
         evtc.gemm("Cache[slots] = accum")(*spread[:2], slots=slots, Cache=cache)
+for operands, out in [(spread[:2], torch.empty(7, 8)), ((a, b), distribute_tensor(torch.empty(7, 8), mesh, [WHOLE]))]:
+    with torch.no_grad(), pytest.raises(evtc.Error, match="must be a DTensor if the inputs are, and only then"):
+        layer(*operands, bias=1.0, out=out)
 dist.barrier()
 # The mesh keeps Gloo's threads alive, and one that frees a tensor while Python shuts down aborts the process.
 os._exit(0)

@@ -1,5 +1,6 @@
 """A call's gradients, in PyTorch's autograd."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -56,12 +57,35 @@ def _derivative(operation: Operation, inputs: Mapping[str, Any]) -> Derivative:
     return derivative
 
 
+_kept_casts: "weakref.WeakValueDictionary[int, torch.Tensor]" = weakref.WeakValueDictionary()  # by their leaves' ids
+
+
+def _to_keep(value: Any, source: torch.Tensor | None, kept: Sequence[Any]) -> Any:
+    """Autocast's copy of a source, unless that would then be kept twice. The backward pass then casts it again.
+
+    Sharing one copy between calls would be quicker, but nothing tells when a weight's data has changed.
+    """
+    if source is None or source.is_inference():
+        return value
+    if any(each is source for each in kept):
+        return source
+    base = source if source._base is None else source._base
+    has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)  # a checkpoint's two runs must keep alike
+    is_weight = base.is_leaf and base.requires_grad and not has_hooks
+    return source if is_weight and _kept_casts.setdefault(id(base), value) is not value else value
+
+
 class EvtcCall(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
-    def forward(ctx: Any, derivative: Derivative, in_place: bool, *inputs: Any) -> tuple[torch.Tensor, ...]:
+    def forward(
+        ctx: Any, derivative: Derivative, in_place: bool, sources: dict[int, torch.Tensor], *inputs: Any
+    ) -> tuple[torch.Tensor, ...]:
+        """`sources` has the originals of the inputs that autocast made, by the ids of those."""
         stored = [tensor.detach() if in_place else tensor.clone() for tensor in inputs[derivative.input_count :]]
         outputs, kept = derivative.forward((*inputs[: derivative.input_count], *stored))
         ctx.derivative = derivative
+        ctx.types = [getattr(value, "dtype", None) for value in kept]
+        kept = [_to_keep(value, sources.get(id(value)), kept) for value in kept]
         ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in kept]
         ctx.save_for_backward(*(value if isinstance(value, torch.Tensor) else None for value in kept))
         ctx.mark_non_differentiable(
@@ -73,21 +97,26 @@ class EvtcCall(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @staticmethod
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[Any, ...]:
         refuse_second_gradients()
-        kept = [
-            number if saved is None else saved for saved, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)
-        ]
-        return None, None, *ctx.derivative.backward(kept, seeds)
+        parts = zip(ctx.saved_tensors, ctx.types, ctx.numbers, strict=True)
+        kept = [number if saved is None else saved.to(dtype) for saved, dtype, number in parts]
+        return None, None, None, *ctx.derivative.backward(kept, seeds)
 
 
-def record(operation: Operation, inputs: Mapping[str, Any], in_place: bool = True) -> tuple[torch.Tensor, ...]:
-    """Makes the call, with autograd watching. Unless it is `in_place`, it writes copies of the stored outputs."""
+def record(
+    operation: Operation, inputs: Mapping[str, Any], in_place: bool = True, given: Mapping[str, Any] | None = None
+) -> tuple[torch.Tensor, ...]:
+    """Makes the call, with autograd watching. Unless it is `in_place`, it writes copies of the stored outputs.
+
+    `given` has the inputs as they were before autocast.
+    """
     if torch._C._are_functorch_transforms_active():
         raise Error("evtc's gradients work with backward() and torch.autograd.grad, but not under torch.func")
     program, derivative = operation._program, _derivative(operation, inputs)
     for name in program.stored if in_place else ():
         refuse_leaf(name, inputs[name])
     apply: Callable[..., tuple[torch.Tensor, ...]] = EvtcCall.apply
-    outputs = apply(derivative, in_place, *(inputs[name] for name in program.arguments))
+    sources = {id(inputs[name]): value for name, value in (given or {}).items() if value is not inputs[name]}
+    outputs = apply(derivative, in_place, sources, *(inputs[name] for name in program.arguments))
     if not (in_place and program.stored):
         return outputs
     # A function with several outputs may not write to a view. So it returns an alias, and copy_, which sees that it has
