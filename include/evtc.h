@@ -498,6 +498,7 @@ typedef struct evt_plan_work {
     const char *mainloop;  /* as the option names it; NULL if there is no product to compute */
     int64_t
         instructions; /* about how many the fused epilogue takes for an element of accum, but for loads and stores */
+    int64_t tile_rows, tile_depth; /* of accum and of k; each group of a ragged product starts a tile of its own */
 } evt_plan_work;
 
 /* What a launch does, for the tensors as planned, for callers that estimate its time. */

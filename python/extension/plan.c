@@ -245,8 +245,9 @@ static PyObject *work(PyObject *Py_UNUSED(module), PyObject *capsule) {
         return NULL;
     if (evt_plan_describe_work(plan, &described, &error))
         return raise_error(&error);
-    return Py_BuildValue("(dlllzl)", described.flops, described.kernels, described.bytes_moved, described.bytes_outside,
-                         described.mainloop, described.instructions);
+    return Py_BuildValue("(dlllzlll)", described.flops, described.kernels, described.bytes_moved,
+                         described.bytes_outside, described.mainloop, described.instructions, described.tile_rows,
+                         described.tile_depth);
 }
 
 PyMethodDef plan_functions[] = {

@@ -15,7 +15,9 @@ evt_status evt_plan_describe_work(const evt_plan *plan, evt_plan_work *work, evt
                           first->bytes_moved,
                           first->bytes_outside,
                           first->config.mainloop,
-                          first->epilogue_cost};
+                          first->epilogue_cost,
+                          first->config.tile[0],
+                          first->config.tile[2]};
     write_sized_struct(work, &ours, sizeof ours, sizeof ours);
     return EVT_OK;
 }

@@ -34,6 +34,8 @@ class Author:
         rng = self.rng
         self.is_grouped = seed % 10 == 3
         self.is_layer = seed % 10 in (1, 6, 8)  # of a language model
+        self.has_wide_norm = seed % 20 == 17
+        self.has_lookups, self.caps_logits = seed % 20 in (0, 5), seed % 20 > 10
         autocast = rng.choice(["bf16", "f16"]) if rng.random() < 0.15 and not self.is_grouped else None
         self.dtype = torch.float32 if autocast else rng.choice([*TYPES.values(), torch.bfloat16])
         self.dtype = torch.bfloat16 if self.is_grouped else self.dtype  # PyTorch compiles grouped_mm in no other
@@ -45,8 +47,10 @@ class Author:
     def write(self):
         rng = self.rng
         start = Author.grouped_product if self.is_grouped else Author.product
+        start = Author.norm_between_products if self.has_wide_norm else start
         x = (rng.choice(LAYERS) if self.is_layer else start)(self)
         weights = STEPS | LAYER_STEPS if self.is_layer else STEPS
+        weights = weights | LOOKUP_STEPS if self.has_lookups else weights
         steps = [step for step, weight in weights.items() for _ in range(weight)]
         for _ in range(rng.choice([0, 1, 2, 2, 3, 3, 4, 5, 7])):
             x = x if rng.random() < 0.85 else rng.choice(self.floats())
@@ -202,6 +206,7 @@ class Author:
         x, words = self.tokens(rng.choice([5, 16])), rng.choice([7, 64, 300])
         x = (rng.random() < 0.5 and self.residual_and_norm(x)) or x
         logits = self.linear(x, words, rng.random() < 0.4) + rng.choice(["", ".to(f32)", ".to(f32)"])
+        logits = f"(({logits} / 2.5).tanh() * 2.5)" if self.caps_logits else logits
         labels = self.picked(self.values[x].shape[:-1], [*range(words), *[-100] * (words // 4)], torch.int64)
         settings = f"reduction={rng.choice(['mean', 'sum', 'none'])!r}, label_smoothing={rng.choice([0.0, 0.0, 0.1])}"
         return self.assign(f"F.cross_entropy({logits}.view(-1, {words}), {labels}.flatten(), {settings})")
@@ -267,7 +272,7 @@ class Author:
         y = self.assign(f"{part} * {cos} + {rng.choice([halves, halves, pairs])} * {sin}")
         return y if width == shape[-1] else self.assign(f"torch.cat(({y}, {x}[..., {width}:]), -1)")
 
-    def residual_and_norm(self, x):
+    def residual_and_norm(self, x, is_followed=True):
         """With a product behind it, whose gradient's epilogue is the norm's."""
         shape, dtype = self.values[x].shape, self.values[x].dtype
         if not shape:
@@ -277,7 +282,43 @@ class Author:
         by_squares = f"{gain} * (X.to(f32) * (X.to(f32).pow(2).mean(-1, True) + 1e-6).rsqrt()).to({NAMES[dtype]})"
         forms = f"F.layer_norm(X, X.shape[-1:], {gain}); F.rms_norm(X, X.shape[-1:], {gain}, 1e-6)"
         y = self.one_of(f"{by_squares}; {by_squares}; {forms}", x)
-        return (y and self.rng.random() < 0.5 and self.next_product(y)) or y
+        return (y and is_followed and self.rng.random() < 0.5 and self.next_product(y)) or y
+
+    def with_lookup(self, x):
+        """Some tables have the very shape of the result."""
+        rng, shape = self.rng, self.values[x].shape
+        if len(shape) < 2:
+            return None
+        length = rng.choice([1, 5, 5, 8])
+        table = self.floats_of((length, shape[-1]), rng.choice([self.values[x].dtype] * 3 + [torch.float32]))
+        table = (rng.random() < 0.2 and self.smooth(table)) or table
+        rows = rng.choice([shape[:-1], shape[:-1], shape[:-1], shape[-2:-1]])
+        form = rng.choice(["T[I]", "T[I]", "F.embedding(I, T)"] + ["T.index_select(0, I)"] * (len(rows) == 1))
+        ids = self.picked(rows, range(-length * (form == "T[I]"), length), rng.choice(INTEGERS[-4:]))
+        found = self.assign(form.replace("T", table).replace("I", ids))
+        return found and self.combined(x, (rng.random() < 0.3 and self.smooth(found)) or found)
+
+    def gathered(self, x):
+        rng, shape, axis = self.rng, list(self.values[x].shape), self.axis(x)
+        if not shape:
+            return None
+        extent, shape[axis] = shape[axis], rng.choice([1, 1, 1, 3])
+        picked = self.assign(f"{x}.gather({axis}, {self.picked(shape, range(extent), torch.int64)})")
+        forms = [picked, picked, f"{picked} - {x}.logsumexp({axis}, True)", f"{x} * {picked}"]
+        return picked and self.assign(rng.choice(forms))
+
+    def beside_its_sum(self, x):
+        other = self.floats_of(self.values[x].shape)
+        return self.one_of(f"X.mean(D, True) * {other}; X - {other} * (X * {other}).sum(D, True)", x)
+
+    def norm_between_products(self):
+        rng = self.rng
+        self.case = replace(self.case, has_backward=self.case.has_backward and rng.random() < 0.3)
+        x = self.linear(self.tokens(rng.choice([5, 16])), 264, rng.random() < 0.3)
+        x = self.residual_and_norm(x, is_followed=False) or x
+        first, *others = (self.linear(x, 64, rng.random() < 0.1) for _ in range(rng.choice([1, 1, 2])))
+        self.returned += filter(None, others)
+        return first or x
 
     def recut(self, x):
         return self.one_of(RECUTS, x)
@@ -462,4 +503,5 @@ LAYERS += [
     Author.written_product,
     Author.linear_loss,
 ]
+LOOKUP_STEPS = {Author.with_lookup: 25, Author.gathered: 15, Author.beside_its_sum: 10}
 LAYER_STEPS = {Author.rotated: 4, Author.residual_and_norm: 6, Author.recut: 10}

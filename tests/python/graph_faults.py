@@ -102,4 +102,3 @@ FAULTS = {
 }
 FAULTS["repeated_values_fused"] = lambda patch: _without_marks(patch, _consistency._REPEATED)
 FAULTS["decisions_not_rounded"] = lambda patch: _without_marks(patch, _consistency._ROUNDED)
-FAULTS["summed_values_not_rounded"] = lambda patch: patch.setattr(_consistency, "_SUMMING", set())

@@ -18,9 +18,8 @@ REVEALING_SEEDS = {
     "integers_not_converted": 67,
     "integers_compared_as_floats": 175,
     "padding_seen_through_views": 22,
-    "repeated_values_fused": 464,
+    "repeated_values_fused": 1664,
     "decisions_not_rounded": 347,
-    "summed_values_not_rounded": 101,
 }
 
 

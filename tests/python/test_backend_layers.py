@@ -81,7 +81,8 @@ def test_a_large_model_has_one_kernel_for_each_join_on_an_h100():
     assert joins(report, "forward") == along("n", "q", "k", "v") | along("n", "gate", "up"), str(report)
     assert found["q_proj"].fused.count("cat") == found["q_proj"].fused.count("rsqrt") == 2, str(report)
     assert "rsqrt" in found["o_proj"].fused, str(report)
-    assert [evtc._core.work(found[name]._plan)[1] for name in ("q_proj", "o_proj", "gate_proj")] == [1, 1, 1]
+    work = [evtc._core.work(found[name]._plan) for name in ("q_proj", "o_proj", "gate_proj")]
+    assert [each[1] for each in work] == [1, 2, 1] and work[1][3] < 2**21  # the second only finishes the norm's factor
 
 
 def test_decoding_writes_a_static_cache():

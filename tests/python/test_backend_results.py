@@ -51,6 +51,18 @@ def test_a_small_operand_that_inductor_keeps_in_f32_does_not_underflow(place):
     assert (fused(a, a, torch.full_like(a[:, :1], 2**-12)) == 2**-12).all() and report.decisions[0].fused == ("mul",)
 
 
+def test_a_norms_gradient_along_its_own_input_cancels(run, place):
+    def value(x, w):
+        y = x @ w
+        return y[:, 2:] * y[:, :-2]  # which the forward graph stores, and the backward graph computes again
+
+    x, w = (
+        (4 * each).round().requires_grad_() for each in tensors((64, 8), (8, 7), dtype=torch.bfloat16, device=place)
+    )
+    normed = run(lambda x, w: F.rms_norm(value(x, w), (5,), eps=1e-12), x, w)
+    assert torch.autograd.grad(normed, x, value(x, w).detach())[0].abs().max() < 0.01  # about 10 if one is not rounded
+
+
 def test_alpha_0_reads_no_operand(place):
     fused, _ = compiled(lambda c, a, b: torch.addmm(c, a, b, alpha=0))
     ones = torch.ones(8, 8, device=place)

@@ -4,7 +4,7 @@ The rates are an H100's, and the ratios follow docs/results.md. Only differences
 On any other GPU they only pick the candidates that _timing.py then times.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -24,6 +24,7 @@ from ._graph import (
 )
 from ._kernel import launches
 from ._layout import ALIGNMENT, Layouts, has_unaligned_lines
+from ._lookups import LOOKUPS, Lookup, lookup_of
 from ._products import Product
 from ._region import Epilogue, Region
 from ._rewrite import Call
@@ -52,7 +53,6 @@ _STEM = (3.3, 1.6)
 _FULL_PRECISION_ARITHMETIC = 0.45  # on tensor cores, where the library uses none
 # Not measured beside the libraries, so only a large saving counts.
 _TF32 = (1.0, 1.2)
-_GROUPED = (1.0, 1.03)
 _BLOCK_SCALES = (1.0, 1.2)
 _FAST_ACCUMULATION = (0.8, 1.03)  # which evtc does not have
 _ELEMENTWISE_LOADS = (1.0, 5.0)
@@ -109,6 +109,15 @@ def _in_whole_tiles(extent: int) -> float:
     return (extent + -extent % _TILE_COLUMNS) / extent
 
 
+def _in_ragged_tiles(product: Product, tile_rows: int, tile_depth: int) -> float:
+    """The same for groups, each of which leaves half a tile empty on average, in PyTorch's kernel too."""
+    if not product.offsets:
+        return 1
+    divides_rows = len(product.shape) == 2
+    extent, tile = (product.shape[0], tile_rows) if divides_rows else (shape_of(product.a)[-1], tile_depth)
+    return 1 + min(count(shape_of(product.offsets)) / count([extent]), 1) * tile / 2
+
+
 def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
     usual = _TF32 if precision == "tf32" else _USUAL
     if product.block_scales:
@@ -116,7 +125,7 @@ def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
     if precision == "fp8" and arguments_of(product.node)["use_fast_accum"]:
         return _FAST_ACCUMULATION
     if product.offsets:
-        return _GROUPED
+        return usual
     if product.kind == "gemm":
         is_unaligned = any(map(has_unaligned_lines, [*product.operands.values(), *product.members]))
         return _UNALIGNED if is_unaligned and precision == "half" else usual
@@ -162,6 +171,10 @@ def _scaling_for(product: Product) -> Work:
     return Work(2 * sum(scaled), len(scaled))
 
 
+def _lookups(nodes: Iterable[Node]) -> list[Lookup]:
+    return list(filter(None, map(lookup_of, nodes)))
+
+
 class Model:
     def __init__(self, region: Region, layouts: Layouts) -> None:
         product = region.product
@@ -197,22 +210,26 @@ class Model:
         spans = [step.reduces for step in epilogue.steps.values()]
         others = Work(0, spans.count("rows") + (0 if has_cluster else spans.count("columns")))
         arithmetic, for_element, (library, ours) = self._our_arithmetic, epilogue.instructions, self._best_slowdowns
+        ragged = 1.0
         if call:
-            _, kernels, moved, outside, mainloop, planned = _core.work(call.plan)
+            _, kernels, moved, outside, mainloop, planned, *tile = _core.work(call.plan)
+            ragged = _in_ragged_tiles(self._region.product, *tile)
             for_element, (library, ours) = (
                 max(for_element, planned),
                 self._by_mainloop.get(mainloop or "", self._slowdowns),
             )
+            moved -= sum(bytes_of(each.table) - self._bytes_loaded(each.table) for each in _lookups(epilogue.inlined))
             traffic, others = max(traffic, moved - outside), Work(outside, kernels - 1) + padding_for(call)
             if mainloop == "mma.sync":
                 arithmetic = self._in_place
         instructions = self._elements * self._waste * (for_element + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
-        arithmetic *= _CLUSTER_HANDICAP if has_cluster else 1
+        instructions *= ragged if len(self._region.product.shape) == 2 else 1
+        arithmetic *= ragged * (_CLUSTER_HANDICAP if has_cluster else 1)
         fused = max(arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
-        fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic) * (ours - 1)
+        fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic * ragged) * (ours - 1)
         fused += (others + self.rest(epilogue) + self._beforehand).microseconds
         pieces = self._region.product.pieces
-        unfused = sum(self._in_the_library(piece, library) for piece in pieces) + _LAUNCH_US * (len(pieces) - 1)
+        unfused = sum(self._in_the_library(piece, library, ragged) for piece in pieces) + _LAUNCH_US * (len(pieces) - 1)
         return Estimate(fused, unfused + self.without_evtc.microseconds)
 
     def with_the_host(self, on_the_gpu: Estimate, epilogue: Epilogue, call: Call) -> Estimate:
@@ -228,8 +245,8 @@ class Model:
         theirs += _HOST_US["Inductor's kernel"] * self.without_evtc.kernels
         return Estimate(max(on_the_gpu.fused, ours), max(on_the_gpu.unfused, theirs))
 
-    def _in_the_library(self, product: Product, slowdown: float) -> float:
-        arithmetic = self._arithmetic * product.multiplications / self._region.product.multiplications
+    def _in_the_library(self, product: Product, slowdown: float, ragged: float) -> float:
+        arithmetic = self._arithmetic * ragged * product.multiplications / self._region.product.multiplications
         bare = max(arithmetic, sum(map(bytes_of, (product.a, product.b, product.node))) / _BYTES) * slowdown
         if product.kind != "gemm" or tensor_of(product.a).dtype == torch.float32:
             return bare
@@ -261,15 +278,19 @@ class Model:
 
     def _traffic(self, epilogue: Epilogue) -> float:
         """In bytes, with those that travel element by element counted twice."""
-        loads = sum(min(bytes_of(node), bytes_of(base_of(node))) for node in epilogue.loaded)
+        loads = sum(self._bytes_loaded(node) for node in epilogue.loaded)
         unaligned = sum(bytes_of(node) for node in epilogue.loaded if has_unaligned_lines(node))
         stores = sum(bytes_of(node) * (2 if self._is_scattered(epilogue, node) else 1) for node in epilogue.stored)
         # What Inductor would have computed on the fly, it must now store for the epilogue to load.
         bases = {base_of(node) for node in epilogue.loaded}
         forced = sum(bytes_of(node) for node in bases if is_generated(node) and not self._is_in_memory(node))
-        if self._region.product.offsets:  # such as each row's bias, from a table of the groups'
-            forced += sum(bytes_of(node) for node in bases if name_of(node) == "index") * 2
+        looked_up = (node for node in bases if name_of(node) in LOOKUPS and not self._is_in_memory(node))
+        forced += 2 * sum(map(bytes_of, looked_up))
         return loads + max(0, loads - _BYTES_LOADED_BY_TMA * self._elements) + unaligned + stores + forced
+
+    def _bytes_loaded(self, node: Node) -> int:
+        """Of a table, no more rows are read than accum has."""
+        return min(bytes_of(node), bytes_of(base_of(node)), self._elements * int(tensor_of(node).element_size()))
 
     def _is_in_memory(self, node: Node) -> bool:
         """One that is shared by kernels far apart, as a residual is, is stored in any case."""
@@ -290,13 +311,14 @@ class Model:
 
         def is_read(node: Node) -> bool:
             readers = (reader for reader in readers_of(node) if region.is_inlined_by(reader))
-            return any(not self._is_taken(reader, epilogue) for reader in readers)
+            return any(name_of(reader) != "gather" and not self._is_taken(reader, epilogue) for reader in readers)
 
         sources = {*epilogue.stored, *map(base_of, whole.loaded)}
         written = [node for node in rest if region.needs_memory(node)]
         traffic = sum(map(bytes_of, filter(is_read, sources))) + sum(map(bytes_of, written))
+        traffic += sum(self._bytes_loaded(each.table) for each in _lookups(rest))
         # A sum over rows is a pass of its own, as is one over a row too wide to keep.
-        spans = {region.steps[node].reduces for node in rest if node in region.steps}
+        spans = {region.steps[node].reduces for node in rest if node in region.steps and name_of(node) != "gather"}
         is_wide = count(region.product.shape[-1:]) > _WIDEST_ROW_READ_ONCE
         passes = ("rows" in spans) + ("columns" in spans and is_wide)
         traffic += passes * self._result_bytes

@@ -108,6 +108,26 @@ def _divides_by_a_reciprocal(node: Node) -> bool:
     return tensor_of(node).is_cuda and isinstance(divisor, int | float) and 2**-100 < abs(divisor) < 2**100
 
 
+def _argument_of_silu(node: Node) -> Node | None:
+    """The x of x / (exp(-x) + 1) in f32, as PyTorch decomposes SiLU."""
+    if name_of(node) != "div" or node.kwargs or tensor_of(node).dtype != torch.float32:
+        return None
+    x, part = node.args
+    for name, others in (("add", (1,)), ("exp", ()), ("neg", ())):
+        if not isinstance(part, Node) or (name_of(part), part.args[1:], len(part.users)) != (name, others, 1):
+            return None
+        if part.kwargs or tensor_of(part).dtype != torch.float32:
+            return None
+        part = part.args[0]
+    return x if part is x else None
+
+
+def _is_within_silu(node: Node) -> bool:
+    for _ in range({"add": 1, "exp": 2}.get(name_of(node), 0)):
+        node = next(iter(node.users), node)
+    return _argument_of_silu(node) is not None
+
+
 def _formula(node: Node) -> Formula:
     name = name_of(node)
     if name in ("convert_element_type", "clone"):
@@ -125,8 +145,10 @@ def _formula(node: Node) -> Formula:
         return Formula(_POWERS[node.args[1]][0], node.args[:1], _POWERS[node.args[1]][1])
     if name == "div" and _divides_by_a_reciprocal(node):
         return Formula(MULTIPLY, (node.args[0], 1 / node.args[1]), "multiply")
+    if x := _argument_of_silu(node):
+        return Formula("silu({0})", (x,), "sigmoid multiply")
     template, primitives = _TEMPLATES[name]
-    return Formula(template, node.args, primitives)
+    return Formula(template, node.args, "" if _is_within_silu(node) else primitives)
 
 
 def formula_of(node: Node) -> Formula:

@@ -14,11 +14,12 @@ from torch.fx import Graph, Node
 from .. import _core
 from .._error import Error
 from ._consistency import Partition
-from ._cost import Estimate, Model, has_known_rates, padding_for
+from ._cost import Estimate, Model, Work, has_known_rates, padding_for
 from ._elementwise import round_compared_numbers
 from ._graph import (
     SCALED_PRODUCTS,
     Refusal,
+    bytes_of,
     has_effects,
     is_backward,
     is_generated,
@@ -34,11 +35,13 @@ from ._graph import (
 from ._in_place import written_in_place
 from ._joining import joined_with
 from ._kernel import allows_tf32, compile_ahead
+from ._layout import Layouts
 from ._padding import pad_the_rest
 from ._products import Product, drop_if_unread, read_product
 from ._region import Epilogue, Region
 from ._report import Decision, Report
 from ._rewrite import Call, Rewriter
+from ._row_factors import move, row_factor
 from ._timing import timed
 
 _SILENT = {"convert_element_type", "clone"}
@@ -151,6 +154,18 @@ class _Judge:
             raise Refusal(self.reason if self.has_epilogue else f"it has no epilogue worth fusing: {self.reason}")
 
 
+def _expected(nodes: list[Node], undecided: dict[Node, Decision], barrier: Node, layouts: Layouts) -> list[Estimate]:
+    """For each call that would compute these products."""
+    estimates, covered = [], set()
+    for node in nodes:
+        if node not in covered:
+            product = joined_with(node, undecided, barrier) or read_product(node)
+            model = Model(Region(product, barrier), layouts)
+            estimates.append(model.estimate(model.candidates()[0]))
+            covered.update(product.members)
+    return estimates
+
+
 class Choices(NamedTuple):
     force: bool
     arch: str | None
@@ -242,6 +257,8 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
         if must_time and name_of(node) in SCALED_PRODUCTS:
             raise Refusal("on this GPU the choice is made by timing, which does not cover fp8")
         joined = None if must_time else joined_with(node, undecided, barrier)
+        if not must_time:
+            self._move_row_factors(joined or product, undecided, barrier, rewriter.layouts)
         if joined is None:
             return {node: self._take(Region(product, barrier), must_time, rewriter, undecided[node])}
         try:
@@ -252,6 +269,26 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
             return _shared(first, joined, {each: undecided[each] for each in undecided if each in joined.members})
         alone = self._take(Region(product, barrier), must_time, rewriter, undecided[node])
         return {node: replace(alone, left=(*alone.left, (f"joined along {joined.joined_along}", first.reason)))}
+
+    def _move_row_factors(
+        self, product: Product, undecided: dict[Node, Decision], barrier: Node, layouts: Layouts
+    ) -> None:
+        """Of the norms after a product, where it and the products after them are then expected to take less time."""
+        steps = Region(product, barrier).steps
+        for found in filter(None, (row_factor(node) for node, step in steps.items() if step.value.is_late)):
+            if not all(node in undecided and node < barrier for node in found.products):
+                continue
+            if self._force:
+                move(found)
+                continue
+            nodes = [product.members[0], *found.products]
+            before = sum(min(each.fused, each.unfused) for each in _expected(nodes, undecided, barrier, layouts))
+            if found.scaled not in steps:  # its rows are too wide for an epilogue, so no estimate has the norm's store
+                before += Work(bytes_of(found.products[0].args[0]), 1).microseconds
+            move_back = move(found)
+            after = _expected(nodes, undecided, barrier, layouts)
+            if not (all(each.wins for each in after) and Estimate(sum(each.fused for each in after), before).wins):
+                move_back()
 
     def _take(self, region: Region, must_time: bool, rewriter: Rewriter, decision: Decision) -> Decision:
         model = None if self._force else Model(region, rewriter.layouts)

@@ -123,7 +123,13 @@ class Layouts:
         )
         if product.kind != "gemm" or product.statement:
             return 0
-        if loads or epilogue.is_doubtful or not stores or 4 * bytes_of(product.b) > bytes_of(product.node):
+        if (
+            loads
+            or epilogue.is_doubtful
+            or epilogue.has_lookups
+            or not stores
+            or 4 * bytes_of(product.b) > bytes_of(product.node)
+        ):
             return 0
         if not all(step.value.has_accums_axes and step.operands for step in list(epilogue.steps.values())[1:]):
             return 0

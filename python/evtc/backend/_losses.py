@@ -1,5 +1,7 @@
 """Gives a linear layer that only feeds a cross-entropy to evtc.nn, in Dynamo's graph, before autograd is traced."""
 
+import math
+import operator
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,7 @@ from ._shapes import count, same_shape
 _FEWEST_BYTES = 64 << 20  # of logits. Fewer stay in L2, where storing them costs little
 _ALL_LOGITS = 1 << 60  # bytes, so that none is computed twice
 _KEEPING_ORDER = {"view", "reshape", "flatten", "contiguous", "float", "to"}
+_CAPPING = (operator.mul, operator.truediv, torch.mul, torch.div, torch.tanh)
 _PARAMETERS = ("input", "target", "weight", "size_average", "ignore_index", "reduce", "reduction", "label_smoothing")
 _SETTINGS = {"ignore_index": int, "reduction": str, "label_smoothing": int | float}
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32)
@@ -39,6 +42,26 @@ def _keeps_the_logits(node: Node) -> bool:
     is_exact = after.dtype in (before.dtype, torch.float32) and after.device == before.device
     is_a_view_of_bits = node.target == "view" and after.dtype != before.dtype
     return is_exact and not is_a_view_of_bits and same_shape(before.shape[-1:], after.shape[-1:])
+
+
+def _operand(node: Any, *names: str) -> tuple[Any, Any]:
+    """The tensor of one of these operations and its number, if any, if its result has one reader."""
+    name = getattr(node.target, "__name__", node.target) if isinstance(node, Node) else ""
+    is_own = isinstance(node, Node) and (node.op == "call_method" or node.target in _CAPPING)
+    if not is_own or name not in names or node.kwargs or len(node.users) > 1:
+        return None, None
+    tensor, number = (*node.args, None)[:2]
+    tensor, number = (number, tensor) if name == "mul" and not isinstance(tensor, Node) else (tensor, number)
+    return (tensor, number) if isinstance(tensor, Node) else (None, None)
+
+
+def _capped(node: Node) -> tuple[list[Node], float | None]:
+    """The steps of cap * tanh(z / cap), from the last, and the cap."""
+    tanh, cap = _operand(node, "mul")
+    quotient, _ = _operand(tanh, "tanh")
+    logits, divisor = _operand(quotient, "truediv", "div")
+    is_a_cap = logits is not None and isinstance(cap, int | float) and cap == divisor and 0 < cap < math.inf
+    return ([node, tanh, quotient], cap) if is_a_cap else ([], None)
 
 
 def _can_wait(linear: Node, loss: Node) -> bool:
@@ -72,10 +95,13 @@ def _read(node: Node) -> Loss | None:
         return None
     if _value_of(logits).dim() != 2 or _value_of(target).dtype != torch.int64:
         return None
-    between = []
-    while _keeps_the_logits(logits):
-        between.append(logits)
-        logits = logits.args[0]
+    between: list[Node] = []
+    while True:
+        steps, cap = ([logits], None) if _keeps_the_logits(logits) else _capped(logits)
+        if not steps or (cap and "softcap" in settings):
+            break
+        between += steps
+        logits, settings = steps[-1].args[0], settings | ({"softcap": cap} if cap else {})
     if logits.target is not F.linear or logits.kwargs or len(logits.users) > 1:
         return None
     operands = [*logits.args, None][:3]

@@ -10,6 +10,7 @@ from torch.fx import Node
 from .. import _core
 from ._elementwise import constant_of, formula_of, is_elementwise, is_widening
 from ._graph import Refusal, has_effects, is_generated, is_product, name_of, readers_of, shape_of, tensor_of
+from ._lookups import lookup_of
 from ._products import Product
 from ._shapes import count, same_shape
 from ._translate import Step, Translator
@@ -54,7 +55,7 @@ def sources_after(product: Node, nodes: Iterable[Node]) -> list[Node]:
 
 def _worked_on(node: Node, step: Step) -> Node:
     """The node for each of whose elements the step's instructions run."""
-    if not step.reduces:
+    if not step.reduces and name_of(node) != "gather":
         return node
     return step.operands[0].args[0] if name_of(step.operands[0]) == "var_mean" else step.operands[0]
 
@@ -68,6 +69,10 @@ class Epilogue:
     loaded: set[Node]
     stored: list[Node]
     instructions: float  # for each element of accum
+
+    @property
+    def has_lookups(self) -> bool:
+        return any(map(lookup_of, self.inlined)) or any(name_of(node) == "gather" for node in self.steps)
 
     @property
     def is_doubtful(self) -> bool:
@@ -103,7 +108,7 @@ class Region:
                 raise Refusal("it has side effects, or comes after an operator that may")
             if len(self.steps) >= _MOST_STEPS:
                 raise Refusal("the epilogue is as long as it may be")
-            if is_elementwise(node):
+            if is_elementwise(node) or name_of(node) == "gather":
                 sources_after(
                     self.product.node, (source for source in node.all_input_nodes if source not in self.steps)
                 )
@@ -133,7 +138,7 @@ class Region:
                 chosen.update(self.steps[node].operands)
         steps = {node: step for node, step in self.steps.items() if node in chosen}
         inlined, loaded = self._independent_operands(steps)
-        work = [(node, formula_of(node).instructions) for node in inlined]
+        work = [(node, formula_of(node).instructions) for node in inlined if not lookup_of(node)]
         work += [(_worked_on(node, step), step.instructions) for node, step in steps.items()]
         total = sum(instructions * count(shape_of(node)) for node, instructions in work if instructions)
         return Epilogue(steps, inlined, loaded, self._stored(steps), total / count(self.product.shape))
@@ -145,7 +150,7 @@ class Region:
         return epilogue
 
     def _independent_operands(self, steps: dict[Node, Step]) -> tuple[set[Node], set[Node]]:
-        """Full-size ones are inlined if nothing else reads them, as is the derivative of an activation."""
+        """Full-size ones are inlined if nothing else reads them, as is the derivative of an activation, or a lookup."""
         inlined: set[Node] = set()
         loaded: set[Node] = {start.addend for start in self.product.starts if start.addend}
         loaded.update(self.product.factors)
@@ -157,7 +162,8 @@ class Region:
             if constant_of(node) is not None or tensor_of(node) is None:
                 continue
             is_private = all(user in steps or user in inlined for user in node.users)
-            is_full = is_elementwise(node) and same_shape(shape_of(node), shape_of(reader))
+            is_full = same_shape(shape_of(node), shape_of(reader)) and bool(is_elementwise(node) or lookup_of(node))
+            is_full = is_full and not any(lookup_of(user) or name_of(user) == "gather" for user in node.users)
             if is_full and (is_private or is_widening(node)) and len(inlined) < _MOST_INLINED:
                 inlined.add(node)
                 pending.update(dict.fromkeys(node.all_input_nodes, node))

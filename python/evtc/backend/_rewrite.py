@@ -127,4 +127,5 @@ class Rewriter:
         padded = [each.args[0] for each in builder.added if name_of(each) == "constant_pad_nd"]
         every = (step.value for step in epilogue.steps.values())
         is_elementwise = all(value.has_accums_axes and same_shape(value.shape, product.shape) for value in every)
+        is_elementwise = is_elementwise and not epilogue.has_lookups
         return Call(kernel, plan, node, vectors, padded, sizes, len(product.operands) + len(further), is_elementwise)

@@ -26,8 +26,9 @@ from ._graph import (
     shape_of,
     tensor_of,
 )
+from ._lookups import LOOKUPS, Lookup, check_indices, lookup_of
 from ._products import Product
-from ._shapes import Extent, Shape, inverse, long_axes, matching_runs, permuted, same, same_shape, with_rank
+from ._shapes import Extent, Shape, count, inverse, long_axes, matching_runs, permuted, same, same_shape, with_rank
 from ._terms import ADD, COPY, MULTIPLY, SQUARE, SUBTRACT, Load, Number, Term, cast
 from ._values import Value
 
@@ -37,6 +38,7 @@ _WIDEST_ROW_IN_A_CLUSTER = 2048
 _GROUPS_IN_A_TILE = (8, 16, 32, 64, 128)
 _RANDOM_INSTRUCTIONS = 35
 _SUMEXP_INSTRUCTIONS = 8
+_GATHER_INSTRUCTIONS = 6  # for each column, and each element that is picked
 
 
 @dataclass
@@ -135,6 +137,10 @@ class Translator:
             step = self._view(node)
         elif name == "cat":
             step = self._concatenation(node)
+        elif name == "gather":
+            step = self._gather(node)
+        elif name in LOOKUPS:
+            raise Refusal("it picks whole rows or columns of the result, which must be stored first")
         else:
             step = self._elementwise(node)
         self.steps[node] = step
@@ -203,6 +209,27 @@ class Translator:
         value = Value(term, shape, tuple(range(len(shape))), axis, has_accums_axes=False)
         return Step(value, tuple(node.all_input_nodes), is_doubtful=True)
 
+    def _gather(self, node: Node) -> Step:
+        """Of a few columns in each row, as of a target's logit."""
+        source, ids = node.args[0], node.args[2]
+        if source not in self.steps or ids in self.steps:
+            raise Refusal("its indices come from the product")
+        check_indices(ids, node)
+        before, after = shape_of(source), shape_of(node)
+        axis = node.args[1] % max(len(before), 1)
+        value, axes = _with_axes(self.steps[source].value, before, {axis})
+        if value.is_late or axes != {value.columns} or tensor_of(node).dtype not in TYPE_NAMES:
+            raise Refusal("it does not pick among the columns")
+        if not same_shape((*before[:axis], *after[axis : axis + 1], *before[axis + 1 :]), after):
+            raise Refusal("it picks from only some of the rows")
+        (columns,) = axes
+        shape = (*value.shape[:columns], after[axis], *value.shape[columns + 1 :])
+        reduces = _span_of(value, axes, self._product.shape[-1])
+        result = replace(value, shape=shape, has_accums_axes=False, whole=None, is_late=bool(reduces))
+        term = Term(f"take_along_axis({{0}}, {{1}}, dim={columns})", (value.term, self._load(ids, after, result)))
+        instructions = _GATHER_INSTRUCTIONS * count(after[axis : axis + 1])
+        return Step(replace(result, term=term), (source,), instructions, reduces=reduces, is_doubtful=True)
+
     def _reduction(self, node: Node, operator_node: Node) -> Step:
         source = operator_node.args[0]
         if not tensor_of(node).is_floating_point() or tensor_of(node).dtype not in TYPE_NAMES:
@@ -245,11 +272,11 @@ class Translator:
         values = {operand: self.steps[operand].value for operand in node.all_input_nodes if operand in self.steps}
         leads = [operand for operand in values if same_shape(with_rank(shape_of(operand), len(shape)), shape)]
         late = [value for value in values.values() if value.is_late]
-        needs_cluster = 0 < len(late) < len(values)
-        if late and (not leads or (needs_cluster and not all(value.is_exchanged for value in late))):
-            raise Refusal("it needs a reduction over several tiles")
         if not leads:
-            raise Refusal("it is larger than its operand")
+            return self._beside_whole_rows(node, formula, values)
+        needs_cluster = 0 < len(late) < len(values)
+        if needs_cluster and not all(value.is_exchanged for value in late):
+            raise Refusal("it needs a reduction over several tiles")
         try:
             operands = self._operands(formula.operands, shape, values[leads[0]], values)
         except _Misfit:
@@ -262,6 +289,19 @@ class Translator:
         value = replace(value, is_late=bool(late) and not needs_cluster, is_exchanged=is_exchanged)
         sources = tuple(source for source in node.all_input_nodes if source in self.steps)  # now with a dropout's mask
         return Step(value, sources, formula.instructions, is_doubtful=needs_cluster, needs_cluster=needs_cluster)
+
+    def _beside_whole_rows(self, node: Node, formula: Formula, values: dict[Node, Value]) -> Step:
+        """Reductions meet an operand from elsewhere that is as large as what they reduced, as in a norm's gradient."""
+        shape = shape_of(node)
+        spread = {source: _spread(value, shape_of(source), shape) for source, value in values.items()}
+        lead = next(iter(spread.values()))
+        if not all(value.lines_up_with(lead, lead.shape) for value in spread.values()):
+            raise _Misfit
+        terms = {source: value.term for source, value in spread.items()}
+        operands = tuple(terms.get(each) or self._independent(each, shape, lead) for each in formula.operands)
+        needs_cluster = any(value.is_late for value in values.values())
+        result = replace(lead, term=_applied(node, formula, operands))
+        return Step(result, tuple(values), formula.instructions, is_doubtful=True, needs_cluster=needs_cluster)
 
     def _operands(
         self, given: tuple[Any, ...], shape: Shape, lead: Value, values: dict[Node, Value]
@@ -298,12 +338,22 @@ class Translator:
     def _computed(self, node: Node, shape: Shape, lead: Value) -> Term | None:
         if node not in self._inlined:
             return None
-        formula = formula_of(node)
         try:
+            if lookup := lookup_of(node):
+                return self._rows_of(lookup, shape, lead)
+            formula = formula_of(node)
             operands = tuple(self._independent(operand, shape, lead) for operand in formula.operands)
         except _Misfit:
             return None
         return _applied(node, formula, operands)
+
+    def _rows_of(self, lookup: Lookup, shape: Shape, lead: Value) -> Term:
+        last = len(lead.shape) - 1
+        needed = lead.shape_for(shape, (*shape_of(lookup.ids), 1))
+        if needed is None or lead.order[-1:] != (last,) or lead.axes_for(shape, {len(shape) - 1}) != {last}:
+            raise _Misfit
+        ids = Load(lookup.ids, permuted(needed, lead.order)[:-1], inverse(lead.order)[:-1])
+        return Term(lookup.template, (Load(lookup.table, shape_of(lookup.table)), ids))
 
     def _load(self, node: Node, shape: Shape, lead: Value) -> Term:
         while name_of(node) == "expand":
