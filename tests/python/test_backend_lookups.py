@@ -100,7 +100,7 @@ def test_a_norms_factor_moves_past_the_next_products(dtype, trains, moves, place
     fast, report = compiled(block, backend)
     arguments = tensors(*shapes, dtype=dtype, device=place, requires_grad=trains)
     assert_like_eager(block, fast, arguments, 4 * max(torch.finfo(dtype).eps, 2**-18))
-    assert has_moved(report) == moves and "silu" in report.decisions[1].program, str(report)
+    assert has_moved(report) == moves and "exp" not in report.decisions[1].program, str(report)
 
 
 @pytest.mark.parametrize(("size", "moves"), [(256, False), (4096, True)])
