@@ -1,5 +1,6 @@
 #include "support/stored.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { DATA_ALIGNMENT = 16 };
@@ -94,6 +95,10 @@ void *stored_convert(Scope *scope, const StoredArray *array, evt_type type) {
     for (int64_t index = 0; index < count; index++) {
         evt_type from;
         Number value = load_element(scope, array, index, &from);
+        if (type == EVT_E5M2 && isinf(number_real(from, value))) { // which it holds, though no cast gives it
+            ((uint8_t *)converted)[index] = value.real < 0 ? 0xfc : 0x7c;
+            continue;
+        }
         if (type != EVT_BOOL && !number_converts(type, from, value))
             fail(scope, EVT_ERROR_ARGUMENT, "'%s' holds the %s value %.*Lg, which does not fit %s", array->label,
                  stored_type_name(scope, array), type_is_float(nearest_type(array->type)) ? 9 : 20,

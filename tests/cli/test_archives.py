@@ -93,6 +93,15 @@ def test_every_value_of_the_types_that_numpy_lacks(evtc, name):
         assert_agrees(evtc.load("d.npy"), values.astype(np.float32))
 
 
+@pytest.mark.parametrize("name", NARROW)
+def test_every_value_comes_back_from_a_wider_file(evtc, name):
+    with np.errstate(invalid="ignore"):
+        values = every_value(name).astype(np.float32)
+    np.save(evtc.folder / "c.npy", values)
+    copy(evtc, "c.npy", "--type", f"C={name}", shape=values.shape)
+    assert_agrees(evtc.load("d.npy"), values)
+
+
 def test_opaque_bytes_are_not_taken_for_a_type_that_they_cannot_be(evtc):
     np.save(evtc.folder / "c.npy", C.astype(ml_dtypes.float8_e4m3fn))
     for asked in ("f16", "e5m2", "u8"):
