@@ -115,15 +115,8 @@ DEVICE Pipeline pipeline_for(const Parameters &p, const Walk &walk, const Tile &
 
 // Whether any thread has a NaN among its sums. The stages must be free.
 template <class Config> DEVICE bool block_has_nan(const Accumulators<Config> &accumulators) {
-    constexpr int WARPS = THREADS_OF<Config> / 32;
-    u32 found = 0;
-    UNROLL for (int i = 0; i < WarpMultiply<Config>::SHARE / 2; i++) found |=
-        accumulators.sums[0][i] != accumulators.sums[0][i];
-    UNROLL for (int distance = 1; distance < 32; distance *= 2) found |= shuffle_xor(found, distance);
-    if (lane_index() == 0)
-        store_shared(shared_base() + thread_index() / 8, found);
-    sync_block();
-    UNROLL for (int warp = 0; warp < WARPS; warp++) found |= load_shared<u32>(shared_base() + 4 * warp);
+    const bool found = any_warp<THREADS_OF<Config> / 32>(
+        warp_has_nan<WarpMultiply<Config>::SHARE / 2>(accumulators.sums), shared_base());
     sync_block();
     return found;
 }

@@ -7,17 +7,11 @@
 // One of few steps leaves out all but the LAST_QUARTERS of the last, which may be its ONE_STEP.
 #pragma once
 
-#include "epilogue/place.cuh"
 #include "mainloop/loader.cuh"
+#include "mainloop/three_products.cuh"
 #include "operands/scales.cuh"
 #include "ptx/maths.cuh"
 #include "ptx/mma.cuh"
-
-enum class Multiply {
-    direct, // the tensor cores take the operands as they are, tf32 after rounding
-    split,  // f32 as three tf32 products
-    scalar, // f32 multiply-adds, where the tensor cores have no type with f32's range
-};
 
 template <class Config> struct WarpMultiply {
     static constexpr int BLOCKS = Config::BLOCKS, TILE_N = Config::TILE_N;
@@ -54,9 +48,7 @@ template <class Config> struct WarpMultiply {
             u32 first = swizzled((8 * row_half + lane % 8) * STEP_BYTES + 16 * k_half);
             load_matrices<false>(words, tile + (first ^ 32 * k) + row * STEP_BYTES);
         }
-        if constexpr (Config::MULTIPLY == Multiply::direct && Config::A == Type::tf32) {
-            UNROLL for (int j = 0; j < 4; j++) words[j] = round_bits<13>(bits_float(words[j]));
-        }
+        round_if_tf32<Config::A>(words);
     }
     DEVICE void load_a(u32 *words, int block, int k) const {
         load_fragment<Config::A_ACCESS, true>(words, a + block * 64 * STEP_BYTES, warp_row, k);
@@ -89,23 +81,10 @@ template <class Config> struct WarpMultiply {
         }
     }
 
-    // The tensor cores cut the low part short, so half of its last place is added. Without care, what is not finite or
-    // rounds to infinity gives a NaN.
-    template <bool CAREFUL> static DEVICE void split_words(u32 *high, u32 *low) {
-        UNROLL for (int j = 0; j < 4; j++) {
-            const float x = bits_float(high[j]);
-            high[j] = (high[j] + 0x1000) & ~0x1fff;
-            low[j] = float_bits((x - bits_float(high[j])) * (1 + 0x1p-11f));
-            if (CAREFUL && (float_bits(x) & ~SIGN_BIT) - 0x1000 >= INFINITY_BITS - 0x2000)
-                high[j] = float_bits(split_high(x)), low[j] = float_bits(split_low(x));
-        }
-    }
-
     static DEVICE void multiply_parts(float *large, float *small, const u32 *a_high, const u32 *a_low,
                                       const u32 *b_high, const u32 *b_low) {
         UNROLL for (int half = 0; half < 2; half++) {
-            mma<Type::tf32, Type::tf32>(small + 4 * half, a_low, b_high + 2 * half);
-            mma<Type::tf32, Type::tf32>(small + 4 * half, a_high, b_low + 2 * half);
+            multiply_small_parts(small + 4 * half, a_high, a_low, b_high + 2 * half, b_low + 2 * half);
             mma<Type::tf32, Type::tf32>(large + 4 * half, a_high, b_high + 2 * half);
         }
     }

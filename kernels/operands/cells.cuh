@@ -1,25 +1,28 @@
 // A cell is 64 of the pixels that a convolution walks: a square, or in one dimension a line. Its halo is all that their
-// taps meet of the shifted tensor. In shared memory that lies pixel by pixel, in octets of channels, and ldmatrix takes
-// any tap's rows from there, so nothing is loaded once for each tap.
+// taps meet of the shifted tensor. In shared memory that lies pixel by pixel, in strands of channels, and any tap's
+// rows are taken from there, so nothing is loaded once for each tap. A strand has eight channels, or four of 32 bits
+// except in wgrad.
 //
-// Groups narrower than an octet are packed into wider ones, whose filter is zero between them. A bundle is the groups,
-// packed or not, that a block takes side by side; wgrad's last may be short. A term is one tap of one octet.
+// Groups narrower than a strand are packed into wider ones, whose filter is zero between them. A bundle is the groups,
+// packed or not, that a block takes side by side; wgrad's last may be short. A term is one tap of one strand.
 //
 // Config adds:
 //   BUNDLE                      groups in one
-//   OCTETS, GROUP_TILES         the octets of a group's channels, and of its columns, that a block takes at once
-//   PACK, OWN_DEPTH, OWN_WIDTH  groups in a packed one; and if several, the channels and columns of each
+//   STRANDS, GROUP_TILES        the strands of a group's channels, and octets of its columns, that a block takes at
+//   once PACK, OWN_DEPTH, OWN_WIDTH  groups in a packed one; and if several, the channels and columns of each
 //   halo(axis), step(axis)      the halo's extents, and the distance in it between a cell's pixels
-//   A_UNIT, A_RAGGED, and B's   bytes in a load, and whether a group's channels end within an octet
+//   A_UNIT, A_RAGGED, and B's   bytes in a load, and whether a group's channels end within 16 bytes
 // and what taps.cuh reads.
 #pragma once
 
-#include "epilogue/place.cuh"
+#include "mainloop/three_products.cuh"
 #include "operands/copies.cuh"
 #include "operands/taps.cuh"
 #include "ptx/mma.cuh"
 
 constexpr int CELL_PIXELS = 64;
+template <class Config> constexpr int STRAND_BYTES = Config::KIND == Kind::wgrad ? 8 * BYTES<Config::A> : 16;
+template <class Config> constexpr int STRAND_CHANNELS = STRAND_BYTES<Config> / BYTES<Config::A>;
 
 // Mirrored by the planner, field by field.
 struct Cells {
@@ -30,19 +33,22 @@ struct Cells {
     int turn[3], turn_images; // how far `shares` cells reach, in pixels and images
 };
 
-// The first `left` elements of an octet, or else zeros.
-template <int UNIT, bool RAGGED> DEVICE void copy_octet(Shared to, const char *from, bool inside, int left) {
+// Of 16 bytes, the first `left` elements, or else zeros.
+template <int SIZE, int UNIT, bool RAGGED> DEVICE void copy_vector(Shared to, const char *from, bool inside, int left) {
     if constexpr (RAGGED) {
-        copy_in_units<UNIT>(to, from, inside ? 2 * least(greatest(left, 0), 8) : 0);
+        copy_in_units<UNIT>(to, from, inside ? SIZE * least(greatest(left, 0), 16 / SIZE) : 0);
     } else {
         UNROLL for (int byte = 0; byte < 16; byte += UNIT)
             copy_async<UNIT>(to + byte, from + byte, inside & (left > 0) ? UNIT : 0);
     }
 }
 
-// A box of a bundle's pixels in shared memory. An odd number of octets between pixels keeps eight in different banks.
-template <class Config, int WIDTH, int HEIGHT, int DEPTH, int GROUP_OCTETS> struct PixelBox {
-    static constexpr int RANK = Config::RANK, OCTETS = Config::BUNDLE * GROUP_OCTETS, PIXEL_BYTES = 16 * (OCTETS | 1);
+// A box of a bundle's pixels in shared memory. An odd number of strands between pixels keeps them in different banks.
+template <class Config, int WIDTH, int HEIGHT, int DEPTH, int GROUP_STRANDS> struct PixelBox {
+    static constexpr int RANK = Config::RANK, SIZE = ::BYTES<Config::A>;
+    static constexpr int GROUP_VECTORS = GROUP_STRANDS * STRAND_BYTES<Config> / 16,
+                         VECTORS = Config::BUNDLE * GROUP_VECTORS;
+    static constexpr int PIXEL_BYTES = STRAND_BYTES<Config> * (Config::BUNDLE * GROUP_STRANDS | 1);
     static constexpr int LINE_BYTES = WIDTH * PIXEL_BYTES, BYTES = LINE_BYTES * HEIGHT * DEPTH;
 
     static DEVICE constexpr int stride(int axis) {
@@ -53,28 +59,28 @@ template <class Config, int WIDTH, int HEIGHT, int DEPTH, int GROUP_OCTETS> stru
     template <int THREADS, int UNIT, bool RAGGED>
     static DEVICE void start_copy(Shared to, const View &view, int image, int first_group, int groups,
                                   int first_channel, const int (&corner)[3], u32 thread) {
-        constexpr int PIECES = WIDTH * OCTETS, LINES_AT_ONCE = least(greatest(THREADS / PIECES, 1), HEIGHT);
+        constexpr int PIECES = WIDTH * VECTORS, LINES_AT_ONCE = least(greatest(THREADS / PIECES, 1), HEIGHT);
         constexpr int TURNS = (HEIGHT - 1) / LINES_AT_ONCE + 1, UNROLLED = TURNS <= 24 * UNIT / 16 ? TURNS : 1;
-        const char *data = view.data + 2 * (image * view.outer_stride + first_group * view.group_stride);
-        const i64 turn_stride = 2 * LINES_AT_ONCE * view.strides[1];
+        const char *data = view.data + SIZE * (image * view.outer_stride + first_group * view.group_stride);
+        const i64 turn_stride = SIZE * LINES_AT_ONCE * view.strides[1];
         NO_UNROLL for (u32 piece = thread; piece < PIECES * LINES_AT_ONCE * DEPTH; piece += THREADS) {
-            const u32 octet = piece % OCTETS, x = piece / OCTETS % WIDTH;
+            const u32 vector = piece % VECTORS, x = piece / VECTORS % WIDTH;
             const u32 y = piece / PIECES % LINES_AT_ONCE, z = DEPTH > 1 ? piece / (PIECES * LINES_AT_ONCE) : 0;
             const int at[] = {corner[0] + int(x), corner[1] + int(y), corner[2] + int(z)};
-            const int channel = first_channel + octet % GROUP_OCTETS * 8;
-            i64 offset = octet / GROUP_OCTETS * view.group_stride + channel;
+            const int channel = first_channel + vector % GROUP_VECTORS * (16 / SIZE);
+            i64 offset = vector / GROUP_VECTORS * view.group_stride + channel;
             UNROLL for (int axis = 0; axis < RANK; axis++) offset += at[axis] * view.strides[axis];
             const bool inside = within(at[0], view.extents[0]) & (RANK < 3 || within(at[2], view.extents[2])) &
-                                (Config::KIND != Kind::wgrad || first_group + octet / GROUP_OCTETS < groups);
-            const char *from = data + 2 * offset;
-            const Shared first = to + x * stride(0) + y * stride(1) + z * stride(2) + 16 * octet;
+                                (Config::KIND != Kind::wgrad || first_group + vector / GROUP_VECTORS < groups);
+            const char *from = data + SIZE * offset;
+            const Shared first = to + x * stride(0) + y * stride(1) + z * stride(2) + 16 * vector;
             NO_UNROLL for (int done = 0; done < TURNS; done += UNROLLED) {
                 UNROLL for (int turn = 0; turn < UNROLLED; turn++, from += turn_stride) {
                     const int line = (done + turn) * LINES_AT_ONCE;
                     if (line + LINES_AT_ONCE <= HEIGHT || line + y < HEIGHT)
-                        copy_octet<UNIT, RAGGED>(first + line * LINE_BYTES, from,
-                                                 inside & (RANK < 2 || within(at[1] + line, view.extents[1])),
-                                                 view.channels - channel);
+                        copy_vector<SIZE, UNIT, RAGGED>(first + line * LINE_BYTES, from,
+                                                        inside & (RANK < 2 || within(at[1] + line, view.extents[1])),
+                                                        view.channels - channel);
                 }
             }
         }
@@ -82,7 +88,7 @@ template <class Config, int WIDTH, int HEIGHT, int DEPTH, int GROUP_OCTETS> stru
 };
 
 template <class Config> struct Cell {
-    using Halo = PixelBox<Config, Config::halo(0), Config::halo(1), Config::halo(2), Config::OCTETS>;
+    using Halo = PixelBox<Config, Config::halo(0), Config::halo(1), Config::halo(2), Config::STRANDS>;
     static constexpr int RANK = Config::RANK, WIDTH = RANK == 1 ? CELL_PIXELS : 8, HEIGHT = CELL_PIXELS / WIDTH;
     int at[3] = {}, image; // of its first pixel
 
@@ -112,8 +118,8 @@ template <class Config> struct Cell {
     static DEVICE constexpr int pixel_offset(int x, int y) {
         return x * Config::step(0) * Halo::stride(0) + y * Config::step(1) * Halo::stride(1);
     }
-    static DEVICE int term_offset(const Taps<Config> &taps, const int (&nth)[RANK], int octet) {
-        int offset = 16 * octet;
+    static DEVICE int term_offset(const Taps<Config> &taps, const int (&nth)[RANK], int strand) {
+        int offset = STRAND_BYTES<Config> * strand;
         UNROLL for (int axis = 0; axis < RANK; axis++) offset +=
             (taps.shift(axis, nth[axis]) - taps.convolution.axes[axis].lower) * Halo::stride(axis);
         return offset;

@@ -2,7 +2,7 @@
 // odd one out is paired with zeros.
 //
 // A listed term stands for TAPS_DOWN taps, one below the other. A pair of them has a unit for each group, each of those
-// taps and each octet of columns, and a unit is an 8x8 matrix for each of the two.
+// taps and each octet of columns, and a unit is a matrix of eight rows of 16 bytes for each of the two.
 //
 // Config adds: THREADS; TAPS_DOWN; TERMS, the most that all residues have; KEPT_TERMS, those whose weights are in
 // shared memory at once, which are one residue's if it RESTAGES; and B_ACCESS.
@@ -12,7 +12,7 @@
 
 struct alignas(16) Term {
     int halo_offset; // negative for the one that only makes up a pair
-    int octet;
+    int strand;
     i64 filter_offset;
 };
 
@@ -23,6 +23,7 @@ struct TermRange {
 template <class Config, int BASE> struct Terms {
     static constexpr int RANK = Config::RANK, DOWN = Config::TAPS_DOWN, TILES = Config::GROUP_TILES;
     static constexpr int UNITS = Config::BUNDLE * DOWN * TILES, TERM_BYTES = 128 * UNITS, MOST_RESIDUES = 64;
+    static constexpr int SIZE = BYTES<Config::B>;
     static constexpr int LIST = BASE + Config::KEPT_TERMS * TERM_BYTES, ENDS = LIST + sizeof(Term) * Config::TERMS;
     static constexpr int LAST_BYTE = ENDS + 4 * MOST_RESIDUES;
     // The taps down are taken from the top of the halo, which a dgrad meets with its last.
@@ -43,14 +44,14 @@ template <class Config, int BASE> struct Terms {
             Taps<Config> taps(convolution, residue * convolution.groups);
             if constexpr (DOWN > 1)
                 taps.counts[1] = 1;
-            const int terms = u32(taps.total) / DOWN * Config::OCTETS, even = (terms + 1) & ~1;
+            const int terms = u32(taps.total) / DOWN * Config::STRANDS, even = (terms + 1) & ~1;
             NO_UNROLL for (int term = thread_index(); term < even; term += Config::THREADS) {
                 int nth[RANK];
-                taps.split(u32(term) / Config::OCTETS, nth);
+                taps.split(u32(term) / Config::STRANDS, nth);
                 if constexpr (DOWN > 1)
                     nth[1] = GOES_UP ? DOWN - 1 : 0;
-                const int octet = u32(term) % Config::OCTETS;
-                Term listed = {term < terms ? Cell<Config>::term_offset(taps, nth, octet) : -1, octet};
+                const int strand = u32(term) % Config::STRANDS;
+                Term listed = {term < terms ? Cell<Config>::term_offset(taps, nth, strand) : -1, strand};
                 UNROLL for (int axis = 0; axis < RANK; axis++) listed.filter_offset +=
                     taps.element(axis, nth[axis]) * filter.strides[axis];
                 store_shared(entry(first + term), listed);
@@ -61,7 +62,7 @@ template <class Config, int BASE> struct Terms {
         }
     }
 
-    // A piece is a row of a matrix: eight channels of a column, or if the filter is MN-major eight columns of a
+    // A piece is a row of a matrix: a strand of a column, or if the filter is MN-major eight columns of a
     // channel.
     struct Piece {
         const char *from;
@@ -76,7 +77,7 @@ template <class Config, int BASE> struct Terms {
         const Term term = load_shared<Term>(entry(range.first + number / (16 * UNITS) * 2 + number / 8 % 2));
         int group = first_group + unit / (DOWN * TILES), place = 0;
         int column = unit % TILES * 8 + (MN_MAJOR ? 0 : row),
-            channel = first_channel + 8 * term.octet + (MN_MAJOR ? row : 0);
+            channel = first_channel + STRAND_CHANNELS<Config> * term.strand + (MN_MAJOR ? row : 0);
         bool exists = term.halo_offset >= 0;
         if constexpr (Config::PACK > 1) {
             const int own = u32(column) / Config::OWN_WIDTH, start = own * Config::OWN_DEPTH;
@@ -88,15 +89,17 @@ template <class Config, int BASE> struct Terms {
         const i64 offset = term.filter_offset + down * filter.strides[1] + group * filter.group_stride +
                            column * filter.outer_stride + channel * filter.channel_stride;
         const int columns = filter.outer - column, channels = filter.channels - channel;
-        return {filter.data + 2 * offset, exists && least(columns, channels) > 0 ? (MN_MAJOR ? columns : channels) : 0,
-                place};
+        return {filter.data + SIZE * offset,
+                exists && least(columns, channels) > 0 ? (MN_MAJOR ? columns : channels) : 0, place};
     }
 
     // The block calls it once the list is whole. Copies may still be on their way afterwards.
     static DEVICE void stage(const Convolution &convolution, const View &filter, TermRange range, int first_group,
                              int first_channel) {
         constexpr int COUNT = Config::PACK > 1 ? least(Config::OWN_DEPTH, 8) : 8;
-        constexpr int BATCH = Config::B_ACCESS != Access::elements ? 1 : COUNT > 2 ? 2 : 4; // are in flight together
+        constexpr int BATCH = Config::B_ACCESS != Access::elements || SIZE == 4 ? 1
+                              : COUNT > 2                                       ? 2
+                                                                                : 4; // are in flight together
         const u32 pieces = (range.end - range.first) * 8 * UNITS;
         NO_UNROLL for (u32 first = thread_index(); first < pieces; first += BATCH * Config::THREADS) {
             const Shared to = weights(range, range.first) + 16 * first;
@@ -104,7 +107,10 @@ template <class Config, int BASE> struct Terms {
             UNROLL for (int j = 0; j < BATCH; j++) all[j] = piece(
                 convolution, filter, range, first_group, first_channel, least(first + j * Config::THREADS, pieces - 1));
             if constexpr (Config::B_ACCESS != Access::elements) {
-                copy_octet<Config::B_UNIT, Config::B_RAGGED>(to, all[0].from, true, all[0].left);
+                copy_vector<SIZE, Config::B_UNIT, Config::B_RAGGED>(to, all[0].from, true, all[0].left);
+            } else if constexpr (SIZE == 4) {
+                UNROLL for (int i = 0; i < 4; i++)
+                    copy_async<4>(to + 4 * i, all[0].from + 4 * i * filter.channel_stride, i < all[0].left ? 4 : 0);
             } else {
                 u32 bits[BATCH][COUNT];
                 UNROLL for (int n = 0; n < BATCH * COUNT; n++) {

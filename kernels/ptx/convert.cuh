@@ -35,6 +35,15 @@ DEVICE u32 pack_bf16(float low, float high) {
 }
 #endif
 
+#if EVT_ARCH >= 90
+// For the tensor cores, which ignore the low 13 bits.
+DEVICE u32 to_tf32(float x) {
+    u32 bits;
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+    return bits;
+}
+#endif
+
 #if EVT_ARCH >= 89
 // Saturates, infinities too; NaN gives 0x7f.
 template <Type TYPE> DEVICE u16 pack_fp8(float low, float high) {

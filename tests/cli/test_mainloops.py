@@ -42,7 +42,14 @@ HALO = [
     (PLAIN, conv("wgrad", "3x15x13x24", "24x3x3x1", "--pad 1 --stride 2")),
     (PLAIN, conv("wgrad", "2x70x16", "32x5x2", "--mode convolution")),
     (PLAIN, conv("wgrad", "2x25x23x2", "16x5x6x2", "--stride 1,4 --pad 2 --mode convolution")),  # folded
+    # 32 bits, where an infinity has the sums taken again.
+    (SUMS, conv("fprop", "2x13x14x20", "20x3x3x10", "--pad 1 --dtype f32")),
+    (PLAIN, conv("fprop", "1x9x17x12", "24x7x5x12", "--pad 2 --stride 2 --dtype tf32")),
+    (PLAIN, conv("dgrad", "2x19x21x5", "22x7x7x5", "--pad 3 --stride 2 --dtype f32 --arch sm_80")),
+    (PLAIN, conv("wgrad", "3x13x11x74", "20x3x3x37", "--dtype f32 --mode convolution")),
+    (PLAIN, conv("wgrad", "2x25x23x3", "40x7x7x3", "--stride 2 --dtype tf32")),
     # A few channels at a time.
+    (SUMS, conv("fprop", "3x17x18x102", "12x5x5x102", "--pad 2 --dtype f32")),
     (SUMS, conv("fprop", "3x17x18x204", "12x5x5x204", "--pad 2")),
     (PLAIN, conv("dgrad", "2x19x21x16", "136x7x7x16", "--pad 3 --stride 2")),
 ]
@@ -92,7 +99,7 @@ def test_every_fill_passes(on_device, mainloop, program, options):
     [
         ("--gemm 8x8x8 --mainloop stencil", "only convolutions"),
         (conv("fprop", "1x8x8x8", "8x3x3x1", "--mainloop stencil --split-k 2"), "only its wgrad splits k"),
-        (conv("fprop", "1x8x8x8", "8x3x3x8", "--mainloop halo --dtype f32"), "f16, bf16 or fp8"),
+        (conv("fprop", "1x8x8x8", "8x3x3x8", "--mainloop halo --dtype i8"), "floats of 16 or 32 bits"),
         (conv("fprop", "1x64x64x8", "64x31x31x8", "--mainloop halo"), "do not fit shared memory"),
         ("--gemm 8x8x8 --prepare B,D", "'D' cannot be prepared"),
     ],

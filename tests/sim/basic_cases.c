@@ -46,6 +46,8 @@ static Draft conversions(Scope *scope, int arch) {
         out[3] = arch >= 80 ? packed(EVT_BF16, pair) : 0;
         out[4] = arch >= 89 ? packed(EVT_E4M3, pair) : 0;
         out[5] = arch >= 89 ? packed(EVT_E5M2, pair) : 0;
+        for (int which = 0; arch >= 90 && which < 2; which++)
+            out[6 + which] = half_of(EVT_TF32, number_load(EVT_F32, pair, which)) & ~0x1fffU;
     }
     return d;
 }

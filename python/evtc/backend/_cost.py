@@ -59,6 +59,7 @@ _ELEMENTWISE_LOADS = (1.0, 5.0)
 # By mainloop, for convolutions of few channels. Nine in ten random ones gain at least this much.
 _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
 _SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the library's own are as fast
+_FEW_WIDE_CHANNELS = {**_FEW_CHANNELS, "halo": _FEW_CHANNELS["stencil"]}  # halo is not measured in 32 bits
 _MMA_SYNC_HANDICAP = 1.4
 _CLUSTER_HANDICAP = 1.1  # reckoned: clusters of 8 can leave 12 multiprocessors of 132 idle
 # Where the plan spares a copy by taking mma.sync: its arithmetic over the library's, and its traffic over a copy's.
@@ -145,13 +146,15 @@ def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
     return _STEM if is_stem else _ELEMENTWISE_LOADS
 
 
-def _slowdowns_by_mainloop(product: Product) -> dict[str, tuple[float, float]]:
+def _slowdowns_by_mainloop(product: Product, precision: str) -> dict[str, tuple[float, float]]:
     """For a convolution whose groups are so narrow that its plan may have a mainloop for few channels."""
     if product.kind == "gemm":
         return {}
     narrowest = min(count(shape_of(node)[1:2]) for node in (product.a, product.b, product.node))
     if narrowest >= _TILE_COLUMNS * product.options["groups"]:
         return {}
+    if precision in ("f32", "tf32"):
+        return _FEW_WIDE_CHANNELS
     taps = count(product.shape[1:-1] if product.kind == "wgrad" else shape_of(product.b)[2:])
     is_depthwise = count(shape_of(product.a)[1:2]) == product.options["groups"]
     return _SMALL_DEPTHWISE if is_depthwise and taps <= 25 else _FEW_CHANNELS
@@ -185,7 +188,7 @@ class Model:
         precision = {1: "fp8", 2: "half", 4: product.options.get("dtype", "f32")}[tensor_of(product.a).element_size()]
         self._beforehand = _reordering_for(product) + _scaling_for(product)
         self._slowdowns = _slowdowns(product, precision)
-        self._by_mainloop = _slowdowns_by_mainloop(product)
+        self._by_mainloop = _slowdowns_by_mainloop(product, precision)
         self._best_slowdowns = min([self._slowdowns, *self._by_mainloop.values()], key=lambda each: each[1] - each[0])
         self._arithmetic = product.multiplications / _MULTIPLICATIONS[precision]
         self._our_arithmetic = self._arithmetic * (_FULL_PRECISION_ARITHMETIC if precision == "f32" else 1)

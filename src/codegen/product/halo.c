@@ -1,4 +1,4 @@
-/* The mainloop for 16-bit convolutions with few channels or filters in a group: kernels/mainloop/halo.cuh.
+/* The mainloop for convolutions with few channels or filters in a group: kernels/mainloop/halo.cuh.
  * kernels/operands/cells.cuh explains the terms. */
 #include "codegen/product/pixels.h"
 #include "codegen/product/stem.h"
@@ -6,11 +6,12 @@
 #include "codegen/product/views.h"
 
 typedef struct Halo {
-    bool is_wgrad, restages;
+    bool is_wgrad, restages, splits;
+    int element_bytes, strand_channels;
     const Convolution *walked; // with its groups packed, or a stem's taps folded
     Size width, depth;         // a walked group's columns, and the channels in each of its taps
     int pack, folded_taps, own_width, own_depth;
-    int bundle, octets, group_tiles;
+    int bundle, strands, group_tiles;
     int extents[MAX_SPATIAL_RANK], pixels; // of one cell's halo, w first
     int taps, taps_down, residue_taps, residue_count;
     int pairs, stages;
@@ -24,15 +25,19 @@ static const Refusal too_large = {"its filter and the halos do not fit shared me
 
 static int cell_extent(int rank, int inner) { return rank == 1 ? CELL_PIXELS : inner < 2 ? 8 : 1; }
 
-static Size octets_of(Size channels) { return size_divide_up(channels, size_literal(channels->table, 8)); }
-
-/* In each of as few equal tiles as hold the channels. */
-static int octets_up_to(Size channels, int most) {
-    Size octets = octets_of(channels);
-    if (!size_within(octets, 4L * most))
-        return most;
-    return (int)size_pin(size_divide_up(octets, size_divide_up(octets, size_literal(octets->table, most))));
+static Size strands_of(const Halo *halo) {
+    return size_divide_up(halo->depth, size_literal(halo->depth->table, halo->strand_channels));
 }
+
+/* How many are in each of as few equal tiles as hold them all. */
+static int share_up_to(Size count, int most) {
+    if (!size_within(count, 4L * most))
+        return most;
+    return (int)size_pin(size_divide_up(count, size_divide_up(count, size_literal(count->table, most))));
+}
+
+/* Strands that make a line of 128 bytes. */
+static int most_strands(const Halo *halo) { return STEP_BYTES / halo->element_bytes / halo->strand_channels; }
 
 static Size group_width(const Convolution *convolution) {
     return size_divide(convolution->kind == EVT_CONV_DGRAD ? convolution->channels : convolution->filters,
@@ -43,8 +48,8 @@ static Size group_width(const Convolution *convolution) {
 static void pack_groups(const Lowering *lowering, Halo *halo) {
     const Convolution *convolution = halo->walked;
     Size width = group_width(convolution), depth = product_channels(convolution), most = lowering_literal(lowering, 64);
-    if (size_is(convolution->groups, 1) || !size_within(size_minimum(width, depth), 4) || !size_divides(width, most) ||
-        !size_divides(depth, most))
+    if (halo->element_bytes > 2 || size_is(convolution->groups, 1) || !size_within(size_minimum(width, depth), 4) ||
+        !size_divides(width, most) || !size_divides(depth, most))
         return;
     Size pack = size_divide(lowering_literal(lowering, 8), size_minimum(width, depth));
     if (!size_divides(pack, convolution->groups) || !size_within(size_multiply(size_maximum(width, depth), pack), 32))
@@ -76,7 +81,7 @@ static bool has_stride(const Convolution *convolution) {
 /* Multiply-adds beat packing, unless each result has many, or the pixels are so many that memory sets the pace. */
 static bool packing_pays(const Halo *halo) {
     enum { FEWEST_PRODUCTS = 16, MANY_CELLS = 16384 };
-    int products = halo->taps * halo->own_depth, run = halo->bundle * halo->octets; // of adjacent octets in a pixel
+    int products = halo->taps * halo->own_depth, run = halo->bundle * halo->strands; // of adjacent strands in a pixel
     if (halo->is_wgrad)
         return products * halo->own_width >= FEWEST_PRODUCTS ||
                (halo->taps > 1 && size_within(halo->walked->groups, 2));
@@ -97,6 +102,9 @@ static bool groups_suit(const Lowering *lowering, const Halo *halo) {
         return false; // most of the halo would go unread
     if (halo->pack > 1)
         return true;
+    // Reckoned, not measured: wider 32-bit groups are bound by arithmetic, and three products triple any padding.
+    if ((halo->element_bytes > 2 && !size_within(width, 32)) || (halo->splits && size_within(products, 64)))
+        return false;
     if ((size_within(products, is_grouped ? 32 : 16) && (halo->is_wgrad || size_within(depth, 15))) ||
         (is_grouped && !halo->is_wgrad && size_within(depth, 4)))
         return false;
@@ -113,7 +121,8 @@ static bool groups_suit(const Lowering *lowering, const Halo *halo) {
 
 /* A cell is summed by one warp, or for wgrad one block, which takes long if the filter is large. */
 static bool has_enough_cells(const Halo *halo) {
-    Size matrices = size_times(octets_of(halo->depth), (int64_t)halo->taps * halo->group_tiles);
+    Size matrices = size_times(size_divide_up(halo->depth, size_literal(halo->depth->table, 16 / halo->element_bytes)),
+                               (int64_t)halo->taps * halo->group_tiles * (halo->splits ? 3 : 1));
     Size cells = size_multiply(halo->cells, halo->walked->groups);
     if (halo->is_wgrad)
         return size_within(matrices, 144) || !size_within(size_within(halo->depth, 32) ? cells : halo->cells, 64);
@@ -124,9 +133,9 @@ static bool has_enough_cells(const Halo *halo) {
  * columns whole octets. Failing the best, a small filter takes longer runs, and a large one shorter. */
 static int choose_bundle(const Lowering *lowering, const Halo *halo) {
     Size groups = halo->walked->groups;
-    int most = 8 / (halo->octets > halo->group_tiles ? halo->octets : halo->group_tiles);
+    int most = most_strands(halo) / (halo->strands > halo->group_tiles ? halo->strands : halo->group_tiles);
     if (halo->is_wgrad)
-        return octets_up_to(size_times(groups, 8), most);
+        return share_up_to(groups, most);
     if (!size_divides(lowering_literal(lowering, 8), halo->width) || most < 2)
         return 1;
     if (size_divides(lowering_literal(lowering, most / 2), groups))
@@ -162,56 +171,88 @@ static bool measure_cells(const Lowering *lowering, Halo *halo) {
     return true;
 }
 
-static int box_bytes(const Halo *halo, int pixels, int octets) { return pixels * 16 * (halo->bundle * octets | 1); }
+static int box_bytes(const Halo *halo, int pixels, int strands) {
+    return pixels * halo->strand_channels * halo->element_bytes * (halo->bundle * strands | 1);
+}
+
+/* Of a split product's sums, and of both parts of all the fragments that so many taps down share. */
+static int split_registers(const Halo *halo, int taps_down) {
+    const Convolution *convolution = halo->walked;
+    int axis = convolution->rank - 2, fragments = CELL_PIXELS / PATCH_ROWS;
+    if (taps_down > 1)
+        fragments = (fragments - 1) * (int)product_axis(convolution, axis).pixel_step->value +
+                    (taps_down - 1) * (int)convolution->dilation[axis]->value + 1;
+    return 16 * halo->bundle * halo->group_tiles + 8 * fragments;
+}
 
 /* Short steps let the patches share fragments. A dgrad's residues would each have their own number of taps. */
 static int choose_taps_down(const Halo *halo) {
-    enum { MOST_UNROLLED = 7 };
+    enum { MOST_UNROLLED = 7, MOST_SPLIT_REGISTERS = 136 };
     const Convolution *convolution = halo->walked;
     int axis = convolution->rank - 2;
     bool shares = axis >= 0 && convolution->dilation[axis]->value <= 2 &&
                   convolution->stride[axis]->value <= (convolution->kind == EVT_CONV_DGRAD ? 1 : 2);
-    return shares && size_within(convolution->filter[axis], MOST_UNROLLED) ? (int)size_pin(convolution->filter[axis])
-                                                                           : 1;
+    if (!shares || !size_within(convolution->filter[axis], MOST_UNROLLED))
+        return 1;
+    int taps = (int)size_pin(convolution->filter[axis]);
+    return halo->splits && split_registers(halo, taps) > MOST_SPLIT_REGISTERS ? 1 : taps;
 }
 
 static int listed_terms(const Halo *halo) {
-    return round_up(halo->taps / halo->taps_down * halo->octets + (halo->octets % 2 ? halo->residue_count - 1 : 0), 2);
+    return round_up(halo->taps / halo->taps_down * halo->strands + (halo->strands % 2 ? halo->residue_count - 1 : 0),
+                    2);
 }
 
 static int kept_terms(const Halo *halo) {
-    return halo->restages ? round_up(halo->residue_taps / halo->taps_down * halo->octets, 2) : listed_terms(halo);
+    return halo->restages ? round_up(halo->residue_taps / halo->taps_down * halo->strands, 2) : listed_terms(halo);
 }
 
 /* As HaloBlock lays it out, which asserts the total. */
 static int shared_bytes(const Halo *halo, int warps, int slot_bytes) {
     int units = halo->bundle * halo->taps_down * halo->group_tiles;
-    return warps * (slot_bytes + box_bytes(halo, halo->pixels, halo->octets)) + 128 + kept_terms(halo) * 128 * units +
+    return warps * (slot_bytes + box_bytes(halo, halo->pixels, halo->strands)) + 128 + kept_terms(halo) * 128 * units +
            16 * listed_terms(halo) + 4 * MOST_RESIDUES;
 }
 
 static bool has_room(const Lowering *lowering, const Halo *halo, int warps, int blocks) {
     enum { USUAL_SLOT_BYTES = 2 * PATCH_ROWS * PATCH_COLUMNS };
-    return halo->taps * halo->octets <= MOST_TERMS &&
+    return halo->taps * halo->strands <= MOST_TERMS &&
            target_blocks_that_fit(lowering->plan->target, shared_bytes(halo, warps, USUAL_SLOT_BYTES)) >= blocks;
 }
 
 /* All the channels at once if eight warps then fit. Otherwise so few that another block works while one loads. */
-static void choose_octets(const Lowering *lowering, Halo *halo) {
+static void choose_strands(const Lowering *lowering, Halo *halo) {
     halo->taps_down = choose_taps_down(halo);
-    if (size_within(octets_of(halo->depth), 64)) {
-        halo->octets = (int)size_pin(octets_of(halo->depth));
+    if (size_within(strands_of(halo), 64)) {
+        halo->strands = (int)size_pin(strands_of(halo));
         while (halo->bundle > 1 && !has_room(lowering, halo, 8, 1))
             halo->bundle = halo->bundle % 2 ? 1 : halo->bundle / 2;
-        if (halo->pack > 1 || halo->octets <= 2 || has_room(lowering, halo, 8, 1))
+        if (halo->pack > 1 || halo->strands <= 2 || has_room(lowering, halo, 8, 1))
             return;
     }
     halo->restages = true;
     for (int most = 8; most >= 2; most /= 2) {
-        halo->octets = octets_up_to(halo->depth, most);
+        halo->strands = round_up(share_up_to(strands_of(halo), most), halo->splits ? 2 : 1); // no run ends early
         if (has_room(lowering, halo, 8, 2) || (most == 4 && halo->residue_count > 1 && has_room(lowering, halo, 8, 1)))
             break;
     }
+}
+
+/* A cell at the edge of a wgrad's image may have only one pixel in a step, or in a run. */
+static void describe_errors(const Lowering *lowering, const Halo *halo, ProductModel *errors) {
+    enum { WGRAD_RUN = 16 }; // pixels, in one line or in two of eight
+    const Convolution *convolution = lowering->dag->convolution;
+    int w = convolution->rank - 1;
+    if (halo->splits)
+        errors->run_length = halo->is_wgrad ? WGRAD_RUN : 8 * halo->taps_down;
+    if (!halo->is_wgrad)
+        return;
+    bool has_whole_steps = size_divides(lowering_literal(lowering, 8), convolution->output[w]);
+    if (!has_whole_steps)
+        errors->step_products = 1;
+    if (halo->splits && !(has_whole_steps && size_divides(lowering_literal(lowering, w ? 2 : WGRAD_RUN),
+                                                          convolution->output[w ? w - 1 : w])))
+        errors->breaks = MOST_CELLS * (CELL_PIXELS / WGRAD_RUN);
 }
 
 static Refusal propose(Lowering *lowering, ProductKernel *product) {
@@ -220,10 +261,19 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
     if (refusal.reason)
         return refusal;
     evt_type type = lowering->dag->accum->operands[0]->type;
-    if (lowering->plan->target.arch < 80 || (type_bits(type) != 16 && !type_is_fp8(type)))
-        return (Refusal){"it needs sm_80, and f16, bf16 or fp8"};
+    if (lowering->plan->target.arch < 80 || (!type_is_fp8(type) && (!type_is_float(type) || type_bits(type) < 16)))
+        return (Refusal){"it needs sm_80, and floats of 16 or 32 bits, or fp8"};
     Halo *halo = product->own = NEW(lowering->scope, Halo, 1);
-    *halo = (Halo){convolution->kind == EVT_CONV_WGRAD, .walked = convolution, .pack = 1, 1, 1, 1, .taps_down = 1};
+    *halo = (Halo){convolution->kind == EVT_CONV_WGRAD,
+                   .splits = type == EVT_F32,
+                   type_bits(type) == 32 ? 4 : 2,
+                   .walked = convolution,
+                   .pack = 1,
+                   1,
+                   1,
+                   1,
+                   .taps_down = 1};
+    halo->strand_channels = halo->is_wgrad ? 8 : 16 / halo->element_bytes;
     pack_groups(lowering, halo);
     if (halo->is_wgrad)
         fold_taps(lowering, halo);
@@ -234,20 +284,20 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
         return (Refusal){"a group has more than 64 columns"};
     if (!measure_cells(lowering, halo))
         return too_large;
-    halo->octets = octets_up_to(halo->depth, 8);
-    halo->group_tiles = octets_up_to(halo->width, 8);
+    halo->strands = share_up_to(strands_of(halo), most_strands(halo));
+    halo->group_tiles = share_up_to(size_divide_up(halo->width, lowering_literal(lowering, 8)), most_strands(halo));
     halo->bundle = choose_bundle(lowering, halo);
     if (!halo->is_wgrad)
-        choose_octets(lowering, halo);
+        choose_strands(lowering, halo);
     halo->bundles = size_divide_up(halo->walked->groups, lowering_literal(lowering, halo->bundle));
-    halo->depth_tiles = size_divide_up(halo->depth, lowering_literal(lowering, 8L * halo->octets));
+    halo->depth_tiles =
+        size_divide_up(halo->depth, lowering_literal(lowering, (int64_t)halo->strand_channels * halo->strands));
     if (!product->is_asked_for && (!has_enough_cells(halo) || (halo->pack > 1 && !packing_pays(halo))))
         return (Refusal){"another is faster"};
     product->arithmetic = arithmetic_on(lowering, mma_sync_cores);
+    describe_errors(lowering, halo, &product->arithmetic.errors);
     if (!halo->is_wgrad)
         lowering->view = view_of_pixels(lowering, size_times(halo->width, halo->bundle));
-    else if (!size_divides(lowering_literal(lowering, 8), convolution->output[convolution->rank - 1]))
-        product->arithmetic.errors.step_products = 1; // a line's last step may have so few pixels
     product->widths = 1U << 1;
     return (Refusal){size_within(lowering->view.m, 1 << 30) ? NULL : "it has too many pixels"};
 }
@@ -260,13 +310,13 @@ static Size wgrad_blocks(const Halo *halo) {
 static Refusal divide_wgrad(Lowering *lowering, ProductKernel *product, Halo *halo) {
     enum { FEWEST_CELLS = 2 };
     Tiling *tiling = &product->tiling;
-    int all_pairs = (halo->taps * halo->octets + 1) / 2, warps = WGRAD_WARPS / halo->bundle;
+    int all_pairs = (halo->taps * halo->strands + 1) / 2, warps = WGRAD_WARPS / halo->bundle;
     int slabs = (all_pairs - 1) / (warps * at_most(MOST_WGRAD_TILES / halo->group_tiles, 16)) + 1;
     halo->pairs = (all_pairs - 1) / (warps * slabs) + 1;
     halo->slabs = lowering_literal(lowering, slabs);
     halo->column_tiles = size_divide_up(halo->width, lowering_literal(lowering, 8L * halo->group_tiles));
-    int stage_bytes = box_bytes(halo, halo->pixels, halo->octets) + box_bytes(halo, CELL_PIXELS, halo->group_tiles);
-    bool leaves_registers = halo->pairs * halo->group_tiles <= 16;
+    int stage_bytes = box_bytes(halo, halo->pixels, halo->strands) + box_bytes(halo, CELL_PIXELS, halo->group_tiles);
+    bool leaves_registers = halo->pairs * halo->group_tiles <= (halo->splits ? 8 : 16);
     tiling->resident_blocks =
         leaves_registers && target_blocks_that_fit(lowering->plan->target, 3 * stage_bytes + 16) > 1 ? 2 : 1;
     halo->stages = 6;
@@ -284,7 +334,7 @@ static Refusal divide_wgrad(Lowering *lowering, ProductKernel *product, Halo *ha
 /* The filter is read where it lies: by lines if it has them, which packed groups have not. */
 static Operand find_filter(OperandRequest request, const Halo *halo) {
     Operand filter;
-    request.spares_copies = true;
+    request.spares_copies = halo->element_bytes == 2; // which ldmatrix can transpose
     request.by_elements = halo->pack > 1 || (!operand_conversion(&request) && operand_in_place(&request, &filter));
     filter = convolution_operand(&request);
     filter.access = request.by_elements ? ACCESS_ELEMENTS : filter.access;
@@ -329,10 +379,14 @@ static Refusal settle(Lowering *lowering, ProductKernel *product) {
     int most_warps = product->epilogue.registers > 48 || tiles > 4 ? 8
                      : tiles > 3                                   ? 12
                                                                    : 16; // that have registers enough
+    if (halo->splits) {
+        int registers = split_registers(halo, halo->taps_down);
+        most_warps = at_most(most_warps, registers > 80 ? 8 : registers > 64 ? 12 : 16);
+    }
     int of_four = at_most(target_blocks_that_fit(target, shared_bytes(halo, 4, slot_bytes)), most_warps / 4);
     int of_eight = at_most(target_blocks_that_fit(target, shared_bytes(halo, 8, slot_bytes)), most_warps / 8);
     int warps = 2 * of_eight >= of_four ? 8 : 4;
-    if (!of_four || halo->taps * halo->octets > MOST_TERMS)
+    if (!of_four || halo->taps * halo->strands > MOST_TERMS)
         return too_large;
     tiling->threads = 32 * warps;
     tiling->resident_blocks = warps == 8 ? of_eight : of_four;
@@ -356,16 +410,19 @@ static void declare_config(const Lowering *lowering, const ProductKernel *produc
     tiled_declare_taps(lowering, declaration);
     config_line(declaration, "int THREADS = %d, SHARED_BYTES = %d", product->tiling.threads,
                 product->tiling.shared_bytes);
+    config_line(declaration, "Multiply MULTIPLY = Multiply::%s", halo->splits ? "split" : "direct");
     for (int which = 0; which < 2; which++) {
         const Operand *operand = &product->operands[which];
         bool along_outer = !halo->is_wgrad && operand->access == ACCESS_MN_MAJOR;
         Size length = along_outer ? operand->view.outer : operand->view.channels;
-        config_line(declaration, "int %c_UNIT = %d, %c_RAGGED = %d", "AB"[which], operand -> unit, "AB"[which],
-                    lowering -> sizes -> wants_generality || !size_divides(lowering_literal(lowering, 8), length));
+        config_line(
+            declaration, "int %c_UNIT = %d, %c_RAGGED = %d", "AB"[which], operand -> unit, "AB"[which],
+            lowering -> sizes -> wants_generality ||
+                                     !size_divides(lowering_literal(lowering, 16 / halo->element_bytes), length));
     }
     config_line(declaration,
-                "int BUNDLE = %d, OCTETS = %d, GROUP_TILES = %d, PACK = %d, OWN_DEPTH = %d, OWN_WIDTH = %d",
-                halo->bundle, halo->octets, halo->group_tiles, halo->pack, halo->own_depth, halo->own_width);
+                "int BUNDLE = %d, STRANDS = %d, GROUP_TILES = %d, PACK = %d, OWN_DEPTH = %d, OWN_WIDTH = %d",
+                halo->bundle, halo->strands, halo->group_tiles, halo->pack, halo->own_depth, halo->own_width);
     for (int inner = 0; inner < rank; inner++)
         steps[inner] = (int)product_axis(halo->walked, rank - 1 - inner).pixel_step->value;
     declare_by_axis(declaration, "halo", rank, halo->extents);

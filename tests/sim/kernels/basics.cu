@@ -14,6 +14,10 @@ TEST_KERNEL(convert, 256) {
     output(p, 8 * i + 4, u32(pack_fp8<Type::e4m3>(low, high)));
     output(p, 8 * i + 5, u32(pack_fp8<Type::e5m2>(low, high)));
 #endif
+#if EVT_ARCH >= 90
+    output(p, 8 * i + 6, to_tf32(low) & ~0x1fff);
+    output(p, 8 * i + 7, to_tf32(high) & ~0x1fff);
+#endif
 }
 
 // Eight words out for each three in.

@@ -51,6 +51,10 @@ DEVICE u32 pack_bf16(float low, float high) {
 }
 #endif
 
+#if EVT_ARCH >= 90
+DEVICE u32 to_tf32(float x) { return sim_narrow<8, 10, 0x3fc00>(x) << 13; }
+#endif
+
 #if EVT_ARCH >= 89
 template <Type TYPE> DEVICE u16 pack_fp8(float low, float high) {
     if constexpr (TYPE == Type::e4m3)
