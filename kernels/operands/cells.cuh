@@ -8,8 +8,8 @@
 //
 // Config adds:
 //   BUNDLE                      groups in one
-//   STRANDS, GROUP_TILES        the strands of a group's channels, and octets of its columns, that a block takes at
-//   once PACK, OWN_DEPTH, OWN_WIDTH  groups in a packed one; and if several, the channels and columns of each
+//   STRANDS, GROUP_TILES        of a group's channels, and octets of its columns, that a block takes at once
+//   PACK, OWN_DEPTH, OWN_WIDTH  groups in a packed one; and if several, the channels and columns of each
 //   halo(axis), step(axis)      the halo's extents, and the distance in it between a cell's pixels
 //   A_UNIT, A_RAGGED, and B's   bytes in a load, and whether a group's channels end within 16 bytes
 // and what taps.cuh reads.

@@ -264,15 +264,9 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
     if (lowering->plan->target.arch < 80 || (!type_is_fp8(type) && (!type_is_float(type) || type_bits(type) < 16)))
         return (Refusal){"it needs sm_80, and floats of 16 or 32 bits, or fp8"};
     Halo *halo = product->own = NEW(lowering->scope, Halo, 1);
-    *halo = (Halo){convolution->kind == EVT_CONV_WGRAD,
-                   .splits = type == EVT_F32,
-                   type_bits(type) == 32 ? 4 : 2,
-                   .walked = convolution,
-                   .pack = 1,
-                   1,
-                   1,
-                   1,
-                   .taps_down = 1};
+    *halo = (Halo){convolution->kind == EVT_CONV_WGRAD, .walked = convolution, .pack = 1, 1, 1, 1, .taps_down = 1};
+    halo->splits = type == EVT_F32;
+    halo->element_bytes = type_bits(type) == 32 ? 4 : 2;
     halo->strand_channels = halo->is_wgrad ? 8 : 16 / halo->element_bytes;
     pack_groups(lowering, halo);
     if (halo->is_wgrad)
@@ -415,10 +409,10 @@ static void declare_config(const Lowering *lowering, const ProductKernel *produc
         const Operand *operand = &product->operands[which];
         bool along_outer = !halo->is_wgrad && operand->access == ACCESS_MN_MAJOR;
         Size length = along_outer ? operand->view.outer : operand->view.channels;
-        config_line(
-            declaration, "int %c_UNIT = %d, %c_RAGGED = %d", "AB"[which], operand -> unit, "AB"[which],
-            lowering -> sizes -> wants_generality ||
-                                     !size_divides(lowering_literal(lowering, 16 / halo->element_bytes), length));
+        bool is_ragged = lowering->sizes->wants_generality ||
+                         !size_divides(lowering_literal(lowering, 16 / halo->element_bytes), length);
+        char name = "AB"[which];
+        config_line(declaration, "int %c_UNIT = %d, %c_RAGGED = %d", name, operand->unit, name, is_ragged);
     }
     config_line(declaration,
                 "int BUNDLE = %d, STRANDS = %d, GROUP_TILES = %d, PACK = %d, OWN_DEPTH = %d, OWN_WIDTH = %d",
