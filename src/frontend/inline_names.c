@@ -283,10 +283,10 @@ void name_bind_input(Inliner *inliner, const Parameter *parameter) {
 
 static void add_port(Inliner *inliner, Port port) {
     Program *program = inliner->program;
+    bool is_d = strcmp(port.name, "D") == 0 || strcmp(port.name, "D" REASSIGNED_SUFFIX) == 0;
     if (program_port(program, port.name))
         INLINER_FAIL(inliner, port.span, "'%s' is returned twice%s", port.name,
-                     strcmp(port.name, "D") == 0 ? ": an expression without a name is called D, so name the others"
-                                                 : "");
+                     is_d ? ": an expression without a name is called D, so name the others" : "");
     if (program->inputs.count + program->outputs.count == MAX_ARGUMENTS)
         INLINER_FAIL(inliner, port.span, "too many outputs: the limit is %d, with A, B and the inputs", MAX_ARGUMENTS);
     PUSH(inliner->program_scope, program->outputs, port);
@@ -310,26 +310,42 @@ static const Variable *assigned_variable(const Inliner *inliner, const Expressio
 /* Whether an input or accum that is returned must leave the name D to another item. */
 static bool yields_d(const Inliner *inliner, const Expression *item) {
     for (const Expression *later = item->next_sibling; later; later = later->next_sibling)
-        if (later->kind != EXPRESSION_NAME || (strcmp(later->name, "D") == 0 && assigned_variable(inliner, later)))
+        if (later->kind != EXPRESSION_NAME || strcmp(later->name, "D") == 0)
             return true;
     return program_port(inliner->program, find(&inliner->inputs, "D") ? "D" REASSIGNED_SUFFIX : "D");
 }
 
-static void add_returned(Inliner *inliner, const Expression *item) {
-    const Port *stored = item->kind == EXPRESSION_NAME ? store_find(inliner, item->name) : NULL;
-    if (stored) {
-        add_port(inliner, *stored);
-        return;
-    }
-    const Variable *variable = assigned_variable(inliner, item);
+static const Port *stored_output(const Inliner *inliner, const Expression *item) {
+    return item->kind == EXPRESSION_NAME ? store_find(inliner, item->name) : NULL;
+}
+
+static void add_unnamed(Inliner *inliner, const Expression *item, const Term *term) {
     Variable unnamed = {"D", item->span, .annotated = name_declaration(inliner, "D").type};
-    if (!variable && item->kind == EXPRESSION_NAME && !named_constant(item->name) && yields_d(inliner, item))
+    if (item->kind == EXPRESSION_NAME && !named_constant(item->name) && yields_d(inliner, item))
         unnamed = (Variable){item->name, item->span};
-    if (!variable) {
-        unnamed.term = converted(inliner, item->span, inline_expression(inliner, item), unnamed.annotated);
-        variable = &unnamed;
+    unnamed.term = converted(inliner, item->span, term, unnamed.annotated);
+    add_output(inliner, &unnamed, item->span);
+}
+
+/* All items are read before any is named, since a later one may be the first to read an input of that name. */
+static void add_returned(Inliner *inliner, const Expression *returned) {
+    bool is_list = returned->kind == EXPRESSION_TUPLE || returned->kind == EXPRESSION_LIST;
+    const Expression *first = is_list ? returned->first_child : returned, *item = first;
+    int count = is_list ? returned->child_count : 1;
+    const Term **unnamed = NEW(inliner->scope, const Term *, count);
+    for (int i = 0; i < count; i++, item = item->next_sibling)
+        if (!stored_output(inliner, item) && !assigned_variable(inliner, item))
+            unnamed[i] = inline_expression(inliner, item);
+    item = first;
+    for (int i = 0; i < count; i++, item = item->next_sibling) {
+        const Port *stored = stored_output(inliner, item);
+        if (unnamed[i])
+            add_unnamed(inliner, item, unnamed[i]);
+        else if (stored)
+            add_port(inliner, *stored);
+        else
+            add_output(inliner, assigned_variable(inliner, item), item->span);
     }
-    add_output(inliner, variable, item->span);
 }
 
 static void add_unread(Inliner *inliner) {
@@ -346,13 +362,10 @@ static void add_unread(Inliner *inliner) {
 
 void inline_outputs(Inliner *inliner, const Expression *returned) {
     const Program *program = inliner->program;
-    if (!returned)
-        add_unread(inliner);
-    else if (returned->kind != EXPRESSION_TUPLE && returned->kind != EXPRESSION_LIST)
+    if (returned)
         add_returned(inliner, returned);
     else
-        for (const Expression *item = returned->first_child; item; item = item->next_sibling)
-            add_returned(inliner, item);
+        add_unread(inliner);
     for (int i = 0; i < inliner->stores.count; i++) {
         const Port *listed = program_port(program, inliner->stores.items[i]->name);
         if (!listed || !listed->contents)

@@ -122,6 +122,7 @@ Test(diagnostics, bad_names_and_calls) {
         {"def f(accum, C):\n    C *= accum\n    return C", "would not update", 2, 7},
 
         {"return accum + 1, accum + 2", "'D' is returned twice", 1, 19},
+        {"return accum * 2, D", "an expression without a name is called D", 1, 19},
         {"Z = accum; return Z, Z", "'Z' is returned twice", 1, 22},
         {"D = accum + s\ns: f16", "declared before it is used", 2, 1},
         {"s: f16\ns: f32\nD = accum * s", "declared twice", 2, 1},

@@ -1,4 +1,5 @@
-/* Any text must give a DAG or an error. A DAG must also print as a program with the same signature. */
+/* Any text must give a DAG or an error. A DAG must name its arguments apart, and print as a program with the same
+ * signature. */
 #include "frontend/frontend.h"
 #include "ir/passes.h"
 #include "ir/print.h"
@@ -19,13 +20,16 @@ static void build(Scope *scope, void *context) {
     Trial *trial = context;
     const Program *program = frontend_parse(scope, "fuzz", trial->text, trial->length);
     trial->dag = frontend_build(scope, program, &(Problem){operands, COUNT_OF(operands)});
+    for (int i = 0; i < trial->dag->arguments.count; i++)
+        if (dag_find_argument(trial->dag, trial->dag->arguments.items[i].name) != i)
+            fail(scope, EVT_ERROR_INTERNAL, "two arguments are called '%s'", trial->dag->arguments.items[i].name);
 }
 
-static bool same_argument(Scope *scope, const Argument *left, const Argument *right) {
-    bool is_renamed = strcmp(right->name, "accum" REASSIGNED_SUFFIX) == 0; // to be given its type
-    return (is_renamed || strcmp(left->name, right->name) == 0) && left->is_output == right->is_output &&
-           left->by_value == right->by_value && left->node->type == right->node->type &&
-           strcmp(shape_text(scope, &left->node->shape), shape_text(scope, &right->node->shape)) == 0;
+static bool same_argument(Scope *scope, const Argument *original, const Argument *printed) {
+    bool is_renamed = strcmp(original->name, "accum" REASSIGNED_SUFFIX) == 0; // to be given its type
+    return (is_renamed || strcmp(original->name, printed->name) == 0) && original->is_output == printed->is_output &&
+           original->by_value == printed->by_value && original->node->type == printed->node->type &&
+           strcmp(shape_text(scope, &original->node->shape), shape_text(scope, &printed->node->shape)) == 0;
 }
 
 static void build_printed(Scope *scope, void *context) {
