@@ -175,9 +175,10 @@ template <Type T, class Index> DEVICE Bits<T> load_bits(const char *tensor, Inde
         return load_global<Bytes<BYTES<T>>>(tensor + i64(offset) * BYTES<T>);
 }
 
-template <Type T, class Index> DEVICE void store_bits(char *tensor, Index offset, Bits<T> bits) {
+template <Type T, bool CONTESTED = false, class Index>
+DEVICE void store_bits(char *tensor, Index offset, Bits<T> bits) {
     if constexpr (IS_NIBBLE<T>)
-        store_global_bits(tensor + (offset >> 1), 0xf << (offset & 1) * 4, bits << (offset & 1) * 4);
+        store_global_bits<CONTESTED>(tensor + (offset >> 1), 0xf << (offset & 1) * 4, bits << (offset & 1) * 4);
     else if constexpr (T == Type::i64)
         store_global(tensor + i64(offset) * 8, bits);
     else
@@ -188,8 +189,9 @@ template <Type T, class Index> DEVICE Value<T> load(const char *tensor, Index of
     return decode<T>(load_bits<T>(tensor, offset, inside));
 }
 
-template <Type T, class Index, class From> DEVICE void store(char *tensor, Index offset, From value) {
-    store_bits<T>(tensor, offset, encode<T>(value));
+template <Type T, bool CONTESTED = false, class Index, class From>
+DEVICE void store(char *tensor, Index offset, From value) {
+    store_bits<T, CONTESTED>(tensor, offset, encode<T>(value));
 }
 
 // Values that make 16 bytes, at an offset that is aligned to as many.

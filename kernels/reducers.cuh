@@ -98,9 +98,45 @@ template <bool LOGARITHM> struct Exponentials {
 template <class T> using LogSumExp = Exponentials<true>;
 template <class T> using SumExp = Exponentials<false>;
 
+// Networks that put COUNT keys, a power of two, in falling order.
+template <int COUNT> struct Sorter {
+    static DEVICE void order(u64 &first, u64 &second) {
+        const u64 low = least(first, second);
+        first ^= second ^ low, second = low; // `greatest` would compare them again
+    }
+
+    // They fall and then rise, as a bitonic merge needs.
+    static DEVICE void sort_valley(u64 *keys) {
+        if constexpr (COUNT > 1) {
+            UNROLL for (int j = 0; j < COUNT / 2; j++) order(keys[j], keys[j + COUNT / 2]);
+            UNROLL for (int first = 0; first < COUNT; first += COUNT / 2) Sorter<COUNT / 2>::sort_valley(keys + first);
+        }
+    }
+
+    // Batcher's merge of two sorted halves, whose keys lie STEP apart.
+    template <int STEP> static DEVICE void merge_halves(u64 *keys) {
+        if constexpr (COUNT > 2) {
+            UNROLL for (int odd = 0; odd < 2; odd++)
+                Sorter<COUNT / 2>::template merge_halves<2 * STEP>(keys + odd * STEP);
+        }
+        UNROLL for (int j = COUNT > 2; j + 1 < COUNT; j += 2) order(keys[j * STEP], keys[(j + 1) * STEP]);
+    }
+
+    static DEVICE void sort(u64 *keys) {
+        if constexpr (COUNT > 1) {
+            UNROLL for (int first = 0; first < COUNT; first += COUNT / 2) Sorter<COUNT / 2>::sort(keys + first);
+            merge_halves<1>(keys);
+        }
+    }
+};
+
+template <int COUNT> constexpr int POWER_OF_TWO_FROM = 2 * POWER_OF_TWO_FROM<(COUNT + 1) / 2>;
+template <> constexpr int POWER_OF_TWO_FROM<1> = 1;
+
 // The COUNT greatest elements, as keys that fall: a value's bits in a rising order, and below them its position,
 // inverted, and the sign of a zero, which the order ignores.
 template <class T, int COUNT> struct Top {
+    static constexpr int PADDED = POWER_OF_TWO_FROM<COUNT>;
     u64 keys[COUNT] = {};
 
     static DEVICE u64 key_of(int x, int at) { return u64(x ^ SIGN_BIT) << 32 | ~(u32(at) << 1); }
@@ -116,7 +152,18 @@ template <class T, int COUNT> struct Top {
         keys[0] = greatest(keys[0], key);
     }
     DEVICE void add(T x, int at) { insert(key_of(x, at)); }
-    DEVICE void merge(const Top &other) { UNROLL for (u64 key : other.keys) insert(key); }
+
+    // The greater of each key and its mirror image among the others are the greatest half of all.
+    template <int OTHERS> DEVICE void merge_sorted(const u64 (&others)[OTHERS]) {
+        u64 valley[PADDED];
+        UNROLL for (int j = 0; j < PADDED; j++) {
+            const int mirror = PADDED - 1 - j;
+            valley[j] = greatest(j < COUNT ? keys[j] : 0, mirror < OTHERS ? others[mirror] : 0);
+        }
+        Sorter<PADDED>::sort_valley(valley);
+        UNROLL for (int j = 0; j < COUNT; j++) keys[j] = valley[j];
+    }
+    DEVICE void merge(const Top &other) { merge_sorted(other.keys); }
 
     DEVICE const Top &result() const { return *this; }
     DEVICE int place_at(int number) const { return ~u32(pick(keys, number)) >> 1; }

@@ -48,6 +48,20 @@ template <class Config, class State> struct RowExponentials : RowReduction<Confi
     }
 };
 
+// topk along the rows, which sorts a few of a thread's elements and merges them: half the work of inserting each.
+template <class Config, class State> struct RowTops : RowReduction<Config, State, Place<Config>::COLUMNS> {
+    static constexpr int AT_ONCE = least(greatest(State::PADDED, 2), 8);
+    u64 pending[2][AT_ONCE];
+
+    template <class T> DEVICE void add(const Patch<Config> &patch, int i, bool inside, T value, int position) {
+        pending[patch.half(i)][i % (2 * AT_ONCE) / 4 * 2 + i % 2] = inside ? State::key_of(value, position) : 0;
+        UNROLL for (int half = 0; (i + 1) % (2 * AT_ONCE) == 0 && half < 2; half++) {
+            Sorter<AT_ONCE>::sort(pending[half]);
+            this->running(patch, 2 * half).merge_sorted(pending[half]);
+        }
+    }
+};
+
 // Calls body(patch, i) for the first element of each row and GROUP columns, in the one lane that holds it.
 template <int GROUP, bool ONCE_IN_CLUSTER = false, class Config, class Body>
 DEVICE void for_each_group(const Place<Config> &place, Body body) {

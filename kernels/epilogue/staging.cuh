@@ -80,7 +80,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
     }
 
     // `locate(row, column)` gives a Destination.
-    template <Type T, Spread SPREAD, int VECTOR_BYTES, class From, int WAYS, class Locate>
+    template <Type T, Spread SPREAD, int VECTOR_BYTES, bool CONTESTED = false, class From, int WAYS, class Locate>
     DEVICE void store(const Patch<Config> &patch, const From (&values)[PATCH_ELEMENTS][WAYS], char *tensor,
                       Locate locate) {
         using Buffer = PatchBuffer<Config, T, WAYS>;
@@ -112,7 +112,7 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
                 if constexpr (!IS_NIBBLE<T>)
                     store_global_if(inside, tensor + i64(offset) * BYTES<T>, bits[j]);
                 else if (inside)
-                    store_bits<T>(tensor, offset, bits[j]);
+                    store_bits<T, CONTESTED>(tensor, offset, bits[j]);
             }
         }
         needs_fence = true;

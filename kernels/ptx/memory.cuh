@@ -76,12 +76,19 @@ DEVICE void prefetch_global(const void *address) { asm volatile("prefetch.global
 DEVICE void fence_device() { __threadfence(); }
 DEVICE u32 atomic_add(void *word, u32 term) { return atomicAdd(static_cast<u32 *>(word), term); }
 
-// Replaces the bits of `mask` in one byte, whatever other threads do to its other bits meanwhile.
-DEVICE void store_global_bits(void *byte, u32 mask, u32 bits) {
+// Replaces the bits of `mask` in one byte, whatever other threads do to its other bits meanwhile. If they may write
+// the same bits too, those are CONTESTED, and must change in one step.
+template <bool CONTESTED = false> DEVICE void store_global_bits(void *byte, u32 mask, u32 bits) {
     u32 *word = reinterpret_cast<u32 *>(u64(byte) & ~u64(3));
     int shift = 8 * int(u64(byte) & 3);
-    atomicAnd(word, ~(mask << shift));
-    atomicOr(word, (bits & mask) << shift);
+    const u32 kept = ~(mask << shift), placed = (bits & mask) << shift;
+    if constexpr (CONTESTED) {
+        NO_UNROLL for (u32 expected = 0, found;
+                       (found = atomicCAS(word, expected, expected & kept | placed)) != expected;) expected = found;
+    } else {
+        atomicAnd(word, kept);
+        atomicOr(word, placed);
+    }
 }
 
 // ldmatrix.x4: lane 8q + i names the 16-byte row i of matrix q. Warp-wide.

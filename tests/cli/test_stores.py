@@ -50,6 +50,17 @@ def test_slots_outside_are_dropped_and_repeated_ones_get_one_of_their_values(on_
         assert (row == offered).any(axis=0).all(), slot
 
 
+@pytest.mark.parametrize("fuse", few_on_sim(["all", "none"], "all"))
+def test_nibbles_that_repeated_slots_contest_are_not_mixed(on_device, device, fuse):
+    """Each value has one bit, so a mixture has more."""
+    rows = 4096 if device == "cuda" else 40
+    bits = 1 << np.arange(rows) // 2 % 4
+    inputs = operands(rows, N, 16) | {"slots": np.arange(rows) % 2, "bits": bits[:, None].astype(np.float16)}
+    inputs["K"] = np.zeros((2, N), np.uint8)
+    result = on_device.run("K: u4\nK[slots] = accum * 0 + bits", inputs, "K", f"--fuse {fuse}")
+    assert np.isin(result, [1, 2, 4, 8]).all()
+
+
 @pytest.mark.parametrize(("name", "dtype"), few_on_sim([("f16", "f2"), ("f32", "f4"), ("i64", "i8")], ("f16", "f2")))
 def test_what_is_not_written_keeps_its_very_bits(on_device, name, dtype):
     """Random bits hold NaNs with payloads, some of them signalling."""

@@ -81,9 +81,9 @@ static void write_stores(Writer *writer, const GeneralKernel *kernel) {
         const char *offset = emit_index(writer, stores->offset);
         const char *test =
             stores->when ? scope_printf(writer->scope, "if (%s) ", value_name(writer, stores->when)) : "";
-        write_line(writer, "%s%s<%s>(%s, %s%s);", test, run > 1 ? "store_vector" : "store",
-                   cuda_type_name(writer->scope, stores->buffer->type), parameter_address(writer, stores->buffer),
-                   offset, text_string(&values));
+        write_line(writer, "%s%s<%s%s>(%s, %s%s);", test, run > 1 ? "store_vector" : "store",
+                   cuda_type_name(writer->scope, stores->buffer->type), store_contest(stores),
+                   parameter_address(writer, stores->buffer), offset, text_string(&values));
     }
 }
 

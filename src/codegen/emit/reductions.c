@@ -1,6 +1,8 @@
 /* The visitor's reductions, over kernels/epilogue/reductions.cuh. */
 #include "codegen/emit/visitor_parts.h"
 
+#include <string.h>
+
 static const Expr *result_of(const Visitor *visitor, const KernelReduction *reduction, bool extreme) {
     return expr_reduced(&visitor->writer->lowering->exprs, reduction, extreme);
 }
@@ -24,14 +26,18 @@ static bool is_plain_row(const KernelReduction *reduction) {
     return reduction->reach == REACH_ROW && reduction->contributions.count == 1;
 }
 
-static bool is_row_of_exponentials(const KernelReduction *reduction) {
-    return is_plain_row(reduction) && reducer_sums_exponentials(reduction->reducer);
+/* The kind of reduction along the rows that takes several of a thread's elements at once, or NULL. */
+static const char *gathering_kind(const KernelReduction *reduction) {
+    return !is_plain_row(reduction)                        ? NULL
+           : reduction->count                              ? "RowTops"
+           : reducer_sums_exponentials(reduction->reducer) ? "RowExponentials"
+                                                           : NULL;
 }
 
 /* Whether a thread meets the positions of a row in rising order, from its very first element on. */
 static bool rises_along_row(const Visitor *visitor, const KernelReduction *reduction) {
     const Expr *position = reduction->contributions.items[0].position, *column = visitor->fusion->column;
-    return position && !reduction->count && is_plain_row(reduction) && reduction->over == column &&
+    return position && is_plain_row(reduction) && reduction->over == column &&
            position->index == index_of(&visitor->writer->lowering->exprs, column);
 }
 
@@ -42,8 +48,8 @@ void declare_reductions(const Visitor *visitor) {
         if (reduction->reach >= REACH_COLUMN)
             write_line(visitor->writer, "%sReduction<Config, %s> %s;",
                        reduction->reach == REACH_TILE ? "Tile" : "Column", state, name);
-        else if (is_row_of_exponentials(reduction))
-            write_line(visitor->writer, "RowExponentials<Config, %s> %s;", state, name);
+        else if (gathering_kind(reduction))
+            write_line(visitor->writer, "%s<Config, %s> %s;", gathering_kind(reduction), state, name);
         else
             write_line(visitor->writer, "RowReduction<Config, %s, %d> %s;", state,
                        group_columns(visitor, reduction->reach == REACH_ROW ? WHOLE_TILE : reduction->group), name);
@@ -63,9 +69,9 @@ static void write_contribution(const Visitor *visitor, const KernelReduction *re
     const Contribution *first = reduction->contributions.items;
     const char *name = reduction_name(visitor, reduction),
                *state = scope_printf(visitor->scope, "%s.running(patch, i)", name);
-    if (is_row_of_exponentials(reduction)) {
-        write_line(writer, "%s.add(patch, i, %s, %s);", name, inside ? inside : "true",
-                   emit_value(writer, first->value));
+    if (gathering_kind(reduction)) {
+        const char *element = emit_contribution(writer, *first);
+        write_line(writer, "%s.add(patch, i, %s, %s);", name, inside ? inside : "true", element);
     } else if (rises_along_row(visitor, reduction)) {
         const char *value = emit_value(writer, first->value), *position = emit_value(writer, first->position);
         write_line(writer, "if (%s) %s.add_in_order(%s, %s, patch.starts_row(i));", inside ? inside : "true", state,
@@ -113,8 +119,8 @@ static void write_single_store(const Visitor *visitor, const Store *store) {
     Writer *writer = visitor->writer;
     const char *value = emit_value(writer, store_source(store)), *offset = emit_index(writer, store->offset);
     const char *inside = emit_store_test(writer, store, emit_inside(writer, visitor->fusion->row, store->window));
-    write_line(writer, "if (%s) store<%s>(%s, %s, %s);", inside, cuda_type_name(visitor->scope, store->buffer->type),
-               parameter_address(writer, store->buffer), offset, value);
+    write_line(writer, "if (%s) store<%s%s>(%s, %s, %s);", inside, cuda_type_name(visitor->scope, store->buffer->type),
+               store_contest(store), parameter_address(writer, store->buffer), offset, value);
 }
 
 static bool spans_warps(const Store *store) {
@@ -126,18 +132,29 @@ static bool is_finished(const Visitor *visitor, const Store *store) {
     return visitor->fusion->exchanged_bytes && store->shape;
 }
 
+/* for_each_group's template arguments; empty for a store that it does not make. Stores that agree share their work. */
+static const char *groups_of(const Visitor *visitor, const Store *store) {
+    if (store->group == 1 || spans_warps(store))
+        return "";
+    return scope_printf(visitor->scope, "%d%s", group_columns(visitor, store->group),
+                        store->group == WHOLE_TILE && is_finished(visitor, store) ? ", true" : "");
+}
+
 void write_reduced_stores(const Visitor *visitor) {
     Writer *writer = visitor->writer;
     const StoreList *stores = &visitor->fusion->stores;
     define_position(visitor, "patch.row(i)", "patch.column(i)");
-    for (int i = 0; i < stores->count; i++) {
-        if (stores->items[i].group == 1 || spans_warps(&stores->items[i]))
+    for (int i = 0; i < stores->count;) {
+        const char *groups = groups_of(visitor, &stores->items[i]);
+        if (!*groups) {
+            i++;
             continue;
+        }
         int mark = values_mark(writer);
-        write_line(writer, "for_each_group<%d%s>(place, [&](const Patch<Config> &patch, int i) {",
-                   group_columns(visitor, stores->items[i].group),
-                   stores->items[i].group == WHOLE_TILE && is_finished(visitor, &stores->items[i]) ? ", true" : "");
-        write_single_store(visitor, &stores->items[i]);
+        write_line(writer, "for_each_group<%s>(place, [&](const Patch<Config> &patch, int i) {", groups);
+        do
+            write_single_store(visitor, &stores->items[i++]);
+        while (i < stores->count && strcmp(groups_of(visitor, &stores->items[i]), groups) == 0);
         close_block(visitor, mark, ");");
     }
     define_position(visitor, "place.any_row()", NULL);

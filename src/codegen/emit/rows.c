@@ -189,9 +189,9 @@ static void write_store(const Rows *rows, const Store *store, const char *functi
                         const char *who) {
     Writer *writer = rows->writer;
     const char *offset = emit_index(writer, store->offset), *test = emit_store_test(writer, store, who);
-    write_line(writer, "if (%s) %s<%s>(%s, %s, %s);", test, function,
-               cuda_type_name(writer->scope, store->buffer->type), parameter_address(writer, store->buffer), offset,
-               value);
+    write_line(writer, "if (%s) %s<%s%s>(%s, %s, %s);", test, function,
+               cuda_type_name(writer->scope, store->buffer->type), store_contest(store),
+               parameter_address(writer, store->buffer), offset, value);
 }
 
 static const char *values_name(const Rows *rows, const Store *store) {

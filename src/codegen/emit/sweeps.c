@@ -176,8 +176,8 @@ static void write_store_by_lanes(const Visitor *visitor, int number) {
     const Store *store = patch->ways[0];
     const char *type = cuda_type_name(visitor->scope, store->buffer->type), *values = values_name(visitor, number);
     const char *head =
-        scope_printf(visitor->scope, "staging.store<%s, Spread::%s, %d>(patch, %s, %s, ", type, spreads[patch->route],
-                     patch->vector_bytes, values, parameter_address(writer, store->buffer));
+        scope_printf(visitor->scope, "staging.store<%s, Spread::%s, %d%s>(patch, %s, %s, ", type, spreads[patch->route],
+                     patch->vector_bytes, store_contest(store), values, parameter_address(writer, store->buffer));
     int mark = open_lambda(visitor, head, true, true, "");
     ExprList places = store->when ? exprs_reachable(visitor->scope, (ExprList){(const Expr **)&store->when, 1}, false)
                                   : (ExprList){0};

@@ -108,6 +108,10 @@ const char *emit_store_test(Writer *writer, const Store *store, const char *insi
     return store->when ? scope_printf(writer->scope, "%s && %s", inside, emit_value(writer, store->when)) : inside;
 }
 
+const char *store_contest(const Store *store) {
+    return store->when && type_bits(store->buffer->type) < 8 ? ", true" : "";
+}
+
 const char *emit_load_arguments(Writer *writer, const Expr *load) {
     const char *address = parameter_address(writer, load->buffer), *offset = emit_index(writer, load->index);
     if (!writer->row)
@@ -125,12 +129,16 @@ const char *reducer_state_type(Writer *writer, const KernelReduction *reduction)
                         cuda_value_type(reduction_operand_type(reduction)));
 }
 
+const char *emit_contribution(Writer *writer, Contribution contribution) {
+    const char *value = emit_value(writer, contribution.value);
+    return contribution.position
+               ? scope_printf(writer->scope, "%s, %s", value, emit_value(writer, contribution.position))
+               : value;
+}
+
 void emit_contributions(Writer *writer, const KernelReduction *reduction, const char *state, const char *condition) {
     for (int i = 0; i < reduction->contributions.count; i++) {
-        Contribution contribution = reduction->contributions.items[i];
-        const char *value = emit_value(writer, contribution.value);
-        if (contribution.position)
-            value = scope_printf(writer->scope, "%s, %s", value, emit_value(writer, contribution.position));
+        const char *value = emit_contribution(writer, reduction->contributions.items[i]);
         if (condition)
             write_line(writer, "add_if(%s, %s, %s);", condition, state, value);
         else

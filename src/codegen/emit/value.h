@@ -13,6 +13,9 @@ const char *emit_inside(Writer *writer, const Expr *row, const Expr *window);
 /* `inside`, and the store's own condition if it has one. */
 const char *emit_store_test(Writer *writer, const Store *store, const char *inside);
 
+/* A last template argument for a store of nibbles whose slots may repeat, or else nothing. */
+const char *store_contest(const Store *store);
+
 /* "p.t2_C, offset, inside": the arguments of a load. */
 const char *emit_load_arguments(Writer *writer, const Expr *load);
 
@@ -36,6 +39,9 @@ const char *reducer_state_type(Writer *writer, const KernelReduction *reduction)
 /* Where results are to be invariant, one thread takes a loop up to this long, and a longer one has a team of this size.
  */
 enum { LONGEST_LONE_LOOP = 256, INVARIANT_TEAM = 32 };
+
+/* The arguments of a state's `add`. */
+const char *emit_contribution(Writer *writer, Contribution contribution);
 
 /* Adds each contribution to `state` if `condition`, which may be NULL, holds. */
 void emit_contributions(Writer *writer, const KernelReduction *reduction, const char *state, const char *condition);

@@ -42,7 +42,7 @@ DEVICE u32 atomic_add(void *word, u32 term, SIM_SITE) {
     store_global(word, old + term, site);
     return old;
 }
-DEVICE void store_global_bits(void *byte, u32 mask, u32 bits, SIM_SITE) {
+template <bool CONTESTED = false> DEVICE void store_global_bits(void *byte, u32 mask, u32 bits, SIM_SITE) {
     sim_calls->touch_global(site, "store", byte, 1);
     *static_cast<u8 *>(byte) = u8((*static_cast<u8 *>(byte) & ~mask) | (bits & mask));
 }
