@@ -52,7 +52,7 @@ static void case_row(Row *row) {
         job.options.cluster = each->cluster, job.options.cluster_n = each->cluster_n;
     }
     CheckResult result =
-        check_run(row->scope, &(CheckRequest){job.dag, job.arguments, NULL, &job.options, rig->device});
+        check_run(row->scope, &(CheckRequest){job.dag, job.arguments, NULL, &job.options, rig_device_for_thread(rig)});
     REQUIRE(row->scope, result.ok && !result.weakness, "%s", result.ok ? result.weakness : result.failure);
     REQUIRE(row->scope, !each->kernels[0] || result.plan->kernels.count == each->kernels[!is_hopper], "%d kernels",
             result.plan->kernels.count);

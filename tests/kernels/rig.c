@@ -14,6 +14,13 @@ static void run_on_device(Scope *scope, void *context) {
     run->body(scope, &run->rig);
 }
 
+const Device *rig_device_for_thread(const Rig *rig) {
+    const Device *device = rig->device;
+    if (rig->is_gpu)
+        cr_assert_eq(device_cuda(&device, &(evt_error){0}), EVT_OK);
+    return device;
+}
+
 void rig_run(void (*body)(Scope *scope, Rig *rig), bool is_gpu, int arch) {
     Run run = {body, {.options.arch = arch, .is_gpu = is_gpu}};
     run.rig.options.mainloop = arch == ARCH_HOPPER ? "wgmma" : NULL; // which would give way on small problems

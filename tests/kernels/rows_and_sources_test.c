@@ -53,7 +53,7 @@ static void case_row(Row *row) {
         job.options.tile[0] = each->tile[0], job.options.tile[1] = each->tile[1],
         job.options.cluster_n = each->cluster_n;
     CheckResult result =
-        check_run(row->scope, &(CheckRequest){job.dag, job.arguments, NULL, &job.options, rig->device});
+        check_run(row->scope, &(CheckRequest){job.dag, job.arguments, NULL, &job.options, rig_device_for_thread(rig)});
     REQUIRE(row->scope, result.ok && !result.weakness, "%s", result.ok ? result.weakness : result.failure);
     REQUIRE(row->scope, result.plan->kernels.count == 1 + (!is_hopper && each->is_cut_without_clusters), "%d kernels",
             result.plan->kernels.count);
