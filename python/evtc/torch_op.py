@@ -242,7 +242,7 @@ def dispatch(
     if not is_compiling:
         _tell_counters()
     written = {**out, **{name: tensors[name] for name in stored}}
-    is_recorded = bool(written) and needs_gradient(tensors, out)  # which refuses that with an `out`
+    is_recorded = len(written) > 0 and needs_gradient(tensors, out)  # which refuses that with an `out`
     for name in stored if is_recorded else ():
         refuse_leaf(name, tensors[name])
     every_tensor = [*tensors.values(), *out.values()]
