@@ -335,7 +335,8 @@ Operand matrix_copy(const OperandRequest *request, const Matrix *from, const cha
     Size plane = size_multiply(pitch, lines);
     // In a transposing copy, neighbouring threads take neighbouring lines, so that they read together. They do so in
     // teams, which write the 64 bytes that memory takes at once.
-    bool turns = run > 1 && !mn_major && rows_are_adjacent;
+    bool turns =
+        run > 1 && (mn_major ? !lowering->sizes->wants_generality && size_is(from->k_stride, 1) : rows_are_adjacent);
     Size units = size_divide_up(length, lowering_literal(lowering, run)), team = lowering_literal(lowering, 4);
     Shape walked =
         turns ? (Shape){4, {matrices, size_divide_up(units, team), lines, team}} : (Shape){3, {matrices, lines, units}};
