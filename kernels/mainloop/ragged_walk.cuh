@@ -1,6 +1,9 @@
 // The walk of a ragged product. Its batches are groups, of the rows or of k, which end at offsets that only the device
 // knows. A group has whole clusters of tiles, so none straddles two. The rows past the last offset are one more group,
 // which sums nothing.
+//
+// A pair of blocks that share B would leave most of a second tile empty at each group's end. So they take any two tiles
+// that follow each other, and share nothing where those lie side by side.
 #pragma once
 
 #include "mainloop/tiles.cuh"
@@ -9,7 +12,8 @@
 template <class Config> struct RaggedWalk : TileWalk<Config> {
     using Dense = TileWalk<Config>;
     static constexpr bool BY_ROWS = Config::RAGGED == Ragged::rows;
-    static constexpr int HEIGHT = Config::TILE_M * Cluster<Config>::DOWN;
+    static constexpr bool IN_PAIRS = BY_ROWS && Cluster<Config>::DOWN == 2 && Cluster<Config>::ACROSS == 1;
+    static constexpr int HEIGHT = Config::TILE_M * (IN_PAIRS ? 1 : Cluster<Config>::DOWN);
 
     struct Cursor {
         int group, begin;
@@ -45,12 +49,29 @@ template <class Config> struct RaggedWalk : TileWalk<Config> {
             if (item - at.first_item < items_between(at.begin, end))
                 break;
         }
-        Tile tile = this->tile_in_layer(item - at.first_item, tiles_down(at.begin, end));
+        const u32 place = item - at.first_item, rows = tiles_down(at.begin, end);
+        Tile tile = IN_PAIRS ? tile_of_pair(place, rows) : this->tile_in_layer(place, rows);
         tile.top += BY_ROWS ? at.begin : 0;
         tile.batch = least(at.group, this->geometry.batches - 1);
         tile.begin = at.begin, tile.end = end;
         tile.sums_nothing = at.group == this->geometry.batches;
         return tile;
+    }
+
+    // Every other column of an odd band is walked upwards, so that the pair which turns has the same rows of A.
+    DEVICE Tile tile_of_pair(u32 pair, u32 rows) const {
+        const u32 band = 2 * this->geometry.band, place = 2 * pair + Cluster<Config>::rank();
+        const u32 band_top = quotient(place, band * this->across) * band, in_band = place - band_top * this->across;
+        const u32 height = least(band, rows - band_top), column = quotient(in_band, height);
+        const u32 step = in_band - column * height;
+        Tile tile = {int(band_top + (height & column & 1 ? height - 1 - step : step)) * HEIGHT,
+                     int(column) * Dense::COLUMNS};
+        tile.is_alone = step == (Cluster<Config>::rank() ? 0 : height - 1);
+        return tile;
+    }
+
+    DEVICE bool has_columns(const Tile &tile) const {
+        return IN_PAIRS ? tile.left < this->geometry.columns : Dense::has_columns(tile);
     }
 
     DEVICE int offset_of(int group) const {
@@ -62,7 +83,9 @@ template <class Config> struct RaggedWalk : TileWalk<Config> {
     DEVICE u32 tiles_down(int begin, int end) const {
         return BY_ROWS ? (u32(end - begin) + HEIGHT - 1) / HEIGHT : this->down;
     }
-    DEVICE u32 items_between(int begin, int end) const { return tiles_down(begin, end) * this->across; }
+    DEVICE u32 items_between(int begin, int end) const {
+        return (tiles_down(begin, end) * this->across + IN_PAIRS) >> IN_PAIRS;
+    }
 
     // Combines each lane's value with those of the lanes before it.
     template <class Combine> static DEVICE u32 scan(u32 value, Combine combine) {

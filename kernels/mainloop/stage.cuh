@@ -46,6 +46,7 @@ template <class Config> struct Stage {
     int a_rows[A_BOXES], b_rows[B_BOXES]; // to load of each box
     int columns[B_BOXES];                 // of B, at which each box starts
     int bytes;                            // that land in it
+    bool is_alone;                        // as the tile is
 
     template <bool LOADS_A = true, bool LOADS_B = true, class Walk>
     DEVICE void start_tile(const Walk &walk, const Tile &tile) {
@@ -66,6 +67,7 @@ template <class Config> struct Stage {
                     : rows_to_load<B_BOX, Config::B_MN_MAJOR>(columns[box], geometry.columns * Config::PARTS);
         }
         bytes = Config::PLANES * rows * STEP_BYTES;
+        is_alone = tile.is_alone;
     }
 
     DEVICE Shared a(int plane, int box = 0) const { return base + plane * A_BYTES + box * A_BOX * STEP_BYTES; }
@@ -87,7 +89,7 @@ template <class Config> struct Stage {
     // The SHARERS, of which this block is the `nth`, take turns to load a box for all.
     template <int SHARERS>
     DEVICE void load_box(Shared to, const TensorMap &map, Corner at, int box, u32 nth, u32 sharers) const {
-        if constexpr (SHARERS == 1)
+        if (SHARERS == 1 || is_alone)
             tma_load(to, map, at.x, at.y, at.z, full);
         else if (box % SHARERS == nth)
             tma_load_multicast(to, map, at.x, at.y, at.z, full, sharers);

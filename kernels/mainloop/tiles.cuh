@@ -31,6 +31,7 @@ struct Tile {
     int number;        // the same for all slices
     int begin, end;    // in a ragged product, of its group's rows or k
     bool sums_nothing; // its rows lie past all groups
+    bool is_alone;     // no other block of its cluster has its columns
 };
 
 // A division takes a hundred clocks, which a tile of few steps notices, and most of these are trivial.
