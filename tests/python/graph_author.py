@@ -278,6 +278,8 @@ class Author:
         if not shape:
             return None
         x, gain = self.assign(f"{x} + {self.floats_of(shape, dtype)}"), self.floats_of(shape[-1:], dtype)
+        if not x:
+            return None
         self.returned += [x] * (self.rng.random() < 0.5)
         by_squares = f"{gain} * (X.to(f32) * (X.to(f32).pow(2).mean(-1, True) + 1e-6).rsqrt()).to({NAMES[dtype]})"
         forms = f"F.layer_norm(X, X.shape[-1:], {gain}); F.rms_norm(X, X.shape[-1:], {gain}, 1e-6)"

@@ -60,6 +60,9 @@ class RandomRounding(TorchDispatchMode):
             x = arguments[0].double().clamp(-1e300, 1e300)
             indices = operator(x + (x.abs() + 1e-30) * 1e-12 * self.uniform(x), *arguments[1:], **keywords)[1]
             return arguments[0].gather(arguments[2] if len(arguments) > 2 else -1, indices), indices
+        if operator is aten.addcmul.default:  # which PyTorch 2.11 hands to a back end in two roundings
+            with self:
+                return arguments[0] + keywords.get("value", 1) * arguments[1] * arguments[2]
         result = operator(*arguments, **keywords)
         leaves = tree_leaves((arguments, keywords))
         if operator.is_view or operator._schema.is_mutable or name_of(operator).startswith(EXACT):

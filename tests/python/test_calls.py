@@ -182,7 +182,7 @@ REFUSALS = {
     "'C' must be an array with DLPack, not list": lambda: residual(A, B, alpha=1, C=[1.0]),
     "'C' is declared f16, but its tensor is f32": lambda: evtc.gemm("C: f16; D = accum + C")(A, B, C=C),
     "'seed' is i64, which cannot hold 0.5": lambda: evtc.gemm("D = accum * random(seed)")(A, B, seed=0.5),
-    "'alpha' must be an array with DLPack, not complex64": lambda: residual(A, B, alpha=np.complex64(1j), C=C),
+    "'alpha' must be an array with DLPack, not complex": lambda: residual(A, B, alpha=1j, C=C),
     "'alpha' is too large": lambda: residual(A, B, alpha=10**400, C=C),
     "'D' is i4": lambda: evtc.gemm("D: i4 = accum")(A, B),
     "cannot be called 'out'": lambda: evtc.gemm("D = accum + out"),

@@ -92,7 +92,7 @@ def test_a_compiled_block_has_no_graph_break():
 def test_experts_that_evtc_does_not_know_are_refused(monkeypatch, attribute, value, cause):
     model = create("mixtral", "evtc")
     module = model.model.layers[0].mlp.experts
-    monkeypatch.setattr(type(module) if attribute == "_apply_gate" else module, attribute, value)
+    monkeypatch.setattr(type(module) if attribute == "_apply_gate" else module, attribute, value, raising=False)
     with pytest.raises(evtc.Error, match=f"cannot run MixtralExperts, which {cause}"):
         train(model)
 
