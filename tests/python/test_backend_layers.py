@@ -118,6 +118,16 @@ def test_an_adapter_joins_its_layer_if_its_factor_is_exact(factor, dtype, is_joi
     assert sum("along k" in decision.joined for decision in report.decisions) == 2 * is_joined, str(report)
 
 
+def test_products_that_cannot_be_joined_are_taken_alone():
+    def layer(x, w, down, up, turned):
+        whole = F.linear(x, w)
+        return turned.mT + F.linear(F.linear(x, down), up) + whole
+
+    fast, report = compiled(layer)
+    assert_like_eager(layer, fast, tensors((2, 11, 16), (24, 16), (8, 16), (24, 8), (2, 24, 11)))
+    assert all(decision.taken for decision in report.decisions), str(report)
+
+
 def test_two_other_terms_keep_their_order_in_a_sum():
     def function(a, b, c, d, large):
         return (a @ b + large) + (c @ d + -large)
@@ -262,8 +272,8 @@ def test_scaled_mm(shapes, has_blocks):
 
 
 def test_scaled_mm_by_recipes():
-    if not hasattr(F, "scaled_mm"):
-        pytest.skip("this PyTorch has no scaled_mm")
+    if torch.__version__ < "2.12":
+        pytest.skip("this PyTorch can neither trace scaled_mm nor run it on the CPU")
 
     def function(a, b, scale_a, scale_b):
         rows = F.ScalingType.RowWise

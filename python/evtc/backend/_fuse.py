@@ -258,7 +258,8 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
             raise Refusal("on this GPU the choice is made by timing, which does not cover fp8")
         joined = None if must_time else joined_with(node, undecided, barrier)
         if not must_time:
-            self._move_row_factors(joined or product, undecided, barrier, rewriter.layouts)
+            with contextlib.suppress(Refusal):  # taking it then gives the reason, and may succeed without the others
+                self._move_row_factors(joined or product, undecided, barrier, rewriter.layouts)
         if joined is None:
             return {node: self._take(Region(product, barrier), must_time, rewriter, undecided[node])}
         try:
