@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from cliffs import sweep, sweep_parser
 from problems import extents_text
-from shapes import ROW_PROGRAMS
+from shapes import ROUNDED_NORMS, ROW_PROGRAMS
 from supervisor import Row
 from workload import DEFAULT_VARIANT, PEERS, Workload, parse_workload
 
@@ -34,7 +34,9 @@ def problems_after_products(
 ) -> list[Workload]:
     """Programs that take turns each meet every height and every width, given enough of the other."""
     return [
-        parse_workload(name, ROW_PROGRAMS[name], [f"--gemm={extents_text((m, n, k))}", "--dtype=bf16"])
+        parse_workload(
+            name, (ROW_PROGRAMS | ROUNDED_NORMS)[name], [f"--gemm={extents_text((m, n, k))}", "--dtype=bf16"]
+        )
         for down, m in enumerate(rows)
         for across, n in enumerate(columns)
         for name in ([programs[(down + across) % len(programs)]] if take_turns else programs)
@@ -125,6 +127,7 @@ def argument_parser() -> argparse.ArgumentParser:
     parser.add_argument("--columns", type=size, action="append", help=f"in place of {COLUMNS}; may be repeated")
     parser.add_argument("--k", type=size, default=TERMS, help="the product's terms")
     parser.add_argument("--all", action="store_true", help="every program at every size, as --program implies")
+    parser.add_argument("--rounded", action="store_true", help="have the norms round the product, as PyTorch does")
     peer = parser.add_mutually_exclusive_group()
     peer.add_argument("--autotune", action="store_true", help="torch.compile at max-autotune, which takes minutes")
     peer.add_argument("--alone", action="store_true", help="with no product, in bytes per second beside a copy")
@@ -138,6 +141,8 @@ def main() -> int:
     if arguments.alone:
         problems, peer = problems_alone(programs, arguments.rows, columns), "copy"
     else:
+        if arguments.rounded:
+            programs = [f"rounded-{name}" if f"rounded-{name}" in ROUNDED_NORMS else name for name in programs]
         take_turns = not arguments.all and not arguments.program
         problems = problems_after_products(programs, arguments.rows or ROWS, columns, arguments.k, take_turns)
         peer = "compiled" if arguments.autotune else "untuned"

@@ -193,6 +193,8 @@ PROGRAMS: dict[str, Program] = {
     "residual-sumsq": residual_sumsq,
     "rms-norm": lambda x: {"D": rms_norm(x.A @ x.B, x.weight)},
     "rope": rope,
+    "rounded-layer-norm": lambda x: {"D": layer_norm(x.A @ x.B, x)},
+    "rounded-rms-norm": lambda x: {"D": rms_norm(x.A @ x.B, x.weight)},
     "router": router,
     "short-k": lambda x: {"D": (torch.relu(x.A @ x.B + x.alpha) + x.C) * x.beta + x.gamma},
     "softmax": lambda x: {"D": (x.A @ x.B).softmax(dim=-1)},

@@ -185,6 +185,8 @@ REFERENCES: dict[str, Reference] = {
     "residual-sumsq": lambda accum, x: {"D": accum + x.C, "squares": (accum + x.C).square().sum(dim=-1)},
     "rms-norm": lambda accum, x: {"D": rms_norm(accum, x.weight)},
     "rope": rope,
+    "rounded-layer-norm": lambda accum, x: {"D": layer_norm(accum.bfloat16().double(), x.weight, x.bias)},
+    "rounded-rms-norm": lambda accum, x: {"D": rms_norm(accum.bfloat16().double(), x.weight)},
     "router": router,
     "short-k": lambda accum, x: {"D": (torch.relu(accum + x.alpha) + x.C) * x.beta + x.gamma},
     "softmax": lambda accum, x: {"D": accum.softmax(dim=-1)},

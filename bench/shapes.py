@@ -15,6 +15,11 @@ ROW_PROGRAMS = {
     "rms-norm": b"weight: bf16[n]; D = rms_norm(accum, weight)\n",
     "softmax": b"D = softmax(accum, dim=-1)\n",
 }
+ROUNDED_NORMS = {  # which round the product first, as PyTorch does
+    f"rounded-{name}": b"x: bf16 = accum; " + program.replace(b"accum", b"x")
+    for name, program in ROW_PROGRAMS.items()
+    if name.endswith("norm")
+}
 
 
 def list_names() -> list[str]:

@@ -58,8 +58,8 @@ template <int THREADS> struct Team {
     // come before any store, which may be in place, and those of WAYS elements are in flight together.
     template <class Index, int WAYS, class Compute> DEVICE void for_each(Index count, Compute compute) const {
         wait_for_previous_kernel();
-        let_next_kernel_start();
         const Index span = WAYS * teams;
+        let_next_kernel_start_if_brief(count, span);
         NO_UNROLL for (Index first = block_index() * span; first < count; first += block_count() * span) {
             visit<WAYS>(first + number, count, compute);
         }

@@ -5,6 +5,13 @@
 #include "indexing.cuh"
 #include "reducers.cuh"
 
+// Behind a kernel whose blocks take several turns, the next one's would land wherever room came first, apart from the
+// neighbours whose loads they share.
+template <class Index> DEVICE void let_next_kernel_start_if_brief(Index count, Index in_block) {
+    if (count <= block_count() * in_block)
+        let_next_kernel_start();
+}
+
 // COUNT adjacent elements, undecoded. They move in vectors of up to 16 bytes, to which they are aligned.
 template <Type T, int COUNT> struct Run {
     static constexpr int SIZE = COUNT * BYTES<T>, UNIT = SIZE < 16 ? SIZE : 16, UNIT_WORDS = (UNIT + 3) / 4;
@@ -57,7 +64,7 @@ template <int THREADS, int MEMBERS> struct RowTeam {
     // Calls body(row, exists) in every thread alike. The last row stands in for those past the end.
     template <class Index, class Body> DEVICE void for_each_row(Index count, Body body) const {
         wait_for_previous_kernel();
-        let_next_kernel_start();
+        let_next_kernel_start_if_brief(count, Index(TEAMS));
         NO_UNROLL for (Index first = Index(block_index()) * TEAMS; first < count;
                        first += Index(block_count()) * TEAMS) {
             const Index row = first + u32(thread_index()) / MEMBERS;
@@ -65,14 +72,17 @@ template <int THREADS, int MEMBERS> struct RowTeam {
         }
     }
 
-    // Calls body(turn, first) for this member's runs of a row. TURNS is the most that any has, or 0 if that is open.
-    template <int RUN, int TURNS, class Index, class Body> DEVICE void for_each_run(Index count, Body body) const {
+    // Calls body(turn, first) for this member's runs of a row. All have TURNS or one fewer, or it is 0 and leaves that
+    // open.
+    // A test before each keeps the turns APART, so that a long row is not all decoded at once.
+    template <int RUN, int TURNS, bool APART, class Index, class Body>
+    DEVICE void for_each_run(Index count, Body body) const {
         constexpr int AT_ONCE = TURNS ? TURNS : RUN > 1 ? 2 : 8;
         Index start = member * RUN;
         do {
             UNROLL for (int turn = 0; turn < AT_ONCE; turn++) {
                 const Index first = start + turn * MEMBERS * RUN;
-                if (first < count)
+                if ((!APART && turn + 1 < TURNS) || first < count)
                     body(turn, first);
             }
         } while (TURNS == 0 && (start += AT_ONCE * MEMBERS * RUN) < count);

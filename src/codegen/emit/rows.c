@@ -11,20 +11,22 @@ enum { USUAL_ELEMENTS = 32, FEW_ROWS = 256, GENERAL_MEMBERS = 128 };
 /* Beyond these a loop is not unrolled, and reads its row again from L2. */
 enum { MOST_ELEMENTS = 64, MOST_UNROLLED_EXPRS = 4096, HELD_WORDS_IN_A_BLOCK = 32 * 1024, MOST_HELD_WORDS = 96 };
 
+/* How the members share the steps of a loop. */
+typedef struct Loop {
+    const Expr *step;
+    int run, turns; // 0 turns for as many as it takes
+} Loop;
+
 typedef struct Rows {
     Writer *writer;
     Lowering *lowering;
     const GeneralKernel *kernel;
     ExprList all;
     int members;
+    LIST(Loop) loops;
     bool *is_held; // by expression
+    int held_words;
 } Rows;
-
-/* How the members share the steps of a loop. */
-typedef struct Loop {
-    const Expr *step;
-    int run, turns; // 0 turns for as many as it takes
-} Loop;
 
 static bool is_step(const Expr *expr) { return expr->kind == EXPR_COORDINATE && expr->variant == COORDINATE_STEP; }
 
@@ -33,13 +35,14 @@ static int run_of(const Rows *rows, Size steps) {
                                                                                                                   : 1;
 }
 
+static bool has_few_rows(const Rows *rows) { return size_within(rows->kernel->element->extent, FEW_ROWS); }
+
 /* Members merge in a tree, in which those with nothing change nothing. So sums are invariant if each member has one run
  * at most, or else there are as many members as can be. */
 static int choose_members(const Rows *rows) {
     if (rows->lowering->sizes->wants_generality)
         return GENERAL_MEMBERS;
-    int members = FEWEST_MEMBERS,
-        elements = size_within(rows->kernel->element->extent, FEW_ROWS) ? RUN : USUAL_ELEMENTS;
+    int members = FEWEST_MEMBERS, elements = has_few_rows(rows) ? RUN : USUAL_ELEMENTS;
     for (int i = 0; i < rows->all.count; i++)
         while (
             is_step(rows->all.items[i]) && members < MOST_MEMBERS &&
@@ -99,7 +102,8 @@ static const char *run_type(const Rows *rows, const Loop *loop, evt_type type) {
 /* Inside it, the step is a run's first. */
 static int open_loop(const Rows *rows, const Loop *loop) {
     Writer *writer = rows->writer;
-    write_line(writer, "team.for_each_run<%d, %d, Index>(%s, [&](int turn, Index first) {", loop->run, loop->turns,
+    write_line(writer, "team.for_each_run<%d, %d, %d, Index>(%s, [&](int turn, Index first) {", loop->run, loop->turns,
+               rows->held_words && loop->run * loop->turns > USUAL_ELEMENTS,
                parameter_size(writer, loop->step->extent));
     value_define(writer, loop->step, "first");
     return values_mark(writer);
@@ -117,23 +121,33 @@ static void write_run_load(const Rows *rows, const Loop *loop, const Expr *load,
                parameter_address(writer, load->buffer), offset);
 }
 
-/* Each row's own elements come first, since they would otherwise be read twice from memory. */
-static void hold_loads(Rows *rows, const Loop *loop, int *words) {
-    Writer *writer = rows->writer;
-    ExprList held = {0};
-    for (int shared = 0; loop->turns && shared < 2; shared++)
+/* Each row's own elements come first, since they would otherwise be read twice from memory. Loading the others early
+ * saves a wait, but where rows are many the registers are better spent on another block. */
+static void choose_held(Rows *rows, const Loop *loop, int most_words) {
+    for (int shared = 0; loop->turns && shared < 1 + has_few_rows(rows); shared++)
         for (int i = 0; i < rows->all.count; i++) {
             const Expr *load = rows->all.items[i];
             if (!follows_step(load, loop->step) || load->sweep || expr_uses(load, COORDINATE_ELEMENT) == shared)
                 continue;
             int needed = loop->turns * ((loop->run * type_bits(load->type) + 31) / 32);
-            if (needed > *words / (1 + shared) || !is_in_runs(rows, loop, load->buffer, load->index))
+            if (needed > (most_words - rows->held_words) / (1 + shared) ||
+                !is_in_runs(rows, loop, load->buffer, load->index))
                 continue;
-            *words -= needed;
+            rows->held_words += needed;
             rows->is_held[load->id] = true;
-            PUSH(writer->scope, held, load);
-            write_line(writer, "%s %s[%d];", run_type(rows, loop, load->type), run_name(rows, load), loop->turns);
         }
+}
+
+static void hold_loads(const Rows *rows, const Loop *loop) {
+    Writer *writer = rows->writer;
+    ExprList held = {0};
+    for (int i = 0; i < rows->all.count; i++) {
+        const Expr *load = rows->all.items[i];
+        if (!rows->is_held[load->id] || !follows_step(load, loop->step))
+            continue;
+        PUSH(writer->scope, held, load);
+        write_line(writer, "%s %s[%d];", run_type(rows, loop, load->type), run_name(rows, load), loop->turns);
+    }
     if (!held.count)
         return;
     int mark = open_loop(rows, loop);
@@ -232,16 +246,30 @@ static void write_stores(const Rows *rows, const Loop *loop) {
     close_scope(rows, mark, ");");
 }
 
-static void write_row(Rows *rows, int threads) {
+static void plan_loops(Rows *rows, int threads) {
+    int most_words =
+        HELD_WORDS_IN_A_BLOCK / threads < MOST_HELD_WORDS ? HELD_WORDS_IN_A_BLOCK / threads : MOST_HELD_WORDS;
+    for (int i = 0; i < rows->all.count; i++)
+        if (is_step(rows->all.items[i])) {
+            Loop loop = loop_of(rows, rows->all.items[i]);
+            PUSH(rows->writer->scope, rows->loops, loop);
+            choose_held(rows, &loop, most_words);
+        }
+}
+
+/* One block loads while another reduces, so the compiler must leave them room, if that takes no spills. */
+static int resident_blocks(const Rows *rows, int threads, int state_bytes) {
+    enum { RESIDENT_THREADS = 1024, LIGHT_WORDS = 32, LIGHT_EXPRS = 48, LIGHT_STATE_BYTES = 8 };
+    bool is_light =
+        rows->held_words <= LIGHT_WORDS && rows->all.count <= LIGHT_EXPRS && state_bytes <= LIGHT_STATE_BYTES;
+    return is_light ? RESIDENT_THREADS / threads : 1;
+}
+
+static void write_row(Rows *rows) {
     Writer *writer = rows->writer;
     const StoreList *stores = &rows->kernel->stores;
-    int words = HELD_WORDS_IN_A_BLOCK / threads < MOST_HELD_WORDS ? HELD_WORDS_IN_A_BLOCK / threads : MOST_HELD_WORDS;
-    LIST(Loop) loops = {0};
-    for (int i = 0; i < rows->all.count; i++)
-        if (is_step(rows->all.items[i]))
-            PUSH(writer->scope, loops, loop_of(rows, rows->all.items[i]));
-    for (int i = 0; i < loops.count; i++)
-        hold_loads(rows, &loops.items[i], &words);
+    for (int i = 0; i < rows->loops.count; i++)
+        hold_loads(rows, &rows->loops.items[i]);
     for (int i = 0; i < rows->all.count; i++) { // what a row has once comes before the loops that read it
         const Expr *expr = rows->all.items[i];
         if (expr->reduction)
@@ -258,8 +286,8 @@ static void write_row(Rows *rows, int threads) {
         has_synced = true;
         write_store(rows, store, "store", emit_value(writer, store_source(store)), "exists && team.member == 0");
     }
-    for (int i = 0; i < loops.count; i++)
-        write_stores(rows, &loops.items[i]);
+    for (int i = 0; i < rows->loops.count; i++)
+        write_stores(rows, &rows->loops.items[i]);
 }
 
 void emit_rows(Lowering *lowering, Module *module, const GeneralKernel *kernel) {
@@ -290,11 +318,13 @@ void emit_rows(Lowering *lowering, Module *module, const GeneralKernel *kernel) 
                          1,
                          threads / 32 * state_bytes,
                          true};
-    write_line(writer, "KERNEL(%s, Parameters, %d, 1) {", shape.name, threads);
+    plan_loops(&rows, threads);
+    write_line(writer, "KERNEL(%s, Parameters, %d, %d) {", shape.name, threads,
+               resident_blocks(&rows, threads, state_bytes));
     write_line(writer, "const RowTeam<%d, %d> team;", threads, rows.members);
     write_line(writer, "team.for_each_row<Index>(%s, [&](Index element, bool exists) {", parameter_size(writer, count));
     value_declare(writer, kernel->element);
-    write_row(&rows, threads);
+    write_row(&rows);
     write_line(writer, "});");
     write_line(writer, "}");
     writer_finish(writer, module, &shape, "");
