@@ -5,7 +5,7 @@
 // The kernel's Points say where elements are. row(r) and depth(k) each give a point, with its `offset` in elements from
 // `data` and how many rows or k are `left` from there on, and meet(row, depth) says whether their element exists.
 // find_row(p, r) is row(r) for an operand that may be GATHERED or have segments, and along_row(row, depth) is then the
-// offset of that k.
+// offset of that k. If they HAVE_ONE_PITCH, row_below(row, count) is a later row.
 #pragma once
 
 #include "mainloop/tiles.cuh"
@@ -21,6 +21,9 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
     static constexpr bool K_MAJOR = ACCESS == Access::k_major, THROUGH_REGISTERS = EVT_ARCH < 80 || UNIT < 4;
     static constexpr int UNITS = 16 / UNIT;
     static constexpr bool IN_HALVES = ACCESS == Access::mn_major && SIZE == 4; // a box is two of 32 rows
+    // L1 takes a clock for each line that an instruction touches. So words go a line at a time, and not a word of each.
+    static constexpr bool BY_LINES = UNIT == 4 && !THROUGH_REGISTERS && Points::HAVE_ONE_PITCH;
+    static constexpr int RUN = (BY_LINES ? UNIT : 16) / SIZE; // of a thread's elements in one line
     Points source;
     int box_rows[BOXES]; // where each 64 rows of the tile start in the operand
     typename Points::Point rows[COPIES];
@@ -32,9 +35,11 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
         int valid_bytes;
     };
 
-    // Each copy moves 16 bytes for each thread: its line within a box, and how far along that line.
-    static DEVICE int line(int copy) { return copy * LINES_AT_ONCE % 64 + u32(thread_index()) / 8; }
-    static DEVICE int along() { return u32(thread_index()) % 8 * (16 / SIZE); }
+    // Each copy moves 16 bytes for each thread: its first line within a box, and how far along that line.
+    static DEVICE int line(int copy) {
+        return copy * LINES_AT_ONCE % 64 + (BY_LINES ? u32(thread_index()) / 32 * 4 : u32(thread_index()) / 8);
+    }
+    static DEVICE int along() { return u32(thread_index()) % (STEP / RUN) * RUN; }
 
     template <class Parameters, class BoxRow> DEVICE void find_rows(const Parameters &p, BoxRow box_row) {
         UNROLL for (int box = 0; box < BOXES; box++) box_rows[box] = box_row(64 * box);
@@ -59,19 +64,23 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
     }
 
     // WHOLE says that the stage which starts at `k` has no edge.
-    template <bool WHOLE> DEVICE Piece piece(int copy, int k) const {
-        const auto row = rows[copy], depth = source.depth(k + (K_MAJOR     ? along()
-                                                               : IN_HALVES ? line(copy) % 32
-                                                                           : line(copy)));
+    template <bool WHOLE> DEVICE Piece piece(int copy, int k, int further_lines = 0) const {
+        auto row = rows[copy];
+        const auto depth =
+            source.depth(k + (K_MAJOR ? along() : (IN_HALVES ? line(copy) % 32 : line(copy)) + further_lines));
         const char *from = row_data[copy] + source.along_row(row, depth) * SIZE;
+        if constexpr (BY_LINES && K_MAJOR) {
+            row = source.row_below(row, further_lines);
+            from += (row.offset - rows[copy].offset) * SIZE;
+        }
         if constexpr (WHOLE)
-            return {from, 16};
-        return {from, source.meet(row, depth) ? least(K_MAJOR ? depth.left : row.left, 16 / SIZE) * SIZE : 0};
+            return {from, RUN * SIZE};
+        return {from, source.meet(row, depth) ? least(K_MAJOR ? depth.left : row.left, RUN) * SIZE : 0};
     }
 
-    static DEVICE Shared destination(Shared stage, int copy) {
-        return stage + (IN_HALVES ? swizzled_for_words(thread_index() * 16) : swizzled(thread_index() * 16)) +
-               copy * LINES_AT_ONCE * STEP_BYTES;
+    static DEVICE Shared destination(Shared stage, int copy, int further_lines = 0) {
+        const u32 offset = BY_LINES ? (line(0) + further_lines) * STEP_BYTES + along() * SIZE : thread_index() * 16;
+        return stage + (IN_HALVES ? swizzled_for_words(offset) : swizzled(offset)) + copy * LINES_AT_ONCE * STEP_BYTES;
     }
 
     DEVICE void copy_elements(Shared stage, int k) const {
@@ -109,8 +118,14 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
                                            : Bytes<UNIT>{};
                 }
 #if EVT_ARCH >= 80
-                if constexpr (!THROUGH_REGISTERS)
+                if constexpr (BY_LINES) {
+                    UNROLL for (int further = 0; further < UNITS; further++) {
+                        const Piece word = piece<WHOLE>(copy, k, further);
+                        copy_async<UNIT>(destination(stage, copy, further), word.from, word.valid_bytes);
+                    }
+                } else if constexpr (!THROUGH_REGISTERS) {
                     copy_in_units<UNIT>(destination(stage, copy), part.from, part.valid_bytes);
+                }
 #endif
             }
         }

@@ -8,7 +8,8 @@
 
 template <class Config, bool IS_A> struct ConvolutionPoints {
     static constexpr int RANK = Config::RANK;
-    static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad, HAS_WHOLE_STAGES = false, GATHERED = false;
+    static constexpr bool IS_WGRAD = Config::KIND == Kind::wgrad, HAS_WHOLE_STAGES = false, HAVE_ONE_PITCH = false,
+                          GATHERED = false;
     static constexpr int DEPTH_SEGMENTS = 1;
     static constexpr bool IS_SHIFTED = IS_WGRAD != IS_A; // taps move over it, and may leave it
     const View &view;

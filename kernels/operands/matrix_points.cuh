@@ -10,6 +10,7 @@ template <class Config, bool IS_A> struct MatrixPoints {
     static constexpr bool HAS_WHOLE_STAGES = ACCESS != Access::elements;
     static constexpr bool GATHERED = IS_A ? Config::A_GATHERED : Config::B_GATHERED;
     static constexpr int DEPTH_SEGMENTS = Config::DEPTH_SEGMENTS, ROW_SEGMENTS = IS_A ? 1 : Config::COLUMN_SEGMENTS;
+    static constexpr bool HAVE_ONE_PITCH = HAS_WHOLE_STAGES && !GATHERED && ROW_SEGMENTS == 1;
     const Operand &operand;
     const char *data;
     i64 layer;
@@ -50,6 +51,9 @@ template <class Config, bool IS_A> struct MatrixPoints {
 
     DEVICE int total_depth() const { return Config::RAGGED == Ragged::depth ? group_depth : operand.depth; }
     DEVICE Point row(int r) const { return row_in(operand, r); }
+    DEVICE Point row_below(Point row, int count) const {
+        return {row.offset + count * operand.row_stride, row.left - count};
+    }
     DEVICE Point depth(int k) const {
         return {ACCESS == Access::k_major ? k : k * operand.k_stride,
                 Config::RAGGED == Ragged::depth && Config::SCALE_BLOCK && k < group_begin ? 0 : total_depth() - k};

@@ -12,7 +12,7 @@ static const TileShape shapes[] = {
     {128, 128, EVT_SCHEDULE_COOPERATIVE, .usual = FOR_BOTH},
     {128, 256, EVT_SCHEDULE_COOPERATIVE},
     {128, 192, EVT_SCHEDULE_COOPERATIVE},
-    {128,  64, EVT_SCHEDULE_COOPERATIVE},
+    {128,  64, EVT_SCHEDULE_COOPERATIVE, .usual = FOR_FEW_COLUMNS},
     { 64, 256, EVT_SCHEDULE_COOPERATIVE},
     { 64, 192, EVT_SCHEDULE_COOPERATIVE},
     { 64, 128, EVT_SCHEDULE_COOPERATIVE, .usual = FOR_BOTH},
@@ -117,6 +117,13 @@ static bool is_brief(const Lowering *lowering, const Arithmetic *arithmetic) {
            size_within(shape_count(lowering->sizes, &lowering->dag->accum->shape), 3 << 20);
 }
 
+/* TMA reads each of B's short lines as if it were 64 wide, and every block waits for the same few lines of L2. */
+static bool has_thin_lines(const ProductKernel *other) {
+    const Operand *b = &other->operands[ARGUMENT_B];
+    return b->access == ACCESS_MN_MAJOR && size_within(b->matrix.k_stride, 16) &&
+           size_within(other->arithmetic.steps, 8);
+}
+
 bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
     ProductKernel product = {&mma_sync_mainloop, .arithmetic = arithmetic_on(lowering, mma_sync_cores),
                              .fusion = other->fusion};
@@ -130,7 +137,7 @@ bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
     if (lowering->dag->convolution
             ? size_at_most(size_maximum(size_plus(break_even, -1), lowering_literal(lowering, fewest)),
                            other->arithmetic.steps)
-            : is_brief(lowering, &product.arithmetic))
+            : is_brief(lowering, &product.arithmetic) || has_thin_lines(other))
         return true;
     if (!other->before.count)
         return false;
@@ -144,9 +151,11 @@ bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
             saved = size_add(saved, size_plus(copy_products(lowering, which), -LAUNCH_PRODUCTS));
             continue;
         }
-        bool loads_keep_up =
-            !lowering->dag->convolution && (operand.unit >= 8 || product.arithmetic.multiply == MULTIPLY_SPLIT);
-        saved = size_add(saved, size_times(copy_products(lowering, which), loads_keep_up ? WIDE_LOADS_FACTOR : 1));
+        int factor = lowering->dag->convolution                      ? 1
+                     : operand.unit >= 8                             ? WIDE_LOADS_FACTOR
+                     : product.arithmetic.multiply == MULTIPLY_SPLIT ? 2
+                                                                     : 1;
+        saved = size_add(saved, size_times(copy_products(lowering, which), factor));
     }
     return size_at_most(count_products(lowering), saved);
 }

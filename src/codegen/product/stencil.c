@@ -45,6 +45,10 @@ static bool groups_are_narrow(const Lowering *lowering, const Stencil *stencil) 
         return size_within(size_multiply(stencil->group_columns, depth), type_bits(type) < 16                  ? 1024
                                                                          : is_grouped || type_bits(type) == 16 ? 256
                                                                                                                : 128);
+    // mma.sync has more threads at work on a long sum, even for a few columns.
+    if (lowering->plan->target.arch >= 80 && !size_within(stencil->group_columns, 2) && !size_within(depth, 8) &&
+        !size_within(size_multiply(depth, product_taps(lowering->dag->convolution)), 100))
+        return false;
     int widest = type == EVT_F32 ? 16 : is_grouped ? 8 : 4;
     if (size_within(stencil->group_columns, widest) &&
         (type == EVT_F32 ? size_within(size_multiply(depth, taps), is_grouped ? 1024 : 350) && size_within(depth, 128)
