@@ -34,6 +34,7 @@ struct Box {
 template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Staging {
     static constexpr int OWN_SLOTS = SLOTS - Config::BORROWED_SLOTS, SLOT_BYTES = Config::STAGING_BYTES / OWN_SLOTS;
     static constexpr bool HAS_INPUTS = INPUT_BYTES > 0;
+    static constexpr bool STORES_ONCE = Config::RAGGED == Ragged::depth; // all the groups' results would flood L2
     Shared base, barriers, borrowed;
     u32 slot, phases;
     bool holds_inputs; // the slot has not been written since its inputs landed
@@ -152,7 +153,8 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
         if (elect_one()) {
             UNROLL for (int i = 0; i < Buffer::BOXES; i++) {
                 if (box.inside)
-                    tma_store(map, box.x + i * Buffer::BOX_COLUMNS, box.y, box.z, buffer.base + i * Buffer::BOX_BYTES);
+                    tma_store<STORES_ONCE>(map, box.x + i * Buffer::BOX_COLUMNS, box.y, box.z,
+                                           buffer.base + i * Buffer::BOX_BYTES);
             }
             tma_store_commit();
         }

@@ -7,9 +7,10 @@
 // A wgmma descriptor of one stage's operand, with the 128-byte swizzle.
 template <bool MN_MAJOR> struct Descriptor {
     u64 bits;
-    DEVICE Descriptor(Shared address) {
+    // `further` counts 16 bytes. What depends on the address alone is then worked out once for all stages.
+    DEVICE Descriptor(Shared address, u32 further = 0) {
         constexpr u64 SWIZZLE_128 = 1, EIGHT_ROWS = 8 * STEP_BYTES, SLAB = MN_MAJOR ? 64 * STEP_BYTES : 16;
-        bits = SWIZZLE_128 << 62 | EIGHT_ROWS >> 4 << 32 | SLAB >> 4 << 16 | (address & 0x3ffff) >> 4;
+        bits = SWIZZLE_128 << 62 | EIGHT_ROWS >> 4 << 32 | (u32(SLAB >> 4 << 16 | (address & 0x3ffff) >> 4) + further);
     }
     // From row (or column) `first`, a multiple of 64, in quarter `k` of the stage.
     DEVICE u64 at(int first, int k) const {
@@ -31,6 +32,10 @@ template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer
     template <int COUNT> static DEVICE void multiply(Sum (&sums)[COUNT], u64 a, u64 b, bool accumulate) {
         wgmma<2 * COUNT, Config::A, Config::B, Config::A_MN_MAJOR, Config::B_MN_MAJOR>(sums, a, b, accumulate);
     }
+
+    DEVICE u32 stage_distance() const { return ring.stage * (Stage<Config>::SIZE / 16); }
+    DEVICE ADescriptor a_descriptor() const { return {memory.a(0) + first_row * STEP_BYTES, stage_distance()}; }
+    DEVICE BDescriptor b_descriptor() const { return {memory.b(0), stage_distance()}; }
 
     // A stage is free once every warp that reads it, in every block of the cluster, has said so.
     DEVICE void release(u32 stage) const {
@@ -84,8 +89,8 @@ template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer
 
     // Leaves this stage's products running, and releases the stage before.
     DEVICE void accumulate_stage(Accumulators<Config> &accumulators, bool is_first, bool holds_previous) {
-        const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
-        const BDescriptor b(memory.b(ring.stage));
+        const ADescriptor a = a_descriptor();
+        const BDescriptor b = b_descriptor();
         wait_for_stage();
         wgmma_fence();
         UNROLL for (int k = 0; k < 4; k++) {
@@ -100,39 +105,74 @@ template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer
         previous_stage = ring.stage;
     }
 
-    // While this consumer adds, the other has the tensor cores. Narrow pieces keep the scratch registers few.
-    DEVICE void promote_stage(Accumulators<Config> &accumulators) {
-        using Scales = ScaleLayout<Config>;
-        constexpr int WIDTH = Config::TILE_N % 128 ? Config::TILE_N : 128, ACROSS = Config::TILE_N / WIDTH;
-        constexpr int PIECES = Config::BLOCKS * ACROSS * Scales::BLOCKS, PRODUCTS = 2 * Config::PLANES - 1;
-        constexpr int QUARTERS = 4 / Scales::BLOCKS;
-        const ADescriptor a(memory.a(ring.stage) + first_row * STEP_BYTES);
-        const BDescriptor b(memory.b(ring.stage));
+    // A promoted stage is summed in pieces, which keep the scratch registers few.
+    using Scales = ScaleLayout<Config>;
+    static constexpr int WIDTH = Config::TILE_N % 128 ? Config::TILE_N : 128, ACROSS = Config::TILE_N / WIDTH;
+    static constexpr int PIECES = Config::BLOCKS * ACROSS * Scales::BLOCKS;
+
+    static DEVICE int block_of(int piece) { return piece / Scales::BLOCKS / ACROSS; }
+    static DEVICE int column_of(int piece) { return piece / Scales::BLOCKS % ACROSS * WIDTH; }
+    DEVICE ScaledSum<Config, WIDTH> scales_of(int piece) const {
+        return {memory.scales(ring.stage), piece % Scales::BLOCKS,
+                first_row + 64 * block_of(piece) + int(u32(thread_index()) / 32 % 4 * 16), column_of(piece)};
+    }
+
+    struct OpenStage {
+        ADescriptor a;
+        BDescriptor b;
+        ScaledSum<Config, WIDTH> first_scales[2];
+    };
+    DEVICE OpenStage open_stage() {
         wait_for_stage();
-        UNROLL for (int piece = 0; piece < PIECES; piece++) {
-            const int depth = piece % Scales::BLOCKS, place = piece / Scales::BLOCKS;
-            const int block = place / ACROSS, column = place % ACROSS * WIDTH;
-            Sum scratch[WIDTH / 2];
-            wgmma_fence();
-            UNROLL for (int product = PRODUCTS - 1; product >= 0; product--) { // the small ones first
-                const int a_plane = product & 1, b_plane = product >> 1;
-                UNROLL for (int k = 0; k < QUARTERS; k++) {
-                    multiply(scratch, a.at(a_plane * Config::TILE_M + 64 * block, depth * QUARTERS + k),
-                             b.at(b_plane * Config::TILE_N + column, depth * QUARTERS + k),
-                             product < PRODUCTS - 1 || k > 0);
-                }
+        return {a_descriptor(), b_descriptor(), {scales_of(0), scales_of(1 % PIECES)}};
+    }
+
+    DEVICE void multiply_piece(Sum (&sums)[WIDTH / 2], const OpenStage &stage, int piece) const {
+        constexpr int PRODUCTS = 2 * Config::PLANES - 1, QUARTERS = 4 / Scales::BLOCKS;
+        wgmma_fence();
+        UNROLL for (int product = PRODUCTS - 1; product >= 0; product--) { // the small ones first
+            const int a_plane = product & 1, b_plane = product >> 1, first = piece % Scales::BLOCKS * QUARTERS;
+            UNROLL for (int k = 0; k < QUARTERS; k++) {
+                multiply(sums, stage.a.at(a_plane * Config::TILE_M + 64 * block_of(piece), first + k),
+                         stage.b.at(b_plane * Config::TILE_N + column_of(piece), first + k),
+                         product < PRODUCTS - 1 || k > 0);
             }
-            wgmma_commit();
-            const ScaledSum<Config, WIDTH> scaled(memory.scales(ring.stage), depth,
-                                                  first_row + 64 * block + u32(thread_index()) / 32 % 4 * 16, column);
-            wgmma_wait<0>();
-            if (piece == PIECES - 1 && !Scales::BY_COLUMN)
-                release(ring.stage);
-            UNROLL for (Sum &sum : scratch) pin_register(sum);
-            scaled.add(&accumulators.sums[block][column / 2], scratch);
         }
-        if constexpr (Scales::BY_COLUMN)
-            release(ring.stage);
+        wgmma_commit();
+    }
+
+    // While this consumer adds, the other has the tensor cores, but for little longer than the adding takes. So where
+    // the ring is long enough, the next stage is opened while the last piece is multiplied.
+    DEVICE void promote_stages(Accumulators<Config> &accumulators, int steps) {
+        constexpr bool OPENS_EARLY = Config::PLANES == 1 && Config::STAGES >= 4 && !CLIPS_GROUPS<Config>;
+        if (steps <= 0)
+            return;
+        OpenStage next = open_stage();
+        NO_UNROLL do {
+            const OpenStage own = next;
+            const u32 stage = ring.stage;
+            UNROLL for (int piece = 0; piece < PIECES; piece++) {
+                Sum scratch[WIDTH / 2];
+                multiply_piece(scratch, own, piece);
+                const ScaledSum<Config, WIDTH> scaled = piece < 2 ? own.first_scales[piece % 2] : scales_of(piece);
+                if (piece == PIECES - 1) {
+                    ring.advance();
+                    if (--steps && OPENS_EARLY)
+                        next = open_stage();
+                }
+                wgmma_wait<0>();
+                if (piece == PIECES - 1 && !Scales::BY_COLUMN)
+                    release(stage);
+                UNROLL for (Sum &sum : scratch) pin_register(sum);
+                scaled.add(&accumulators.sums[block_of(piece)][column_of(piece) / 2], scratch);
+            }
+            if constexpr (Scales::BY_COLUMN)
+                release(stage);
+            if (steps && !OPENS_EARLY)
+                next = open_stage();
+        }
+        while (steps)
+            ;
     }
 
     // A first step that stands apart tells ptxas that the last tile's sums are dead, so that none is zeroed.
@@ -145,17 +185,19 @@ template <class Config, bool HAS_EMPTY_TILES, bool READS_COPIES> struct Consumer
     }
 
     // Before step `pause`, it frees all its stages and waits for the other consumer to call resume_other.
+    template <bool MAY_PAUSE = false>
     DEVICE void run_steps(Accumulators<Config> &accumulators, int begin, int end, int pause = -1) {
-        NO_UNROLL for (int step = begin; step < end; step++, ring.advance()) {
-            if constexpr (Config::PROMOTE) {
-                promote_stage(accumulators);
-            } else {
-                if (step == pause) {
+        if constexpr (Config::PROMOTE) {
+            promote_stages(accumulators, end - begin);
+        } else {
+            NO_UNROLL for (int step = begin; step < end; step++, ring.advance()) {
+                const bool pauses = MAY_PAUSE && step == pause;
+                if (pauses) {
                     wgmma_wait<0>();
                     release(previous_stage);
                     sync_named(PAUSE_BARRIER, 256);
                 }
-                accumulate_stage(accumulators, false, step != pause && (OPENING_STEPS || step > 0));
+                accumulate_stage(accumulators, false, !pauses && (OPENING_STEPS || step > 0));
             }
         }
     }

@@ -15,62 +15,85 @@
 #include "mainloop/cluster_sum.cuh"
 #include "mainloop/consumer.cuh"
 #include "mainloop/split_k.cuh"
+#include "operands/gathered.cuh"
 
 // A tile's last steps, which hide the visitor's loads, and which cooperative consumers take in turn.
 constexpr int CLOSING_STEPS = 4;
 
-// Whether all the producer's threads copy.
-template <class Config, class Boxes> constexpr bool PRODUCER_COPIES = Boxes::GATHERS || Config::SCALE_BLOCK > 0;
+// Each of the producer's jobs has warps of its own, since one warp would fall behind with two. The first warp's one
+// thread asks TMA for boxes, the next warps copy scales, and the last gather.
+enum class Job { boxes, scales, gather };
+template <class Config, class Boxes> constexpr int SCALE_COPIERS = !Config::SCALE_BLOCK ? 0 : Boxes::GATHERS ? 32 : 64;
+template <class Config, class Boxes>
+constexpr int COPIERS = SCALE_COPIERS<Config, Boxes> + (Boxes::GATHERS ? GATHERERS : 0);
 
-template <class Config, class Walk, class Boxes, class Parameters>
+template <class Config, class Walk, class Boxes, Job JOB, class Parameters>
 DEVICE void produce(const Parameters &p, HopperMemory<Config> memory, u32 survey) {
-    constexpr bool GATHERS = Boxes::GATHERS, COPIES = PRODUCER_COPIES<Config, Boxes>;
-    const bool leads = !COPIES || thread_index() == 0;
     const Walk walk(p, survey);
     RingCursor ring{u32(p.geometry.ring)};
+    if (JOB == Job::boxes && !Walk::TAKES_WARPS && !elect_one())
+        return;
     for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
         const Tile tile = walk.tile(item);
+        if (JOB == Job::boxes && Walk::TAKES_WARPS && !elect_one())
+            continue;
         Boxes boxes(p, tile);
         Stage<Config> stage;
         stage.template start_tile<!Boxes::GATHERS_A, !Boxes::GATHERS_B>(walk, tile);
         wait_for_previous_kernel(); // only now, so that the work above overlaps with it
-        if constexpr (GATHERS)
+        ScaleCopier<Config, greatest(SCALE_COPIERS<Config, Boxes>, 1)> scales;
+        if constexpr (JOB == Job::gather)
             boxes.find_places();
-        ScaleCopier<Config, 128> scales;
-        if constexpr (Config::SCALE_BLOCK > 0)
+        else if constexpr (JOB == Job::scales)
             scales.find(p, walk, tile);
-        if (item + walk.stride() >= walk.count)
+        else if (item + walk.stride() >= walk.count)
             let_next_kernel_start();
         NO_UNROLL for (int left = boxes.steps(p, tile); left > 0; left--, ring.advance()) {
             stage.base = memory.a(ring.stage), stage.full = memory.full(ring.stage);
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
-            if (leads)
+            if constexpr (JOB == Job::boxes) {
                 barrier_arrive_expecting(stage.full, stage.bytes);
-            if constexpr (Config::SCALE_BLOCK > 0) {
+                boxes.load_step(stage);
+            } else if constexpr (JOB == Job::gather) {
+                boxes.gather_step(stage);
+            } else {
                 if (scales.copy(p.scales, memory.scales(ring.stage), boxes.k))
                     fence_device(); // the arrival orders only copies
+                boxes.advance();
             }
-            if constexpr (COPIES) {
-                boxes.load_step(stage, leads);
+            if constexpr (JOB != Job::boxes)
                 barrier_arrive_after_copies(stage.full);
-            } else {
-                boxes.load_step(stage);
-            }
         }
         if constexpr (Config::BORROWED_SLOTS > 0) {
             barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
             barrier_arrive(memory.full(ring.stage));
-            if (COPIES && leads)
-                barrier_arrive(memory.full(ring.stage));
             ring.advance();
         }
     }
+    // A block must outlive the others' arrivals on its barriers. The stage that was lent last is never released.
+    if (JOB == Job::boxes && Cluster<Config>::BLOCKS > 1 && (!Walk::TAKES_WARPS || elect_one())) {
+        NO_UNROLL for (int left = ring.length - (Config::BORROWED_SLOTS > 0); left > 0; left--, ring.advance())
+            barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
+    }
+}
+
+template <class Config, class Walk, class Boxes, class Parameters>
+DEVICE void produce_as(int warp, const Parameters &p, HopperMemory<Config> memory, u32 survey) {
+    if (warp == 0)
+        return produce<Config, Walk, Boxes, Job::boxes>(p, memory, survey);
+    if constexpr (Config::SCALE_BLOCK > 0)
+        if (32 * warp <= SCALE_COPIERS<Config, Boxes>)
+            return produce<Config, Walk, Boxes, Job::scales>(p, memory, survey);
+    if constexpr (Boxes::GATHERS)
+        if (32 * warp >= 128 - GATHERERS)
+            produce<Config, Walk, Boxes, Job::gather>(p, memory, survey);
 }
 
 // Runs the steps up to `end`, and asks for the visitor's inputs meanwhile. All blocks reach these steps together, so
 // the patches are spaced out: in a burst, they would keep the operands waiting for memory.
 template <class Consumer, class Config, class Visitor>
-DEVICE void run_and_prefetch(Consumer &consumer, Accumulators<Config> &accumulators, Visitor &visitor, int end) {
+DEVICE void run_and_prefetch(Consumer &consumer, Accumulators<Config> &accumulators, Visitor &visitor, int end,
+                             bool visits) {
     constexpr int PATCHES = decltype(visitor.staging)::HAS_INPUTS ? Place<Config>::PATCHES : 1, WIDEST_GAP = 2;
     int step = Consumer::OPENING_STEPS;
     const int gap = PATCHES > 1 ? least<u32>(u32(end - step) / greatest(PATCHES - 1, 1), WIDEST_GAP) : 0;
@@ -78,9 +101,11 @@ DEVICE void run_and_prefetch(Consumer &consumer, Accumulators<Config> &accumulat
         const int due = end - (PATCHES - 1 - number) * gap;
         consumer.run_steps(accumulators, step, due);
         step = due;
-        visitor.staging.prefetch_inputs(visitor, number);
+        if (visits)
+            visitor.staging.prefetch_inputs(visitor, number);
     }
-    visitor.prefetch();
+    if (visits)
+        visitor.prefetch();
 }
 
 // Runs the remaining steps. A tile with no more steps than stages is not taken in turn: the first consumer could then
@@ -90,7 +115,8 @@ DEVICE void close_tile(Consumer &consumer, Accumulators<Config> &accumulators, i
     const bool takes_turns = !Config::PINGPONG && !Config::PROMOTE && !CLIPS_GROUPS<Config> &&
                              steps > greatest(Config::STAGES, CLOSING_STEPS);
     const int turn = least<int>(consumer.ring.length - (Config::BORROWED_SLOTS > 0), CLOSING_STEPS);
-    consumer.run_steps(accumulators, begin, steps, takes_turns && group == 1 ? steps - turn : -1);
+    consumer.template run_steps<!Config::PINGPONG>(accumulators, begin, steps,
+                                                   takes_turns && group == 1 ? steps - turn : -1);
     if (takes_turns && group == 0)
         consumer.resume_other();
 }
@@ -129,9 +155,9 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, u32 survey
         }
         int step = consumer.OPENING_STEPS;
         const bool visits = walk.has_columns(tile);
-        if (Visitor::PREFETCHES && !SUMS_SLICES && visits) {
+        if constexpr (Visitor::PREFETCHES && !SUMS_SLICES) {
             step = greatest(steps - CLOSING_STEPS, step);
-            run_and_prefetch(consumer, accumulators, visitor, step);
+            run_and_prefetch(consumer, accumulators, visitor, step, visits);
         }
         close_tile(consumer, accumulators, step, steps, group);
         if (PINGPONG && item + walk.stride() < walk.count)
@@ -141,6 +167,7 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, u32 survey
             if (visits)
                 visitor.staging.borrow(visitor, memory.a(borrowed_stage), warp);
         }
+        // Nothing long may come before this: ptxas 13.0 then loses track of the products, and reads their sums early.
         consumer.drain(accumulators, steps);
         if (!visits)
             continue;
@@ -161,15 +188,14 @@ DEVICE void consume(const Parameters &p, HopperMemory<Config> memory, u32 survey
     visitor.staging.drain();
 }
 
-// The first warpgroup gives its registers to the two that consume, and one of its threads produces, or ALL do.
-template <bool ALL = false, bool NEEDS_REGISTERS = ALL, class Produce, class Consume>
+// The first warpgroup gives its registers to the two that consume. Each of its warps calls `produce`.
+template <bool NEEDS_REGISTERS = false, class Produce, class Consume>
 DEVICE void specialise(int warp, Produce produce, Consume consume) {
     constexpr int CONSUMER_REGISTERS = NEEDS_REGISTERS ? 232 : 240,
                   PRODUCER_REGISTERS = 3 * 168 - 2 * CONSUMER_REGISTERS;
     if (warp < 4) {
         registers_shrink<PRODUCER_REGISTERS>();
-        if (ALL || (warp == 0 && elect_one()))
-            produce();
+        produce();
     } else {
         registers_grow<CONSUMER_REGISTERS>();
         consume(warp - 4);
@@ -181,7 +207,7 @@ template <class Config, class Visitor, template <class> class Walk, template <cl
 DEVICE void run_wgmma(const Parameters &p) {
     const HopperMemory<Config> memory;
     const int warp = uniform_warp();
-    constexpr bool COPIES = PRODUCER_COPIES<Config, Boxes<Config, Parameters>>;
+    constexpr int COPIERS = ::COPIERS<Config, Boxes<Config, Parameters>>;
     if (thread_index() == 0) {
         constexpr bool MAPS_A = !Boxes<Config, Parameters>::GATHERS_A, MAPS_B = !Boxes<Config, Parameters>::GATHERS_B;
         if constexpr (MAPS_A)
@@ -194,24 +220,20 @@ DEVICE void run_wgmma(const Parameters &p) {
             tma_prefetch_map(p.b_edge);
     }
     if (warp == 1)
-        init_barriers<Config::STAGES>(memory, Cluster<Config>::BLOCKS * (Config::PINGPONG ? 4 : 8), COPIES ? 129 : 1);
+        init_barriers<Config::STAGES>(memory, Cluster<Config>::BLOCKS * (Config::PINGPONG ? 4 : 8), 1 + COPIERS);
     if constexpr (Config::EXCHANGE_BYTES > 0) {
         if (warp >= 4)
             Exchange<Config>{memory.exchange(warp - 4)}.init();
     }
     if constexpr (Cluster<Config>::BLOCKS > 1)
-        sync_cluster();
+        sync_cluster<false>();
     else
         sync_block();
 
     const u32 survey = Walk<Config>::survey(p);
-    specialise<COPIES, COPIES || Config::RAGGED != Ragged::none>(
-        warp, [&] { produce<Config, Walk<Config>, Boxes<Config, Parameters>>(p, memory, survey); },
+    specialise<(COPIERS > 0) || Walk<Config>::TAKES_WARPS>(
+        warp, [&] { produce_as<Config, Walk<Config>, Boxes<Config, Parameters>>(warp, p, memory, survey); },
         [&](int consumer) {
             consume<Config, Walk<Config>, Boxes<Config, Parameters>, Visitor>(p, memory, survey, consumer);
-            // A block must outlive the others' arrivals on its barriers. The producers exit instead of waiting, or
-            // ptxas would not keep their values in uniform registers.
-            if constexpr (Cluster<Config>::BLOCKS > 1)
-                sync_cluster();
         });
 }

@@ -193,6 +193,10 @@ template <class Config, class Visitor, class Parameters> DEVICE void run_narrow_
     sync_block();
     wait_for_previous_kernel();
     specialise(
-        warp, [&] { produce_runs(p, memory); },
+        warp,
+        [&] {
+            if (warp == 0 && elect_one())
+                produce_runs(p, memory);
+        },
         [&](int consumer) { consume_runs<Config, Visitor>(p, memory, consumer); });
 }

@@ -6,19 +6,20 @@
 
 #include "mainloop/hopper.cuh"
 #include "mainloop/swapped.cuh"
-#include "operands/gathered.cuh"
 
 template <class Config> using PackedMemory = HopperMemory<Config, Swapped<Config>::RING_BYTES>;
 
 template <class Config, class Walk, class Parameters> DEVICE void produce_packed(const Parameters &p, u32 survey) {
     using Swapped = ::Swapped<Config>;
     constexpr bool GATHERS = Config::A_GATHERED, IN_GROUP = Config::RAGGED == Ragged::rows;
+    constexpr bool READS_ONCE = Config::TILE_M < 64; // such a tile has all the rows
     const PackedMemory<Config> memory;
-    const bool leads = !GATHERS || thread_index() == 0;
     const Walk walk(p, survey);
     RingCursor ring{u32(p.geometry.ring)};
     for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
         const Tile tile = walk.tile(item);
+        if (!elect_one())
+            continue;
         const int steps = Swapped::steps(p, tile), layer = int(p.layers.of(true, tile.batch));
         const int rows = GATHERS ? 0 : rows_to_load<Config::TILE_M, IN_GROUP>(tile.top, p.geometry.rows);
         PackedBoxes<Config> boxes(p, walk, tile);
@@ -32,33 +33,48 @@ template <class Config, class Walk, class Parameters> DEVICE void produce_packed
                     tma_load(to, p.codes, u32(byte) / 4, line, codes.layer, memory.full(stage));
                 });
             boxes.load_step(Swapped::b(stage), [&](Shared to, const char *from, int bytes, int) {
-                bulk_load<Config::LOADS_EARLY>(to, from, bytes, memory.full(stage));
+                bulk_load<Config::LOADS_EARLY, READS_ONCE>(to, from, bytes, memory.full(stage));
             });
         };
         const int early = Config::LOADS_EARLY && item == walk.first() ? least<int>(steps, ring.length) : 0;
-        NO_UNROLL for (int step = 0; leads && step < early; step++) load_b(step);
+        NO_UNROLL for (int step = 0; step < early; step++) load_b(step);
         wait_for_previous_kernel();
-        GatheredRows<Config> gathered;
-        if constexpr (GATHERS)
-            gathered.find(p, tile.top, IN_GROUP ? tile.end : p.a.rows, layer);
         if (item + walk.stride() >= walk.count)
             let_next_kernel_start();
         int k = tile.slice * p.geometry.steps * PACKED_STEP;
         NO_UNROLL for (int step = 0; step < steps; step++, ring.advance()) {
             if (step >= early) {
                 barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
-                if (leads)
-                    load_b(ring.stage);
+                load_b(ring.stage);
             }
-            UNROLL for (int box = 0; box < 2; box++, k += PACKED_STEP / 2) {
-                const Shared to = Swapped::a(ring.stage) + box * Swapped::BOX_BYTES;
-                if constexpr (GATHERS)
-                    gathered.copy(p.a, to, k);
-                else
-                    tma_load(to, rows < Config::TILE_M ? p.a_edge : p.a, k, tile.top, layer, memory.full(ring.stage));
+            if constexpr (!GATHERS) {
+                UNROLL for (int box = 0; box < 2; box++, k += PACKED_STEP / 2) {
+                    tma_load(Swapped::a(ring.stage) + box * Swapped::BOX_BYTES, rows < Config::TILE_M ? p.a_edge : p.a,
+                             k, tile.top, layer, memory.full(ring.stage));
+                }
             }
-            if constexpr (GATHERS)
-                barrier_arrive_after_copies(memory.full(ring.stage));
+        }
+    }
+}
+
+template <class Config, class Walk, class Parameters>
+DEVICE void gather_beside_packed(const Parameters &p, u32 survey) {
+    using Swapped = ::Swapped<Config>;
+    const PackedMemory<Config> memory;
+    const Walk walk(p, survey);
+    RingCursor ring{u32(p.geometry.ring)};
+    wait_for_previous_kernel();
+    for (u32 item = walk.first(); item < walk.count; item += walk.stride()) {
+        const Tile tile = walk.tile(item);
+        GatheredRows<Config> rows;
+        rows.find(p, tile.top, Config::RAGGED == Ragged::rows ? tile.end : p.a.rows,
+                  int(p.layers.of(true, tile.batch)));
+        int k = tile.slice * p.geometry.steps * PACKED_STEP;
+        NO_UNROLL for (int left = Swapped::steps(p, tile); left > 0; left--, ring.advance()) {
+            barrier_wait(memory.empty(ring.stage), ring.phase ^ 1);
+            UNROLL for (int box = 0; box < 2; box++, k += PACKED_STEP / 2)
+                rows.copy(p.a, Swapped::a(ring.stage) + box * Swapped::BOX_BYTES, k);
+            barrier_arrive_after_copies(memory.full(ring.stage));
         }
     }
 }
@@ -168,11 +184,18 @@ DEVICE void run_packed_wgmma(const Parameters &p) {
             tma_prefetch_map(p.geometry.rows < Config::TILE_M ? p.a_edge : p.a);
     }
     if (warp == 1)
-        init_barriers<Config::STAGES>(PackedMemory<Config>(), 8, GATHERS ? 129 : 1);
+        init_barriers<Config::STAGES>(PackedMemory<Config>(), 8, 1 + GATHERS * GATHERERS);
     sync_block();
 
     const u32 survey = Tiles::survey(p);
-    specialise<GATHERS, true>(
-        warp, [&] { produce_packed<Config, Tiles>(p, survey); },
+    specialise<true>(
+        warp,
+        [&] {
+            if (warp == 0)
+                produce_packed<Config, Tiles>(p, survey);
+            else if constexpr (GATHERS)
+                if (32 * warp >= 128 - GATHERERS)
+                    gather_beside_packed<Config, Tiles>(p, survey);
+        },
         [&](int consumer) { consume_packed<Config, Tiles, Decoder, Visitor>(p, survey, consumer); });
 }

@@ -4,6 +4,8 @@
 //
 // A pair of blocks that share B would leave most of a second tile empty at each group's end. So they take any two tiles
 // that follow each other, and share nothing where those lie side by side.
+//
+// Whole warps walk, with a window of groups in their lanes. A load for each tile would wait behind a gather's copies.
 #pragma once
 
 #include "mainloop/tiles.cuh"
@@ -15,18 +17,18 @@ template <class Config> struct RaggedWalk : TileWalk<Config> {
     static constexpr bool IN_PAIRS = BY_ROWS && Cluster<Config>::DOWN == 2 && Cluster<Config>::ACROSS == 1;
     static constexpr int HEIGHT = Config::TILE_M * (IN_PAIRS ? 1 : Cluster<Config>::DOWN);
 
-    struct Cursor {
-        int group, begin;
-        u32 first_item;
-    };
-
     const Gather<Config::OFFSETS> &offsets;
-    mutable Cursor at = {};
+    mutable int window = -32; // the group in lane 0, which only says where the next begins
+    mutable int end = 0;      // of this lane's group
+    mutable u32 end_item = 0;
 
-    // The whole warp calls it.
     template <class Parameters> static DEVICE u32 survey(const Parameters &p) {
         wait_for_previous_kernel();
-        return BY_ROWS ? RaggedWalk(p, 0).seek(~0u).first_item : Dense(p.geometry).count;
+        if constexpr (!BY_ROWS)
+            return Dense(p.geometry).count;
+        const RaggedWalk walk(p, 0);
+        walk.seek(~0u);
+        return shuffle_from(walk.end_item, 31);
     }
 
     template <class Parameters>
@@ -34,33 +36,34 @@ template <class Config> struct RaggedWalk : TileWalk<Config> {
         this->count = items;
     }
 
-    // The whole warp calls it, in a block that takes one item at most. Returns whether there is one.
+    // For a block that takes one item at most. Returns whether there is one.
     DEVICE bool find_first() {
         wait_for_previous_kernel();
-        at = seek(this->first());
-        return at.group < this->geometry.batches + BY_ROWS;
+        return seek(this->first()) < 32;
     }
 
     // Items must be asked for in rising order.
     DEVICE Tile tile(u32 item) const {
-        int end;
-        NO_UNROLL for (;; at = {at.group + 1, end, at.first_item + items_between(at.begin, end)}) {
-            end = greatest(offset_of(at.group), at.begin);
-            if (item - at.first_item < items_between(at.begin, end))
-                break;
-        }
-        const u32 place = item - at.first_item, rows = tiles_down(at.begin, end);
-        Tile tile = IN_PAIRS ? tile_of_pair(place, rows) : this->tile_in_layer(place, rows);
-        tile.top += BY_ROWS ? at.begin : 0;
-        tile.batch = least(at.group, this->geometry.batches - 1);
-        tile.begin = at.begin, tile.end = end;
-        tile.sums_nothing = at.group == this->geometry.batches;
+        const int lane = seek(item), group = window + lane;
+        const int own_begin = shuffle_from(end, lane - 1), own_end = shuffle_from(end, lane);
+        const u32 place = item - shuffle_from(end_item, lane - 1), rows = tiles_down(own_begin, own_end);
+        Tile tile = IN_PAIRS ? tile_of_pair(place, rows) : this->tile_in_layer(place, rows, band_of(rows));
+        tile.top += BY_ROWS ? own_begin : 0;
+        tile.batch = least(group, this->geometry.batches - 1);
+        tile.begin = own_begin, tile.end = own_end;
+        tile.sums_nothing = group == this->geometry.batches;
         return tile;
+    }
+
+    // A last band of a few rows would read all of the group's B again, so a group's bands are alike.
+    DEVICE u32 band_of(u32 rows) const {
+        const u32 usual = this->geometry.band;
+        return usual == 1 ? 1 : quotient(rows - 1, greatest(quotient(rows + usual / 2, usual), 1u)) + 1;
     }
 
     // Every other column of an odd band is walked upwards, so that the pair which turns has the same rows of A.
     DEVICE Tile tile_of_pair(u32 pair, u32 rows) const {
-        const u32 band = 2 * this->geometry.band, place = 2 * pair + Cluster<Config>::rank();
+        const u32 band = 2 * band_of((rows + 1) / 2), place = 2 * pair + Cluster<Config>::rank();
         const u32 band_top = quotient(place, band * this->across) * band, in_band = place - band_top * this->across;
         const u32 height = least(band, rows - band_top), column = quotient(in_band, height);
         const u32 step = in_band - column * height;
@@ -97,21 +100,23 @@ template <class Config> struct RaggedWalk : TileWalk<Config> {
         return value;
     }
 
-    // The group that has the item, or a place past all. A warp passes 32 groups at a time.
-    DEVICE Cursor seek(u32 item) const {
-        const auto add = [](u32 a, u32 b) { return a + b; };
-        const int lane = u32(thread_index()) % 32, groups = this->geometry.batches + BY_ROWS;
-        Cursor found = {};
-        NO_UNROLL for (int passed = 32; passed == 32 && found.group < groups;) {
-            const int group = found.group + lane;
-            const u32 end = scan(greatest(offset_of(group), found.begin), [](u32 a, u32 b) { return greatest(a, b); });
-            const u32 before = shuffle_from(end, greatest(lane - 1, 0));
-            const u32 next_item =
-                found.first_item + scan(group < groups ? items_between(lane ? before : found.begin, end) : 0, add);
-            passed = item == ~0u ? 32 : shuffle_from(scan(next_item <= item, add), 31);
-            if (passed)
-                found = {found.group + passed, int(shuffle_from(end, passed - 1)), shuffle_from(next_item, passed - 1)};
-        }
-        return found;
+    DEVICE void slide() const {
+        const int lane = u32(thread_index()) % 32;
+        window += 31;
+        const int group = window + lane, first = shuffle_from(end, 31);
+        end = scan(lane ? greatest(offset_of(greatest(group, 0)), first) : first,
+                   [](u32 a, u32 b) { return greatest(a, b); });
+        const u32 items = items_between(shuffle_from(end, greatest(lane - 1, 0)), end);
+        end_item =
+            shuffle_from(end_item, 31) + scan(lane && group < groups() ? items : 0, [](u32 a, u32 b) { return a + b; });
+    }
+
+    DEVICE int groups() const { return this->geometry.batches + BY_ROWS; }
+
+    // Returns the lane whose group has the item, or 32 if none has.
+    DEVICE int seek(u32 item) const {
+        int passed;
+        NO_UNROLL while ((passed = count_lanes(end_item <= item)) == 32 && window + 32 < groups()) slide();
+        return passed;
     }
 };

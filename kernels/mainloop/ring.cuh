@@ -30,8 +30,9 @@ struct RingCursor {
             stage = 0, phase ^= 1;
     }
     DEVICE void skip(u32 steps) {
-        phase ^= (stage + steps) / length & 1;
-        stage = (stage + steps) % length;
+        phase ^= steps / length & 1, stage += steps % length; // which are the same for most products' tiles
+        if (stage >= length)
+            stage -= length, phase ^= 1;
     }
 };
 

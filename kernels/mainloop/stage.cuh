@@ -2,8 +2,8 @@
 //
 // The kernel's Boxes, made for each tile, say where the operands are: load_step(stage) asks for all of a stage's bytes,
 // and steps(p, tile) says how many steps the tile takes, which is geometry.steps for all tiles if EVEN_STEPS, and is 0
-// only if HAS_EMPTY_TILES. If it GATHERS_A or GATHERS_B, all 128 threads of the producer call find_places and
-// load_step.
+// only if HAS_EMPTY_TILES. If it GATHERS_A or GATHERS_B, load_step leaves that one to the threads that call
+// find_places and gather_step.
 //
 // TMA takes several times as long to fill a row with zeros as to load one. So a box that lies past m or n is not asked
 // for, and one that straddles the edge comes through a map with a shorter box. The rest of the stage keeps what it

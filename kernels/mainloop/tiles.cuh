@@ -64,6 +64,7 @@ template <class Config> struct Cluster {
 template <class Config> struct TileWalk {
     using Cluster = ::Cluster<Config>;
     static constexpr int COLUMNS = Config::TILE_N / Config::PARTS;
+    static constexpr bool TAKES_WARPS = Config::RAGGED != Ragged::none; // whose lanes must all ask for each tile
     const Geometry &geometry;
     u32 down, across, count;
 
@@ -80,10 +81,9 @@ template <class Config> struct TileWalk {
     DEVICE u32 stride() const { return block_count() / Cluster::BLOCKS; }
 
     // The layer is `rows` clusters of tiles high.
-    DEVICE Tile tile_in_layer(u32 place, u32 rows) const {
-        const u32 band_top = quotient(place, geometry.band * across) * geometry.band,
-                  in_band = place - band_top * across;
-        const u32 height = least(u32(geometry.band), rows - band_top), column = quotient(in_band, height);
+    DEVICE Tile tile_in_layer(u32 place, u32 rows, u32 band) const {
+        const u32 band_top = quotient(place, band * across) * band, in_band = place - band_top * across;
+        const u32 height = least(band, rows - band_top), column = quotient(in_band, height);
         return {int((band_top + in_band - column * height) * Cluster::DOWN + Cluster::row()) * Config::TILE_M,
                 int(column * Cluster::ACROSS + Cluster::column()) * COLUMNS};
     }
@@ -92,7 +92,7 @@ template <class Config> struct TileWalk {
         if constexpr (Config::SPLIT_K == SplitK::cluster) // the slices of a tile are neighbours
             item = item / geometry.slices + item % geometry.slices * (down * across * geometry.batches);
         const u32 layer = quotient(item, down * across), place = item - layer * down * across;
-        Tile tile = tile_in_layer(place, down);
+        Tile tile = tile_in_layer(place, down, geometry.band);
         tile.slice = Config::SPLIT_K == SplitK::none ? 0 : quotient(layer, geometry.batches);
         tile.batch = layer - u32(tile.slice) * geometry.batches;
         tile.number = (tile.batch * down * across + place) * Cluster::BLOCKS + Cluster::rank();

@@ -52,26 +52,34 @@ template <class Config, class Parameters> struct MatrixBoxes {
             return p.b_gather;
     }
 
-    DEVICE void find_places() {
-        if constexpr (!ALONG_K)
-            rows.find(p, tile.top, Config::RAGGED == Ragged::rows ? tile.end : p.a.rows, a_layer);
-        else if constexpr (IN_GROUP)
-            depths.find(gather(), a_layer + k, tile.begin, tile.end);
-        else if constexpr (GATHERS_A)
-            depths.find(gather(), k, 0, p.a.depth);
+    // Of the k that a gather along it sums.
+    DEVICE int begin() const { return IN_GROUP ? tile.begin : 0; }
+    DEVICE int end() const {
+        if constexpr (GATHERS_A)
+            return IN_GROUP ? tile.end : p.a.depth;
         else
-            depths.find(gather(), k, 0, p.b.depth);
+            return IN_GROUP ? tile.end : p.b.depth;
     }
 
-    DEVICE void copy_gathered(const Stage<Config> &stage) const {
+    DEVICE void find_places() {
+        if constexpr (ALONG_K)
+            depths.load_places(gather(), begin() + k + Gatherer::held_line(), begin(), end());
+        else
+            rows.find(p, tile.top, Config::RAGGED == Ragged::rows ? tile.end : p.a.rows, a_layer);
+    }
+
+    DEVICE void gather_step(const Stage<Config> &stage) {
+        if constexpr (ALONG_K)
+            depths.next_step(gather(), begin(), end());
         if constexpr (!ALONG_K)
             rows.copy(p.a, stage.a(0), k);
         else if constexpr (GATHERS_A)
-            depths.template copy<Config::TILE_M / 64>(p.a, IN_GROUP ? 0 : a_layer, int(gather().extent), stage.a(0),
-                                                      [&](int box) { return tile.top + 64 * box; });
+            depths.template copy<Config::TILE_M / 64, true>(p.a, IN_GROUP ? 0 : a_layer, stage.a(0),
+                                                            [&](int box) { return tile.top + 64 * box; });
         else
-            depths.template copy<Config::TILE_N / 64>(p.b, IN_GROUP ? 0 : b_layer, int(gather().extent), stage.b(0, 0),
-                                                      [&](int box) { return stage.columns[box]; });
+            depths.template copy<Config::TILE_N / 64, !PARTS_ARE_BOXES<Config>>(
+                p.b, IN_GROUP ? 0 : b_layer, stage.b(0, 0), [&](int box) { return stage.columns[box]; });
+        advance();
     }
 
     DEVICE SegmentMaps maps_of(int segment) const {
@@ -111,21 +119,20 @@ template <class Config, class Parameters> struct MatrixBoxes {
         }
     }
 
-    // Only the leader asks TMA for anything.
-    DEVICE void load_step(const Stage<Config> &stage, bool leads = true) {
+    DEVICE void load_step(const Stage<Config> &stage) {
         if constexpr (Config::DEPTH_SEGMENTS > 1) {
             const int segment = p.joins.segment_at(u32(k) / STEP);
             load_from(maps_of(segment), stage, k - p.joins.begins[segment] * STEP);
-        } else if (leads) {
+        } else {
             load_from(p, stage, k);
         }
-        if constexpr (GATHERS)
-            copy_gathered(stage);
+        advance();
+    }
+
+    DEVICE void advance() {
         if constexpr (IN_GROUP)
             a_layer = b_layer += k + STEP, k = 0;
         else
             k += STEP;
-        if constexpr (ALONG_K)
-            find_places();
     }
 };

@@ -32,7 +32,9 @@ template <class Config, int THREADS> struct ScaleCopier {
     const char *lines[greatest(PASSES, 1)];
     int begin, end; // of the k that the tile sums
 
-    static DEVICE int number(int pass) { return (pass < A_PASSES ? pass : pass - A_PASSES) * THREADS + thread_index(); }
+    static DEVICE int number(int pass) {
+        return (pass < A_PASSES ? pass : pass - A_PASSES) * THREADS + u32(thread_index()) % THREADS;
+    }
 
     template <class Parameters, class Walk> DEVICE void find(const Parameters &p, const Walk &walk, const Tile &tile) {
         constexpr bool IN_GROUP = Config::RAGGED == Ragged::depth;

@@ -23,6 +23,15 @@ template <class T> DEVICE void store_global(void *to, T value) {
     *static_cast<T *>(to) = value;
 }
 
+// ptxas makes one instruction of this, but takes a mad.wide apart.
+DEVICE auto line_at(const char *first, u32 line, u32 pitch) {
+    asm volatile("{.reg .b32 low, high; mov.b64 {low, high}, %0; mad.lo.cc.u32 low, %1, %2, low;"
+                 " madc.hi.u32 high, %1, %2, high; mov.b64 %0, {low, high};}"
+                 : "+l"(first)
+                 : "r"(line), "r"(pitch));
+    return first;
+}
+
 // A predicated load of at most 8 bytes, from `base` + `steps` `stride`, or else zero. Of an `if`, the compiler would
 // make several instructions for the address, and put them under the test.
 template <int SIZE> DEVICE WordsOf<SIZE> load_global_if(bool condition, const char *base, int steps, int stride) {

@@ -19,7 +19,9 @@ DEVICE void arrive_named(int barrier, int threads) {
 }
 
 DEVICE u32 shuffle_from(u32 value, int lane) { return __shfl_sync(~0u, value, lane); }
+DEVICE u32 shuffle_in_octet(u32 value, int lane) { return __shfl_sync(~0u, value, lane, 8); }
 DEVICE u32 shuffle_xor(u32 value, int lane_mask) { return __shfl_xor_sync(~0u, value, lane_mask); }
+DEVICE int count_lanes(bool condition) { return __popc(__ballot_sync(~0u, condition)); }
 
 // Keeps the register's definition before this point and its uses after. The compiler cannot see, for one, that a wait
 // for wgmma defines the accumulators.

@@ -10,8 +10,14 @@ DEVICE bool elect_one() {
     return elected;
 }
 
-// Every thread in the cluster that has not exited. A block's rank is block_index() % the cluster's size.
-DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+// Every thread in the cluster that has not exited. A block's rank is block_index() % the cluster's size. Unless it
+// RELEASES earlier stores, which is slow, it orders only what fence_barrier_init has fenced.
+template <bool RELEASES = true> DEVICE void sync_cluster() {
+    if constexpr (RELEASES)
+        asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    else
+        asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
 
 DEVICE void barrier_init(Shared barrier, int arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
@@ -75,12 +81,21 @@ DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Share
                  : "memory");
 }
 
+// L2 gives up what passes ONCE before anything else.
+#define EVICTING_FIRST "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+
 // A copy with no map. The addresses and the size are multiples of 16. Memory that no kernel ahead writes IS_CONSTANT,
 // and may be read before wait_for_previous_kernel.
-template <bool IS_CONSTANT> DEVICE void bulk_load(Shared to, const void *from, int bytes, Shared barrier) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-                 "l"(from), "r"(bytes), "r"(barrier)
-                 : "memory");
+template <bool IS_CONSTANT, bool ONCE = false>
+DEVICE void bulk_load(Shared to, const void *from, int bytes, Shared barrier) {
+#define BULK_LOAD "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    if constexpr (ONCE)
+        asm volatile(EVICTING_FIRST BULK_LOAD ".L2::cache_hint [%0], [%1], %2, [%3], policy;}" ::"r"(to), "l"(from),
+                     "r"(bytes), "r"(barrier)
+                     : "memory");
+    else
+        asm volatile(BULK_LOAD " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+#undef BULK_LOAD
 }
 
 // Writes the same address, and signals the same barrier, in each block whose rank is a bit of `blocks`.
@@ -121,10 +136,15 @@ DEVICE void tma_prefetch(const TensorMap &map, int x, int y, int z) {
 }
 
 // Clips at the far edges, but along x only to a multiple of 16 bytes. No coordinate may be negative.
-DEVICE void tma_store(const TensorMap &map, int x, int y, int z, Shared from) {
-    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1,%2,%3}], [%4];" ::"l"(&map), "r"(x),
-                 "r"(y), "r"(z), "r"(from)
-                 : "memory");
+template <bool ONCE = false> DEVICE void tma_store(const TensorMap &map, int x, int y, int z, Shared from) {
+#define TMA_STORE "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group"
+    if constexpr (ONCE)
+        asm volatile(EVICTING_FIRST TMA_STORE ".L2::cache_hint [%0, {%1,%2,%3}], [%4], policy;}" ::"l"(&map), "r"(x),
+                     "r"(y), "r"(z), "r"(from)
+                     : "memory");
+    else
+        asm volatile(TMA_STORE " [%0, {%1,%2,%3}], [%4];" ::"l"(&map), "r"(x), "r"(y), "r"(z), "r"(from) : "memory");
+#undef TMA_STORE
 }
 DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 

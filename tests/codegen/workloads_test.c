@@ -23,7 +23,7 @@ static const struct {
     {"experts-product", 1, 0, "A=bf16[65536,2048] B=bf16[128,2048,1536]^ ends=i32[128]"},
     {"experts-swiglu", 1, 0, "A=bf16[8192,2048] B=bf16[128,2048,1536]^ rows=i32[65536] ends=i32[128]"},
     {"experts-wgrad", 1, 0, "A=bf16[65536,1536] B=bf16[8192,2048] rows=i32[65536] ends=i32[128]"},
-    {"experts-wide", 1, 0, "A=bf16[8192,4096] B=bf16[8,4096,28672]^ rows=i32[16384] ends=i32[8]"},
+    {"experts-wide", 2, 0.15, "A=bf16[8192,4096] B=bf16[8,4096,28672]^ rows=i32[16384] ends=i32[8]"},
     {"fp8-rowwise", 1},
     {"full-precision", 3, 4}, // both operands in two parts
     {"gathered-rows", 1, 0, "A=bf16[8192,2048] B=bf16[2048,1536]^ rows=i32[65536]"},

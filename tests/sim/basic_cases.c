@@ -94,6 +94,8 @@ static Draft exchanges(Scope *scope, int arch) {
         out[3] = d.in[i ^ 31];
         out[4] = d.in[i ^ 127];
         out[5] = i & 32 ? 0 : d.in[i + 32];
+        out[6] = d.in[i / 8 * 8 + 3 * i % 8];
+        out[7] = (uint32_t)(d.in[i] * (uint64_t)0xfffffff1 >> 16) + (i % THREADS / 32 == 2 ? 10 : 11);
     }
     return d;
 }

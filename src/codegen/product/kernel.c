@@ -59,7 +59,7 @@ static void declare_shared_config(const Lowering *lowering, const ProductKernel 
                 tiling->used_columns ? tiling->used_columns : PATCH_COLUMNS, tiling->footprint);
     config_line(declaration, "bool ROLLED = %s, INVARIANT = %s", boolean_text(tiling->is_rolled),
                 boolean_text(lowering->options->invariant));
-    bool may_sum = product->mainloop->tiles && product->mainloop->tiles->prefers_cluster_sums; // one kernel serves both
+    bool may_sum = tiling->sums_in_cluster && product->mainloop->tiles->prefers_cluster_sums; // one kernel serves both
     config_line(declaration, "SplitK SPLIT_K = SplitK::%s",
                 splits[may_sum && !config->split_k_mode ? EVT_SPLIT_CLUSTER : config->split_k_mode]);
     scales_declare_config(product, declaration);

@@ -259,7 +259,8 @@ static const char *layout_obstacle(const OperandRequest *request, const Operand 
     if (source->count > 1 && dag_raggedness(request->lowering->dag) == RAGGED_DEPTH)
         return "with groups along k, operands are not joined as they are loaded";
     if (source->gather && !can_gather(request, operand))
-        return "this mainloop does not gather along that dimension";
+        return request->reads_often ? "so many tiles read its rows that gathering them once is faster"
+                                    : "this mainloop does not gather along that dimension";
     for (; operand; operand = operand->next)
         if (!operand->matrix.row_stride)
             return no_one_stride;

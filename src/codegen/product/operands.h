@@ -57,6 +57,7 @@ typedef struct OperandRequest {
     GeneralKernelList *preparations;
     bool by_tma;
     bool may_gather_rows, may_gather_k;
+    bool reads_often;   // which is why it may not gather rows
     bool clips_groups;  // along k, itself, from lines that run along k
     int least_unit;     // in bytes: lines that are aligned to less are copied. 16 unless it is given
     bool spares_copies; // the product is so short that slower loads cost less

@@ -70,13 +70,21 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     const double step_clocks = 114, clocks_per_row_loaded = 1.07, tile_clocks = 860, late_patch_clocks = 1000;
     const double row_reduction_clocks = 300; // for each block of 64 rows
     const double hidden_steps = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
-    const double cluster_clocks = 2400;
+    const double cluster_clocks = 2400, clocks_per_own_row = 3.25, drifting = 1.08;
     const int *tile = tiling->config.tile;
     double area = tile[0] * tile[1], waves = count_waves(menu, tiling, tiles, slices);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
     double crowding = smaller((double)tiles * slices / menu->processors, 1);
     double peak = area / 32 * (menu->arithmetic.multiply == MULTIPLY_SPLIT ? 3 : 1);
     double on_tensor_cores = peak * (1 + (1 / tiling->efficiency - 1) * crowding);
+    // Neighbours in step share their loads of B. Those across a row have none to share, and those that drift fail to.
+    double from_cache =
+        clocks_per_own_row * crowding *
+        ((double)tile[0] / config_cluster_n(&tiling->config) + (double)tile[1] / tiling->config.cluster);
+    if (tiling->exchange_bytes)
+        on_tensor_cores = larger(smaller(on_tensor_cores, peak / 0.95), from_cache);
+    else if (menu->drifts && waves > 2 && size_of(sizes, SIZE_OF_M) > tile[0] && tiling->config.cluster == 1)
+        on_tensor_cores *= drifting;
     double feeding = step_clocks + clocks_per_row_loaded * (smaller(size_of(sizes, SIZE_OF_M), tile[0]) +
                                                             smaller(size_of(sizes, SIZE_OF_N), tile[1]));
     double steps = (double)divide_up(sizes[SIZE_OF_STEPS], slices);
@@ -90,7 +98,8 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     double computing = waves * (multiplying + larger(exposed - (takes_turns ? hidden_steps * peak : 0), 0));
     if (tiling->config.schedule == EVT_SCHEDULE_PINGPONG) {
         double alone = 1.5 * visiting + waiting; // one warpgroup cannot fill the issue slots
-        computing = waves * larger(multiplying + 0.4 * visiting, (multiplying + alone) / 2) + alone;
+        double hindering = (tiling->exchange_bytes ? 0.15 : 0.4) * visiting; // one that exchanges often waits
+        computing = waves * larger(multiplying + hindering, (multiplying + alone) / 2) + alone;
     }
     computing += config_cluster_blocks(&tiling->config) > 1 ? cluster_clocks : 0;
     return with_memory(menu, sizes, slices, computing, 0.14, SECOND_LAUNCH_CLOCKS);
@@ -129,11 +138,12 @@ double estimate_resident(const TileMenu *menu, const Tiling *tiling, const int64
 /* Of either mainloop for a packed operand. Unlike the others, it is reckoned from the hardware's rates, and not fitted.
  */
 double estimate_packed(const TileMenu *menu, const Tiling *tiling, const int64_t *sizes, int64_t tiles, int slices) {
-    const double step_clocks = 60, tile_clocks = 1500, cluster_clocks = 1500, bytes_per_clock = 40;
+    const double step_clocks = 60, tile_clocks = 1500, cluster_clocks = 3000, bytes_per_clock = 40;
+    const double second_launch = 2500;  // which the next product's first loads overlap
     const double issued_per_clock = 90; // of a multiprocessor's 128
     const Arithmetic *arithmetic = &menu->arithmetic;
     const int *tile = tiling->config.tile;
-    bool in_cluster = menu->sums_in_cluster && slices > 1;
+    bool in_cluster = tiling->sums_in_cluster && slices > 1;
     double area = tile[0] * tile[1], rows = smaller(size_of(sizes, SIZE_OF_M), tile[0]);
     double multiplying = larger(tile[0], 32) * tile[1] / 16 * (menu->rules->is_persistent ? 1 : 1.6);
     double decoding = 16.0 * tile[1] * arithmetic->decoding_cost / issued_per_clock;
@@ -148,9 +158,9 @@ double estimate_packed(const TileMenu *menu, const Tiling *tiling, const int64_t
     double columns = size_of(sizes, SIZE_OF_BATCHES) * size_of(sizes, SIZE_OF_N);
     double loading = columns / menu->reuse[ARGUMENT_B] * size_of(sizes, SIZE_OF_STEPS) * arithmetic->packed_bytes /
                      MEMORY_BYTES_PER_CLOCK;
-    double adding = slices > 1 && !in_cluster ? SECOND_LAUNCH_CLOCKS + columns * size_of(sizes, SIZE_OF_M) * 8 *
-                                                                           slices / SLICE_BYTES_PER_CLOCK
-                                              : 0;
+    double adding = slices > 1 && !in_cluster
+                        ? second_launch + columns * size_of(sizes, SIZE_OF_M) * 8 * slices / SLICE_BYTES_PER_CLOCK
+                        : 0;
     return larger(computing, loading) + 0.14 * smaller(computing, loading) + adding;
 }
 
@@ -163,8 +173,9 @@ static double with_rows(const int64_t *sizes, double clocks) {
 
 /* On average, each leaves half a tile empty. */
 static int64_t tiles_of_uneven_groups(const Config *config, const int64_t *sizes) {
-    double down = larger(size_of(sizes, SIZE_OF_M) / (config->tile[0] * config->cluster) + 0.5, 1);
-    return (int64_t)(down * size_of(sizes, SIZE_OF_BATCHES)) * config_cluster_blocks(config) *
+    int together = config_cluster_n(config) > 1 ? config->cluster : 1; // see ragged_walk.cuh
+    double down = larger(size_of(sizes, SIZE_OF_M) / (config->tile[0] * together) + 0.5, 1);
+    return (int64_t)(down * size_of(sizes, SIZE_OF_BATCHES)) * together * config_cluster_n(config) *
            divide_up(sizes[SIZE_OF_N], (int64_t)config->tile[1] * config_cluster_n(config));
 }
 
@@ -174,9 +185,9 @@ static int list_splits(const TileMenu *menu, const Tiling *tiling, int64_t tiles
            most = menu->split_k ? 1 : steps / menu->rules->fewest_steps;
     int count = 0;
     splits[count++] = menu->split_k ? (int)smaller(menu->split_k, steps) : 1;
-    if (menu->sums_in_cluster && !tiling_holds_sums(tiling))
+    if (tiling->sums_in_cluster && !tiling_holds_sums(tiling))
         return splits[0] == 1;
-    if (menu->sums_in_cluster) {
+    if (tiling->sums_in_cluster) {
         while (count < (int)smaller(smaller(2 * to_fill, most), MOST_CLUSTER_BLOCKS))
             splits[count] = count + 1, count++;
         return count;
@@ -195,7 +206,8 @@ TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
     TileChoice best = {0, 1, INFINITY};
     bool loads_are_slow =
         starts_of(sizes, ARGUMENT_A) || starts_of(sizes, ARGUMENT_B) || sizes[SIZE_OF_RAGGED_STEPS] > 1;
-    int holds = (loads_are_slow ? FOR_SLOW_LOADS : 0) | (sizes[SIZE_OF_M] <= 64 ? FOR_FEW_ROWS : 0);
+    int holds = (loads_are_slow || menu->drifts ? FOR_SLOW_LOADS : 0) | (sizes[SIZE_OF_M] <= 64 ? FOR_FEW_ROWS : 0) |
+                (sizes[SIZE_OF_N] <= 192 ? FOR_FEW_COLUMNS : 0);
     for (int i = 0; i < menu->tilings.count; i++) {
         const Tiling *tiling = &menu->tilings.items[i];
         if (tiling->needs & ~holds || !tile_takes_rows(tiling->config.tile[0], menu->ragged, sizes[SIZE_OF_M]))
@@ -209,7 +221,7 @@ TileChoice tile_choose(const TileMenu *menu, const int64_t *steps) {
         int splits[MOST_CLUSTER_BLOCKS], count = list_splits(menu, tiling, tiles, (double)sizes[SIZE_OF_STEPS], splits);
         for (int j = 0; j < count; j++) {
             double clocks = menu->rules->estimate(menu, tiling, sizes, tiles, splits[j]);
-            if (menu->defers_rows || (menu->has_rival && splits[j] > 1 && !menu->sums_in_cluster))
+            if (menu->defers_rows || (menu->has_rival && splits[j] > 1 && !tiling->sums_in_cluster))
                 clocks = with_rows(sizes, clocks);
             if (clocks < best.clocks)
                 best = (TileChoice){i, splits[j], clocks};

@@ -72,6 +72,8 @@ Size tile_order_band_height(const Lowering *lowering, const ProductKernel *produ
                                  lowering_literal(lowering, LOWEST_BAND));
     Size rows = by_limit(waves_of(lowering, product), WAVES_IN_STEP, usual, size_minimum(usual, resident));
     Size height = size_divide(rows, lowering_literal(lowering, (int64_t)config->tile[0] * config->cluster));
+    if (dag_raggedness(lowering->dag) == RAGGED_ROWS) // each group has a B of its own, which is best read at once
+        return height;
     return by_limit(tiles_across(lowering, config), FEW_COLUMNS / config_cluster_n(config),
                     lowering_literal(lowering, 1), height);
 }
@@ -94,13 +96,16 @@ Size tile_order_ring_length(const Lowering *lowering, const ProductKernel *produ
 }
 
 /* Starting while the last kernel drains saves about a microsecond, but the blocks then land wherever there is room.
- * Otherwise neighbours land side by side, and load the operands that they share more cheaply. That matters to small
- * tiles and short rings, if they have neighbours both down and across. */
+ * Otherwise neighbours land side by side, and load the operands that they share more cheaply. That matters most to
+ * small tiles and short rings, and only if they have neighbours both down and across. */
 bool tile_order_allows_early_start(const Lowering *lowering, const ProductKernel *product) {
     const Config *config = &product->tiling.config;
-    if (tile_area(config) >= LARGE_AREA && !has_short_ring(product))
-        return true;
-    int64_t short_steps = tile_area(config) > SMALL_AREA ? 96 : 32; // of one processor
+    // Blocks that could share a multiprocessor would crowd onto the first to be free, and slices leave none spare.
+    if (!product_is_persistent(product) && config->split_k > 1)
+        return size_is_small(product->steps, 2);
+    int64_t short_steps = tile_area(config) >= LARGE_AREA && !has_short_ring(product) ? 400
+                          : tile_area(config) > SMALL_AREA                            ? 96
+                                                                                      : 32; // of one processor
     Size neighbours = size_minimum(tiles_down(lowering, config), tiles_across(lowering, config));
     Size work = by_limit(neighbours, 1, lowering_literal(lowering, 0),
                          size_multiply(waves_of(lowering, product), product->steps));

@@ -107,13 +107,14 @@ void tiled_choose(Lowering *lowering, ProductKernel *product) {
     TileMenu *menu = tile_menu(&tiler, &product->fusion, &product->epilogue, find_loads(lowering, product));
     if (lowering->options->invariant && !menu->split_k)
         menu->split_k = invariant_slices(lowering, product);
+    menu->drifts |= dag_raggedness(lowering->dag) == RAGGED_ROWS && product->operands[ARGUMENT_A].gather.places;
     ragged_even_out(lowering, menu);
     ragged_find_offsets(lowering, product);
     TileChoice choice = tile_choose(menu, NULL);
     menu->chosen = choice.tiling;
     lowering->plan->menu = menu;
     product->tiling = menu->tilings.items[choice.tiling];
-    split_k(lowering, product, choice.split_k, tile_split_mode(&tiler));
+    split_k(lowering, product, choice.split_k, tile_split_mode(&tiler, product->tiling.config.tile[0]));
     tiled_store_partials(lowering, product);
 }
 

@@ -11,9 +11,11 @@ static unsigned width_bit(const Tiler *tiler, const TileShape *shape) {
     return 1U << (shape->n >> tiler->rules->is_side_by_side) / 64;
 }
 
-evt_split_mode tile_split_mode(const Tiler *tiler) {
+/* Clusters leave some multiprocessors idle, which costs a low tile more than storing its few sums does. */
+evt_split_mode tile_split_mode(const Tiler *tiler, int tile_rows) {
     const evt_options *options = tiler->lowering->options;
-    bool takes_cluster = tiler->rules->prefers_cluster_sums && options->split_k <= MOST_CLUSTER_BLOCKS;
+    bool takes_cluster = tiler->rules->prefers_cluster_sums && options->split_k <= MOST_CLUSTER_BLOCKS &&
+                         (tile_rows >= 128 || options->invariant);
     return options->split_k_mode ? options->split_k_mode : takes_cluster ? EVT_SPLIT_CLUSTER : EVT_SPLIT_PARALLEL;
 }
 
@@ -23,6 +25,7 @@ static const char *fit(const Tiler *tiler, const TileShape *shape, int stages, i
     Target target = lowering->plan->target;
     *tiling = (Tiling){{{shape->m, shape->n, tiler->arithmetic->step}, stages, shape->schedule, 1, 1},
                        .is_side_by_side = tiler->rules->is_side_by_side,
+                       .sums_in_cluster = tile_split_mode(tiler, shape->m) == EVT_SPLIT_CLUSTER,
                        .efficiency = shape->efficiency};
     tiling->config.mainloop = tiler->rules->name;
     int scratch = tiler->rules->fit(tiler, slot_bytes, tiling);
@@ -141,6 +144,13 @@ static int count_row_reductions(const Epilogue *epilogue) {
     return count;
 }
 
+static bool has_scattered_traffic(const Epilogue *epilogue) {
+    bool is_scattered = false;
+    for (int i = 0; i < epilogue->fetches.count; i++)
+        is_scattered |= epilogue->fetches.items[i].route == ROUTE_PAIRS;
+    return is_scattered;
+}
+
 static bool has_rival(const Lowering *lowering, const Epilogue *epilogue) {
     bool needs_whole_rows = false;
     for (int i = 0; i < epilogue->reductions.count; i++) {
@@ -184,7 +194,7 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                        epilogue->cost,
                        count_row_reductions(epilogue),
                        tiler->rules->fewest_steps ? options->split_k : 1,
-                       tile_split_mode(tiler) == EVT_SPLIT_CLUSTER,
+                       has_scattered_traffic(epilogue),
                        lowering->dag->convolution,
                        has_rival(lowering, epilogue),
                        lowering->defers_rows,
@@ -194,9 +204,10 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                        epilogue->slot_bytes};
     int uses = tiler->arithmetic->promotes ? FOR_PROMOTED : FOR_PLAIN | (menu->row_reductions ? FOR_ROW_REDUCTIONS : 0);
     const char *reason = NULL;
-    bool stores_slices = options->split_k > 1 && !sums_in_kernel(tile_split_mode(tiler));
-    int best_rank = 0, slot_bytes = stores_slices ? STORED_ACCUM_BYTES : epilogue->slot_bytes;
+    int best_rank = 0;
     for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++) {
+        bool stores_slices = options->split_k > 1 && !sums_in_kernel(tile_split_mode(tiler, shape->m));
+        int slot_bytes = stores_slices ? STORED_ACCUM_BYTES : epilogue->slot_bytes;
         Tiling tiling;
         if (!is_allowed(options, shape) || !(fusion->widths & width_bit(tiler, shape)) ||
             (reason = fit(tiler, shape, options->stages, slot_bytes, &tiling)))
@@ -210,14 +221,14 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
             tiling.efficiency *= tiling.config.stages == 3 ? 0.98 : 0.7;
         bool is_usual = shape->usual & uses;
         int rank = 2 * has_registers_for(tiler, &tiling, epilogue) + is_usual;
-        int needs = shape->usual & (FOR_SLOW_LOADS | FOR_FEW_ROWS);
+        int needs = shape->usual & FOR_SOME_SIZES;
         if (!is_usual && needs && rank + 1 == best_rank && menu->tilings.count)
             tiling.needs = needs, rank++;
         if (rank > best_rank)
             menu->tilings.count = 0;
         if (rank >= best_rank)
             offer_clusters(lowering, menu, tiling,
-                           tiler->rules->most_cluster > 1 && !menu->sums_in_cluster && shape->m >= 128 &&
+                           tiler->rules->most_cluster > 1 && !tiling.sums_in_cluster && shape->m >= 128 &&
                                shape->n >= 128);
         best_rank = rank > best_rank ? rank : best_rank;
     }

@@ -18,7 +18,8 @@ typedef struct Tiling {
     int late_patches;         // whose inputs must wait for a slot
     int used_columns;         // if fewer than a patch has
     int footprint;            // pixels across a patch, if its rows are a rectangle of them
-    int needs;                // of FOR_SLOW_LOADS and FOR_FEW_ROWS, what must hold for it to be considered
+    int needs;                // of FOR_SOME_SIZES, what must hold for it to be considered
+    bool sums_in_cluster;     // if k is split
     bool is_rolled;           // the loop over patches
     double efficiency;        // the share of the tensor cores' peak that a persistent mainloop reaches
 } Tiling;
@@ -42,6 +43,7 @@ enum { CONTROL_BYTES = 512 }; // of barriers and flags
 
 /* When a tile is considered without being asked for. Few are, so that a sweep over sizes compiles few kernels. */
 enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3, FOR_ROW_REDUCTIONS = 4, FOR_SLOW_LOADS = 8, FOR_FEW_ROWS = 16 };
+enum { FOR_FEW_COLUMNS = 32, FOR_SOME_SIZES = FOR_SLOW_LOADS | FOR_FEW_ROWS | FOR_FEW_COLUMNS };
 
 /* What slows TMA down. */
 typedef struct Loads {
@@ -111,7 +113,7 @@ typedef struct TileMenu {
     Arithmetic arithmetic;
     int processors, epilogue_cost, row_reductions;
     int split_k; // 0 to choose
-    bool sums_in_cluster;
+    bool drifts; // its blocks wait for scattered loads, and so fall out of step with their neighbours
     bool is_convolution;
     bool has_rival;   // its tiles must hold whole rows, which a kernel of rows might finish sooner
     bool defers_rows; // it is that rival
@@ -128,7 +130,7 @@ typedef struct TileChoice {
 } TileChoice;
 
 /* How slices of k are to be added, if there are several. */
-evt_split_mode tile_split_mode(const Tiler *tiler);
+evt_split_mode tile_split_mode(const Tiler *tiler, int tile_rows);
 
 /* Bit w is set if the options allow a tile 64 w columns wide. Refuses them if they allow none. */
 unsigned tile_widths(const Tiler *tiler);

@@ -19,7 +19,7 @@ static const TileShape shapes[] = {
     {128, 128, EVT_SCHEDULE_PINGPONG,    0.90, FOR_PLAIN},
     {128,  64, EVT_SCHEDULE_PINGPONG,    0.66, FOR_PLAIN},
     { 64, 256, EVT_SCHEDULE_PINGPONG,    0.89, FOR_ROW_REDUCTIONS | FOR_FEW_ROWS},
-    { 64, 192, EVT_SCHEDULE_PINGPONG,    0.86},
+    { 64, 192, EVT_SCHEDULE_PINGPONG,    0.86, FOR_ROW_REDUCTIONS},
     { 64, 128, EVT_SCHEDULE_PINGPONG,    0.72, FOR_BOTH},
     { 64,  64, EVT_SCHEDULE_PINGPONG,    0.455, FOR_PLAIN},
     {0},
@@ -143,6 +143,13 @@ static bool clips_groups(Lowering *lowering, ProductKernel *product) {
     return dag_raggedness(lowering->dag) == RAGGED_DEPTH && (product->arithmetic.scale_block || !may_be_mn_major(&b));
 }
 
+/* A gather slows every step a little, so rows that this many tiles read are better copied once. */
+static bool is_worth_copying(const Lowering *lowering) {
+    enum { MANY_ROWS = 4096, MANY_COLUMNS = 16384 };
+    return lowering->sources[ARGUMENT_A].gather && !lowering->sizes->wants_generality &&
+           !size_within(lowering->view.n, MANY_COLUMNS - 1) && !size_within(lowering->view.m, MANY_ROWS - 1);
+}
+
 void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_line_bytes) {
     OperandRequest requests[2];
     // The producer gathers one operand at most, which had better be the larger.
@@ -153,7 +160,8 @@ void wgmma_find_operands(Lowering *lowering, ProductKernel *product, int stem_li
     for (int which = 0; which < 2; which++) {
         requests[which] = tiled_request(lowering, product, which);
         requests[which].by_tma = true;
-        requests[which].may_gather_rows = which == ARGUMENT_A && gatherer == ARGUMENT_A;
+        requests[which].reads_often = which == ARGUMENT_A && is_worth_copying(lowering);
+        requests[which].may_gather_rows = which == ARGUMENT_A && gatherer == ARGUMENT_A && !requests[which].reads_often;
         requests[which].may_gather_k = which == gatherer;
         requests[which].clips_groups = clips_groups(lowering, product);
         requests[which].line_bytes = stem_line_bytes;

@@ -47,6 +47,9 @@ TEST_KERNEL(exchange, 128) {
     output(p, 8 * i, block_count());
     output(p, 8 * i + 1, shuffle_from(own, 5 * t + 3));
     output(p, 8 * i + 2, shuffle_xor(own, 9));
+    output(p, 8 * i + 6, shuffle_in_octet(own, 3 * t));
+    const i64 distance = i64(line_at(p.in, own, 0xfffffff1)) - i64(p.in);
+    output(p, 8 * i + 7, u32(distance >> 16) + count_lanes(t % 3 == 0));
 
     store_shared(by_warp + 4 * t, own);
     sync_warp();

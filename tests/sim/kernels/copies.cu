@@ -120,7 +120,7 @@ TEST_KERNEL(read_next_block, 32) {
     set_up_barriers(landed, 1, 1);
     if (lane == 0) {
         barrier_arrive_expecting(landed, 512);
-        bulk_load<false>(own, p.in + 512 * block_index(), 512, landed);
+        bulk_load<false, true>(own, p.in + 512 * block_index(), 512, landed);
     }
     barrier_wait(landed, 0);
     sync_cluster();

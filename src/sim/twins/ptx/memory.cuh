@@ -27,6 +27,8 @@ DEVICE WordsOf<SIZE> load_global_if(bool condition, const char *base, int steps,
     return {load_global<Bytes<SIZE>>(base + i64(steps) * stride, site)};
 }
 
+DEVICE auto line_at(const char *first, u32 line, u32 pitch) { return first + u64(line) * pitch; }
+
 template <class T> DEVICE void store_global_if(bool condition, void *to, T value, SIM_SITE) {
     if (condition)
         store_global(to, value, site);

@@ -15,8 +15,17 @@ DEVICE void arrive_named(int barrier, int threads, SIM_SITE) {
 }
 
 DEVICE u32 shuffle_from(u32 value, int lane, SIM_SITE) { return sim_calls->shuffle(site, value, lane); }
+DEVICE u32 shuffle_in_octet(u32 value, int lane, SIM_SITE) {
+    return sim_calls->shuffle(site, value, (thread_index() & 24) | (lane & 7));
+}
 DEVICE u32 shuffle_xor(u32 value, int lane_mask, SIM_SITE) {
     return sim_calls->shuffle(site, value, thread_index() ^ lane_mask);
+}
+DEVICE int count_lanes(bool condition, SIM_SITE) {
+    u32 count = condition;
+    for (int mask = 1; mask < 32; mask *= 2)
+        count += shuffle_xor(count, mask, site);
+    return int(count);
 }
 
 // The machine holds the accumulators' address, so the compiler already assumes that a wait changes them.

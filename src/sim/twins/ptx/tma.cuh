@@ -3,7 +3,7 @@
 #include "base.cuh"
 
 DEVICE bool elect_one(SIM_SITE) { return sim_calls->elect_one(site); }
-DEVICE void sync_cluster(SIM_SITE) { sim_calls->sync_cluster(site); }
+template <bool RELEASES = true> DEVICE void sync_cluster(SIM_SITE) { sim_calls->sync_cluster(site); }
 
 DEVICE void barrier_init(Shared barrier, int arrivals, SIM_SITE) { sim_calls->barrier_init(site, barrier, arrivals); }
 DEVICE void fence_barrier_init() {}
@@ -34,7 +34,8 @@ DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Share
     sim_calls->tma_load(site, to, &map, corner, barrier);
 }
 
-template <bool IS_CONSTANT> DEVICE void bulk_load(Shared to, const void *from, int bytes, Shared barrier, SIM_SITE) {
+template <bool IS_CONSTANT, bool ONCE = false>
+DEVICE void bulk_load(Shared to, const void *from, int bytes, Shared barrier, SIM_SITE) {
     sim_calls->bulk_load(site, to, from, bytes, barrier, IS_CONSTANT);
 }
 
@@ -59,7 +60,7 @@ DEVICE void tma_prefetch(const TensorMap &map, int x, int y, int z, SIM_SITE) {
     sim_calls->tma_prefetch(site, &map, corner);
 }
 
-DEVICE void tma_store(const TensorMap &map, int x, int y, int z, Shared from, SIM_SITE) {
+template <bool ONCE = false> DEVICE void tma_store(const TensorMap &map, int x, int y, int z, Shared from, SIM_SITE) {
     const int corner[] = {x, y, z};
     sim_calls->tma_store(site, &map, corner, from);
 }
