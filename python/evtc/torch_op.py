@@ -26,6 +26,7 @@ from ._operation import Operation, described
 from ._prepared import prepared_operation
 from ._pytorch import sharding
 from ._pytorch.gradient import record
+from ._pytorch.inductor import shorten_fallback_log
 from ._pytorch.shapes import TorchExample
 from ._pytorch.tensors import (
     TORCH,
@@ -159,6 +160,7 @@ _define("run_into", "Tensor(a!)[] out, ", "()", _compute_into, _check_out)
 _define("allocate", "", "Tensor[]", _allocate, _allocate)
 torch.library.impl("evtc::run", "Autograd", torch.compiler.disable(_track))
 sharding.register(torch.ops.evtc.run.default, _distribute)
+shorten_fallback_log()
 _COUNTED = [torch.ops.evtc.run, torch.ops.evtc.run_into]
 flop_counter.register_flop_formula(_COUNTED, get_raw=True)(_count_flops)
 

@@ -95,6 +95,32 @@ def test_a_training_step_comes_from_inductors_caches(by_name):
     assert torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"] == 1
 
 
+@pytest.mark.parametrize("way", ["back end", "calls"])
+def test_a_deep_residual_stream_is_not_spelled_out_for_a_late_operator(by_name, monkeypatch, way):
+    from torch._inductor.ir import ExternKernel
+
+    @torch.library.custom_op(f"tests::late_{way[0]}", mutates_args=())
+    def late(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    late.register_fake(torch.empty_like)
+    up, down = evtc.gemm("D = tanh(accum)"), evtc.gemm("D = accum + C")
+
+    def model(x, w):
+        for _ in range(6):
+            x = down(up(x, w), w, C=x) if way == "calls" else x + (x @ w).tanh() @ w
+        return late(x)
+
+    spelled = []
+    monkeypatch.setattr(ExternKernel, "__str__", lambda kernel: spelled.append(kernel) or "")
+    monkeypatch.setattr(torch.compiler.config, "force_disable_caches", True)
+    settings = {} if way == "calls" else {"backend": by_name, "options": {"force": True}}
+    x, w = tensors((5, 4), (4, 4))
+    torch.compiler.reset()
+    torch.testing.assert_close(torch.compile(model, fullgraph=True, **settings)(x, w), model(x, w), atol=1e-3, rtol=0)
+    assert not spelled
+
+
 def decisions_for_an_h100(function, *shapes, dtype=torch.half):
     """With tensors that have no memory."""
     fused, report = compiled(function, force=False, arch="sm_90a")

@@ -17,6 +17,7 @@ from .._arrays import HOST, View
 from .._call import element_type_of
 from .._operation import Operation, conv, gemm
 from .._options import fields
+from .._pytorch.inductor import shorten_fallback_log
 from .._pytorch.tensors import dtype_name
 from ._shapes import Axes, Shape, example, examples, strides_in_order
 
@@ -113,6 +114,7 @@ _SCHEMA_IN_PLACE = "(str kernel, Tensor[] inputs, SymInt[] sizes, Tensor(a!)[] t
 torch.library.define("evtc::fused_into", _SCHEMA_IN_PLACE, tags=(torch.Tag.flexible_layout,))
 torch.library.impl("evtc::fused_into", ("cpu", "cuda"), _run_into)
 torch.library.register_fake("evtc::fused_into", lambda *arguments: None)
+shorten_fallback_log()
 
 
 def _view(name: str, tensor: torch.Tensor, place: int, gpu: int) -> View:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._pytorch.inductor import shorten_fallback_log
 from .._pytorch.tensors import refuse_second_gradients
 from . import _loss_steps as steps
 from ._loss_pieces import lasting_pieces, lasting_store
@@ -97,6 +98,7 @@ _BACKWARD = torch.library.custom_op("evtc::token_losses_backward", _backward, mu
 _FORWARD.register_fake(_infer_forward)
 _BACKWARD.register_fake(_infer_backward)
 _FORWARD.register_autograd(_differentiate, setup_context=_save)
+shorten_fallback_log()
 
 
 def _spell(*settings: Any) -> str:
