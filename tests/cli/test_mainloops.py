@@ -74,6 +74,8 @@ WGMMA = [  # whole rows are read past a ragged edge, but never past the tensor's
     (PLAIN, conv("dgrad", "2x10x10x80", "136x3x3x80", "--pad 1")),
     (PLAIN, conv("wgrad", "2x16x16x8", "24x3x3x8", "--pad 1")),
     (PLAIN, conv("wgrad", "64x1x2x8", "8x1x1x8")),
+    (PLAIN, conv("dgrad", "2x24x24x24", "72x3x3x24", "--pad 1")),  # whose thin filter is copied
+    (NORM, "--gemm 40x920x72 --dtype f32 --tile 128x256x32"),  # which has no room for a cluster's exchange
     # Clusters that share A, some of whose blocks have no columns.
     (SUMS, "--gemm 200x136x200 --tile 128x64x64 --cluster-n 2"),
     ("D = accum + C", "--gemm 300x700x400 --tile 128x256x64 --cluster-n 2 --cluster 2 --layout-a col"),
@@ -106,3 +108,21 @@ def test_every_fill_passes(on_device, mainloop, program, options):
 )
 def test_what_a_mainloop_cannot_do_is_refused(evtc, options, cause):
     evtc.refuses("explain", "-e", PLAIN, *options.split(), saying=cause)
+
+
+@pytest.mark.parametrize(
+    ("options", "mainloop", "copies"),
+    [
+        (conv("dgrad", "32x20x20x8", "320x1x1x8"), "mma.sync", False),
+        (conv("dgrad", "16x20x20x16", "320x3x3x16", "--pad 1"), "wgmma", True),
+        (conv("dgrad", "16x20x20x128", "320x3x3x128", "--pad 1"), "wgmma", False),
+        ("--gemm 9000x88x1024 --layout-b row", "wgmma", True),
+        ("--gemm 9000x64x1024 --layout-b row", "wgmma", False),
+        ("--gemm 300000x48x16", "mma.sync", False),
+        ("--gemm 8192x4096x16", "wgmma", False),
+    ],
+)
+def test_short_lines_are_kept_from_tma(evtc, options, mainloop, copies):
+    explanation = evtc("explain", "-e", PLAIN, *options.split(), "--arch", "sm_90a").out
+    assert f"--mainloop {mainloop} " in explanation
+    assert ("are read faster along k" in explanation) == copies

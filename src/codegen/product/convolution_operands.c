@@ -95,6 +95,14 @@ static Access access_for(const OperandRequest *request) {
     return may_be_mn_major(request) ? ACCESS_MN_MAJOR : ACCESS_ELEMENTS;
 }
 
+/* As is_crowded of a matrix. Each step then takes over twice as long, so a copy soon pays. */
+static bool is_crowded(const OperandRequest *request, const View *filter) {
+    const Lowering *lowering = request->lowering;
+    return request->by_tma && !lowering->sizes->wants_generality && size_is(lowering->view.convolution->groups, 1) &&
+           size_within(filter->outer, STEP_BYTES / 2 - 1) && !size_within(request->arithmetic->steps, FEW_STEPS) &&
+           !size_within(lowering->view.m, FEWEST_CROWDING - 1);
+}
+
 /* dgrad's filter lies along n. Without TMA that takes more addresses than a copy along k would, so it suits only a
  * request that spares copies. */
 const char *convolution_in_place(const OperandRequest *request, Operand *operand) {
@@ -112,6 +120,8 @@ const char *convolution_in_place(const OperandRequest *request, Operand *operand
         return NULL;
     bool along_outer =
         role == ROLE_TRANSPOSED && (request->by_tma || request->spares_copies) && may_be_mn_major(request);
+    if (along_outer && is_crowded(request, &operand->view))
+        return "so few channels are read faster along k";
     if (along_outer)
         operand->access = ACCESS_MN_MAJOR;
     for (const View given = operand->view; operand->unit >= least_unit(request); operand->unit /= 2) {

@@ -8,13 +8,28 @@ static void route_epilogue(Lowering *lowering, ProductKernel *product) {
     product->epilogue = product->stores_sums ? (Epilogue){0} : epilogue_route(lowering, &product->fusion, has_tma);
 }
 
+static void fuse_epilogue(Lowering *lowering, ProductKernel *product) {
+    product->fusion = fusion_find(
+        lowering, (Widths){product->widths, product->least_across, product->most_across, product->part_granule});
+    route_epilogue(lowering, product);
+}
+
+/* A cluster that nobody asked for must not cost the tile that was. */
+static bool lacks_room_to_exchange(Lowering *lowering, const ProductKernel *product) {
+    const Tiler tiler = {lowering, product->mainloop->tiles, &product->arithmetic, &product->fusion};
+    return product->fusion.exchanged_bytes && lowering->options->cluster_n < 2 &&
+           !tile_has_room(&tiler, product->fusion.widths, product->epilogue.slot_bytes);
+}
+
 Refusal product_plan(Lowering *lowering, ProductKernel *product) {
     Refusal refusal = product->mainloop->propose(lowering, product);
     if (refusal.reason)
         return refusal;
-    product->fusion = fusion_find(
-        lowering, (Widths){product->widths, product->least_across, product->most_across, product->part_granule});
-    route_epilogue(lowering, product);
+    fuse_epilogue(lowering, product);
+    if (lacks_room_to_exchange(lowering, product)) {
+        product->least_across = product->most_across = 0;
+        fuse_epilogue(lowering, product);
+    }
     return product->mainloop->fit(lowering, product);
 }
 

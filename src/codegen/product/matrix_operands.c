@@ -150,18 +150,19 @@ static bool has_lines(const Lowering *lowering, const Operand *operand, Size len
     return true;
 }
 
-/* Such lines lie so close that all the blocks ask the same few lines of L2 for each of them, and wait their turns. */
+/* Such short lines share those of L2, so all the blocks ask the same few for each of them, and wait their turns. */
 static bool is_crowded(const OperandRequest *request, const Operand *operand) {
-    enum { FEWEST_READERS = 1024, FEWEST_ELEMENTS = 8 << 20 }; // of the other operand, for a copy to pay
+    enum { FEWEST_ELEMENTS = 6 << 20 }; // of the other operand, for a copy to pay
     const Lowering *lowering = request->lowering;
     const Matrix *matrix = &operand->matrix;
-    if (!request->by_tma || lowering->sizes->wants_generality || !size_within(matrix->k_stride, STEP_BYTES / 2 - 1))
+    if (!request->by_tma || lowering->sizes->wants_generality || !size_within(matrix->k_stride, STEP_BYTES - 1) ||
+        size_is(matrix->k_stride, STEP_BYTES / 2))
         return false;
     Size other = request->which == ARGUMENT_A ? lowering->view.n : lowering->view.m;
     Size readers =
         size_multiply(other, size_is(matrix->layers, 1) ? lowering->view.batches : lowering_literal(lowering, 1));
     Size elements = shape_count(lowering->sizes, &lowering->dag->accum->operands[1 - request->which]->shape);
-    return !size_within(readers, FEWEST_READERS - 1) &&
+    return !size_within(readers, FEWEST_CROWDING - 1) &&
            (operand->buffer->is_fixed || !size_within(elements, FEWEST_ELEMENTS));
 }
 

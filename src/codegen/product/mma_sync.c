@@ -111,17 +111,21 @@ static OperandRequest request_of(Lowering *lowering, ProductKernel *product, int
     return request;
 }
 
-/* One step on a few waves of small tiles ends before a persistent kernel has started. */
+/* One step on a few waves of small tiles ends before a persistent kernel has started. Under half a step on narrow
+ * tiles, TMA spends longer on zeros than the tile takes, however many there are. */
 static bool is_brief(const Lowering *lowering, const Arithmetic *arithmetic) {
     return arithmetic->types[0] == lowering->dag->accum->operands[0]->type && size_is(arithmetic->steps, 1) &&
-           size_within(shape_count(lowering->sizes, &lowering->dag->accum->shape), 3 << 20);
+           (size_within(shape_count(lowering->sizes, &lowering->dag->accum->shape), 3 << 20) ||
+            (size_within(lowering->view.k, arithmetic->step / 2) && size_within(lowering->view.n, PATCH_COLUMNS)));
 }
 
 /* TMA reads each of B's short lines as if it were 64 wide, and every block waits for the same few lines of L2. */
-static bool has_thin_lines(const ProductKernel *other) {
+static bool has_thin_lines(const Lowering *lowering, const ProductKernel *other) {
     const Operand *b = &other->operands[ARGUMENT_B];
-    return b->access == ACCESS_MN_MAJOR && size_within(b->matrix.k_stride, 16) &&
-           size_within(other->arithmetic.steps, 8);
+    const Convolution *convolution = lowering->dag->convolution;
+    return b->access == ACCESS_MN_MAJOR && (!convolution || convolution->kind == EVT_CONV_DGRAD) &&
+           size_within(convolution ? b->view.outer : b->matrix.k_stride, 16) &&
+           size_within(other->arithmetic.steps, FEW_STEPS);
 }
 
 bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
@@ -137,7 +141,9 @@ bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
     if (lowering->dag->convolution
             ? size_at_most(size_maximum(size_plus(break_even, -1), lowering_literal(lowering, fewest)),
                            other->arithmetic.steps)
-            : is_brief(lowering, &product.arithmetic) || has_thin_lines(other))
+            : is_brief(lowering, &product.arithmetic))
+        return true;
+    if (has_thin_lines(lowering, other))
         return true;
     if (!other->before.count)
         return false;

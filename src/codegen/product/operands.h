@@ -65,6 +65,9 @@ typedef struct OperandRequest {
     int line_bytes;     // a stem's lines start at multiples of it
 } OperandRequest;
 
+/* Short lines along m or n are slow for TMA once this many rows read them. Up to so few steps, a copy does not pay. */
+enum { FEWEST_CROWDING = 1024, FEW_STEPS = 8 };
+
 /* Each sets the operand as the caller has it. It returns why the mainloop cannot read that, if it cannot. */
 const char *matrix_in_place(const OperandRequest *request, Operand *operand);
 const char *convolution_in_place(const OperandRequest *request, Operand *operand);

@@ -181,8 +181,9 @@ static int64_t tiles_of_uneven_groups(const Config *config, const int64_t *sizes
 
 /* The numbers of slices that are worth an estimate. */
 static int list_splits(const TileMenu *menu, const Tiling *tiling, int64_t tiles, double steps, int *splits) {
+    bool has_long_steps = menu->arithmetic.multiply == MULTIPLY_SPLIT && !menu->rules->is_persistent;
     double to_fill = processors_for(menu, tiling) / (double)tiles,
-           most = menu->split_k ? 1 : steps / menu->rules->fewest_steps;
+           most = menu->split_k ? 1 : steps / (has_long_steps ? 1 : menu->rules->fewest_steps);
     int count = 0;
     splits[count++] = menu->split_k ? (int)smaller(menu->split_k, steps) : 1;
     if (tiling->sums_in_cluster && !tiling_holds_sums(tiling))

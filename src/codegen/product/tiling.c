@@ -102,7 +102,8 @@ unsigned tile_widths(const Tiler *tiler) {
 
 bool tile_has_room(const Tiler *tiler, unsigned widths, int slot_bytes) {
     for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++)
-        if (widths & width_bit(tiler, shape) && !fit(tiler, shape, 0, slot_bytes, &(Tiling){0}))
+        if (widths & width_bit(tiler, shape) && (!tiler->fusion || is_allowed(tiler->lowering->options, shape)) &&
+            !fit(tiler, shape, 0, slot_bytes, &(Tiling){0}))
             return true;
     return false;
 }
