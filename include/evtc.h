@@ -499,6 +499,7 @@ typedef struct evt_plan_work {
     int64_t
         instructions; /* about how many the fused epilogue takes for an element of accum, but for loads and stores */
     int64_t tile_rows, tile_depth; /* of accum and of k; each group of a ragged product starts a tile of its own */
+    double processor_share;        /* of the multiprocessors, that the product's clusters can fill; 1 without any */
 } evt_plan_work;
 
 /* What a launch does, for the tensors as planned, for callers that estimate its time. */

@@ -57,7 +57,7 @@ def repack(layout: str, views: _Views, restores: bool, gpu: int, stream: int, /)
     """evt_repack, for the original and then the repacked vector."""
 
 def is_capturing(gpu: int, stream: int, /) -> bool: ...
-def work(plan: Plan, /) -> tuple[float, int, int, int, str | None, int, int, int]:
+def work(plan: Plan, /) -> tuple[float, int, int, int, str | None, int, int, int, float]:
     """The fields of evt_plan_work."""
 
 def budget() -> tuple[int, int, int, int]:

@@ -245,9 +245,9 @@ static PyObject *work(PyObject *Py_UNUSED(module), PyObject *capsule) {
         return NULL;
     if (evt_plan_describe_work(plan, &described, &error))
         return raise_error(&error);
-    return Py_BuildValue("(dlllzlll)", described.flops, described.kernels, described.bytes_moved,
+    return Py_BuildValue("(dlllzllld)", described.flops, described.kernels, described.bytes_moved,
                          described.bytes_outside, described.mainloop, described.instructions, described.tile_rows,
-                         described.tile_depth);
+                         described.tile_depth, described.processor_share);
 }
 
 PyMethodDef plan_functions[] = {

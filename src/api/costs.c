@@ -9,15 +9,18 @@ evt_status evt_plan_describe_work(const evt_plan *plan, evt_plan_work *work, evt
         return error_set(error, EVT_ERROR_ARGUMENT,
                          "evt_plan_describe_work needs a plan, and a result whose size field is set to its sizeof");
     const Plan *first = plan->first->plan;
-    evt_plan_work ours = {0,
-                          first->flops,
-                          first->kernels.count,
-                          first->bytes_moved,
-                          first->bytes_outside,
-                          first->config.mainloop,
-                          first->epilogue_cost,
-                          first->config.tile[0],
-                          first->config.tile[2]};
+    evt_plan_work ours = {
+        0,
+        first->flops,
+        first->kernels.count,
+        first->bytes_moved,
+        first->bytes_outside,
+        first->config.mainloop,
+        first->epilogue_cost,
+        first->config.tile[0],
+        first->config.tile[2],
+        (double)processors_in_clusters(first->target.processors, config_cluster_blocks(&first->config)) /
+            first->target.processors};
     write_sized_struct(work, &ours, sizeof ours, sizeof ours);
     return EVT_OK;
 }

@@ -26,6 +26,10 @@ static inline int clusters_at_once(int processors, int blocks) {
     return count ? count : 1;
 }
 
+static inline int processors_in_clusters(int processors, int blocks) {
+    return blocks > 2 ? clusters_at_once(processors, blocks) * blocks : processors;
+}
+
 /* What is left of them if so many are to be spared. A cluster needs two. */
 static inline int processors_left(int processors, int spared) {
     return !spared ? processors : processors - spared > 2 ? processors - spared : 2;

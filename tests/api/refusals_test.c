@@ -194,6 +194,7 @@ ScopedTest(refusals, descriptions_of_work) {
     EXPECT_REFUSED(evt_plan_describe_work(NULL, &work, &error), "needs a plan");
     cr_assert_eq(evt_plan_describe_work(call.plan, &work, &error), EVT_OK);
     cr_expect(work.kernels > 1 && work.bytes_outside > 0 && work.bytes_moved > work.bytes_outside);
+    cr_expect_eq(work.processor_share, 1);
 }
 
 ScopedTest(refusals, tensors_of_the_interpreter) {

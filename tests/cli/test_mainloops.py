@@ -1,5 +1,7 @@
 """The paths of each mainloop that only certain shapes reach, under the checker's every fill."""
 
+import re
+
 import pytest
 
 SUMS = "D = accum; S = sum(accum, dim=(0, 1)); return D, S"
@@ -126,3 +128,16 @@ def test_short_lines_are_kept_from_tma(evtc, options, mainloop, copies):
     explanation = evtc("explain", "-e", PLAIN, *options.split(), "--arch", "sm_90a").out
     assert f"--mainloop {mainloop} " in explanation
     assert ("are read faster along k" in explanation) == copies
+
+
+def test_an_epilogue_too_large_for_any_tile_gets_one_of_few_accumulators(evtc):
+    norm_gradient = """
+        X: bf16[m, n]; Skip: bf16[m, n]; weight: bf16[n]; middle: f32[m, 1]; scale: f32[m, 1]
+        x, g = (X - middle) * scale, accum * weight
+        D: bf16 = Skip + scale * (g - mean(g, dim=-1, keepdim=True) - x * mean(g * x, dim=-1, keepdim=True))
+        W, Bias, S = sum(accum * x, dim=0), sum(accum, dim=0), sum(D, dim=0)
+        return D, W, Bias, S
+    """
+    options = ["--gemm", "16384x768x3072", "--dtype", "bf16", "--arch", "sm_90a"]
+    explanation = evtc("explain", "-e", norm_gradient, *options).out
+    assert not re.search("--tile 128x192x64 .* pingpong", explanation), explanation

@@ -113,11 +113,12 @@ def test_a_deep_residual_stream_is_not_spelled_out_for_a_late_operator(by_name, 
 
     spelled = []
     monkeypatch.setattr(ExternKernel, "__str__", lambda kernel: spelled.append(kernel) or "")
-    monkeypatch.setattr(torch.compiler.config, "force_disable_caches", True)
     settings = {} if way == "calls" else {"backend": by_name, "options": {"force": True}}
     x, w = tensors((5, 4), (4, 4))
     torch.compiler.reset()
-    torch.testing.assert_close(torch.compile(model, fullgraph=True, **settings)(x, w), model(x, w), atol=1e-3, rtol=0)
+    with torch.compiler.config.patch(force_disable_caches=True):
+        result = torch.compile(model, fullgraph=True, **settings)(x, w)
+    torch.testing.assert_close(result, model(x, w), atol=1e-3, rtol=0)
     assert not spelled
 
 

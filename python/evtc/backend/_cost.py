@@ -61,7 +61,8 @@ _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
 _SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the library's own are as fast
 _FEW_WIDE_CHANNELS = {**_FEW_CHANNELS, "halo": _FEW_CHANNELS["stencil"]}  # halo is not measured in 32 bits
 _MMA_SYNC_HANDICAP = 1.4
-_CLUSTER_HANDICAP = 1.1  # reckoned: clusters of 8 can leave 12 multiprocessors of 132 idle
+_TWO_WAY_HANDICAP = 1.5  # reckoned: sums across a cluster and down the rows, as in a norm's gradient, spill registers
+_LARGEST_SHARE_IN_CLUSTERS = 120 / 132  # of the multiprocessors, for clusters of more than two blocks
 # Where the plan spares a copy by taking mma.sync: its arithmetic over the library's, and its traffic over a copy's.
 _IN_PLACE_ARITHMETIC = {"fp8": 5.0, "half": 2.6, "tf32": 2.6, "f32": 1.25}
 _IN_PLACE_TRAFFIC, _UNALIGNED_TRAFFIC = 1.15, 1.8
@@ -213,10 +214,10 @@ class Model:
         spans = [step.reduces for step in epilogue.steps.values()]
         others = Work(0, spans.count("rows") + (0 if has_cluster else spans.count("columns")))
         arithmetic, for_element, (library, ours) = self._our_arithmetic, epilogue.instructions, self._best_slowdowns
-        ragged = 1.0
+        ragged, share = 1.0, _LARGEST_SHARE_IN_CLUSTERS if has_cluster else 1.0
         if call:
-            _, kernels, moved, outside, mainloop, planned, *tile = _core.work(call.plan)
-            ragged = _in_ragged_tiles(self._region.product, *tile)
+            _, kernels, moved, outside, mainloop, planned, rows, depth, share = _core.work(call.plan)
+            ragged = _in_ragged_tiles(self._region.product, rows, depth)
             for_element, (library, ours) = (
                 max(for_element, planned),
                 self._by_mainloop.get(mainloop or "", self._slowdowns),
@@ -227,7 +228,8 @@ class Model:
                 arithmetic = self._in_place
         instructions = self._elements * self._waste * (for_element + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
         instructions *= ragged if len(self._region.product.shape) == 2 else 1
-        arithmetic *= ragged * (_CLUSTER_HANDICAP if has_cluster else 1)
+        arithmetic, instructions = arithmetic * ragged / share, instructions / share
+        arithmetic *= _TWO_WAY_HANDICAP if has_cluster and "rows" in spans else 1
         fused = max(arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
         fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic * ragged) * (ours - 1)
         fused += (others + self.rest(epilogue) + self._beforehand).microseconds

@@ -21,8 +21,7 @@ static Starts starts_of(const int64_t *sizes, int which) {
 }
 
 static int processors_for(const TileMenu *menu, const Tiling *tiling) {
-    int blocks = config_cluster_blocks(&tiling->config);
-    return blocks > 2 ? clusters_at_once(menu->processors, blocks) * blocks : menu->processors;
+    return processors_in_clusters(menu->processors, config_cluster_blocks(&tiling->config));
 }
 
 static double count_waves(const TileMenu *menu, const Tiling *tiling, int64_t tiles, int slices) {

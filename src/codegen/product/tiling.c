@@ -109,11 +109,13 @@ bool tile_has_room(const Tiler *tiler, unsigned widths, int slot_bytes) {
 }
 
 /* Spills are slow but never wrong, so this only steers the choice. */
-static bool has_registers_for(const Tiler *tiler, const Tiling *tiling, const Epilogue *epilogue) {
+typedef enum Room { ROOM_NONE, ROOM_DOUBTFUL, ROOM_ENOUGH } Room;
+
+static Room room_in_registers(const Tiler *tiler, const Tiling *tiling, const Epilogue *epilogue) {
     int accumulators = accumulator_registers(tiling);
-    if (accumulators > 128)
-        return epilogue->registers <= 28 && epilogue->cost <= 48; // a longer one would also be slow to compile
-    return accumulators + epilogue->registers <= tiler->rules->registers;
+    if (accumulators > 128) // a longer epilogue would also be slow to compile
+        return epilogue->registers <= 28 && epilogue->cost <= 48 ? ROOM_ENOUGH : ROOM_NONE;
+    return accumulators + epilogue->registers <= tiler->rules->registers ? ROOM_ENOUGH : ROOM_DOUBTFUL;
 }
 
 /* Cooperative consumers are in their epilogues together, and the ring can then spare them a stage. */
@@ -221,7 +223,7 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
         if (tiler->rules->is_persistent && !tiling.is_side_by_side && tiling.config.stages < 4)
             tiling.efficiency *= tiling.config.stages == 3 ? 0.98 : 0.7;
         bool is_usual = shape->usual & uses;
-        int rank = 2 * has_registers_for(tiler, &tiling, epilogue) + is_usual;
+        int rank = 2 * (int)room_in_registers(tiler, &tiling, epilogue) + is_usual;
         int needs = shape->usual & FOR_SOME_SIZES;
         if (!is_usual && needs && rank + 1 == best_rank && menu->tilings.count)
             tiling.needs = needs, rank++;
