@@ -44,7 +44,9 @@ static void case_row(Row *row) {
     const Case *each = &cases[row->number];
     bool is_hopper = rig->options.arch == ARCH_HOPPER;
     row_label(row, "%s, n = %d", each->text, each->n);
-    GemmJob job = gemm_job(row->scope, each->text, EVT_F16, (GemmSize){rig->is_gpu ? 20011 : 275, each->n, each->k});
+    // More tiles than a GPU has multiprocessors, but few enough for one thread to judge in time.
+    int rows = rig->is_gpu ? (5 << 20) / each->n | 1 : 275;
+    GemmJob job = gemm_job(row->scope, each->text, EVT_F16, (GemmSize){rows, each->n, each->k});
     for (evt_tensor *tensor = job.arguments; tensor < job.arguments + job.dag->arguments.count; tensor++)
         if (strchr("KV", tensor->name[0])) // stored as B is
             tensor->strides[0] = 1, tensor->strides[1] = tensor->shape[0];
