@@ -117,6 +117,7 @@ def test_what_a_mainloop_cannot_do_is_refused(evtc, options, cause):
     [
         (conv("dgrad", "32x20x20x8", "320x1x1x8"), "mma.sync", False),
         (conv("dgrad", "16x20x20x16", "320x3x3x16", "--pad 1"), "wgmma", True),
+        (conv("dgrad", "64x40x40x32", "320x3x3x32", "--pad 1 --stride 2"), "wgmma", False),
         (conv("dgrad", "16x20x20x128", "320x3x3x128", "--pad 1"), "wgmma", False),
         ("--gemm 9000x88x1024 --layout-b row", "wgmma", True),
         ("--gemm 9000x64x1024 --layout-b row", "wgmma", False),

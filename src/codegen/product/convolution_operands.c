@@ -95,12 +95,14 @@ static Access access_for(const OperandRequest *request) {
     return may_be_mn_major(request) ? ACCESS_MN_MAJOR : ACCESS_ELEMENTS;
 }
 
-/* As is_crowded of a matrix. Each step then takes over twice as long, so a copy soon pays. */
+/* As is_crowded of a matrix. Each step then takes over twice as long, so a copy soon pays, unless a stride spares most
+ * of the steps. */
 static bool is_crowded(const OperandRequest *request, const View *filter) {
     const Lowering *lowering = request->lowering;
-    return request->by_tma && !lowering->sizes->wants_generality && size_is(lowering->view.convolution->groups, 1) &&
-           size_within(filter->outer, STEP_BYTES / 2 - 1) && !size_within(request->arithmetic->steps, FEW_STEPS) &&
-           !size_within(lowering->view.m, FEWEST_CROWDING - 1);
+    const Convolution *convolution = lowering->view.convolution;
+    return request->by_tma && !lowering->sizes->wants_generality && size_is(convolution->groups, 1) &&
+           !product_has_residues(convolution) && size_within(filter->outer, STEP_BYTES / 2 - 1) &&
+           !size_within(request->arithmetic->steps, FEW_STEPS) && !size_within(lowering->view.m, FEWEST_CROWDING - 1);
 }
 
 /* dgrad's filter lies along n. Without TMA that takes more addresses than a copy along k would, so it suits only a
