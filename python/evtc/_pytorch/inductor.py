@@ -17,4 +17,4 @@ def shorten_fallback_log() -> None:
     """
     if torch.__version__ < "2.13":
         for issue in (MissingOperatorWithDecomp, MissingOperatorWithoutDecomp):
-            issue.operator_str = staticmethod(_without_arguments)  # type: ignore[method-assign]
+            issue.operator_str = staticmethod(_without_arguments)
