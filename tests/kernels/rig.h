@@ -13,10 +13,10 @@ typedef struct Rig {
     const void *table; // for a test to pass to its rows
 } Rig;
 
-/* Skips the test if it needs a GPU that is not there. */
 /* A GPU's context must be current in the thread that uses it. */
 const Device *rig_device_for_thread(const Rig *rig);
 
+/* Skips the test if it needs a GPU that is not there. */
 void rig_run(void (*body)(Scope *scope, Rig *rig), bool is_gpu, int arch);
 
 enum { GPU_TIMEOUT_S = 90, SIMULATOR_TIMEOUT_S = 900 };

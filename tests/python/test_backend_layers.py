@@ -158,18 +158,6 @@ def test_an_epilogue_is_shortened_if_its_plan_disappoints():
     assert "erf" in decision.fused and "3:" not in decision.program, str(report)
 
 
-def test_a_norm_after_a_long_product_is_left_where_clusters_would_idle_the_gpu():
-    def function(x, w, skip, weight, bias):
-        total = x @ w + skip
-        return F.layer_norm(total, (768,), weight, bias), total
-
-    fast, report = compiled(function, force=False, arch="sm_90a")
-    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
-        shapes = [(16384, 3072), (3072, 768), (16384, 768), (768,), (768,)]
-        fast(*(torch.empty(shape, dtype=torch.bfloat16) for shape in shapes))
-    assert "rsqrt" not in report.decisions[0].fused, str(report)
-
-
 def test_a_norms_gradient_is_left_to_inductor():
     def function(x, w, weight, bias):
         return F.layer_norm(x, (768,), weight, bias) @ w

@@ -130,6 +130,15 @@ def decisions_for_an_h100(function, *shapes, dtype=torch.half):
     return report.decisions
 
 
+def test_a_norm_after_a_long_product_is_left_where_clusters_would_idle_the_gpu():
+    def function(x, w, skip, weight, bias):
+        total = x @ w + skip
+        return F.layer_norm(total, (768,), weight, bias), total
+
+    shapes = [(16384, 3072), (3072, 768), (16384, 768), (768,), (768,)]
+    assert "rsqrt" not in decisions_for_an_h100(function, *shapes, dtype=torch.bfloat16)[0].fused
+
+
 def depthwise(x, w):
     return F.conv2d(x, w, padding=1, groups=len(w))
 

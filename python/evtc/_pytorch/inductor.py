@@ -1,13 +1,11 @@
 """Spares Inductor a cost that doubles with each layer of a model that runs on evtc's operators."""
 
-import textwrap
-
 import torch
 from torch._inductor.exc import MissingOperatorWithDecomp, MissingOperatorWithoutDecomp
 
 
 def _without_arguments(target: object, *_: object) -> str:
-    return textwrap.indent(f"target: {target}", "  ")
+    return f"  target: {target}"
 
 
 def shorten_fallback_log() -> None:

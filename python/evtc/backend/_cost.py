@@ -59,7 +59,7 @@ _ELEMENTWISE_LOADS = (1.0, 5.0)
 # By mainloop, for convolutions of few channels. Nine in ten random ones gain at least this much.
 _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
 _SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the library's own are as fast
-_FEW_WIDE_CHANNELS = {**_FEW_CHANNELS, "halo": _FEW_CHANNELS["stencil"]}  # halo is not measured in 32 bits
+_FEW_WIDE_CHANNELS = {**_FEW_CHANNELS, "halo": _FEW_CHANNELS["stencil"]}  # too few timings in 32 bits to count on more
 _MMA_SYNC_HANDICAP = 1.4
 _TWO_WAY_HANDICAP = 1.5  # reckoned: sums across a cluster and down the rows, as in a norm's gradient, spill registers
 _LARGEST_SHARE_IN_CLUSTERS = 120 / 132  # of the multiprocessors, for clusters of more than two blocks

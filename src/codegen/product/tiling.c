@@ -108,9 +108,9 @@ bool tile_has_room(const Tiler *tiler, unsigned widths, int slot_bytes) {
     return false;
 }
 
-/* Spills are slow but never wrong, so this only steers the choice. */
 typedef enum Room { ROOM_NONE, ROOM_DOUBTFUL, ROOM_ENOUGH } Room;
 
+/* Spills are slow but never wrong, so this only steers the choice. */
 static Room room_in_registers(const Tiler *tiler, const Tiling *tiling, const Epilogue *epilogue) {
     int accumulators = accumulator_registers(tiling);
     if (accumulators > 128) // a longer epilogue would also be slow to compile
