@@ -5,6 +5,9 @@
 #include "random.cuh"
 #include "reducers.cuh"
 #include "rows.cuh"
+#if EVT_ARCH == 90
+#include "rows_in_clusters.cuh"
+#endif
 
 // The threads that share one element's reductions.
 template <int THREADS> struct Team {

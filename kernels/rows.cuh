@@ -7,8 +7,8 @@
 
 // Behind a kernel whose blocks take several turns, the next one's would land wherever room came first, apart from the
 // neighbours whose loads they share.
-template <class Index> DEVICE void let_next_kernel_start_if_brief(Index count, Index in_block) {
-    if (count <= block_count() * in_block)
+template <class Index> DEVICE void let_next_kernel_start_if_brief(Index count, Index in_turn, int blocks = 1) {
+    if (count <= block_count() / blocks * in_turn)
         let_next_kernel_start();
 }
 
@@ -57,17 +57,18 @@ DEVICE void store_run(char *tensor, Index offset, const From (&values)[COUNT]) {
     }
 }
 
-template <int THREADS, int MEMBERS> struct RowTeam {
-    static constexpr int TEAMS = THREADS / MEMBERS, WARPS = (MEMBERS + 31) / 32;
-    int member = u32(thread_index()) % MEMBERS;
+// A team has so many members IN_BLOCK, in each of its BLOCKS.
+template <int THREADS, int IN_BLOCK, int BLOCKS = 1> struct RowTeam {
+    static constexpr int MEMBERS = IN_BLOCK * BLOCKS, TEAMS = THREADS / IN_BLOCK, WARPS = (IN_BLOCK + 31) / 32;
+    int member = u32(block_index()) % BLOCKS * IN_BLOCK + u32(thread_index()) % IN_BLOCK;
 
     // Calls body(row, exists) in every thread alike. The last row stands in for those past the end.
     template <class Index, class Body> DEVICE void for_each_row(Index count, Body body) const {
         wait_for_previous_kernel();
-        let_next_kernel_start_if_brief(count, Index(TEAMS));
-        NO_UNROLL for (Index first = Index(block_index()) * TEAMS; first < count;
-                       first += Index(block_count()) * TEAMS) {
-            const Index row = first + u32(thread_index()) / MEMBERS;
+        let_next_kernel_start_if_brief(count, Index(TEAMS), BLOCKS);
+        NO_UNROLL for (Index first = Index(block_index() / BLOCKS) * TEAMS; first < count;
+                       first += Index(block_count() / BLOCKS) * TEAMS) {
+            const Index row = first + u32(thread_index()) / IN_BLOCK;
             body(least(row, count - 1), row < count);
         }
     }
@@ -95,7 +96,7 @@ template <int THREADS, int MEMBERS> struct RowTeam {
             sync_warp();
     }
 
-    // Leaves every member with the whole team's state, merged in a fixed order.
+    // Leaves every member with the state of all those in its block, merged in a fixed order.
     template <class State> DEVICE void share(State &state) const {
         merge_lanes < MEMBERS<32 ? MEMBERS : 32>(state);
         if constexpr (WARPS > 1) {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import assert_agrees, few_on_sim, normal, zero_operands
+from harness import assert_agrees, few_on_sim, normal, only, zero_operands
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 F = torch.nn.functional
@@ -27,6 +27,20 @@ def test_norms_of_any_width(on_device, n):
         "softmax(x)": lambda x, w, b: x.softmax(-1),
     }
     compare(on_device, cases, normal((5, n)) + 1, rtol=4e-6, atol=4e-6)
+
+
+@only("sim", "cuda")
+@pytest.mark.parametrize(
+    ("rows", "n", "team"),
+    few_on_sim(
+        [(2, 9001, "256, 4"), (3, 70000, "1024, 8"), (600, 20000, "256, 4"), (33, 40000, "256, 8")], (2, 9001, "256, 4")
+    ),
+)
+def test_a_cluster_shares_a_row_that_is_wide_or_one_of_few(evtc, on_device, rows, n, team):
+    text = "x = X - accum; P = softmax(x); N = layer_norm(x); L = logsumexp(x, dim=-1); return P, N, L"
+    words = ("-e", text, "--gemm", f"{rows}x{n}x0", "--type", "X=f32", "--dtype", "f32", "--fuse", "none")
+    assert f"ClusterTeam<{team}," in evtc("emit", *words, "--arch", "sm_90a").out
+    on_device("check", *words, "--fill", "gaussian")
 
 
 def test_variance_does_not_cancel(on_device):

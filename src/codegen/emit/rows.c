@@ -3,10 +3,11 @@
 
 #include "codegen/fuse/epilogue.h"
 
-enum { RUN = 8, FEWEST_MEMBERS = 4, MOST_MEMBERS = 1024, LEAST_THREADS = 128, BLOCKS_PER_PROCESSOR = 32 };
+enum { RUN = 8, FEWEST_MEMBERS = 4, MOST_THREADS = 1024, LEAST_THREADS = 128, BLOCKS_PER_PROCESSOR = 32 };
 
 /* A member takes a few runs, so that enough bytes are in flight, unless rows are too few to fill the GPU. */
 enum { USUAL_ELEMENTS = 32, FEW_ROWS = 256, GENERAL_MEMBERS = 128 };
+enum { VERY_FEW_ROWS = 32, THREADS_IN_CLUSTERS = 256 };
 
 /* Beyond these a loop is not unrolled, and reads its row again from L2. */
 enum { MOST_ELEMENTS = 64, MOST_UNROLLED_EXPRS = 4096, HELD_WORDS_IN_A_BLOCK = 32 * 1024, MOST_HELD_WORDS = 96 };
@@ -22,7 +23,7 @@ typedef struct Rows {
     Lowering *lowering;
     const GeneralKernel *kernel;
     ExprList all;
-    int members;
+    int members, blocks; // of a team
     LIST(Loop) loops;
     bool *is_held; // by expression
     int held_words;
@@ -37,20 +38,44 @@ static int run_of(const Rows *rows, Size steps) {
 
 static bool has_few_rows(const Rows *rows) { return size_within(rows->kernel->element->extent, FEW_ROWS); }
 
+/* So many that each has at most `elements` of any loop, or one run if that is 0. */
+static int members_for(const Rows *rows, int elements, int most) {
+    int members = FEWEST_MEMBERS;
+    for (int i = 0; i < rows->all.count; i++) {
+        const Expr *step = rows->all.items[i];
+        while (is_step(step) && members < most &&
+               !size_within(step->extent, (int64_t)members * (elements ? elements : run_of(rows, step->extent))))
+            members *= 2;
+    }
+    return members;
+}
+
 /* Members merge in a tree, in which those with nothing change nothing. So sums are invariant if each member has one run
  * at most, or else there are as many members as can be. */
-static int choose_members(const Rows *rows) {
+static int members_in_one_block(const Rows *rows) {
     if (rows->lowering->sizes->wants_generality)
         return GENERAL_MEMBERS;
-    int members = FEWEST_MEMBERS, elements = has_few_rows(rows) ? RUN : USUAL_ELEMENTS;
-    for (int i = 0; i < rows->all.count; i++)
-        while (
-            is_step(rows->all.items[i]) && members < MOST_MEMBERS &&
-            !size_within(rows->all.items[i]->extent, (int64_t)members * (rows->lowering->options->invariant
-                                                                             ? run_of(rows, rows->all.items[i]->extent)
-                                                                             : elements)))
-            members *= 2;
-    return members;
+    int elements = rows->lowering->options->invariant ? 0 : has_few_rows(rows) ? RUN : USUAL_ELEMENTS;
+    return members_for(rows, elements, MOST_THREADS);
+}
+
+/* A team that would fill a block takes a cluster of smaller ones, if it must hold its row or would leave the GPU idle.
+ */
+static void choose_team(Rows *rows, bool reduces) {
+    const Lowering *lowering = rows->lowering;
+    rows->members = members_in_one_block(rows), rows->blocks = 1;
+    if (rows->members < MOST_THREADS || !reduces || lowering->options->invariant ||
+        lowering->plan->target.arch != ARCH_HOPPER)
+        return;
+    bool has_very_few = size_within(rows->kernel->element->extent, VERY_FEW_ROWS), stores_rows = false;
+    for (int i = 0; i < rows->kernel->stores.count; i++)
+        stores_rows |= rows->kernel->stores.items[i].window != NULL;
+    int members = members_for(rows, has_very_few ? 2 * RUN : USUAL_ELEMENTS, MOST_CLUSTER_BLOCKS * MOST_THREADS);
+    if (members < MOST_THREADS || !(has_very_few || stores_rows))
+        return;
+    rows->members = members;
+    rows->blocks =
+        members < MOST_CLUSTER_BLOCKS * THREADS_IN_CLUSTERS ? members / THREADS_IN_CLUSTERS : MOST_CLUSTER_BLOCKS;
 }
 
 static Loop loop_of(const Rows *rows, const Expr *step) {
@@ -307,21 +332,27 @@ void emit_rows(Lowering *lowering, Module *module, const GeneralKernel *kernel) 
             PUSH(scope, roots, kernel->stores.items[i].window);
     Rows rows = {writer, lowering, kernel, exprs_reachable(scope, roots, true),
                  .is_held = NEW(scope, bool, lowering->exprs.count)};
-    rows.members = choose_members(&rows);
-    int threads = rows.members < LEAST_THREADS ? LEAST_THREADS : rows.members;
-    Size count = kernel->element->extent,
-         blocks = size_divide_up(count, lowering_literal(lowering, threads / rows.members));
+    choose_team(&rows, state_bytes > 0);
+    int threads = rows.members < LEAST_THREADS ? LEAST_THREADS : rows.members / rows.blocks;
+    Size count = kernel->element->extent;
+    Size clusters =
+        size_minimum(size_divide_up(count, lowering_literal(lowering, threads * rows.blocks / rows.members)),
+                     size_times(lowering_processors(lowering), BLOCKS_PER_PROCESSOR / rows.blocks));
+    int exchange_bytes = rows.blocks > 1 ? 16 + 2 * rows.blocks * state_bytes : 0; // as ClusterTeam lays it out
     KernelShape shape = {scope_printf(scope, "evt_general_%d", module->recipes.count),
                          kernel->purpose,
-                         size_minimum(blocks, size_times(lowering_processors(lowering), BLOCKS_PER_PROCESSOR)),
+                         size_times(clusters, rows.blocks),
                          threads,
-                         1,
-                         threads / 32 * state_bytes,
+                         rows.blocks,
+                         threads / 32 * state_bytes + exchange_bytes,
                          true};
     plan_loops(&rows, threads);
     write_line(writer, "KERNEL(%s, Parameters, %d, %d) {", shape.name, threads,
                resident_blocks(&rows, threads, state_bytes));
-    write_line(writer, "const RowTeam<%d, %d> team;", threads, rows.members);
+    if (rows.blocks > 1)
+        write_line(writer, "const ClusterTeam<%d, %d, %d> team;", threads, rows.blocks, state_bytes);
+    else
+        write_line(writer, "const RowTeam<%d, %d> team;", threads, rows.members);
     write_line(writer, "team.for_each_row<Index>(%s, [&](Index element, bool exists) {", parameter_size(writer, count));
     value_declare(writer, kernel->element);
     write_row(&rows);
