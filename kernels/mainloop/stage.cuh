@@ -19,6 +19,8 @@
 // With groups along k, operands that are contiguous along it come in the dense product's steps.
 template <class Config> constexpr bool CLIPS_GROUPS = Config::RAGGED == Ragged::depth && !Config::A_MN_MAJOR;
 
+constexpr int L2_BYTES = 50 << 20;
+
 struct Corner {
     int x, y, z;
 };
@@ -47,6 +49,7 @@ template <class Config> struct Stage {
     int columns[B_BOXES];                 // of B, at which each box starts
     int bytes;                            // that land in it
     bool is_alone;                        // as the tile is
+    bool streams_b;                       // which one row of tiles reads, and which L2 could not keep anyway
 
     template <bool LOADS_A = true, bool LOADS_B = true, class Walk>
     DEVICE void start_tile(const Walk &walk, const Tile &tile) {
@@ -68,6 +71,8 @@ template <class Config> struct Stage {
         }
         bytes = Config::PLANES * rows * STEP_BYTES;
         is_alone = tile.is_alone;
+        streams_b = Config::TILE_M == 64 && Cluster::DOWN == 1 && geometry.rows <= Config::TILE_M &&
+                    i64(geometry.columns) * geometry.all_steps > L2_BYTES / STEP_BYTES / Config::PARTS;
     }
 
     DEVICE Shared a(int plane, int box = 0) const { return base + plane * A_BYTES + box * A_BOX * STEP_BYTES; }
@@ -106,7 +111,9 @@ template <class Config> struct Stage {
     }
 
     template <class Parameters> DEVICE void load_b_box(int plane, const Parameters &p, int box, Corner at) const {
-        if (b_rows[box])
+        if (b_rows[box] && streams_b)
+            tma_load<true>(b(plane, box), b_map(p, box, at), at.x, at.y, at.z, full);
+        else if (b_rows[box])
             load_box<Cluster::DOWN>(b(plane, box), b_map(p, box, at), at, box, Cluster::row(), Cluster::same_columns());
     }
 

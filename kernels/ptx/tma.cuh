@@ -74,15 +74,22 @@ DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" 
 
 DEVICE void tma_prefetch_map(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(to),
-                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier)
-                 : "memory");
-}
-
 // L2 gives up what passes ONCE before anything else.
 #define EVICTING_FIRST "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
+
+template <bool ONCE = false>
+DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier) {
+#define TMA_LOAD "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    if constexpr (ONCE)
+        asm volatile(EVICTING_FIRST TMA_LOAD ".L2::cache_hint [%0], [%1, {%2,%3,%4}], [%5], policy;}" ::"r"(to),
+                     "l"(&map), "r"(x), "r"(y), "r"(z), "r"(barrier)
+                     : "memory");
+    else
+        asm volatile(TMA_LOAD " [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(to), "l"(&map), "r"(x), "r"(y), "r"(z),
+                     "r"(barrier)
+                     : "memory");
+#undef TMA_LOAD
+}
 
 // A copy with no map. The addresses and the size are multiples of 16. Memory that no kernel ahead writes IS_CONSTANT,
 // and may be read before wait_for_previous_kernel.

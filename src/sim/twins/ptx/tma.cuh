@@ -29,6 +29,7 @@ DEVICE void fence_async_proxy() { sim_calls->fence_async_proxy(); }
 
 DEVICE void tma_prefetch_map(const TensorMap &) {}
 
+template <bool ONCE = false>
 DEVICE void tma_load(Shared to, const TensorMap &map, int x, int y, int z, Shared barrier, SIM_SITE) {
     const int corner[] = {x, y, z};
     sim_calls->tma_load(site, to, &map, corner, barrier);
