@@ -98,7 +98,8 @@ template <class Config> struct GatheredDepths : Gatherer {
                       : is_place(coming[i], int(gather.extent)) ? int(coming[i])
                                                                 : MISSING_ROW;
         }
-        load_places(gather, own_k, begin, end);
+        // The test is always true. Without it, ptxas loads to other registers early, and then waits to move them.
+        load_places(gather, own_k, begin, least(held[0], held[1]) >= UNUSED_LINE ? end : 0);
     }
 
     // `start_of(box)` is that box's first row or column, and follows the last's if they are ADJACENT.
