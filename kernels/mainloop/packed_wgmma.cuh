@@ -92,17 +92,20 @@ template <class Config> struct PackedConsumer {
             barrier_arrive(memory.empty(previous_stage));
     }
 
-    template <bool IS_TAIL, class Parameters, class Decoder>
-    DEVICE void run_step(typename Swapped::Sums &sums, const Parameters &p, const Decoder &decoder, bool is_first,
+    // With SMALL_POWERS it leaves a stage that has others, and returns false.
+    template <bool IS_TAIL, bool SMALL_POWERS = false, class Parameters, class Decoder>
+    DEVICE bool run_step(typename Swapped::Sums &sums, const Parameters &p, const Decoder &decoder, bool is_first,
                          int left) {
         PackedFragments<Config> packed;
         const Descriptor<false> a(Swapped::a(ring.stage));
         barrier_wait(memory.full(ring.stage), ring.phase);
         packed.load(Swapped::b(ring.stage), warp);
+        if (SMALL_POWERS && !packed.template has_small_powers<Decoder>())
+            return false;
         fence_async_proxy(); // for TMA to overwrite the lines, and for wgmma to read gathered rows
         UNROLL for (int batch = 0; batch < BATCHES; batch++) {
             auto &own = fragments[batch % 2];
-            packed.template decode<IS_TAIL>(own, p, decoder, batch * DEPTHS, left);
+            packed.template decode<IS_TAIL, SMALL_POWERS>(own, p, decoder, batch * DEPTHS, left);
             UNROLL for (int i = 0; i < 16; i++) pin_register(own[i / (4 * SLABS)][i / 4 % SLABS][i % 4]);
             wgmma_fence();
             UNROLL for (int i = 0; i < DEPTHS * SLABS; i++) {
@@ -117,13 +120,20 @@ template <class Config> struct PackedConsumer {
         }
         previous_stage = ring.stage;
         ring.advance();
+        return true;
     }
 
     // `left` is the k from the first step on. A step that passes its end stands apart, or all would pay for the masks.
     template <class Parameters, class Decoder>
     DEVICE void run(typename Swapped::Sums &sums, const Parameters &p, const Decoder &decoder, int steps, int left) {
         const int whole_steps = Config::HAS_TAIL ? least<int>(steps, u32(left) / PACKED_STEP) : steps;
-        NO_UNROLL for (int step = 0; step < whole_steps; step++) run_step<false>(sums, p, decoder, step == 0, 0);
+        int step = 0;
+        if constexpr (Decoder::POWERS > 0) {
+            NO_UNROLL while (step < whole_steps && run_step<false, true>(sums, p, decoder, step == 0, 0)) step++;
+            wgmma_wait<0>(); // or ptxas would serialise both loops
+            UNROLL for (auto &slab : sums) { UNROLL for (float &sum : slab) pin_register(sum); }
+        }
+        NO_UNROLL for (; step < whole_steps; step++) run_step<false>(sums, p, decoder, step == 0, 0);
         if (whole_steps < steps)
             run_step<true>(sums, p, decoder, whole_steps == 0, u32(left) % PACKED_STEP);
         wgmma_wait<0>();

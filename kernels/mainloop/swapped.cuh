@@ -70,13 +70,23 @@ template <class Config> struct PackedFragments {
         UNROLL for (int i = 0; i < 2 * SLABS; i++) lines[i / 2][i % 2].load(stage, first + i / 2 * 64 + i % 2 * 8);
     }
 
+    template <class Decoder> DEVICE bool has_small_powers() const {
+        bool has_large = false;
+        UNROLL for (int i = 0; i < 2 * SLABS; i++) has_large |=
+            lines[i / 2][i % 2].template has_large_power<Decoder::POWERS>();
+        return Decoder::POWERS && !count_lanes(has_large);
+    }
+
     // Those of COUNT times 16 k, from the `first`. What pads the operand past the k that are `left` may not be finite.
-    template <bool IS_TAIL, int COUNT, class Parameters, class Decoder>
+    template <bool IS_TAIL, bool SMALL_POWERS = false, int COUNT, class Parameters, class Decoder>
     DEVICE void decode(u32 (&fragments)[COUNT][SLABS][4], const Parameters &p, const Decoder &decoder, int first,
                        int left) const {
         UNROLL for (int i = 0; i < COUNT * SLABS * 4; i++) {
-            const int depth = i / (4 * SLABS), slab = i / 4 % SLABS;
-            fragments[depth][slab][i % 4] = decoder.pair(p, lines[slab][i % 2], 2 * (first + depth) + i / 2 % 2);
+            const int depth = i / (4 * SLABS), slab = i / 4 % SLABS, q = 2 * (first + depth) + i / 2 % 2;
+            if constexpr (SMALL_POWERS)
+                fragments[depth][slab][i % 4] = lines[slab][i % 2].template pair_times_small_power<Decoder::POWERS>(q);
+            else
+                fragments[depth][slab][i % 4] = decoder.pair(p, lines[slab][i % 2], q);
         }
         UNROLL for (int i = 0; IS_TAIL && i < COUNT * SLABS * 4; i++) {
             const int depth = i / (4 * SLABS),

@@ -5,7 +5,8 @@
 // and each finds its 16 pairs side by side: pair q of thread c is k = 8 q + 2 c and the next. Pairs of bytes are
 // adjacent; of nibbles, a word has four first ones and then their four second ones.
 //
-// A generated Decoder turns a thread's part of a line into pairs of Config::B, by pair(p, line, q).
+// A generated Decoder turns a thread's part of a line into pairs of Config::B, by pair(p, line, q). If that is
+// just e2m1 codes times a stream of e8m0, POWERS is that stream, and otherwise 0.
 #pragma once
 
 #include "operands/stored_codes.cuh"
@@ -116,7 +117,8 @@ template <class Config> struct PackedLine {
     // Both codes, exactly, as a pair of T.
     template <Type CODE> DEVICE u32 pair(int q) const {
         if constexpr (CODE == Type::e2m1)
-            return floats_of_nibbles(words[0][q / 4], q % 4);
+            return pairs_multiply<T>(fields_of_nibbles(words[0][q / 4], q % 4),
+                                     T == Type::f16 ? 0x74007400 : 0x7e807e80);
         else if constexpr (IS_FLOAT<CODE>)
             return encode_pair<T>(code<CODE>(q, 0), code<CODE>(q, 1));
         else if constexpr (IN_NIBBLES)
@@ -126,14 +128,28 @@ template <class Config> struct PackedLine {
     }
 
     // The fields go where T has them, which leaves a factor. A multiplication makes both copies where they stay apart.
-    static DEVICE u32 floats_of_nibbles(u32 word, int place) {
+    static DEVICE u32 fields_of_nibbles(u32 word, int place) {
         constexpr int LOWEST = T == Type::f16 ? 9 : 6;
         const int from = place % 2 * 4;
         const u32 codes = word >> place / 2 * 8 & 0x000f000f << from;
         const u32 copies = T == Type::f16 ? codes << (LOWEST - from) | codes << (12 - from)
                                           : codes * ((1 << (LOWEST - from)) + (1 << (12 - from)));
-        return pairs_multiply<T>(copies & (PAIR_SIGNS | 0x00070007 << LOWEST),
-                                 T == Type::f16 ? 0x74007400 : 0x7e807e80);
+        return copies & (PAIR_SIGNS | 0x00070007 << LOWEST);
+    }
+
+    // Whether any of a stream's powers of two is over 1, or NaN.
+    template <int STREAM> DEVICE bool has_large_power() const {
+        u32 all = 0;
+        UNROLL for (int j = 0; j < (Config::LINE_BYTES[STREAM] + 3) / 4; j++) all |= words[STREAM][j];
+        return all & 0x80808080;
+    }
+
+    // Two e2m1 codes times their power, in bf16. One that is not large can take the fields' factor of 2^126.
+    template <int STREAM> DEVICE u32 pair_times_small_power(int q) const {
+        const int number = q * Config::LINE_BYTES[STREAM] / 16;
+        const u32 exponents = permute_bytes(words[STREAM][number / 4], 0, number & 2 ? 0x4342 : 0x4140);
+        return pairs_multiply<T>(fields_of_nibbles(words[0][q / 4], q % 4),
+                                 repeat_half(exponents * 128 + 0x3f003f00, number % 2));
     }
 
     // bf16 holds seven of the bits beside 128, and the eighth chooses whether to take away 128 or 256.

@@ -97,6 +97,28 @@ def test_each_format_is_decoded_to_the_bit(on_device, name, dtype):
     assert FORMATS[name][2] in on_device("explain", "-e", text, *options[:4]).out.split("decodes the right operand")[1]
 
 
+@pytest.mark.parametrize("large", [None, 128, 240, 255])
+def test_small_powers_are_decoded_to_the_bit_until_a_large_one_comes(on_device, large):
+    """Up to 2^0 they take a shorter way, which a warp leaves for the rest of its tile."""
+    n, k, dice = 40, 384, np.random.default_rng(0)
+    codes, powers = dice.integers(16, size=(n, k)), dice.integers(128, size=(n, k // 32))
+    powers[:, 0], powers[:, 1] = 127, 0
+    if large:
+        powers[17, 5] = large
+    magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes % 8]
+    weight = np.where(codes < 8, magnitudes, -magnitudes) * np.exp2(powers - 127.0).repeat(32, axis=1)
+    weight[(powers == 255).any(axis=1)] = np.nan  # times the identity's zeros too
+    inputs = {
+        "A": 16 * np.eye(k, dtype=np.float32),
+        "B": np.uint8(codes[:, ::2] | codes[:, 1::2] << 4),
+        "bytes": np.uint8(powers),
+    }
+    text = (
+        "A: bf16; W = unpack(B, e2m1) * repeat(unpack(bytes, e8m0), 32, dim=1); D: f32 = A @ cast(transpose(W), bf16)"
+    )
+    np.testing.assert_array_equal(on_device.run(text, inputs), 16 * weight.T)
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_75"])
 @pytest.mark.parametrize("name", few_on_sim(FORMATS, "zeros", "nvfp4"))
 def test_older_gpus_decode_too(on_device, name, arch):

@@ -51,18 +51,25 @@ static const char *run_text(const DecoderWriter *out, const char *function, int 
                         cuda_type_name(scope, stream_type(&out->decoding->packing->streams[stream])));
 }
 
+/* The stream of runs whose value it is, or 0. */
+static int stream_of(const DecoderWriter *out, const Expr *expr) {
+    const OperandPacking *packing = out->decoding->packing;
+    const Expr *source = expr_is_map(expr, OP_CAST) && expr->type == EVT_F32 ? expr->operands[0] : expr;
+    int stream = packing->count - 1;
+    while (stream && packing->streams[stream].loaded != source)
+        stream--;
+    return stream;
+}
+
 static const char *pair_text(const DecoderWriter *out, const Expr *expr) {
     Scope *scope = out->writer->scope;
-    const OperandPacking *packing = out->decoding->packing;
     PairText own = out->pairs[expr->id];
     if (own.pair)
         return own.shift
                    ? scope_printf(scope, "pairs_add<%1$s>(%2$s, pair_of<%1$s>(%3$s))", out->type, own.pair, own.shift)
                    : own.pair;
-    const Expr *source = expr_is_map(expr, OP_CAST) && expr->type == EVT_F32 ? expr->operands[0] : expr;
-    for (int stream = 1; stream < packing->count; stream++)
-        if (packing->streams[stream].loaded == source)
-            return run_text(out, "run_pair", stream);
+    if (stream_of(out, expr))
+        return run_text(out, "run_pair", stream_of(out, expr));
     return scope_printf(scope, "pair_of<%s>(%s)", out->type, emit_value(out->writer, expr));
 }
 
@@ -138,12 +145,35 @@ static void write_decoding(const DecoderWriter *out) {
     write_line(writer, "}");
 }
 
+static const Expr *without_casts(const DecoderWriter *out, const Expr *expr) {
+    while (decoded(out, expr)->rule == PAIR_SAME)
+        expr = expr->operands[0];
+    return expr;
+}
+
+/* The Decoder's POWERS. */
+static int stream_of_powers(const DecoderWriter *out) {
+    const OperandPacking *packing = out->decoding->packing;
+    const Decoded *root = decoded(out, without_casts(out, packing->decoder));
+    if (root->rule != PAIR_ARITHMETIC || root->arithmetic->variant != OP_MULTIPLY || out->decoding->type != EVT_BF16 ||
+        packing->streams->loaded->type != EVT_E2M1)
+        return 0;
+    for (int i = 0; i < 2; i++) {
+        int stream = stream_of(out, root->arithmetic->operands[i]);
+        if (stream && stream_type(&packing->streams[stream]) == EVT_E8M0 &&
+            without_casts(out, root->arithmetic->operands[!i]) == packing->streams->loaded)
+            return stream;
+    }
+    return 0;
+}
+
 void emit_decoder(Writer *writer, const Decoding *decoding) {
     Scope *scope = writer->scope;
     const DecoderWriter out = {writer, decoding, cuda_type_name(scope, decoding->type),
                                cuda_type_name(scope, decoding->packing->streams->loaded->type),
                                NEW(scope, PairText, writer->lowering->exprs.count)};
     write_line(writer, "struct Decoder {");
+    write_line(writer, "static constexpr int POWERS = %d;", stream_of_powers(&out));
     write_constructor(&out);
     write_decoding(&out);
     write_line(writer, "};");
