@@ -85,6 +85,20 @@ def test_16_bit_layers(place, dtype, tolerance):
     assert require_agreement(tensors, {}, tolerance=tolerance)["result"].dtype == dtype
 
 
+@pytest.mark.parametrize(("tokens", "chosen", "count"), [(1, 8, 256), (33, 3, 1), (128, 8, 5), (1025, 1, 7)])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_choices_are_sorted_stably_whether_few_or_many(place, dtype, tokens, chosen, count):
+    indices = torch.randint(-2, count + 2, (chosen, tokens), generator=torch.Generator().manual_seed(0)).T.to(dtype)
+    indices[-1, -1] = 2**32 if dtype == torch.int64 else 2**31 - 1
+    keys = [expert if 0 <= expert < count else count for expert in indices.flatten().tolist()]
+    choices = sorted(range(len(keys)), key=keys.__getitem__)
+    routing = evtc.nn._routing.route(indices.to(place), count)
+    assert routing.ends.tolist() == [sum(key <= expert for key in keys) for expert in range(count)]
+    assert routing.choices.tolist() == choices
+    assert routing.tokens.tolist() == [choice // chosen for choice in choices]
+    assert routing.rows.flatten()[choices].tolist() == list(range(len(keys)))
+
+
 def test_the_kernels_on_the_simulator():
     tensors = layer((50,), dtype=torch.half, biased=True, transposed=True, size=64, width=32)
     tensors["indices"][::7, 1] = -1
