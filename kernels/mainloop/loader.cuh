@@ -83,7 +83,26 @@ template <Type T, Access ACCESS, int UNIT, int ROWS, int THREADS, class Points> 
         return stage + (IN_HALVES ? swizzled_for_words(offset) : swizzled(offset)) + copy * LINES_AT_ONCE * STEP_BYTES;
     }
 
+    // For a stage with 8 k at most, in which most lanes would have nothing to load.
+    DEVICE void copy_few_elements(Shared stage, int k) const {
+        const int column = u32(thread_index()) % 8;
+        const auto depth = source.depth(k + column);
+        u32 bits[COPIES];
+        UNROLL for (int copy = 0; copy < COPIES; copy++) {
+            const auto row = source.row(box_rows[copy * LINES_AT_ONCE / 64] + line(copy));
+            bits[copy] = load_bits<T>(source.data, row.offset + depth.offset, source.meet(row, depth));
+        }
+        UNROLL for (int copy = 0; copy < COPIES; copy++) {
+            const int first = (copy * LINES_AT_ONCE + u32(thread_index()) / 8) * STEP_BYTES;
+            store_shared(stage + swizzled(first + column * SIZE), Bytes<SIZE>(bits[copy]));
+            if (column)
+                store_shared(stage + swizzled(first + column * 16), Words<4>{});
+        }
+    }
+
     DEVICE void copy_elements(Shared stage, int k) const {
+        if (SIZE == 2 && !BY_LINES && source.total_depth() - k <= 8)
+            return copy_few_elements(stage, k);
         constexpr int ROWS_AT_ONCE = THREADS / STEP, BATCH = 4; // a few loads are in flight together
         const int column = u32(thread_index()) % STEP;
         const auto depth = source.depth(k + column);

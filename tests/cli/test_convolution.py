@@ -237,6 +237,11 @@ def test_gaps_between_output_rows_are_left_alone(on_device):
     on_device("check", "-e", "D = accum[..., 0]", *words.split())
 
 
+@pytest.mark.parametrize("channels", few_on_sim([3, 7], 7))
+def test_a_filter_of_one_tap_and_few_channels(on_device, channels):
+    assert_exact(on_device, Conv((2, 9, 9, channels), (160, 1, 1, channels)), "fprop")
+
+
 @rarely_sim
 def test_dgrad_with_odd_channels(on_device):
     conv = Conv((1, 8, 8, 90), (45, 2, 2, 90), pad=1, stride=2)
