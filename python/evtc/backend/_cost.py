@@ -59,7 +59,7 @@ _ELEMENTWISE_LOADS = (1.0, 5.0)
 # By mainloop, for convolutions of few channels. Nine in ten random ones gain at least this much.
 _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
 _SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the library's own are as fast
-_FEW_WIDE_CHANNELS = {**_FEW_CHANNELS, "halo": _FEW_CHANNELS["stencil"]}  # too few timings in 32 bits to count on more
+_FEW_TF32_CHANNELS = {**_FEW_CHANNELS, "halo": _FEW_CHANNELS["stencil"]}  # not timed beside the library's tf32
 _MMA_SYNC_HANDICAP = 1.4
 _TWO_WAY_HANDICAP = 1.5  # reckoned: sums across a cluster and down the rows, as in a norm's gradient, spill registers
 _LARGEST_SHARE_IN_CLUSTERS = 120 / 132  # of the multiprocessors, for clusters of more than two blocks
@@ -154,8 +154,8 @@ def _slowdowns_by_mainloop(product: Product, precision: str) -> dict[str, tuple[
     narrowest = min(count(shape_of(node)[1:2]) for node in (product.a, product.b, product.node))
     if narrowest >= _TILE_COLUMNS * product.options["groups"]:
         return {}
-    if precision in ("f32", "tf32"):
-        return _FEW_WIDE_CHANNELS
+    if precision == "tf32":
+        return _FEW_TF32_CHANNELS
     taps = count(product.shape[1:-1] if product.kind == "wgrad" else shape_of(product.b)[2:])
     is_depthwise = count(shape_of(product.a)[1:2]) == product.options["groups"]
     return _SMALL_DEPTHWISE if is_depthwise and taps <= 25 else _FEW_CHANNELS
