@@ -19,7 +19,8 @@ def variant_of(options: str) -> str:
 
 
 def listed_configurations(workload: Workload, arch: int) -> list[dict[str, Any]]:
-    words = [f"--arch=sm_{arch}{'a' * (arch == 90)}", *workload.words, "--configs"]
+    problem = [word for word in workload.words if word != "--shared-b"]  # the command learns that only from a file
+    words = [f"--arch=sm_{arch}{'a' * (arch == 90)}", *problem, "--configs"]
     try:
         return list(ask_command("explain", workload.text.decode("utf-8-sig"), words)["configs"])
     except evtc.Error as error:
