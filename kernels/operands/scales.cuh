@@ -97,10 +97,13 @@ template <class Config, int WIDTH> struct ScaledSum {
         }
     }
 
+    // Row by row, since a multiply-add takes a clock less if it has the factor of the one before.
     DEVICE void add(float *totals, const float *sums) const {
-        UNROLL for (int octet = 0; octet < WIDTH / 8; octet++) {
+        constexpr int ROWS_APART = Config::SCALE_BLOCK && !Layout::BY_COLUMN ? 2 : 1, IN_OCTET = 4 / ROWS_APART;
+        UNROLL for (int turn = 0; turn < ROWS_APART * WIDTH / 8; turn++) {
+            const int octet = turn % (WIDTH / 8), first = 4 * octet + turn / (WIDTH / 8) * IN_OCTET;
             const Words<2> b = Layout::BY_COLUMN ? load_shared<Words<2>>(columns + 32 * octet) : Words<2>{};
-            UNROLL for (int i = 4 * octet; i < 4 * octet + 4; i++) {
+            UNROLL for (int i = first; i < first + IN_OCTET; i++) {
                 const float factor = factors[octet / 8 % BOXES][i / 2 % 2];
                 if constexpr (!Config::SCALE_BLOCK)
                     totals[i] += sums[i];

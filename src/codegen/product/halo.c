@@ -116,7 +116,7 @@ static bool groups_suit(const Lowering *lowering, const Halo *halo) {
         return size_within(depth, is_strided && !size_within(width, 128) ? 32 : 56);
     bool is_stem = lowering->plan->target.arch == ARCH_HOPPER && !is_grouped && convolution->kind == EVT_CONV_FPROP &&
                    size_within(depth, 7);
-    return !is_stem && size_within(depth, is_grouped ? 56 : 32);
+    return !is_stem && size_within(depth, is_grouped || product_has_residues(convolution) ? 56 : 32);
 }
 
 /* A cell is summed by one warp, or for wgrad one block, which takes long if the filter is large. */

@@ -89,10 +89,21 @@ static Size count_products(const Lowering *lowering) {
                          size_minimum(size_multiply(size_maximum(view->n, fewest), size_plus(view->k, 32)), most));
 }
 
-static Size copy_products(const Lowering *lowering, int which) {
+static Size count_elements(const Lowering *lowering, int which) {
     Size elements = shape_count(lowering->sizes, &lowering->dag->accum->operands[which]->shape);
-    return size_plus(size_times(size_minimum(elements, lowering_literal(lowering, (int64_t)1 << 40)), ELEMENT_PRODUCTS),
-                     LAUNCH_PRODUCTS);
+    return size_minimum(elements, lowering_literal(lowering, (int64_t)1 << 40));
+}
+
+static Size copy_products(const Lowering *lowering, int which) {
+    return size_plus(size_times(count_elements(lowering, which), ELEMENT_PRODUCTS), LAUNCH_PRODUCTS);
+}
+
+/* The same for splitting f32 into two planes, which costs more once they outgrow L2. */
+static Size splitting_products(const Lowering *lowering, int which) {
+    enum { LAUNCH = 130000000, IN_CACHE = 48, FURTHER_PAST_CACHE = 120, CACHED_ELEMENTS = 4 << 20 };
+    Size elements = count_elements(lowering, which);
+    Size past = size_maximum(size_plus(elements, -CACHED_ELEMENTS), lowering_literal(lowering, 0));
+    return size_plus(size_add(size_times(elements, IN_CACHE), size_times(past, FURTHER_PAST_CACHE)), LAUNCH);
 }
 
 /* Loads of 8 bytes are nearly as fast as those of 16. Narrower ones are worth a copy only if that is read many times,
@@ -157,11 +168,11 @@ bool mma_sync_saves_time(Lowering *lowering, const ProductKernel *other) {
             saved = size_add(saved, size_plus(copy_products(lowering, which), -LAUNCH_PRODUCTS));
             continue;
         }
-        int factor = lowering->dag->convolution                      ? 1
-                     : operand.unit >= 8                             ? WIDE_LOADS_FACTOR
-                     : product.arithmetic.multiply == MULTIPLY_SPLIT ? 2
-                                                                     : 1;
-        saved = size_add(saved, size_times(copy_products(lowering, which), factor));
+        bool is_gemm = !lowering->dag->convolution;
+        saved = size_add(saved, is_gemm && product.arithmetic.multiply == MULTIPLY_SPLIT
+                                    ? splitting_products(lowering, which)
+                                    : size_times(copy_products(lowering, which),
+                                                 is_gemm && operand.unit >= 8 ? WIDE_LOADS_FACTOR : 1));
     }
     return size_at_most(count_products(lowering), saved);
 }

@@ -47,8 +47,8 @@ static double with_memory(const TileMenu *menu, const int64_t *sizes, int slices
  * longer still. The blocks of a cluster split those costs for the operand that they share. */
 static double step_with_slow_loads(const Config *config, const int64_t *sizes, double multiplying, double feeding,
                                    double crowding) {
-    static const double in_block[] = {0, 1.03, 1.45}, in_cache[] = {0, 2.2, 4.9},
-                        zero_filled = 5.6; // clocks, by Starts
+    static const double in_block[] = {0, 0.75, 1.05}, in_cache[] = {0, 2.75, 6.1},
+                        zero_filled = 7.3; // clocks, by Starts
     const int sharers[] = {config_cluster_n(config), config->cluster};
     double own = 0, shared = 0, filling = 0;
     for (int which = 0; which < 2; which++) {
@@ -59,7 +59,7 @@ static double step_with_slow_loads(const Config *config, const int64_t *sizes, d
         shared += crowding * extent / tiles / sharers[which] * in_cache[starts_of(sizes, which)];
         filling += rows * zero_filled;
     }
-    double step = larger(multiplying, larger(feeding + own, shared)) + 0.21 * smaller(multiplying, larger(own, shared));
+    double step = larger(multiplying, larger(feeding + own, shared)) + 0.35 * smaller(multiplying, larger(own, shared));
     return step + size_of(sizes, SIZE_OF_RAGGED_STEPS) / size_of(sizes, SIZE_OF_STEPS) * larger(filling - step, 0);
 }
 
@@ -67,9 +67,10 @@ static double step_with_slow_loads(const Config *config, const int64_t *sizes, d
 double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int64_t *sizes, int64_t tiles,
                            int slices) {
     const double step_clocks = 114, clocks_per_row_loaded = 1.07, tile_clocks = 860, late_patch_clocks = 1000;
+    const double late_start_clocks = 1150;
     const double row_reduction_clocks = 300; // for each block of 64 rows
     const double hidden_steps = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
-    const double cluster_clocks = 2400, clocks_per_own_row = 3.25, drifting = 1.08;
+    const double cluster_clocks = 800, clocks_per_own_row = 3.25, drifting = 1.08;
     const int *tile = tiling->config.tile;
     double area = tile[0] * tile[1], waves = count_waves(menu, tiling, tiles, slices);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
@@ -101,6 +102,8 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
         computing = waves * larger(multiplying + hindering, (multiplying + alone) / 2) + alone;
     }
     computing += config_cluster_blocks(&tiling->config) > 1 ? cluster_clocks : 0;
+    // Blocks that leave half the GPU free can start beside those of a like kernel.
+    computing += crowding > 0.5 ? late_start_clocks : 0;
     return with_memory(menu, sizes, slices, computing, 0.14, SECOND_LAUNCH_CLOCKS);
 }
 
@@ -165,7 +168,7 @@ double estimate_packed(const TileMenu *menu, const Tiling *tiling, const int64_t
 
 /* Adds a kernel of rows, and storing what it reads. A close call goes to the one kernel, which needs no workspace. */
 static double with_rows(const int64_t *sizes, double clocks) {
-    const double bytes_per_element = 8, margin = 1.1;
+    const double bytes_per_element = 8, margin = 1.15;
     double elements = size_of(sizes, SIZE_OF_BATCHES) * size_of(sizes, SIZE_OF_M) * size_of(sizes, SIZE_OF_N);
     return margin * (clocks + SECOND_LAUNCH_CLOCKS + elements * bytes_per_element / MEMORY_BYTES_PER_CLOCK);
 }

@@ -108,6 +108,7 @@ void tiled_choose(Lowering *lowering, ProductKernel *product) {
     if (lowering->options->invariant && !menu->split_k)
         menu->split_k = invariant_slices(lowering, product);
     menu->drifts |= dag_raggedness(lowering->dag) == RAGGED_ROWS && product->operands[ARGUMENT_A].gather.places;
+    menu->drifts |= product->arithmetic.scale_block > 0;
     ragged_even_out(lowering, menu);
     ragged_find_offsets(lowering, product);
     TileChoice choice = tile_choose(menu, NULL);

@@ -206,6 +206,7 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                         loads.ragged_steps, loads.pitches[ARGUMENT_A], loads.pitches[ARGUMENT_B]},
                        epilogue->slot_bytes};
     int uses = tiler->arithmetic->promotes ? FOR_PROMOTED : FOR_PLAIN | (menu->row_reductions ? FOR_ROW_REDUCTIONS : 0);
+    uses |= tiler->arithmetic->scale_block ? FOR_SCALED : 0;
     const char *reason = NULL;
     int best_rank = 0;
     for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++) {
@@ -230,9 +231,7 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
         if (rank > best_rank)
             menu->tilings.count = 0;
         if (rank >= best_rank)
-            offer_clusters(lowering, menu, tiling,
-                           tiler->rules->most_cluster > 1 && !tiling.sums_in_cluster && shape->m >= 128 &&
-                               shape->n >= 128);
+            offer_clusters(lowering, menu, tiling, tiler->rules->most_cluster > 1 && !tiling.sums_in_cluster);
         best_rank = rank > best_rank ? rank : best_rank;
     }
     if (!menu->tilings.count)

@@ -43,7 +43,7 @@ enum { CONTROL_BYTES = 512 }; // of barriers and flags
 
 /* When a tile is considered without being asked for. Few are, so that a sweep over sizes compiles few kernels. */
 enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3, FOR_ROW_REDUCTIONS = 4, FOR_SLOW_LOADS = 8, FOR_FEW_ROWS = 16 };
-enum { FOR_FEW_COLUMNS = 32, FOR_SOME_SIZES = FOR_SLOW_LOADS | FOR_FEW_ROWS | FOR_FEW_COLUMNS };
+enum { FOR_FEW_COLUMNS = 32, FOR_SCALED = 64, FOR_SOME_SIZES = FOR_SLOW_LOADS | FOR_FEW_ROWS | FOR_FEW_COLUMNS };
 
 /* What slows TMA down. */
 typedef struct Loads {
@@ -113,7 +113,7 @@ typedef struct TileMenu {
     Arithmetic arithmetic;
     int processors, epilogue_cost, row_reductions;
     int split_k; // 0 to choose
-    bool drifts; // its blocks wait for scattered loads, and so fall out of step with their neighbours
+    bool drifts; // its blocks wait for scattered loads or scales, and so fall out of step with their neighbours
     bool is_convolution;
     bool has_rival;   // its tiles must hold whole rows, which a kernel of rows might finish sooner
     bool defers_rows; // it is that rival
