@@ -100,8 +100,10 @@ template <class Config> struct PackedConsumer {
         const Descriptor<false> a(Swapped::a(ring.stage));
         barrier_wait(memory.full(ring.stage), ring.phase);
         packed.load(Swapped::b(ring.stage), warp);
-        if (SMALL_POWERS && !packed.template has_small_powers<Decoder>())
-            return false;
+        if constexpr (SMALL_POWERS) {
+            if (!packed.template has_small_powers<Decoder::POWERS>(Swapped::b(ring.stage), warp))
+                return false;
+        }
         fence_async_proxy(); // for TMA to overwrite the lines, and for wgmma to read gathered rows
         UNROLL for (int batch = 0; batch < BATCHES; batch++) {
             auto &own = fragments[batch % 2];

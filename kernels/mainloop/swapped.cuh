@@ -70,11 +70,20 @@ template <class Config> struct PackedFragments {
         UNROLL for (int i = 0; i < 2 * SLABS; i++) lines[i / 2][i % 2].load(stage, first + i / 2 * 64 + i % 2 * 8);
     }
 
-    template <class Decoder> DEVICE bool has_small_powers() const {
-        bool has_large = false;
-        UNROLL for (int i = 0; i < 2 * SLABS; i++) has_large |=
-            lines[i / 2][i % 2].template has_large_power<Decoder::POWERS>();
-        return Decoder::POWERS && !count_lanes(has_large);
+    // Whether none of the powers of two that the warpgroup has in this stream is over 1, or NaN. Each warp reads them
+    // all, since the four must agree: they may not part ways and run different wgmma instructions.
+    template <int STREAM> static DEVICE bool has_small_powers(Shared stage, int warp) {
+        constexpr int ALL = Config::TILE_N * Config::LINE_BYTES[STREAM], OWN = ALL / 32, UNIT = least(OWN, 16);
+        const Shared from = stage + 2 * Config::TILE_N * LINE_BYTES_BEFORE<Config, STREAM> + warp / 4 * ALL;
+        u32 bits = 0;
+        UNROLL for (int byte = 0; byte < ALL; byte += 32 * UNIT) {
+            const auto part = load_shared<Bytes<UNIT>>(from + byte + lane_index() * UNIT);
+            if constexpr (UNIT <= 4)
+                bits |= part;
+            else
+                UNROLL for (u32 word : part.word) bits |= word;
+        }
+        return !count_lanes(bits & 0x80808080);
     }
 
     // Those of COUNT times 16 k, from the `first`. What pads the operand past the k that are `left` may not be finite.

@@ -137,14 +137,7 @@ template <class Config> struct PackedLine {
         return copies & (PAIR_SIGNS | 0x00070007 << LOWEST);
     }
 
-    // Whether any of a stream's powers of two is over 1, or NaN.
-    template <int STREAM> DEVICE bool has_large_power() const {
-        u32 all = 0;
-        UNROLL for (int j = 0; j < (Config::LINE_BYTES[STREAM] + 3) / 4; j++) all |= words[STREAM][j];
-        return all & 0x80808080;
-    }
-
-    // Two e2m1 codes times their power, in bf16. One that is not large can take the fields' factor of 2^126.
+    // Two e2m1 codes times their power, in bf16. One of at most 1 can take the fields' factor of 2^126.
     template <int STREAM> DEVICE u32 pair_times_small_power(int q) const {
         const int number = q * Config::LINE_BYTES[STREAM] / 16;
         const u32 exponents = permute_bytes(words[STREAM][number / 4], 0, number & 2 ? 0x4342 : 0x4140);

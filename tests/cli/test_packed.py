@@ -99,7 +99,7 @@ def test_each_format_is_decoded_to_the_bit(on_device, name, dtype):
 
 @pytest.mark.parametrize("large", [None, 128, 240, 255])
 def test_small_powers_are_decoded_to_the_bit_until_a_large_one_comes(on_device, large):
-    """Up to 2^0 they take a shorter way, which a warp leaves for the rest of its tile."""
+    """Up to 2^0 they take a shorter way, which a warpgroup leaves for the rest of its tile."""
     n, k, dice = 40, 384, np.random.default_rng(0)
     codes, powers = dice.integers(16, size=(n, k)), dice.integers(128, size=(n, k // 32))
     powers[:, 0], powers[:, 1] = 127, 0
