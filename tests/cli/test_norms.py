@@ -33,7 +33,8 @@ def test_norms_of_any_width(on_device, n):
 @pytest.mark.parametrize(
     ("rows", "n", "team"),
     few_on_sim(
-        [(2, 9001, "256, 4"), (3, 70000, "1024, 8"), (600, 20000, "256, 4"), (33, 40000, "256, 8")], (2, 9001, "256, 4")
+        [(2, 9001, "256, 4"), (3, 70000, "1024, 8"), (300, 33000, "256, 8"), (33, 100000, "512, 8")],
+        (2, 9001, "256, 4"),
     ),
 )
 def test_a_cluster_shares_a_row_that_is_wide_or_one_of_few(evtc, on_device, rows, n, team):

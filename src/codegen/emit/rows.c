@@ -59,19 +59,39 @@ static int members_in_one_block(const Rows *rows) {
     return members_for(rows, elements, MOST_THREADS);
 }
 
-/* A team that would fill a block takes a cluster of smaller ones, if it must hold its row or would leave the GPU idle.
- */
+static bool follows_step(const Expr *load, const Expr *step) {
+    for (int i = 0; load->kind == EXPR_LOAD && i < load->index->count; i++)
+        if (load->index->terms[i].variable == step)
+            return true;
+    return false;
+}
+
+/* Whether it stores rows whose own elements outgrow a block's registers. */
+static bool would_read_twice(const Rows *rows) {
+    for (int i = 0; i < rows->kernel->stores.count; i++) {
+        const Expr *step = rows->kernel->stores.items[i].window;
+        int bits = 0;
+        for (int j = 0; step && j < rows->all.count; j++)
+            if (follows_step(rows->all.items[j], step) && expr_uses(rows->all.items[j], COORDINATE_ELEMENT))
+                bits += type_bits(rows->all.items[j]->type);
+        if (bits && !size_within(step->extent, 32L * HELD_WORDS_IN_A_BLOCK / (bits < 16 ? 16 : bits)))
+            return true;
+    }
+    return false;
+}
+
+/* A team takes a cluster of smaller blocks if a single one could not hold its row, or would leave the GPU idle. */
 static void choose_team(Rows *rows, bool reduces) {
     const Lowering *lowering = rows->lowering;
     rows->members = members_in_one_block(rows), rows->blocks = 1;
     if (rows->members < MOST_THREADS || !reduces || lowering->options->invariant ||
         lowering->plan->target.arch != ARCH_HOPPER)
         return;
-    bool has_very_few = size_within(rows->kernel->element->extent, VERY_FEW_ROWS), stores_rows = false;
-    for (int i = 0; i < rows->kernel->stores.count; i++)
-        stores_rows |= rows->kernel->stores.items[i].window != NULL;
+    bool has_very_few = size_within(rows->kernel->element->extent, VERY_FEW_ROWS);
+    if (!has_very_few && !would_read_twice(rows))
+        return;
     int members = members_for(rows, has_very_few ? 2 * RUN : USUAL_ELEMENTS, MOST_CLUSTER_BLOCKS * MOST_THREADS);
-    if (members < MOST_THREADS || !(has_very_few || stores_rows))
+    if (members < MOST_THREADS)
         return;
     rows->members = members;
     rows->blocks =
@@ -107,13 +127,6 @@ static bool is_in_runs(const Rows *rows, const Loop *loop, const Buffer *buffer,
     }
     return is_found && is_aligned && lowering_aligned(lowering, buffer, offset->constant, unit) &&
            lowering_starts_aligned(lowering, buffer, unit);
-}
-
-static bool follows_step(const Expr *load, const Expr *step) {
-    for (int i = 0; load->kind == EXPR_LOAD && i < load->index->count; i++)
-        if (load->index->terms[i].variable == step)
-            return true;
-    return false;
 }
 
 static const char *run_name(const Rows *rows, const Expr *load) {
