@@ -58,6 +58,7 @@ def _by_sorting(indices: Tensor, expert_count: int) -> Routing:
     ends = torch.searchsorted(keys, experts, right=True, out_int32=True)
     numbers = torch.arange(keys.shape[0], dtype=torch.int32, device=keys.device)
     rows = torch.empty_like(numbers).scatter_(0, choices, numbers)
+    choices = choices.int()
     return Routing(ends, choices, choices // indices.shape[1], rows.view(indices.shape))
 
 
