@@ -102,8 +102,9 @@ static bool groups_suit(const Lowering *lowering, const Halo *halo) {
         return false; // most of the halo would go unread
     if (halo->pack > 1)
         return true;
-    // Reckoned, not measured: wider 32-bit groups are bound by arithmetic, and three products triple any padding.
-    if ((halo->element_bytes > 2 && !size_within(width, 32)) || (halo->splits && size_within(products, 64)))
+    // Wider 32-bit groups are bound by arithmetic, and three products triple any padding.
+    if ((halo->element_bytes > 2 && !size_within(width, 32)) ||
+        (halo->splits && size_within(products, 64) && (is_grouped || !halo->is_wgrad)))
         return false;
     if ((size_within(products, is_grouped ? 32 : 16) && (halo->is_wgrad || size_within(depth, 15))) ||
         (is_grouped && !halo->is_wgrad && size_within(depth, 4)))
@@ -124,9 +125,12 @@ static bool has_enough_cells(const Halo *halo) {
     Size matrices = size_times(size_divide_up(halo->depth, size_literal(halo->depth->table, 16 / halo->element_bytes)),
                                (int64_t)halo->taps * halo->group_tiles * (halo->splits ? 3 : 1));
     Size cells = size_multiply(halo->cells, halo->walked->groups);
+    bool is_thin = size_within(halo->width, 16) && size_is(halo->walked->groups, 1); // and so slow on other mainloops
     if (halo->is_wgrad)
-        return size_within(matrices, 144) || !size_within(size_within(halo->depth, 32) ? cells : halo->cells, 64);
-    return (!halo->restages && size_within(matrices, 200)) || !size_within(cells, halo->restages ? 1024 : 512);
+        return is_thin || size_within(matrices, 144) ||
+               !size_within(size_within(halo->depth, 32) ? cells : halo->cells, 64);
+    return (!halo->restages && size_within(matrices, 200)) ||
+           !size_within(cells, (is_thin ? 250L : 512) * (halo->restages ? 2 : 1));
 }
 
 /* As many groups as make runs of 64 bytes, or for wgrad of 128. Except in wgrad, bundles must be whole, and their

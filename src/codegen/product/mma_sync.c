@@ -79,14 +79,15 @@ static Refusal propose(Lowering *lowering, ProductKernel *product) {
 
 /* In the time that a copy takes to start, and for each element that it moves, this mainloop falls behind the fastest by
  * so many multiplications. */
-enum { LAUNCH_PRODUCTS = 70000000, ELEMENT_PRODUCTS = 64, WIDE_LOADS_FACTOR = 3 };
+enum { LAUNCH_PRODUCTS = 70000000, ELEMENT_PRODUCTS = 64, WIDE_LOADS_FACTOR = 3, STORE_TERMS = 32 };
 
 /* Its slower stores count as a further step of k, and a few rows or columns as the 16 that it multiplies at once. */
 static Size count_products(const Lowering *lowering) {
     const ProductView *view = &lowering->view;
     Size most = lowering_literal(lowering, INT32_MAX), fewest = lowering_literal(lowering, 16);
-    return size_multiply(size_minimum(size_multiply(whole_products(lowering), size_maximum(view->m, fewest)), most),
-                         size_minimum(size_multiply(size_maximum(view->n, fewest), size_plus(view->k, 32)), most));
+    return size_multiply(
+        size_minimum(size_multiply(whole_products(lowering), size_maximum(view->m, fewest)), most),
+        size_minimum(size_multiply(size_maximum(view->n, fewest), size_plus(view->k, STORE_TERMS)), most));
 }
 
 static Size count_elements(const Lowering *lowering, int which) {
@@ -98,12 +99,15 @@ static Size copy_products(const Lowering *lowering, int which) {
     return size_plus(size_times(count_elements(lowering, which), ELEMENT_PRODUCTS), LAUNCH_PRODUCTS);
 }
 
-/* The same for splitting f32 into two planes, which costs more once they outgrow L2. */
+/* The same for splitting f32 into two planes. That costs more once they outgrow L2, and a short k then has its stores
+ * wait for memory on either mainloop. */
 static Size splitting_products(const Lowering *lowering, int which) {
-    enum { LAUNCH = 130000000, IN_CACHE = 48, FURTHER_PAST_CACHE = 120, CACHED_ELEMENTS = 4 << 20 };
-    Size elements = count_elements(lowering, which);
+    enum { LAUNCH = 130000000, IN_CACHE = 48, FURTHER_PAST_CACHE = 140, CACHED_ELEMENTS = 4 << 20 };
+    Size elements = count_elements(lowering, which), one = lowering_literal(lowering, 1);
     Size past = size_maximum(size_plus(elements, -CACHED_ELEMENTS), lowering_literal(lowering, 0));
-    return size_plus(size_add(size_times(elements, IN_CACHE), size_times(past, FURTHER_PAST_CACHE)), LAUNCH);
+    Size for_stores = size_times(size_divide(past, size_maximum(lowering->view.k, one)), STORE_TERMS);
+    return size_plus(
+        size_add(size_times(elements, IN_CACHE), size_times(size_add(past, for_stores), FURTHER_PAST_CACHE)), LAUNCH);
 }
 
 /* Loads of 8 bytes are nearly as fast as those of 16. Narrower ones are worth a copy only if that is read many times,

@@ -70,7 +70,8 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     const double late_start_clocks = 1150;
     const double row_reduction_clocks = 300; // for each block of 64 rows
     const double hidden_steps = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
-    const double cluster_clocks = 800, clocks_per_own_row = 3.25, drifting = 1.08;
+    const double cluster_clocks = tiling->exchange_bytes && tiling->config.tile[1] > 128 ? 2400 : 800;
+    const double clocks_per_own_row = 3.25, drifting = 1.08;
     const int *tile = tiling->config.tile;
     double area = tile[0] * tile[1], waves = count_waves(menu, tiling, tiles, slices);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
@@ -196,7 +197,9 @@ static int list_splits(const TileMenu *menu, const Tiling *tiling, int64_t tiles
         return count;
     }
     const int filling[] = {(int)smaller(to_fill, most), (int)smaller(to_fill * tiling->residency, most)};
-    for (int i = 0; i < COUNT_OF(filling); i++)
+    // A few rows of f32 only stream B, which a second block on a multiprocessor slows.
+    bool streams = menu->arithmetic.used_rows == 16 && filling[0] >= 0.7 * to_fill && to_fill >= 1;
+    for (int i = 0; i < COUNT_OF(filling) - streams; i++)
         if (filling[i] > 1)
             splits[count++] = filling[i];
     return count;
