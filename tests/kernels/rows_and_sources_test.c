@@ -18,7 +18,7 @@ typedef struct Case {
     bool is_cut_without_clusters;
 } Case;
 
-static const Case cases[] = {
+static const Case wide_rows[] = {
     {RESIDUAL, 768, 72, {64, 256}, 3, true},
     {RESIDUAL, 600, 72, {128, 128}, 5, true},
     {"D = softmax(accum / 8)", 1000, 200, {128, 256}, 4, true},
@@ -30,6 +30,9 @@ static const Case cases[] = {
      8,
      true},
     {"best, place = topk(accum, 4); return best, place", 384, 72, {64, 128}, 3, true},
+};
+
+static const Case ranges_and_sources[] = {
     {HEADS "R = accum[:, 256:512]; return Q, R", 768, 72, {128, 256}}, // each range has its own tiles, and some none
     {HEADS "R = accum[:, 384:]; return Q, R", 640, 72, {128, 256}},
     {"rows: i32[333]; accum = A[rows] @ B; D = accum + C", 296, 200, {128, 256}},
@@ -39,9 +42,8 @@ static const Case cases[] = {
     {"U: f16[m, 16]; V: f16[16, n]; D = concat((A, U), dim=-1) @ concat((B, V), dim=0)", 136, 200},
 };
 
-static void case_row(Row *row) {
+static void check_case(Row *row, const Case *each) {
     const Rig *rig = row->context;
-    const Case *each = &cases[row->number];
     bool is_hopper = rig->options.arch == ARCH_HOPPER;
     row_label(row, "%s, n = %d", each->text, each->n);
     // More tiles than a GPU has multiprocessors, but few enough for one thread to judge in time.
@@ -63,4 +65,8 @@ static void case_row(Row *row) {
             "clusters of %d", result.plan->config.cluster_n);
 }
 
-KernelTest(rows_ranges_and_sources_are_right) { run_rows(COUNT_OF(cases), case_row, rig); }
+static void wide_row(Row *row) { check_case(row, &wide_rows[row->number]); }
+static void range_or_source(Row *row) { check_case(row, &ranges_and_sources[row->number]); }
+
+KernelTest(wide_rows_are_right) { run_rows(COUNT_OF(wide_rows), wide_row, rig); }
+KernelTest(ranges_and_sources_are_right) { run_rows(COUNT_OF(ranges_and_sources), range_or_source, rig); }
