@@ -1,4 +1,4 @@
-"""Indices that are negative, too large, past 2^32 or repeated, with NVIDIA's compute-sanitizer watching each access."""
+"""Indices and offsets that are negative, too large, past 2^32, repeated or falling, under compute-sanitizer."""
 
 import os
 import re
@@ -22,6 +22,20 @@ PROGRAMS = {  # and what each takes beside `ids`
 }
 OPTIONS = [{}, {"mainloop": "mma.sync"}, {"fuse": "none"}]
 SHAPES = {"A": (M, K), "B": (K, N), "T": (ROWS, N)}
+RAGGED_PROGRAMS = {  # and the shapes of A and B
+    "D = matmul(A, B, offsets=ends)": lambda groups, n, k: ((M, k), (groups, k, n)),
+    "D = matmul(A[ids], B, offsets=ends)": lambda groups, n, k: ((M, k), (groups, k, n)),
+    "D = matmul(transpose(A), B, offsets=ends)": lambda _, n, k: ((M, k), (M, n)),
+    "D = matmul(transpose(A), B[ids], offsets=ends)": lambda _, n, k: ((M, k), (M, n)),
+}
+OFFSETS = [
+    [0, 0, 0, 0, 0],
+    [0, 0, M, M, M],
+    [150, 70, 3, 190, 130],
+    [-1, -(2**63), 65, 2 - 2**32, 131],
+    [7, M + 1, 2**31, 2**32 + 3, 2**63 - 1],
+    [group * M // 4095 for group in range(4096)],
+]
 
 
 def run_programs(torch, place):
@@ -36,6 +50,23 @@ def run_programs(torch, place):
             expected = function.reference(**{name: value.clone() for name, value in given.items()})
             result = function(**{name: value.to(place, copy=True) for name, value in given.items()}, options=options)
             torch.testing.assert_close(result.cpu(), expected, rtol=0, atol=0, equal_nan=True, check_dtype=False)
+
+
+def run_ragged_products(torch, place):
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.randint(0, M, (M,), generator=generator)
+    ids[1::23] = torch.tensor(STRAY)[: len(ids[1::23])]
+    for ends in OFFSETS:
+        n, k = (N, K) if len(ends) < 100 else (8, 16)
+        for program, shapes in RAGGED_PROGRAMS.items():
+            function = evtc.gemm(program)
+            sizes = zip("AB", shapes(len(ends), n, k), strict=True)
+            given = {name: torch.randint(-1, 2, shape, generator=generator).half() for name, shape in sizes}
+            given |= {"ends": torch.tensor(ends)} | ({"ids": ids} if "ids" in program else {})
+            expected = function.reference(**given)
+            for options in OPTIONS[:2]:
+                result = function(**{name: value.to(place) for name, value in given.items()}, options=options)
+                torch.testing.assert_close(result.cpu(), expected, rtol=0, atol=0, equal_nan=True, check_dtype=False)
 
 
 def overrun(torch, place):
@@ -60,12 +91,14 @@ def errors_under_sanitizer(job):
     return int(summary[1]), run
 
 
-def test_they_give_what_the_interpreter_gives(torch, place):
-    run_programs(torch, place)
+@pytest.mark.parametrize("job", [run_programs, run_ragged_products])
+def test_they_give_what_the_interpreter_gives(torch, place, job):
+    job(torch, place)
 
 
-def test_they_touch_nothing_outside_their_tensors_on_cuda(cuda):
-    errors, run = errors_under_sanitizer(run_programs)
+@pytest.mark.parametrize("job", [run_programs, run_ragged_products])
+def test_they_touch_nothing_outside_their_tensors_on_cuda(cuda, job):
+    errors, run = errors_under_sanitizer(job)
     assert (errors, run.returncode) == (0, 0), run.stdout + run.stderr
 
 
