@@ -87,7 +87,7 @@ ScopedTest(export, launches_the_very_bytes_that_the_library_does) {
         mock->current = &mock->contexts[context];
         mock->processors = target_for_arch(scope, context == A10 ? 86 : 90).processors;
         compare_with_library(scope, "linear", gemm(scope, 2048, 1024, 1024, 0), (evt_options){0});
-        compare_with_library(scope, "linear", gemm(scope, 4091, 1024, 1024, 64), (evt_options){0});
+        compare_with_library(scope, "linear", gemm(scope, 4091, 1024, 1024, 16), (evt_options){.cluster = 1});
         compare_with_library(scope, "linear", gemm(scope, 15, 1024, 1024, 0), (evt_options){0});
     }
 }
