@@ -71,6 +71,8 @@ class RandomRounding(TorchDispatchMode):
             return result
         if operator is aten._softmax.default or operator is aten._log_softmax.default:
             arguments = (*arguments[:2], False)
+        if name_of(operator) in ROUNDED_CORRECTLY:  # 45 * 0.3 is exact in f64, but not with the 0.3 that f32 holds
+            arguments = tuple(torch.tensor(each).float().item() if type(each) is float else each for each in arguments)
         wider = []
         for dtype in (torch.float32, torch.float64):
             with default_type(dtype):
