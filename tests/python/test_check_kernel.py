@@ -75,6 +75,20 @@ def test_a_planted_fault_fails_and_is_named(place, cause, k):
     assert cause in str(result)
 
 
+@pytest.mark.parametrize("fault", [None, "swapped nibbles", "a scale from the wrong block"])
+def test_a_decoder_of_packed_weights_is_judged(place, fault):
+    def kernel(A, B, scales):
+        halves = (B >> 4, B & 15) if fault == "swapped nibbles" else (B & 15, B >> 4)
+        scales = scales[[0, 1, 2, 2]] if fault == "a scale from the wrong block" else scales
+        codes = torch.stack(halves, 1).flatten(0, 1).float()
+        return product(A, ((codes - 8) * scales.repeat_interleave(128, 0)).half()).half()
+
+    f = evtc.gemm("D: f16 = A @ cast((unpack(B, u4, dim=0) - 8) * repeat(scales, 128, dim=0), f16)")
+    packed = torch.randint(256, (256, 24), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).to(place)
+    report = f.check_kernel(kernel, normal(20, 512, on=place), packed, scales=normal(4, 24, on=place))
+    assert report.ok == (fault is None), report
+
+
 def test_the_fills_find_what_the_given_data_hide():
     def unstable(A, B):
         powers = product(A, B).exp()

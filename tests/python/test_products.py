@@ -164,3 +164,12 @@ def test_tf32_reaches_all_that_is_joined(place):
     assert evtc.gemm("D = A @ concat((B, Up), dim=-1)", dtype="tf32").check(
         a.detach(), b.detach(), Up=torch.randn_like(v)
     )
+
+
+@pytest.mark.parametrize("program", ["D: f32 = accum", "D: f32 = rms_norm(accum)"])
+def test_an_invariant_row_keeps_its_bits_at_every_m(torch, cuda, program):
+    generator = torch.Generator().manual_seed(0)
+    a, b = (torch.randn(shape, generator=generator).to(cuda, torch.bfloat16) for shape in [(4096, 4096), (4096, 520)])
+    f = evtc.gemm(program, invariant=True)
+    among_all = f(a, b)
+    assert [m for m in range(1, 4097) if not f(a[-m:], b).equal(among_all[-m:])] == []

@@ -47,12 +47,15 @@ def test_the_cache_gets_the_keys_and_values_of_transformers(place):
 
 @pytest.mark.parametrize("has_cache", [False, True])
 @torch.no_grad()
-def test_the_forward_pass_of_qwen3_8b_takes_six_kernels_and_little_workspace(monkeypatch, has_cache):
-    *given, cache = arguments(example.configuration(is_small=False), (4, 2048), 65536, "meta")
+def test_the_forward_pass_of_qwen3_8b_takes_six_kernels_and_little_workspace(monkeypatch, place, has_cache):
+    device, options = (place, {}) if place == "cuda" else ("meta", {"arch": "sm_90a"})
+    if place == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the count is Hopper's")
+    *given, cache = arguments(example.configuration(is_small=False), (4, 2048), 65536, device)
     explanations, call = [], evtc.Operation.__call__
 
     def explain_and_call(operation, *inputs):
-        explanations.append(operation.explain(*inputs, options={"arch": "sm_90a"}))
+        explanations.append(operation.explain(*inputs, options=options))
         return call(operation, *inputs)
 
     monkeypatch.setattr(evtc.Operation, "__call__", explain_and_call)
