@@ -1,18 +1,22 @@
 // One patch of a tensor in shared memory, laid out as TMA boxes, and its ways to and from the threads' registers.
-// With WAYS = 2, each column holds two adjacent elements of the tensor.
+// With WAYS = 2, each column holds two adjacent elements of the tensor. Only SPAN columns at a time are adjacent in the
+// tensor, as in the halves of narrow heads. If the spans of an input are all the same, it REPEATS, and only one is
+// held.
 #pragma once
 
 #include "epilogue/place.cuh"
 
-template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
+template <class Config, Type T, int WAYS = 1, int SPAN = PATCH_COLUMNS, bool REPEATS = false> struct PatchBuffer {
     static constexpr bool PAIRED = Patch<Config>::PAIRED;
-    static constexpr int COLUMN_BYTES = WAYS * BYTES<T>, ROW_BYTES = PATCH_COLUMNS * COLUMN_BYTES;
-    static constexpr int BOX_ROW_BYTES = ROW_BYTES < 128 ? ROW_BYTES : 128, BOXES = ROW_BYTES / BOX_ROW_BYTES;
-    static constexpr int BOX_BYTES = PATCH_ROWS * BOX_ROW_BYTES, BOX_COLUMNS = PATCH_COLUMNS / BOXES;
+    static constexpr int COLUMNS = REPEATS ? SPAN : PATCH_COLUMNS, COLUMN_BYTES = WAYS * BYTES<T>;
+    static constexpr int BOX_ROW_BYTES = SPAN * COLUMN_BYTES < 128 ? SPAN * COLUMN_BYTES : 128;
+    static constexpr int BOX_BYTES = PATCH_ROWS * BOX_ROW_BYTES, BOX_COLUMNS = BOX_ROW_BYTES / COLUMN_BYTES;
+    static constexpr int BOXES = COLUMNS / BOX_COLUMNS;
     // A run is what a thread holds side by side. Runs go down the two row halves, then along the row.
     static constexpr int RUN_COLUMNS = PAIRED ? 1 : 2, RUN_BYTES = RUN_COLUMNS * COLUMN_BYTES;
     static constexpr int RUNS = PATCH_ELEMENTS / RUN_COLUMNS, RUN_WORDS = (RUN_BYTES + 3) / 4;
     static constexpr int USED_RUNS = RUNS * Config::USED_COLUMNS / PATCH_COLUMNS;
+    static constexpr int HELD_RUNS = RUNS * COLUMNS / PATCH_COLUMNS;
     Shared base;
 
     // `row` and `byte` differ between lanes, and `further` bytes, a constant, share no bit with `byte`.
@@ -34,10 +38,10 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
 
     // A patch of an input, still packed.
     struct Registers {
-        u32 words[RUNS * RUN_WORDS];
+        u32 words[HELD_RUNS * RUN_WORDS];
         DEVICE Value<T> at(int i) const {
             const int run = PAIRED ? element_of(i, 0) : i / 2, byte = PAIRED ? 0 : i % 2 * BYTES<T>;
-            const u32 *word = words + run * RUN_WORDS + byte / 4;
+            const u32 *word = words + run % HELD_RUNS * RUN_WORDS + byte / 4;
             if constexpr (BYTES<T> == 8)
                 return word[0] | u64(word[1]) << 32;
             else
@@ -47,7 +51,7 @@ template <class Config, Type T, int WAYS = 1> struct PatchBuffer {
 
     DEVICE Registers read() const {
         Registers registers;
-        UNROLL for (int run = 0; run < RUNS; run++) {
+        UNROLL for (int run = 0; run < HELD_RUNS; run++) {
             u32 *words = registers.words + run * RUN_WORDS;
             if constexpr (RUN_BYTES == 4) {
                 if (run % 4 == 0)

@@ -25,10 +25,12 @@ template <class Index> struct Destination {
     bool inside;
 };
 
-// The coordinates of a patch in a tensor map.
+// The coordinates of a patch in a tensor map. Its spans of columns follow one another along z.
 struct Box {
     int x, y, z;
     bool inside;
+
+    template <int SPAN> DEVICE Box at(int column) const { return {x + column % SPAN, y, z + column / SPAN, inside}; }
 };
 
 template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Staging {
@@ -144,17 +146,17 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
     }
 
 #if EVT_ARCH == 90
-    template <Type T, class From, int WAYS>
-    DEVICE void store(const From (&values)[PATCH_ELEMENTS][WAYS], const TensorMap &map, Box box) {
-        using Buffer = PatchBuffer<Config, T, WAYS>;
+    template <Type T, int SPAN = PATCH_COLUMNS, class From, int WAYS>
+    DEVICE void store(const From (&values)[PATCH_ELEMENTS][WAYS], const TensorMap &map, Box first) {
+        using Buffer = PatchBuffer<Config, T, WAYS, SPAN>;
         const Buffer buffer{take_slot()};
         buffer.write(values);
         fence();
         if (elect_one()) {
             UNROLL for (int i = 0; i < Buffer::BOXES; i++) {
+                const Box box = first.at<SPAN>(i * Buffer::BOX_COLUMNS);
                 if (box.inside)
-                    tma_store<STORES_ONCE>(map, box.x + i * Buffer::BOX_COLUMNS, box.y, box.z,
-                                           buffer.base + i * Buffer::BOX_BYTES);
+                    tma_store<STORES_ONCE>(map, box.x, box.y, box.z, buffer.base + i * Buffer::BOX_BYTES);
             }
             tma_store_commit();
         }
@@ -165,14 +167,15 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
         bool into_slot;
         Shared slot, barrier;
 
-        template <Type T> DEVICE void load(int offset, const TensorMap &map, Box box) const {
-            using Buffer = PatchBuffer<Config, T>;
+        template <Type T, int SPAN = PATCH_COLUMNS, bool REPEATS = false>
+        DEVICE void load(int offset, const TensorMap &map, Box first) const {
+            using Buffer = PatchBuffer<Config, T, 1, SPAN, REPEATS>;
             UNROLL for (int i = 0; i < Buffer::BOXES; i++) {
-                const int x = box.x + i * Buffer::BOX_COLUMNS;
+                const Box box = first.at<SPAN>(i * Buffer::BOX_COLUMNS);
                 if (into_slot)
-                    tma_load(slot + offset + i * Buffer::BOX_BYTES, map, x, box.y, box.z, barrier);
+                    tma_load(slot + offset + i * Buffer::BOX_BYTES, map, box.x, box.y, box.z, barrier);
                 else
-                    tma_prefetch(map, x, box.y, box.z);
+                    tma_prefetch(map, box.x, box.y, box.z);
             }
         }
     };
@@ -200,8 +203,8 @@ template <class Config, int SLOTS, int INPUT_BYTES, bool USES_TMA> struct Stagin
         holds_inputs = needs_fence = true;
     }
 
-    template <Type T> DEVICE auto read(int offset) const {
-        return PatchBuffer<Config, T>{slot_address(slot) + offset}.read();
+    template <Type T, int SPAN = PATCH_COLUMNS, bool REPEATS = false> DEVICE auto read(int offset) const {
+        return PatchBuffer<Config, T, 1, SPAN, REPEATS>{slot_address(slot) + offset}.read();
     }
 
     template <class Visitor> DEVICE void finish_patch(const Visitor &visitor, int number) {

@@ -46,7 +46,7 @@ static void write_patch_inputs(const Visitor *visitor, int sweep) {
             continue;
         if (fetch->route == ROUTE_TMA) {
             write_line(writer, "const auto %s = staging.read<%s>(%d);", fetch_name(visitor, fetch),
-                       cuda_type_name(visitor->scope, fetch->expr->type), fetch->slot_offset);
+                       box_arguments(visitor, fetch->expr->type, &fetch->boxes), fetch->slot_offset);
         } else if (fetch->route == ROUTE_QUADS) {
             const char *seed = emit_value(writer, fetch->expr->operands[0]);
             const char *head =
@@ -163,7 +163,7 @@ static void write_store_by_tma(const Visitor *visitor, int number, const char *o
     write_line(writer, "%s", opening);
     define_position(visitor, "patch.top", "patch.left");
     const char *box = box_text(visitor, &patch->boxes, emit_inside(writer, visitor->fusion->row, store->window));
-    write_line(writer, "staging.store<%s>(%s, %s, %s);", cuda_type_name(visitor->scope, store->buffer->type),
+    write_line(writer, "staging.store<%s>(%s, %s, %s);", box_arguments(visitor, store->buffer->type, &patch->boxes),
                values_name(visitor, number), parameter_tensor_map(writer, NULL, store->buffer, &patch->boxes.map), box);
     close_block(visitor, mark, "");
 }

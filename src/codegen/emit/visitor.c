@@ -13,6 +13,13 @@ const char *box_text(const Visitor *visitor, const Boxes *boxes, const char *ins
     return text_string(&text);
 }
 
+const char *box_arguments(const Visitor *visitor, evt_type type, const Boxes *boxes) {
+    const char *name = cuda_type_name(visitor->scope, type);
+    return boxes->span == PATCH_COLUMNS
+               ? name
+               : scope_printf(visitor->scope, "%s, %d%s", name, boxes->span, boxes->repeats ? ", true" : "");
+}
+
 static void write_members(const Visitor *visitor) {
     Writer *writer = visitor->writer;
     const Epilogue *epilogue = visitor->epilogue;
@@ -45,8 +52,9 @@ static void write_request(const Visitor *visitor) {
         if (fetch->route != ROUTE_TMA)
             continue;
         const char *box = box_text(visitor, &fetch->boxes, "true");
-        write_line(writer, "request.template load<%s>(%d, %s, %s);", cuda_type_name(visitor->scope, fetch->expr->type),
-                   fetch->slot_offset, parameter_tensor_map(writer, NULL, fetch->expr->buffer, &fetch->boxes.map), box);
+        write_line(writer, "request.template load<%s>(%d, %s, %s);",
+                   box_arguments(visitor, fetch->expr->type, &fetch->boxes), fetch->slot_offset,
+                   parameter_tensor_map(writer, NULL, fetch->expr->buffer, &fetch->boxes.map), box);
     }
     close_block(visitor, mark, "");
 }

@@ -18,6 +18,8 @@ const char *fetch_name(const Visitor *visitor, const Fetch *fetch);
 
 /* The patch's coordinates in a tensor map. The row and column must be defined as the patch's corner. */
 const char *box_text(const Visitor *visitor, const Boxes *boxes, const char *inside);
+/* The template arguments of staging's functions for a tensor that travels by TMA. */
+const char *box_arguments(const Visitor *visitor, evt_type type, const Boxes *boxes);
 
 /* sweeps.c */
 void write_sweeps(const Visitor *visitor);

@@ -4,6 +4,8 @@
 
 /* Past these, inputs are read element by element: vectors would take too many registers. */
 enum { MOST_VECTORS = 8 };
+/* In bytes. A box of shorter rows would put the next one off the 1,024 bytes on which its swizzle must start. */
+enum { SHORTEST_BOX_ROW = 1024 / PATCH_ROWS };
 
 const Expr *store_source(const Store *store) {
     const Expr *value = store->value;
@@ -52,7 +54,27 @@ static void set_box_axis(Exprs *exprs, Boxes *boxes, int axis, Digit term, int b
     boxes->coordinates[axis] = term.variable ? index_from_term(exprs, term) : index_zero(exprs);
 }
 
-/* A patch must be one box: 64 contiguous columns, 16 evenly spaced rows, and at most one further digit. */
+/* A whole patch, or else a digit that divides it, in runs that are worth a box. 0 if neither is aligned. */
+static int span_of(const Index *offset, const Digit *along, int bytes, int ways) {
+    if (runs_are_aligned(offset, along, PATCH_COLUMNS, 16 / bytes))
+        return PATCH_COLUMNS;
+    for (int span = PATCH_COLUMNS / 2; span * bytes * ways >= SHORTEST_BOX_ROW && !along->is_top; span /= 2)
+        if (size_is(along->radix, span) && is_multiple(window_begin(along->variable), PATCH_COLUMNS) &&
+            runs_are_aligned(offset, along, span, 16 / bytes))
+            return span;
+    return 0;
+}
+
+/* From one span of a patch to the next, the further digit must rise by one, or stay as it is. */
+static bool follow_spans(Boxes *boxes, const Digit *along, const Digit *beyond) {
+    if (beyond->variable == along->variable && size_is(beyond->stride, boxes->span))
+        return beyond->is_top || is_multiple(beyond->radix, PATCH_COLUMNS / boxes->span);
+    boxes->repeats = true;
+    return !beyond->variable || !varies_along_row(beyond->variable) ||
+           (beyond->variable == along->variable && is_multiple(beyond->stride, PATCH_COLUMNS));
+}
+
+/* Each span of a patch must be one box: contiguous columns, 16 evenly spaced rows, and at most one further digit. */
 static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *buffer, const Index *offset,
                        const Expr *window, int ways, Boxes *boxes) {
     const Digit *along = contiguous_term(offset, window, ways);
@@ -60,7 +82,8 @@ static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *b
         !lowering_starts_aligned(lowering, buffer, 16))
         return false;
     int bytes = element_bytes(buffer->type);
-    if (!runs_are_aligned(offset, along, PATCH_COLUMNS, 16 / bytes))
+    *boxes = (Boxes){.span = span_of(offset, along, bytes, ways)};
+    if (!boxes->span)
         return false;
     Size one = lowering_literal(lowering, 1), unused_stride = lowering_literal(lowering, 16);
     Digit down = {fusion->row, one, one, unused_stride, true}, beyond = {NULL, one, one, unused_stride};
@@ -83,7 +106,9 @@ static bool find_boxes(Lowering *lowering, const Fusion *fusion, const Buffer *b
     }
     if (!has_rows && !size_is(lowering->view.m, 1))
         return false;
-    int row_bytes = PATCH_COLUMNS * bytes * ways, swizzle = row_bytes < 128 ? row_bytes : 128;
+    if (boxes->span < PATCH_COLUMNS && !follow_spans(boxes, along, &beyond))
+        return false;
+    int row_bytes = boxes->span * bytes * ways, swizzle = row_bytes < 128 ? row_bytes : 128;
     boxes->map = (TensorMapRecipe){{buffer->argument, size_times(offset->constant, bytes)->step},
                                    bytes * ways,
                                    .rank = 3,
@@ -122,7 +147,7 @@ static Route route_store(Lowering *lowering, const Fusion *fusion, bool has_tma,
     bool has_boxes =
         has_tma && !store->when &&
         find_boxes(lowering, fusion, buffer, store->offset, store->window, patch->way_count, &patch->boxes);
-    return has_boxes ? ROUTE_TMA : ROUTE_VECTORS;
+    return has_boxes && !patch->boxes.repeats ? ROUTE_TMA : ROUTE_VECTORS;
 }
 
 static bool alternate(Lowering *lowering, const Store *first, const Store *second) {
@@ -274,6 +299,8 @@ static bool loads_in_pairs(const Lowering *lowering, const Fusion *fusion, const
            lowering_starts_aligned(lowering, load->buffer, 2 * element_bytes(load->type));
 }
 
+static int held_columns(const Fetch *fetch) { return fetch->boxes.repeats ? fetch->boxes.span : PATCH_COLUMNS; }
+
 static Route route_load(Lowering *lowering, const Fusion *fusion, bool may_stage, Epilogue *epilogue, Fetch *fetch) {
     const Expr *load = fetch->expr;
     bool by_row = expr_uses(load, COORDINATE_ROW), by_column = expr_uses(load, COORDINATE_COLUMN);
@@ -285,9 +312,10 @@ static Route route_load(Lowering *lowering, const Fusion *fusion, bool may_stage
             return ROUTE_DIRECT;
         return by_row ? ROUTE_ROW : by_column ? ROUTE_COLUMN : ROUTE_UNIFORM;
     }
-    int bytes = patch_bytes(load->type, 1);
-    if (!may_stage || epilogue->input_bytes + bytes > staging_room(lowering) ||
-        !find_boxes(lowering, fusion, load->buffer, load->index, load->window, 1, &fetch->boxes))
+    bool has_boxes =
+        may_stage && find_boxes(lowering, fusion, load->buffer, load->index, load->window, 1, &fetch->boxes);
+    int bytes = PATCH_ROWS * held_columns(fetch) * element_bytes(load->type);
+    if (!has_boxes || epilogue->input_bytes + bytes > staging_room(lowering))
         return loads_in_pairs(lowering, fusion, load) ? ROUTE_PAIRS : ROUTE_DIRECT;
     fetch->slot_offset = epilogue->input_bytes;
     epilogue->input_bytes += bytes;
@@ -342,10 +370,11 @@ static void estimate_within(const Fusion *fusion, const Expr *window, Epilogue *
         if (!windows_meet(fetch->expr->window, window))
             continue;
         int bytes = element_bytes(fetch->expr->type);
-        cost += fetch->route == ROUTE_TMA || fetch->route == ROUTE_PAIRS ? 3 * bytes
+        int columns = fetch->route == ROUTE_TMA ? held_columns(fetch) : PATCH_COLUMNS;
+        cost += fetch->route == ROUTE_TMA || fetch->route == ROUTE_PAIRS ? 3 * bytes * columns / PATCH_COLUMNS
                 : fetch->route == ROUTE_DIRECT                           ? 16
                                                                          : fetch->route == ROUTE_COLUMN;
-        registers += fetch->route == ROUTE_TMA || fetch->route == ROUTE_PAIRS ? 8 * bytes
+        registers += fetch->route == ROUTE_TMA || fetch->route == ROUTE_PAIRS ? 8 * bytes * columns / PATCH_COLUMNS
                      : fetch->route == ROUTE_DIRECT                           ? 32
                                                                               : 6;
     }

@@ -22,6 +22,8 @@ typedef enum Route {
 typedef struct Boxes {
     TensorMapRecipe map;
     const Index *coordinates[3];
+    int span;     // of a patch's columns, how many are adjacent in the tensor
+    bool repeats; // each span has the same elements
 } Boxes;
 
 typedef struct PatchStore {
