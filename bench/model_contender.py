@@ -100,8 +100,11 @@ class Contender:
         events = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA]
         events = sorted((event for event in events if not event.is_user_annotation), key=lambda e: e.time_range.start)
         times: dict[str, list[float]] = {}
+        busy_until = 0.0  # a kernel that starts early waits for the one before, and that time is not its own
         for event in events:
-            times.setdefault(event.name, []).append(event.time_range.elapsed_us())
+            start, end = max(event.time_range.start, busy_until), max(event.time_range.end, busy_until)
+            times.setdefault(event.name, []).append(end - start)
+            busy_until = end
         lines = [f"{'µs a step':>10} {'calls':>6}  kernel"]
         for name, each in sorted(times.items(), key=lambda item: -sum(item[1]))[:KERNELS_LISTED]:
             calls = len(each) // steps
