@@ -33,6 +33,7 @@ class Author:
         self.rng, self.generator = random.Random(seed), torch.Generator().manual_seed(seed)
         rng = self.rng
         self.is_grouped = seed % 10 == 3
+        self.is_routed = seed % 20 == 13
         self.is_layer = seed % 10 in (1, 6, 8)  # of a language model
         self.has_wide_norm = seed % 20 == 17
         self.has_lookups, self.caps_logits = seed % 20 in (0, 5), seed % 20 > 10
@@ -47,6 +48,7 @@ class Author:
     def write(self):
         rng = self.rng
         start = Author.grouped_product if self.is_grouped else Author.product
+        start = Author.routed_product if self.is_routed else start
         start = Author.norm_between_products if self.has_wide_norm else start
         x = (rng.choice(LAYERS) if self.is_layer else start)(self)
         weights = STEPS | LAYER_STEPS if self.is_layer else STEPS
@@ -150,6 +152,29 @@ class Author:
             return self.assign(f"grouped_mm({a}.T, {self.floats_of((m, n))}.contiguous(), {ends})")
         layout = rng.choice(["contiguous()", "mT.contiguous().mT"])
         return self.assign(f"grouped_mm({a}, {self.floats_of((len(eighths), k, n), scale=k**-0.5)}.{layout}, {ends})")
+
+    def routed_product(self):
+        """Rows are sorted, multiplied and summed again. Some indices only look like a permutation."""
+        rng = self.rng
+        tokens, share, k, n = rng.choice([BATCH, 4]), rng.choice([1, 2, 3, 8]), rng.choice([8, 16]), rng.choice([8, 32])
+        keys = self.picked((tokens, share), range(3), torch.int64)
+        order = self.assign(f"{keys}.flatten().sort(stable=True)[{rng.choice([1, 1, 1, 1, 0])}]")
+        rows = f"{self.floats_of((tokens, k))}.contiguous()[{order} // {share + (rng.random() < 0.15)}]"
+        mask = self.assign(f"{keys}.flatten()[{order}][:, None] > 1")
+        other = self.assign(f"{keys}.reshape(-1, 1) > 0") if rng.random() < 0.2 else mask
+        has_masks = rng.random() < 0.6
+        rows += f".masked_fill({mask}, {rng.choice([0, 0, 2])})" * has_masks
+        ends = f"{self.given(torch.tensor([3, 3, 8], dtype=torch.int32))} * {order}.shape[0] // 8"
+        weights = f"{self.floats_of((3, k, n), scale=k**-0.5)}.contiguous()"
+        y = self.assign(f"grouped_mm({rows}, {weights}, {ends})" + f".masked_fill({other}, 0)" * has_masks)
+        y = (rng.random() < 0.6 and self.smooth(y)) or y
+        places = f"torch.arange({order}.shape[0], device={order}.device)"
+        back = rng.choice(
+            [f"torch.zeros_like({order}).index_put(({order},), {places})", f"{order}.argsort(stable=True)"]
+        )
+        back = back if "[1]" in self.case.lines[order] else order
+        forms = [f"view(-1, {share}, {n}).sum(1)"] * 3 + [f"view({share}, -1, {n}).sum(0, True)", "sum(-1)", "sum(0)"]
+        return self.assign(f"{y}[{back}].{rng.choice(forms)}")
 
     def tokens(self, k):
         rows = self.rng.choice([(BATCH,), (BATCH,), (2, BATCH), (2, BATCH), (1,), (3, 4)])

@@ -68,3 +68,40 @@ def test_it_is_taken_only_where_traffic_is_saved(function, is_taken):
         x, weights = (torch.empty(shape, dtype=torch.bfloat16) for shape in [(8192, 2048), (128, 1536, 2048)])
         fused(x, torch.empty(65536, dtype=torch.int64), weights, torch.empty(128, dtype=torch.int32))
     assert report.decisions[0].taken == is_taken, report
+
+
+def layer(x, choices, weights, ends, hides=True):
+    """As transformers writes it."""
+    experts, order = choices.flatten().sort(stable=True)
+    is_idle = (experts > 2)[:, None]
+    rows = x[order // choices.shape[1]].masked_fill(is_idle, 0)
+    y = torch._grouped_mm(rows, weights.mT, offs=ends)
+    back = torch.empty_like(order)
+    back[order] = torch.arange(len(order), device=x.device)
+    return y.masked_fill(is_idle if hides else is_idle.roll(1), 0)[back].view(*choices.shape, -1).sum(1)
+
+
+def routed(place="cpu", requires_grad=False):
+    x, _, weights, ends = arguments(48, place, requires_grad)
+    return x, (torch.arange(48, device=place) * 7 % 4).view(6, 8), weights, ends
+
+
+@pytest.mark.parametrize("hides", [True, False])
+def test_a_mask_that_the_result_hides_does_not_stop_the_gather(hides):
+    function = lambda *given: layer(*given, hides)  # noqa: E731
+    fused, report = compiled(function)
+    assert_like_eager(function, fused, routed(), ROUNDINGS)
+    assert ("index" in report.decisions[0].fused) == hides
+
+
+def test_rows_that_a_sort_placed_are_gathered_in_the_gradient_and_added_one_by_one():
+    fused, _ = compiled(layer)
+    assert_like_eager(layer, fused, routed(requires_grad=True), ROUNDINGS)
+    nodes = [node for graph in GRAPHS for node in graph.graph.nodes]
+    assert not [node for node in nodes if "index_put" in node.name and node.meta["val"].is_floating_point()]
+    assert not [node for node in nodes if node.name.startswith("sum")]
+
+
+def test_a_routed_layer_under_inductor(place):
+    fused, _ = compiled(layer, evtc.backend.compile_graph)
+    assert_like_eager(layer, fused, routed(place, requires_grad=True), ROUNDINGS)

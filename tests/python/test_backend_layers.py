@@ -158,17 +158,38 @@ def test_an_epilogue_is_shortened_if_its_plan_disappoints():
     assert "erf" in decision.fused and "3:" not in decision.program, str(report)
 
 
-def test_a_norms_gradient_is_left_to_inductor():
+@pytest.mark.parametrize(("size", "columns"), [(768, 2304), (2048, 64), (2048, 3072)])
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_a_norms_gradient_is_left_to_inductor(size, columns, is_centred):
     def function(x, w, weight, bias):
-        return F.layer_norm(x, (768,), weight, bias) @ w
+        return (F.layer_norm(x, (size,), weight, bias) if is_centred else F.rms_norm(x, (size,), weight)) @ w
 
     fast, report = compiled(function, force=False, arch="sm_90a")
     with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
-        shapes = [(16384, 768), (768, 2304), (768,), (768,)]
+        shapes = [(16384, size), (size, columns), (size,), (size,)]
         result = fast(*(torch.empty(shape, dtype=torch.bfloat16, requires_grad=True) for shape in shapes))
         result.backward(torch.empty_like(result))
     assert len(report.decisions) == 3
     assert not any("clusters" in decision.explain() for decision in report.decisions if decision.program), str(report)
+
+
+@pytest.mark.parametrize(("rows", "is_fused"), [(1, True), (32, False)])
+def test_only_a_small_product_is_brought_forward_for_an_epilogue(rows, is_fused):
+    def function(x, w, a, b):
+        return (x @ w).relu() * (a @ b).cos()
+
+    fused, report = compiled(function)
+    assert_like_eager(function, fused, tensors((32, 8), (8, 16), (rows, 4), (4, 16)))
+    assert ("mul" in report.decisions[0].fused) == is_fused, str(report)
+
+
+def test_silus_gradient_divides_once():
+    def function(x, w):
+        return F.silu(x) @ w
+
+    fused, report = compiled(function)
+    assert_like_eager(function, fused, tensors((5, 8), (8, 16), requires_grad=True))
+    assert not any("/" in decision.program or "exp" in decision.program for decision in report.decisions), str(report)
 
 
 def changes_the_input(x, w, labels):

@@ -15,6 +15,7 @@ from ._consistency import Partition
 from ._fuse import Choices, Fuse
 from ._losses import take_losses
 from ._report import Decision, Report
+from ._routing import gather_gradients
 
 __all__ = ["Decision", "Report", "compile_graph"]
 
@@ -54,9 +55,8 @@ def compile_graph(
     pads_late = settings.get("shape_padding", torch._inductor.config.shape_padding)
     pads_late = pads_late and (force or _padding.can_wait(graph, example_inputs))
     settings |= {"shape_padding": False} if pads_late else {}
-    partition = Partition(
-        settings.get(_PARTITIONER, getattr(torch._inductor.config, _PARTITIONER)), force or bool(arch)
-    )
+    users_own = settings.get(_PARTITIONER, getattr(torch._inductor.config, _PARTITIONER))
+    partition = Partition(users_own, force or bool(arch), gather_gradients)
     earlier = settings.get(_HOOK, getattr(torch._inductor.config, _HOOK)) or []
     earlier = list(earlier) if isinstance(earlier, list | tuple) else [earlier]
     settings |= {_HOOK: Fuse(Choices(force, arch, pads_late), report, earlier, partition), _PARTITIONER: partition}

@@ -50,6 +50,10 @@ def is_repeated(node: Node) -> bool:
     return bool(node.meta.get(_REPEATED))
 
 
+def inherit_marks(node: Node, replaced: Node) -> None:
+    node.meta |= {key: replaced.meta[key] for key in (_ROUNDED, _REPEATED) if key in replaced.meta}
+
+
 def stays_in_f32(node: Node) -> bool:
     """Whether it is a 16-bit float that Inductor would neither store nor round."""
 
@@ -180,8 +184,11 @@ def _mark(graphs: list[Graph]) -> None:
 class Partition(CustomPartitionerFn):  # type: ignore[misc]
     """Stands in for Inductor's partitioner, to see what both graphs compute."""
 
-    def __init__(self, users_own: CustomPartitionerFn | None, covers_the_cpu: bool) -> None:
-        self._users_own, self._covers_the_cpu = users_own, covers_the_cpu
+    def __init__(
+        self, users_own: CustomPartitionerFn | None, covers_the_cpu: bool, rewrite: Callable[[Graph], None]
+    ) -> None:
+        """`rewrite` is for the joint graph."""
+        self._users_own, self._covers_the_cpu, self._rewrite = users_own, covers_the_cpu, rewrite
         self._failure: Exception | None = None
         self.marks: list[tuple[bool, bool]] = []  # for the keys of Inductor's caches, which do not cover them
 
@@ -189,13 +196,15 @@ class Partition(CustomPartitionerFn):  # type: ignore[misc]
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Partition, (self._users_own, self._covers_the_cpu)
+        return Partition, (self._users_own, self._covers_the_cpu, self._rewrite)
 
     def uuid(self) -> Any:
         return "evtc" if self._users_own is None else self._users_own.uuid()
 
     def __call__(self, joint: GraphModule, *arguments: Any, **keywords: Any) -> tuple[GraphModule, GraphModule]:
         with self._keeping_failure():
+            if self._has_work([joint.graph]):
+                self._rewrite(joint.graph)
             _number(joint.graph)
         forward, backward = (self._users_own or min_cut_rematerialization_partition)(joint, *arguments, **keywords)
         with self._keeping_failure():
@@ -211,12 +220,15 @@ class Partition(CustomPartitionerFn):  # type: ignore[misc]
             _number(graph)
             self._mark_if_needed([graph])
 
-    def _mark_if_needed(self, graphs: list[Graph]) -> None:
+    def _has_work(self, graphs: list[Graph]) -> bool:
         """Where evtc has nothing to take, the results stay plain Inductor's."""
         products = (
             node for graph in graphs for node in graph.nodes if is_product(node) and tensor_of(node) is not None
         )
-        if any(self._covers_the_cpu or tensor_of(node).is_cuda for node in products):
+        return any(self._covers_the_cpu or tensor_of(node).is_cuda for node in products)
+
+    def _mark_if_needed(self, graphs: list[Graph]) -> None:
+        if self._has_work(graphs):
             _mark(graphs)
 
     @contextlib.contextmanager

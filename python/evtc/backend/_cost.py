@@ -35,6 +35,9 @@ _BYTES = 2.7e6
 _MULTIPLICATIONS = {"fp8": 7e8, "half": 3.6e8, "tf32": 1.8e8, "f32": 2.5e7}
 _INSTRUCTIONS = 1.2e7  # of an epilogue, which runs beside the next tile's mainloop
 _INSTRUCTIONS_THAT_DELAY = 7e7  # so many hold that mainloop up for a microsecond
+_ELEMENTS_HELD_TWICE = (
+    1e5  # by a cluster that needs two values after its exchange, as a norm's gradient does: it spills
+)
 
 _LAUNCH_US = 2.0
 # The host's time, where there is no CUDA graph, for a call of evtc, of the library, and for each further kernel.
@@ -61,7 +64,6 @@ _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
 _SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the library's own are as fast
 _FEW_TF32_CHANNELS = {**_FEW_CHANNELS, "halo": _FEW_CHANNELS["stencil"]}  # not timed beside the library's tf32
 _MMA_SYNC_HANDICAP = 1.4
-_TWO_WAY_HANDICAP = 1.5  # reckoned: sums across a cluster and down the rows, as in a norm's gradient, spill registers
 _LARGEST_SHARE_IN_CLUSTERS = 120 / 132  # of the multiprocessors, for clusters of more than two blocks
 # Where the plan spares a copy by taking mma.sync: its arithmetic over the library's, and its traffic over a copy's.
 _IN_PLACE_ARITHMETIC = {"fp8": 5.0, "half": 2.6, "tf32": 2.6, "f32": 1.25}
@@ -229,9 +231,9 @@ class Model:
         instructions = self._elements * self._waste * (for_element + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
         instructions *= ragged if len(self._region.product.shape) == 2 else 1
         arithmetic, instructions = arithmetic * ragged / share, instructions / share
-        arithmetic *= _TWO_WAY_HANDICAP if has_cluster and "rows" in spans else 1
         fused = max(arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
         fused += instructions / _INSTRUCTIONS_THAT_DELAY + self._bare(self._our_arithmetic * ragged) * (ours - 1)
+        fused += self._elements / _ELEMENTS_HELD_TWICE if has_cluster and epilogue.values_held > 1 else 0
         fused += (others + self.rest(epilogue) + self._beforehand).microseconds
         pieces = self._region.product.pieces
         unfused = sum(self._in_the_library(piece, library, ragged) for piece in pieces) + _LAUNCH_US * (len(pieces) - 1)

@@ -41,6 +41,7 @@ from ._products import Product, drop_if_unread, read_product
 from ._region import Epilogue, Region
 from ._report import Decision, Report
 from ._rewrite import Call, Rewriter
+from ._routing import drop_hidden_mask
 from ._row_factors import move, row_factor
 from ._timing import timed
 
@@ -250,6 +251,7 @@ class Fuse(CustomGraphPass):  # type: ignore[misc]
     ) -> dict[Node, Decision]:
         if drop_if_unread(node):
             raise Refusal("alpha is 0, so nothing is left of the product")
+        drop_hidden_mask(node)
         product = read_product(node)
         must_time = not self._force and self._must_time(tensor_of(node).device)
         if must_time and product.offsets:

@@ -163,7 +163,7 @@ def counted_from_the_start(builder: Builder, indices: Node, extent: Extent) -> N
     return builder.call(aten.where.self, builder.call(aten.lt.Scalar, indices, 0), wrapped, indices)
 
 
-def _only_gathers_rows(node: Node) -> bool:
+def only_gathers_rows(node: Node) -> bool:
     """Whether it is x[rows], for one reader, from an x that a mainloop can gather from."""
     if name_of(node) != "index" or len(node.users) > 1 or len(node.args[1]) != 1:
         return False
@@ -180,7 +180,7 @@ def _grouped_product(node: Node) -> Product:
     if count(shape_of(node)[-1:]) * tensor_of(node).element_size() % _GROUPED_ALIGNMENT:
         raise Refusal("PyTorch pads its rows, and a later grouped_mm may rely on that")
     has_groups_of_rows = tensor_of(a).dim() < tensor_of(b).dim()
-    return Product(node, a, b, offsets=arguments["offs"], is_gathered=has_groups_of_rows and _only_gathers_rows(a))
+    return Product(node, a, b, offsets=arguments["offs"], is_gathered=has_groups_of_rows and only_gathers_rows(a))
 
 
 def _convolution(node: Node) -> Product:

@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from .. import _core
 from ._elementwise import constant_of, formula_of, is_elementwise, is_widening
-from ._graph import Refusal, has_effects, is_generated, is_product, name_of, readers_of, shape_of, tensor_of
+from ._graph import Refusal, bytes_of, has_effects, is_generated, is_product, name_of, readers_of, shape_of, tensor_of
 from ._lookups import lookup_of
 from ._products import Product
 from ._shapes import count, same_shape
@@ -17,6 +17,8 @@ from ._translate import Step, Translator
 
 _MOST_STEPS = 96
 _MOST_INLINED = 48
+_SMALL_PRODUCTS = 16  # times smaller than another
+_LATER = "an operand comes from a later product"
 _MOST_INSTRUCTIONS, _MOST_STORES, _MOST_LOADS, _MOST_REDUCTIONS = _core.budget()
 
 
@@ -36,18 +38,23 @@ def sources_after(product: Node, nodes: Iterable[Node]) -> list[Node]:
     """Those of the nodes and their sources that must move ahead of the product for its kernel to read them, in order.
 
     A call stands where its product stood. Nothing that it reads may depend on it, so there can be no cycle.
+    Of later products, only those move that are too small to do the work themselves, such as a rotation's angles.
     """
     found: set[Node] = set()
-    pending = list(nodes)
+    pending, later = list(nodes), []
     while pending:
         node = pending.pop()
-        if node > product and is_product(node):
-            raise _Awaits("an operand comes from a later product")
         if node not in found and not node < product:
+            if node > product and is_product(node):
+                later.append(node)
+                if bytes_of(node) * _SMALL_PRODUCTS > bytes_of(product):
+                    raise _Awaits(_LATER)
             found.add(node)
             pending += node.all_input_nodes
     if product in found:
-        raise Refusal("an operand depends on the product through nodes that are not fused")
+        raise (
+            _Awaits(_LATER) if later else Refusal("an operand depends on the product through nodes that are not fused")
+        )
     if not all(map(_can_move, found)):
         raise Refusal("an operand comes from an operator that cannot be moved")
     return sorted(found)
@@ -77,6 +84,31 @@ class Epilogue:
     @property
     def is_doubtful(self) -> bool:
         return any(step.is_doubtful for step in self.steps.values())
+
+    @property
+    def values_held(self) -> int:
+        """How many, of accum's size, are needed both before a cluster exchanges its sums and after."""
+        after: set[Node] = set()
+        for node, step in self.steps.items():
+            if step.needs_cluster or after.intersection(step.operands):
+                after.add(node)
+        before = self._sources(node for node in self.steps if node not in after)
+        size = count(shape_of(next(iter(self.steps))))
+        held = (node for node in self._sources(after) - after if node in before or node in self.steps)
+        return sum(count(shape_of(node)) >= size for node in held if tensor_of(node) is not None)
+
+    def _sources(self, readers: Iterable[Node]) -> set[Node]:
+        """The steps and the tensors that they read, through views, casts and what is inlined."""
+        found, pending = set(), [source for reader in readers for source in reader.all_input_nodes]
+        while pending:
+            node = pending.pop()
+            if node not in found and (self._is_copy(node) or node in self.inlined):
+                pending += node.all_input_nodes
+            found.add(node)
+        return {node for node in found if node not in self.inlined and not self._is_copy(node)}
+
+    def _is_copy(self, node: Node) -> bool:
+        return node in self.steps and (self.steps[node].is_view or name_of(node) == "convert_element_type")
 
     @property
     def fits(self) -> bool:

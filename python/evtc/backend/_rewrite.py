@@ -15,6 +15,7 @@ from ._graph import TYPE_NAMES, Builder, base_of, erase_unused, name_of, operato
 from ._layout import Layouts
 from ._products import Product, counted_from_the_start, retire_gradient
 from ._region import Epilogue, sources_after
+from ._routing import add_picked_rows
 from ._shapes import Shape, count, same, same_shape
 from ._simplify import simplify
 from ._terms import Load, Term, in_order, program_text
@@ -74,6 +75,7 @@ class Rewriter:
     def __init__(self, graph: Graph, arch: str | None) -> None:
         self.layouts, self._arch = Layouts(graph), arch
         self.calls: list[Call] = []
+        self._results: list[Node] = []
 
     def replace(self, product: Product, epilogue: Epilogue, approve: Callable[[Call], None]) -> Call:
         """If anything raises, as `approve` may, the graph keeps its meaning."""
@@ -97,10 +99,13 @@ class Rewriter:
             retire_gradient(product.node)
         erase_unused([*values, *product.members])
         self.calls.append(call)
+        self._results += results
         return call
 
     def finish(self) -> None:
         _folding.batch([vector for call in self.calls for vector in call.vectors])
+        for result in self._results:
+            add_picked_rows(result)
 
     def _call(
         self, builder: Builder, product: Product, epilogue: Epilogue, values: dict[Node, Value], spare_columns: int

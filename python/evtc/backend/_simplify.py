@@ -63,6 +63,18 @@ def _name_gelu(outputs: Collection[Term], tanh: Term) -> None:
                 term.template, term.operands = "dgelu_tanh({0}, {1})", (gradient, x)
 
 
+def _name_sigmoid(outputs: Collection[Term], quotient: Term) -> None:
+    """SiLU and its derivative both divide by exp(-x) + 1. The language's functions share one quicker division."""
+    *dividend, part = quotient.operands
+    for template in (ADD, "exp({0})", "-{0}"):
+        adds_one = all(isinstance(each, Number) and each.value == 1 for each in part.operands[1:])
+        if part.template != template or part in outputs or not adds_one:
+            return
+        part = part.operands[0]
+    if dividend in ([], [part]):
+        quotient.template, quotient.operands = "silu({0})" if dividend else "sigmoid({0})", (part,)
+
+
 def _skip_copies(outputs: Collection[Term]) -> None:
     for term in in_order(outputs):
         term.operands = tuple(
@@ -85,4 +97,6 @@ def simplify(outputs: Collection[Term]) -> None:
     for term in in_order(outputs):
         if term.template == "tanh({0})":
             _name_gelu(outputs, term)
+        elif term.template in ("{0} / {1}", "1.0 / {0}"):
+            _name_sigmoid(outputs, term)
     _contract(outputs)
