@@ -58,9 +58,13 @@ def test_other_forms_stay_with_inductor(shapes, reason):
 
 @pytest.mark.parametrize(
     ("function", "is_taken"),
-    [(gated, True), (lambda x, _, weights, ends: torch._grouped_mm(x, weights.mT, ends), False)],
+    [
+        (gated, True),
+        (lambda x, _, weights, ends: torch._grouped_mm(x, weights.mT, ends), True),
+        (lambda x, _, weights, ends: torch._grouped_mm(x[:8], weights[:2, :64].mT, ends[:2]), False),
+    ],
 )
-def test_it_is_taken_only_where_traffic_is_saved(function, is_taken):
+def test_it_is_taken_only_where_time_is_saved(function, is_taken):
     from torch._subclasses import FakeTensorMode
 
     fused, report = compiled(function, force=False, arch="sm_90a")

@@ -183,6 +183,18 @@ def test_only_a_small_product_is_brought_forward_for_an_epilogue(rows, is_fused)
     assert ("mul" in report.decisions[0].fused) == is_fused, str(report)
 
 
+def test_sines_that_many_heads_share_are_stored():
+    def function(x, w, heads, angles):
+        return (x @ w).relu(), heads * (angles.cos() * 0.5).bfloat16() + heads.sin()
+
+    fused, _ = compiled(function, evtc.backend.compile_graph)
+    given = [*tensors((5, 8), (8, 16), (32, 1024, 64), dtype=torch.bfloat16), *tensors((1024, 64))]
+    assert_like_eager(function, fused, given, 2**-6)
+    compiled(function)[0](*given)
+    (stored,) = GRAPHS[0].graph.find_nodes(op="call_function", target=torch.ops.evtc.in_order.default)
+    assert (stored.meta["val"].shape, stored.meta["val"].dtype) == ((1024, 64), torch.bfloat16)
+
+
 def test_silus_gradient_divides_once():
     def function(x, w):
         return F.silu(x) @ w

@@ -46,13 +46,14 @@ _LEAST_GAIN_US = 0.5
 _INSTRUCTIONS_OF_A_STORE = 3
 _BYTES_LOADED_BY_TMA = 8  # for each element; more are loaded one by one
 _WIDEST_ROW_READ_ONCE = 16384  # by a kernel of Inductor's that reduces a row and then uses it again
-_TILE_COLUMNS = 64
+_TILE_COLUMNS, _EPILOGUE_COLUMNS = 64, 32
 
 # Times of a bare product, as multiples of what its arithmetic or its traffic takes: the library's, and evtc's.
 _USUAL = (1.0, 1.03)
 _UNALIGNED = (1.0, 1.15)  # the library's once Inductor has padded its operands
 _LIBRARY_UNPADDED = 5.0  # times the arithmetic
 _STEM = (3.3, 1.6)
+_GROUPS_OF_ROWS, _GROUPS_ALONG_K = (1.12, 1.03), (1.5, 1.36)
 _FULL_PRECISION_ARITHMETIC = 0.45  # on tensor cores, where the library uses none
 # Not measured beside the libraries, so only a large saving counts.
 _TF32 = (1.0, 1.2)
@@ -61,7 +62,9 @@ _FAST_ACCUMULATION = (0.8, 1.03)  # which evtc does not have
 _ELEMENTWISE_LOADS = (1.0, 5.0)
 # By mainloop, for convolutions of few channels. Nine in ten random ones gain at least this much.
 _FEW_CHANNELS = {"halo": (1.75, 1.15), "stencil": (1.0, 1.4)}
-_SMALL_DEPTHWISE = {**_FEW_CHANNELS, "halo": (1.0, 1.15)}  # up to 5x5, the library's own are as fast
+# Up to 5x5, with aligned channels. The library has kernels as fast as evtc's, but not in bf16.
+_SMALL_DEPTHWISE = {"halo": (1.0, 1.15), "stencil": (1.0, 1.2)}
+_SMALL_DEPTHWISE_IN_BF16 = {mainloop: (1.7, ours) for mainloop, (_, ours) in _SMALL_DEPTHWISE.items()}
 _FEW_TF32_CHANNELS = {**_FEW_CHANNELS, "halo": _FEW_CHANNELS["stencil"]}  # not timed beside the library's tf32
 _MMA_SYNC_HANDICAP = 1.4
 _LARGEST_SHARE_IN_CLUSTERS = 120 / 132  # of the multiprocessors, for clusters of more than two blocks
@@ -108,9 +111,9 @@ def padding_for(call: Call) -> Work:
     return Work(2 * sum(map(bytes_of, copied)), len(copied))
 
 
-def _in_whole_tiles(extent: int) -> float:
+def _in_whole_tiles(extent: int, tile: int = _TILE_COLUMNS) -> float:
     """The work that is done, over the work that is wanted."""
-    return (extent + -extent % _TILE_COLUMNS) / extent
+    return (extent + -extent % tile) / extent
 
 
 def _in_ragged_tiles(product: Product, tile_rows: int, tile_depth: int) -> float:
@@ -129,7 +132,7 @@ def _slowdowns(product: Product, precision: str) -> tuple[float, float]:
     if precision == "fp8" and arguments_of(product.node)["use_fast_accum"]:
         return _FAST_ACCUMULATION
     if product.offsets:
-        return usual
+        return _GROUPS_OF_ROWS if len(product.shape) == 2 else _GROUPS_ALONG_K
     if product.kind == "gemm":
         is_unaligned = any(map(has_unaligned_lines, [*product.operands.values(), *product.members]))
         return _UNALIGNED if is_unaligned and precision == "half" else usual
@@ -160,7 +163,11 @@ def _slowdowns_by_mainloop(product: Product, precision: str) -> dict[str, tuple[
         return _FEW_TF32_CHANNELS
     taps = count(product.shape[1:-1] if product.kind == "wgrad" else shape_of(product.b)[2:])
     is_depthwise = count(shape_of(product.a)[1:2]) == product.options["groups"]
-    return _SMALL_DEPTHWISE if is_depthwise and taps <= 25 else _FEW_CHANNELS
+    if taps > (25 if is_depthwise else 1):
+        return _FEW_CHANNELS
+    if precision != "half" or taps == 1 or 2 * product.options["groups"] % ALIGNMENT:
+        return _FEW_CHANNELS | {"halo": _SMALL_DEPTHWISE["halo"]}
+    return _SMALL_DEPTHWISE_IN_BF16 if tensor_of(product.a).dtype == torch.bfloat16 else _SMALL_DEPTHWISE
 
 
 def _reordering_for(product: Product) -> Work:
@@ -228,7 +235,8 @@ class Model:
             traffic, others = max(traffic, moved - outside), Work(outside, kernels - 1) + padding_for(call)
             if mainloop == "mma.sync":
                 arithmetic = self._in_place
-        instructions = self._elements * self._waste * (for_element + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
+        instructions = self._elements * (for_element + _INSTRUCTIONS_OF_A_STORE * len(epilogue.stored))
+        instructions *= _in_whole_tiles(count(self._region.product.shape[-1:]), _EPILOGUE_COLUMNS)
         instructions *= ragged if len(self._region.product.shape) == 2 else 1
         arithmetic, instructions = arithmetic * ragged / share, instructions / share
         fused = max(arithmetic, traffic / _BYTES, instructions / _INSTRUCTIONS)
@@ -328,6 +336,10 @@ class Model:
         spans = {region.steps[node].reduces for node in rest if node in region.steps and name_of(node) != "gather"}
         is_wide = count(region.product.shape[-1:]) > _WIDEST_ROW_READ_ONCE
         passes = ("rows" in spans) + ("columns" in spans and is_wide)
+        # So, in effect, is a sum over some of the rows, as of each image's pixels, in a kernel that also stores them.
+        passes += any(
+            name_of(reader) in ("sum", "mean") for node in written for reader in region.stops.keys() & readers_of(node)
+        )
         traffic += passes * self._result_bytes
         return Work(traffic, bool(written) + passes)
 

@@ -13,6 +13,7 @@ from ._graph import (
     base_of,
     bytes_of,
     is_generated,
+    is_plain_tensor,
     memory_order,
     name_of,
     readers_of,
@@ -29,6 +30,7 @@ ALIGNMENT = 16  # bytes that a line's start and length must be multiples of, to 
 _PADDED_MULTIPLE = 64  # elements
 _SHORTEST_ROW_PADDED = 512
 _FEWEST_BYTES_PADDED = 1 << 20
+_FEWEST_READS_OF_A_SINE, _FEWEST_BYTES_ROTATED = 8, 1 << 22
 
 
 def has_unaligned_lines(node: Node) -> bool:
@@ -83,6 +85,23 @@ def _lower_in_order(tensor: object, order: Axes) -> object:
 def _in_order(builder: Builder, node: Node, order: Axes) -> Node:
     """Inductor then stores the node in that order, and copies it only if it is in memory in another already."""
     return builder.call(torch.ops.evtc.in_order.default, node, list(order))
+
+
+def store_sines(graph: Graph) -> None:
+    """Inductor would compute a rotation's sines again for each head, which takes longer than all the rest of it."""
+    pending, seen = [node for node in graph.nodes if name_of(node) in ("sin", "cos") and is_plain_tensor(node)], set()
+    while pending:
+        node = pending.pop()
+        seen.add(node)
+        readers, size = (
+            [each for each in readers_of(node) if is_generated(each) and is_plain_tensor(each)],
+            count(shape_of(node)),
+        )
+        pending += [each for each in readers if count(shape_of(each)) == size and each not in seen]
+        large = (each for each in readers if bytes_of(each) >= _FEWEST_BYTES_ROTATED)
+        if any(count(shape_of(each)) >= _FEWEST_READS_OF_A_SINE * size for each in large):
+            stored = _in_order(Builder(node.next, tensor_of(node).fake_mode), node, memory_order(node))
+            node.replace_all_uses_with(stored, lambda user, stored=stored: user is not stored)
 
 
 def _widened(builder: Builder, node: Node, columns: int) -> Node:

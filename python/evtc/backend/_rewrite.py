@@ -12,7 +12,7 @@ from .._pytorch.tensors import dtype_name
 from . import _folding, _kernel
 from ._consistency import stays_in_f32
 from ._graph import TYPE_NAMES, Builder, base_of, erase_unused, name_of, operator_of, prims, shape_of, tensor_of
-from ._layout import Layouts
+from ._layout import Layouts, store_sines
 from ._products import Product, counted_from_the_start, retire_gradient
 from ._region import Epilogue, sources_after
 from ._routing import add_picked_rows
@@ -73,7 +73,7 @@ def _result(builder: Builder, call: Call, place: int, node: Node, value: Value) 
 
 class Rewriter:
     def __init__(self, graph: Graph, arch: str | None) -> None:
-        self.layouts, self._arch = Layouts(graph), arch
+        self.layouts, self._graph, self._arch = Layouts(graph), graph, arch
         self.calls: list[Call] = []
         self._results: list[Node] = []
 
@@ -106,6 +106,8 @@ class Rewriter:
         _folding.batch([vector for call in self.calls for vector in call.vectors])
         for result in self._results:
             add_picked_rows(result)
+        if self.calls:
+            store_sines(self._graph)
 
     def _call(
         self, builder: Builder, product: Product, epilogue: Epilogue, values: dict[Node, Value], spare_columns: int

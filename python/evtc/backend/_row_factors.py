@@ -69,9 +69,10 @@ def move(found: RowFactor) -> Callable[[], None]:
     """Returns what moves it back."""
     factor, scaled, products = found
     arguments, results = scaled.args, {}
+    column = Builder(products[0], tensor_of(factor).fake_mode).reshape(factor, (shape_of(products[0])[0], 1))
     for product in products:  # nothing reads these yet, so a failure changes no result
         builder = Builder(product.next, tensor_of(product).fake_mode)
-        step = builder.call(aten.mul.Tensor, product, builder.reshape(factor, (shape_of(product)[0], 1)))
+        step = builder.call(aten.mul.Tensor, product, column)
         results[product] = step, builder.call(prims.convert_element_type.default, step, tensor_of(product).dtype)
     for product, (step, result) in results.items():
         product.replace_all_uses_with(result)

@@ -54,11 +54,12 @@ def program_text(outputs: Mapping[Term, str]) -> tuple[str, dict[str, Load], lis
     """From each output's type: the text, the inputs and the outputs' names. What is stored is read as rounded."""
     names: dict[Term, str] = {}
     inputs: dict[str, Load] = {}
+    loaded: dict[object, str] = {}  # each further input would cost the kernel registers
     lines: list[str] = []
     for term in in_order(outputs):
         if isinstance(term, Load):
-            names[term] = f"x{len(inputs)}"
-            inputs[names[term]] = term
+            names[term] = loaded.setdefault((term.node, str(term.shape), term.order), f"x{len(inputs)}")
+            inputs.setdefault(names[term], term)
             continue
         text = term.template.format(*(names[operand] for operand in term.operands))
         if term not in outputs and (not term.operands or text.isidentifier()):
