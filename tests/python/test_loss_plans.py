@@ -82,6 +82,13 @@ def costs_of(monkeypatch):
     return measure
 
 
+@pytest.mark.parametrize("words", [50257, 50304, 30522])
+def test_the_end_of_a_vocabulary_costs_no_sum_in_f32(costs_of, words):
+    whole, ragged = (costs_of(words=count) for count in (words // 256 * 256, words))
+    assert ragged.peak - whole.peak < TOKENS * SIZE // 2
+    assert ragged.kernels[-1] == ["product"]
+
+
 def test_by_default_three_products_and_one_pass(costs_of):
     costs = costs_of(reduction="none")
     assert (costs.products, costs.passes) == (3, 1)

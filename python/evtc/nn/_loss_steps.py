@@ -191,7 +191,9 @@ def backward(
         if d_bias is not None:
             ones, bias_scale = (ratios * UNITS[dtype]).to(head.input.dtype), largest / UNITS[dtype]
 
-    scratch = _scratch(head, pieces, homes.store if consumes else None)
+    # The few words after a stored piece share its product for the input's gradient, which then needs no sum in f32.
+    joined = pieces[-2] if len(pieces) > 1 and pieces[-2].home == "store" and pieces[-1].width < BLOCK else None
+    scratch = _scratch(head, pieces, homes.store if consumes and not joined else None)
     for piece in pieces:
         words, is_last = slice(piece.start, piece.stop), piece is pieces[-1]
         gradient = homes.of(piece, tokens) if piece.home else _logits_gradient(head, rows, piece, scratch)
@@ -203,12 +205,13 @@ def backward(
             run(text, options, A=gradient.T, B=weighted, scale=scale, out=d_weight[words])
         if is_last:
             weighted = None  # before the input's gradient is made
-        if wanted[0]:
+        if wanted[0] and piece is not joined:
             result = None if not is_last else dtype if head.group is None else "f32"
-            text = programs.input_gradient(dtype, d_input is not None, result)
-            inputs = {"Sum": d_input, "seed": seed if is_last else None}
-            out = d_input if result in (None, "f32") else None
-            d_input = run(text, options, A=gradient, B=head.weight[words], **inputs, out=out)
+            inputs = {"A": gradient, "B": head.weight[words], "Sum": d_input, "seed": seed if is_last else None}
+            if joined and is_last:
+                inputs |= {"A": homes.of(joined, tokens), "Ending": gradient, "B": head.weight[joined.start :]}
+            text = programs.input_gradient(dtype, d_input is not None, result, "Ending" in inputs)
+            d_input = run(text, options, **inputs, out=d_input if result in (None, "f32") else None)
     if d_input is not None and head.group is not None:  # in f32: the target's share cancels against the other ranks'
         dist.all_reduce(d_input, group=head.group)
     return None if d_input is None else d_input.to(head.input.dtype), d_weight, d_bias
