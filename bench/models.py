@@ -27,7 +27,7 @@ from models_under_test import FURTHER, INFERENCE, MAIN, MODELS, TRAINING, Settin
 GROUPS = {"main": MAIN, "further": FURTHER, "all": MODELS}
 COMPARED_STEPS = {INFERENCE: 4, TRAINING: 50}  # a CUDA graph is replayed from the third on
 TOLERANCE_OF_A_LOSS, TOLERANCE_OF_LOGITS = 0.01, 0.02
-ROUNDS, STEPS_IN_A_ROUND = 7, 10
+ROUNDS, SECONDS_IN_A_TURN, PROFILED_STEPS = 4, 0.3, 10
 SLOWEST_FIRST_CALL = 1.2  # of Inductor's
 TARGETS_MODE = "reduce-overhead"
 
@@ -108,17 +108,19 @@ class Run:
             print(f"{row.model}, {row.direction}, {row.contender}: {row.first_call_s:.1f} s", file=sys.stderr)
 
     def _time(self, case: Case) -> None:
-        """The contenders take turns."""
-        rounds, steps = (1, 1) if self._options.toy else (ROUNDS, STEPS_IN_A_ROUND)
+        """Each turn follows an untimed one, or the GPU's power limit would slow it by what the last contender drew."""
+        rounds, seconds, profiled = (1, 0, 1) if self._options.toy else (ROUNDS, SECONDS_IN_A_TURN, PROFILED_STEPS)
         times: dict[str, list[float]] = {name: [] for name in case}
-        for _ in range(rounds):
-            for row in _alive(case.values()):
+        for number in range(rounds):
+            for row in _alive(case.values())[:: (-1) ** number]:
                 with self._asking(row) as remote:
+                    steps = max(1, round(seconds / remote.call("step_seconds", 1)))
+                    remote.call("step_seconds", steps)
                     times[row.contender].append(remote.call("step_seconds", steps))
         for row in _alive(case.values()):
             with self._asking(row) as remote:
                 row.step_ms = 1e3 * statistics.median(times[row.contender])
-                row.profile = remote.call("profile", steps) if self._options.profile else ""
+                row.profile = remote.call("profile", profiled) if self._options.profile else ""
                 self._write(row)
 
     def finished(self) -> Iterator[Case]:
