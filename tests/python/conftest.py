@@ -1,5 +1,6 @@
 """Tests of the package in build/python, or else the installed one. Those with "cuda" in their names need a GPU."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -21,9 +22,11 @@ def torch():
 
 
 @pytest.fixture
-def cuda(torch):
+def cuda(torch, monkeypatch):
     if not torch.cuda.is_available():
         pytest.skip("no GPU for PyTorch")
+    # A thread of JAX's polls its streams, which would spoil a capture that watches all threads.
+    monkeypatch.setattr(torch.cuda, "graph", functools.partial(torch.cuda.graph, capture_error_mode="thread_local"))
     return "cuda"
 
 
