@@ -107,7 +107,7 @@ def _add_one_by_one(lookup: Node) -> None:
     total, *others = picked.users
     if not ids or others or total.target is not aten.sum.dim_IntList or is_repeated(total):
         return
-    (*leading, columns), axes, dtype = shape_of(picked), total.args[1] or (), tensor_of(total).dtype
+    (*leading, columns), axes, dtype = shape_of(picked), total.args[1] or [], tensor_of(total).dtype
     if not is_plain_tensor(total) or len(axes) != 1 or dtype != tensor_of(picked).dtype or not dtype.is_floating_point:
         return
     axis = axes[0] % (len(leading) + 1)
