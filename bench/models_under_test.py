@@ -176,6 +176,7 @@ MAIN = {
         (*_ALL, "liger"),
     ),
     "efficientnet": Model(Images("efficientnet_b0", 128, {"model_name": "test_efficientnet"}), {INFERENCE: 1.4}, _ALL),
+    "mobilenet": Model(Images("mobilenetv3_large_100", 128, {"model_name": "mobilenetv3_small_050"})),
     "resnet50": Model(Images("resnet50", 128, {"layers": [1, 1, 1, 1]}, "torchvision"), {INFERENCE: 1.0}, _AUTOTUNED),
     "gpt2": Model(Text("gpt2", (16, 1024), {}, _TOY_GPT2, attention="causal"), {TRAINING: 1.0}, _AUTOTUNED),
 }
@@ -185,6 +186,7 @@ _FURTHER: dict[str, Text | Images] = {
     "gemma2": Text("gemma2", (2, 2048), {"num_hidden_layers": 2}, _TOY_GROUPS),
     "pythia": Text("gpt_neox", (4, 2048), _layers(2, 2048, 8192, 16, 50304), _TOY),
     "phi": Text("phi", (4, 2048), {"num_hidden_layers": 2}, _TOY),
+    "olmo2": Text("olmo2", (4, 2048), _layers(2, 2048, 8192, 16, 100352), _TOY),
     "bloom": Text(
         "bloom",
         (4, 1024),
@@ -201,7 +203,6 @@ _FURTHER: dict[str, Text | Images] = {
         {"img_size": 32, "window_size": 4, "embed_dim": 16, "depths": (2, 1), "num_heads": (2, 4)},
     ),
     "convnext": Images("convnext_tiny", 64, {"depths": (1, 1, 1, 1), "dims": (8, 16, 32, 64)}),
-    "mobilenet": Images("mobilenetv3_large_100", 128, {"model_name": "mobilenetv3_small_050"}),
     "mixer": Images("mixer_b16_224", 64, {"model_name": "mixer_s16_224", "img_size": 32}),
 }
 FURTHER = {name: Model(source) for name, source in _FURTHER.items()}
