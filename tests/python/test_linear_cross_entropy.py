@@ -13,6 +13,7 @@ import evtc
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
 from loss_cases import WORDS, assert_agree, assert_right, by_pytorch, exact, problem, results, room_for  # noqa: E402
+from torch._inductor.utils import run_and_get_code  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from evtc.nn import linear_cross_entropy  # noqa: E402
@@ -237,6 +238,17 @@ def test_one_compiled_graph_serves_any_number_of_tokens(place):
         torch.testing.assert_close(compiled(**tensors, softcap=3.0), by_pytorch(**tensors, softcap=3.0))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "settings"), list(zip(DTYPES, [{}, {"label_smoothing": 0.25}, SETTINGS[2]], strict=True))
+)
+def test_a_compiler_sees_the_gradients_of_logits_that_are_all_kept(place, dtype, settings):
+    """So it can free the input before it makes that gradient, and the peak is lower than with stored logits."""
+    torch.compiler.reset()
+    compiled = torch.compile(linear_cross_entropy, fullgraph=True, dynamic=False)
+    _, (_, backward) = run_and_get_code(assert_right, problem(dtype=dtype, place=place), compiled, **settings)
+    assert "token_losses_backward" not in backward
+
+
 def test_an_exported_graph_has_no_bound_on_its_tokens():
     class Model(torch.nn.Module):
         def forward(self, input, weight, target):
@@ -247,9 +259,10 @@ def test_an_exported_graph_has_no_bound_on_its_tokens():
     assert_right(problem((30,), biased=False), exported.module())
 
 
-def test_the_operators_are_pure_and_described_rightly():
+@pytest.mark.parametrize("words", [2048, 1024])
+def test_the_operators_are_pure_and_described_rightly(words):
     tensors = problem()
-    settings = f"[0.0, 3.0, {room_for(tensors, 1024)}, null, null]"
+    settings = f"[0.0, 3.0, {room_for(tensors, words)}, null, null]"
     learned = (tensors["input"], tensors["weight"].T.contiguous().T, tensors["bias"])
     arguments, checks = (*learned, tensors["target"].clamp(min=0), settings, True), ("test_schema", "test_faketensor")
     torch.library.opcheck(torch.ops.evtc.token_losses, arguments, test_utils=checks)

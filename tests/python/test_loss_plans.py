@@ -135,7 +135,7 @@ def test_no_piece_is_written_over_before_it_is_used():
         store = lasting_store(tokens, words, room)
         for pieces, most in ((consumed, room), (lasting_pieces(tokens, words, room, store), store)):
             assert [piece.start for piece in pieces] + [words] == [0] + [piece.stop for piece in pieces]
-            assert sum(tokens * piece.width for piece in pieces if piece.home == "store") <= most <= room
+            assert sum(tokens * piece.pitch for piece in pieces if piece.home == "store") <= most <= room
         end = 0
         for piece in (piece for piece in consumed if piece.home == "gradient"):
             assert max(end, piece.stop * size) <= piece.offset

@@ -31,7 +31,7 @@ class _Losses(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
             pieces = consumed_pieces(tokens, words, size, room, has_gradient=ctx.needs_input_grad[1])
         else:
             pieces = lasting_pieces(tokens, words, room, store=0)
-        store = input.new_empty(tokens * sum(piece.width for piece in pieces if piece.home == "store"))
+        store = input.new_empty(tokens * sum(piece.pitch for piece in pieces if piece.home == "store"))
         lends = any(piece.home == "gradient" for piece in pieces)
         homes = Homes(store, weight.new_empty(weight.shape) if lends else None)
         losses, rows = steps.forward(head, target, pieces, homes)

@@ -1,6 +1,7 @@
 """Linear cross-entropy as two pure operators, for when PyTorch traces or intercepts it.
 
 They hide the pieces, so that a graph serves any number of tokens and no compiler copies what is updated in place.
+If all logits are kept, the backward pass has nothing to hide, and a compiler that sees it frees the input sooner.
 """
 
 import json
@@ -12,7 +13,7 @@ from torch import Tensor
 from .._pytorch.inductor import shorten_fallback_log
 from .._pytorch.tensors import refuse_second_gradients
 from . import _loss_steps as steps
-from ._loss_pieces import lasting_pieces, lasting_store
+from ._loss_pieces import all_logits, lasting_pieces, lasting_store
 from ._loss_steps import Head, Homes, Rows
 
 
@@ -85,11 +86,18 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.settings = inputs[4]
 
 
+def _keeps_all(input: Tensor, weight: Tensor, store: Tensor, settings: str) -> bool:
+    sizes = (input.shape[0], weight.shape[0], store.shape[0])
+    is_known = all(isinstance(size, int) and size for size in sizes) and not json.loads(settings)[3]
+    return is_known and all_logits(*sizes[:2]) == sizes[2]
+
+
 def _differentiate(ctx: Any, seeds: list[Tensor]) -> tuple[Tensor | None, ...]:
     refuse_second_gradients()
     input, weight, bias, *saved = ctx.saved_tensors
     wanted = [seeds[0] is not None and bool(each) for each in ctx.needs_input_grad[:3]]
-    made = _BACKWARD(input, weight, bias, saved, seeds[0], ctx.settings, wanted) if any(wanted) else []
+    backward = _backward if _keeps_all(input, weight, saved[0], ctx.settings) else _BACKWARD
+    made = backward(input, weight, bias, saved, seeds[0], ctx.settings, wanted) if any(wanted) else []
     return *(made.pop(0) if is_wanted else None for is_wanted in wanted), None, None, None
 
 

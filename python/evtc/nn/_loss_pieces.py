@@ -15,7 +15,7 @@ _ALIGNMENT = 64
 
 
 class Piece(NamedTuple):
-    """The backward pass takes them in order. `home` holds a kept one as (tokens, width), from `offset`."""
+    """The backward pass takes them in order. `home` holds a kept one as (tokens, pitch), from `offset`."""
 
     start: int
     stop: int
@@ -25,6 +25,19 @@ class Piece(NamedTuple):
     @property
     def width(self) -> int:
         return self.stop - self.start
+
+    @property
+    def pitch(self) -> int:
+        return int(_aligned(self.width))
+
+    def parts(self) -> list["Piece"]:
+        """For the forward pass, which keeps the exponentials of whole blocks alone."""
+        end = self.start + _whole_blocks(self.width) if self.home else self.stop
+        return [part for part in (self._replace(stop=end), Piece(end, self.stop)) if part.width]
+
+
+def _aligned(words: Any) -> Any:
+    return (words + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
 
 
 def _whole_blocks(words: Any) -> Any:
@@ -41,7 +54,7 @@ def _recomputed(start: int, words: int, width: int) -> list[Piece]:
 
 def _with_store(before: list[Piece], tokens: int, words: int, store: int, scratch: int) -> list[Piece]:
     start = before[-1].stop if before else 0
-    stop = start + _whole_blocks(min(store // tokens, words - start))
+    stop = words if tokens * _aligned(words - start) <= store else start + _whole_blocks(store // tokens)
     stored = [Piece(start, stop, "store")] if stop > start else []
     return before + stored + _recomputed(stop, words, _width(tokens, scratch))
 
@@ -56,9 +69,13 @@ def _in_gradient(tokens: int, words: int, size: int, count: int) -> list[Piece]:
     return pieces
 
 
+def all_logits(tokens: Any, words: Any) -> Any:
+    return tokens * _aligned(words)
+
+
 def lasting_store(tokens: Any, words: Any, room: int) -> Any:
     """If some logits must be made again, a quarter of the room is left for them. Symbolic sizes get no guard."""
-    needed = tokens * _whole_blocks(words)
+    needed = all_logits(tokens, words)
     overflows = torch.sym_min(torch.sym_max(needed - room, 0), 1)
     return torch.sym_min(needed, room) - overflows * (room // 4)
 

@@ -97,9 +97,8 @@ def parameter_gradient(dtype: str, result: str) -> str:
     return f"A: {dtype}; B: {dtype}\nD: {result} = accum * {1 / UNITS[dtype]} * scale"
 
 
-def input_gradient(dtype: str, continues: bool, result: str | None, has_ending: bool) -> str:
+def input_gradient(dtype: str, continues: bool, result: str | None) -> str:
     """Adds a piece's share to the f32 sum so far. The last piece has a `result` type, and applies the seed."""
-    product = f"Ending: {dtype}\naccum = concat((A, Ending), dim=1) @ B\n" if has_ending else ""
     total = "accum + Sum" if continues else "accum"
     finished = f"D: {result} = ({total}) * {1 / UNITS[dtype]} * seed[:, None]"
-    return f"A: {dtype}; B: {dtype}\n{product}{finished if result else f'D: f32 = {total}'}"
+    return f"A: {dtype}; B: {dtype}\n{finished if result else f'D: f32 = {total}'}"

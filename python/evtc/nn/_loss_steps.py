@@ -61,7 +61,7 @@ class Homes(NamedTuple):
 
     def of(self, piece: Piece, tokens: int) -> Tensor:
         memory: Tensor = getattr(self, str(piece.home)).view(-1)
-        return memory[piece.offset : piece.offset + tokens * piece.width].view(tokens, piece.width)
+        return memory[piece.offset : piece.offset + tokens * piece.pitch].view(tokens, piece.pitch)[:, : piece.width]
 
 
 def can_keep(smoothing: float, softcap: float | None) -> bool:
@@ -122,14 +122,15 @@ def forward(head: Head, target: Tensor, pieces: Sequence[Piece], homes: Homes) -
     local = (target - first).clamp(-1, len(head.weight)).int()
     statistics: Sequence[Tensor] = []
     kept = []
-    for piece in pieces:
-        inputs = head.operands(piece) | {"target": local}
-        if piece.home:
-            text, out = programs.statistics_and_exponentials(form), {"E": homes.of(piece, tokens)}
-            exponentials, offsets, *found = run(text, head.options, **inputs, out=out)
-            kept.append((piece, exponentials.view(tokens, -1, BLOCK), offsets))
+    for piece, part in ((each, part) for each in pieces for part in each.parts()):
+        inputs, offsets = head.operands(part) | {"target": local}, None
+        home = homes.of(piece, tokens).narrow(1, part.start - piece.start, part.width) if piece.home else None
+        if part.home:
+            text = programs.statistics_and_exponentials(form)
+            _, offsets, *found = run(text, head.options, **inputs, out={"E": home})
         else:
             found = run(programs.statistics(form), head.options, **inputs)
+        kept += [] if home is None else [(part, home, offsets)]
         statistics = _merged(statistics, found)
     if not pieces:
         values = (LOWEST, 0, 0, 0)[: 3 + form.is_smoothed]
@@ -138,10 +139,22 @@ def forward(head: Head, target: Tensor, pieces: Sequence[Piece], homes: Homes) -
         statistics = _merged_across(statistics, head.group)
     losses, *floats = _losses(head, statistics, (target >= 0) & (target < words), words)
     rows = Rows(local, *floats)
-    for piece, blocks, offsets in kept:
-        inputs = head.without_product(*blocks.shape) | rows.inputs(form) | {"offsets": offsets, "first": piece.start}
-        run(programs.gradient_from_exponentials(form), head.options, **inputs, E=blocks, out=blocks)
+    for part, home, offsets in kept:
+        if offsets is None:
+            _gradient_from_product(head, rows, part, home)
+        else:
+            _gradient_from_exponentials(head, rows, part, home.unflatten(1, (-1, BLOCK)), offsets)
     return losses, rows
+
+
+def _gradient_from_exponentials(head: Head, rows: Rows, piece: Piece, blocks: Tensor, offsets: Tensor) -> None:
+    inputs = head.without_product(*blocks.shape) | rows.inputs(head.form) | {"offsets": offsets, "first": piece.start}
+    run(programs.gradient_from_exponentials(head.form), head.options, **inputs, E=blocks, out=blocks)
+
+
+def _gradient_from_product(head: Head, rows: Rows, piece: Piece, out: Tensor) -> None:
+    inputs = head.operands(piece) | rows.inputs(head.form)
+    run(programs.gradient_from_product(head.form), head.options, **inputs, out=out)
 
 
 def _weighted_input(head: Head, ratios: Tensor, largest: Tensor) -> tuple[Tensor, Tensor]:
@@ -154,64 +167,65 @@ def _weighted_input(head: Head, ratios: Tensor, largest: Tensor) -> tuple[Tensor
     return run(text, head.options, **operands, X=head.input, factors=ratios), largest
 
 
-def _logits_gradient(head: Head, rows: Rows, piece: Piece, scratch: Tensor) -> Tensor:
-    tokens, pitch = len(head.input), -(-piece.width // BLOCK) * BLOCK  # so that an odd vocabulary's rows are aligned
-    out = scratch[: tokens * pitch].view(tokens, pitch)[:, : piece.width]
-    inputs = head.operands(piece) | rows.inputs(head.form)
-    run(programs.gradient_from_product(head.form), head.options, **inputs, out=out)
+def _recomputed(head: Head, rows: Rows, piece: Piece, scratch: Tensor) -> Tensor:
+    out = Homes(scratch).of(piece._replace(home="store"), len(head.input))
+    _gradient_from_product(head, rows, piece, out)
     return out
 
 
 def _scratch(head: Head, pieces: Sequence[Piece], free: Tensor | None) -> Tensor:
-    widest = max((piece.width for piece in pieces if not piece.home), default=0)
-    needed = len(head.input) * -(-widest // BLOCK) * BLOCK
+    needed = len(head.input) * max((piece.pitch for piece in pieces if not piece.home), default=0)
     return free if free is not None and len(free) >= needed else head.input.new_empty(needed)
+
+
+def _parameter_gradient(head: Head, like: Tensor, out: Tensor | None, piece: Piece, **inputs: Tensor) -> Tensor:
+    """A piece's rows of `out`, or with no `out` the only piece's."""
+    text = programs.parameter_gradient(head.form.dtype, TYPES[like.dtype])
+    made: Tensor = run(text, head.options, **inputs, out=None if out is None else out[piece.start : piece.stop])
+    return made if out is None else out
 
 
 def backward(
     head: Head, rows: Rows, pieces: Sequence[Piece], homes: Homes, seed: Tensor, wanted: Sequence[bool], consumes: bool
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-    """The gradients of the input, the weight and the bias. If it `consumes` the homes, it writes over them."""
-    dtype, tokens, options = head.form.dtype, len(head.input), head.options
+    """The gradients of the input, the weight and the bias. If it `consumes` the homes, it writes over them.
+
+    With one kept piece, it writes into no tensor that it did not make in the same step.
+    """
+    dtype, tokens, options = head.form.dtype, head.input.shape[0], head.options
+    weight, bias = head.weight if wanted[1] else None, head.bias if wanted[2] else None
     d_input = d_weight = d_bias = weighted = None
-    if wanted[1]:
-        d_weight = (
-            homes.gradient if consumes and homes.gradient is not None else head.weight.new_empty(head.weight.shape)
-        )
-    if wanted[2] and head.bias is not None:
-        d_bias = head.bias.new_empty(head.bias.shape)
+    if weight is not None and len(pieces) != 1:
+        d_weight = homes.gradient if consumes and homes.gradient is not None else weight.new_empty(weight.shape)
+    if bias is not None and len(pieces) != 1:
+        d_bias = bias.new_empty(bias.shape)
     if not pieces:
         d_weight, d_bias = (None if each is None else each.zero_() for each in (d_weight, d_bias))
         d_input = torch.zeros_like(head.input, dtype=torch.float32).contiguous() if wanted[0] else None
     elif wanted[1] or wanted[2]:
         largest = seed.abs().amax().clamp(min=torch.finfo(torch.float32).tiny)
         ratios = seed / largest
-        if d_weight is not None:
+        if weight is not None:
             weighted, scale = _weighted_input(head, ratios, largest)
-        if d_bias is not None:
+        if bias is not None:
             ones, bias_scale = (ratios * UNITS[dtype]).to(head.input.dtype), largest / UNITS[dtype]
 
-    # The few words after a stored piece share its product for the input's gradient, which then needs no sum in f32.
-    joined = pieces[-2] if len(pieces) > 1 and pieces[-2].home == "store" and pieces[-1].width < BLOCK else None
-    scratch = _scratch(head, pieces, homes.store if consumes and not joined else None)
+    scratch = _scratch(head, pieces, homes.store if consumes else None)
     for piece in pieces:
         words, is_last = slice(piece.start, piece.stop), piece is pieces[-1]
-        gradient = homes.of(piece, tokens) if piece.home else _logits_gradient(head, rows, piece, scratch)
-        if d_bias is not None:
-            text = programs.parameter_gradient(dtype, TYPES[d_bias.dtype])
-            run(text, options, A=ones, B=gradient, scale=bias_scale, out=d_bias[words])
-        if d_weight is not None:
-            text = programs.parameter_gradient(dtype, dtype)
-            run(text, options, A=gradient.T, B=weighted, scale=scale, out=d_weight[words])
+        gradient = homes.of(piece, tokens) if piece.home else _recomputed(head, rows, piece, scratch)
+        if bias is not None:
+            d_bias = _parameter_gradient(head, bias, d_bias, piece, A=ones, B=gradient, scale=bias_scale)
+        if weight is not None and weighted is not None:
+            d_weight = _parameter_gradient(head, weight, d_weight, piece, A=gradient.T, B=weighted, scale=scale)
         if is_last:
             weighted = None  # before the input's gradient is made
-        if wanted[0] and piece is not joined:
+        if wanted[0]:
             result = None if not is_last else dtype if head.group is None else "f32"
-            inputs = {"A": gradient, "B": head.weight[words], "Sum": d_input, "seed": seed if is_last else None}
-            if joined and is_last:
-                inputs |= {"A": homes.of(joined, tokens), "Ending": gradient, "B": head.weight[joined.start :]}
-            text = programs.input_gradient(dtype, d_input is not None, result, "Ending" in inputs)
-            d_input = run(text, options, **inputs, out=d_input if result in (None, "f32") else None)
+            text = programs.input_gradient(dtype, d_input is not None, result)
+            inputs = {"Sum": d_input, "seed": seed if is_last else None}
+            out = d_input if result in (None, "f32") else None
+            d_input = run(text, options, A=gradient, B=head.weight[words], **inputs, out=out)
     if d_input is not None and head.group is not None:  # in f32: the target's share cancels against the other ranks'
         dist.all_reduce(d_input, group=head.group)
     return None if d_input is None else d_input.to(head.input.dtype), d_weight, d_bias
