@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
-from models_under_test import MODELS, Setting
+from models_under_test import MODELS, TRAINING_STEPS, Setting
 
 # Whether evtc is the back end, and the mode. Eager mode and Liger's kernels are not compiled.
 COMPILERS = {
@@ -44,8 +44,7 @@ class Contender:
         self._report: object = None
         self._module, function, batches = MODELS[trial.model].build(trial.setting)
         self._function, self._batches = self._compiled(function), itertools.cycle(batches)
-        rate = 1e-3 if trial.setting.is_toy else 1e-4
-        self._optimizer = torch.optim.AdamW(self._module.parameters(), lr=rate, fused=True)
+        self._optimizer = torch.optim.AdamW(self._module.parameters(), fused=True)
 
     def _compiled(self, function: Any) -> Any:
         if self._trial.contender not in COMPILERS:
@@ -73,6 +72,12 @@ class Contender:
         synchronize()
         return (time.perf_counter() - start) / steps, result.detach().float().cpu()
 
+    def _update(self, step: int) -> None:
+        """With no warm-up, a wide model's loss jumps about, and a last bit of one weight soon moves it by a tenth."""
+        rate = 5e-3 if self._trial.setting.is_toy else 1e-4
+        self._optimizer.param_groups[0]["lr"] = rate * (step + 1) / TRAINING_STEPS
+        self._optimizer.step()
+
     def start(self, steps: int) -> tuple[float, int | None, list[Any]]:
         """The seconds of the first step, the most bytes that a later one holds, and every step's result."""
         seconds, results = [], []
@@ -80,7 +85,7 @@ class Contender:
             if step == 1 and self._is_on_a_gpu:  # tuning is over, and no CUDA graph is recorded yet
                 torch.cuda.reset_peak_memory_stats()
             elapsed, result = self._timed(1)
-            self._optimizer.step()
+            self._update(step)
             seconds.append(elapsed)
             results.append(result.numpy())
         peak = torch.cuda.max_memory_allocated() if self._is_on_a_gpu else None

@@ -22,10 +22,10 @@ from typing import Any
 import torch
 from assembler import share_pytorchs_assembler
 from model_contender import COMPILERS, Failure, Remote, Trial
-from models_under_test import FURTHER, INFERENCE, MAIN, MODELS, TRAINING, Setting
+from models_under_test import FURTHER, INFERENCE, MAIN, MODELS, TRAINING, TRAINING_STEPS, Setting
 
 GROUPS = {"main": MAIN, "further": FURTHER, "all": MODELS}
-COMPARED_STEPS = {INFERENCE: 4, TRAINING: 50}  # a CUDA graph is replayed from the third on
+COMPARED_STEPS = {INFERENCE: 4, TRAINING: TRAINING_STEPS}  # a CUDA graph is replayed from the third on
 TOLERANCE_OF_A_LOSS, TOLERANCE_OF_LOGITS = 0.01, 0.02
 ROUNDS, SECONDS_IN_A_TURN, PROFILED_STEPS = 4, 0.3, 10
 SLOWEST_FIRST_CALL = 1.2  # of Inductor's
@@ -112,7 +112,8 @@ class Run:
         rounds, seconds, profiled = (1, 0, 1) if self._options.toy else (ROUNDS, SECONDS_IN_A_TURN, PROFILED_STEPS)
         times: dict[str, list[float]] = {name: [] for name in case}
         for number in range(rounds):
-            for row in _alive(case.values())[:: (-1) ** number]:
+            rivals = [row for row in _alive(case.values()) if row.contender != "eager" or not number]
+            for row in rivals[:: (-1) ** number]:
                 with self._asking(row) as remote:
                     steps = max(1, round(seconds / remote.call("step_seconds", 1)))
                     remote.call("step_seconds", steps)
@@ -195,7 +196,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--output", type=argparse.FileType("a"), help="add a line of JSON for each result as it comes")
     parser.add_argument("--timeout", type=_positive, default=300, help="seconds for a contender's compared steps")
     parser.add_argument("--jobs", type=_positive, default=1, help="contenders that compile at once")
-    parser.add_argument("--steps", type=_positive, default=COMPARED_STEPS[TRAINING], help="the most to compare")
+    parser.add_argument("--steps", type=_positive, default=TRAINING_STEPS, help="the most to compare")
     parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"))
     parser.add_argument("--dropout", type=float, default=0.0, help="of text; contenders then draw different masks")
     parser.add_argument("--toy", action="store_true", help="tiny models, to try the script")

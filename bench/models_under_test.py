@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 INFERENCE, TRAINING = "inference", "training"
-_BATCHES = 8
+TRAINING_STEPS = 50
+_BATCHES_OF_IMAGES = 8
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Text:
         model = maker.from_config(config, attn_implementation=self.attention).bfloat16().train(setting.trains)
         model.loss_type = "ForCausalLM"  # the default, but left unsaid it logs a warning, which breaks the graph
         shape = (2, 16) if setting.is_toy else self.tokens
-        texts = [_uneven(config.vocab_size, shape) for _ in range(_BATCHES if setting.trains else 1)]
+        texts = [_uneven(config.vocab_size, shape) for _ in range(TRAINING_STEPS if setting.trains else 1)]
         batches = [(text, text.clone() if setting.trains else self._own_choices(model, text)) for text in texts]
         extra = {"skip_logits": True} if setting.uses_liger else {}
 
@@ -109,7 +110,7 @@ class Images:
         model, dtype = self._create(setting.is_toy), torch.bfloat16 if setting.trains else torch.half
         side = self.toy.get("img_size", 64)  # with fewer pixels, a batch norm's statistics would magnify roundings
         shape = (8, 3, side, side) if setting.is_toy else (self.count, 3, 224, 224)
-        pictures = [torch.randn(shape) for _ in range(_BATCHES if setting.trains else 1)]
+        pictures = [torch.randn(shape) for _ in range(_BATCHES_OF_IMAGES if setting.trains else 1)]
         _settle_norms(model, pictures[0][:16])
         model = model.train(setting.trains).to(dtype=dtype, memory_format=torch.channels_last)
         pictures = [each.to(dtype=dtype, memory_format=torch.channels_last) for each in pictures]

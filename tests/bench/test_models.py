@@ -19,14 +19,20 @@ def results_of(model, trains, steps):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_model_is_built_at_its_full_size(model):
     built = MODELS[model].build(Setting("meta", False, True))
-    assert sum(each.numel() for each in built.module.parameters()) > 5e6 and len(built.batches) == 8
+    assert sum(each.numel() for each in built.module.parameters()) > 5e6 and len(built.batches) >= 8
 
 
 @pytest.mark.parametrize(("model", "trains"), [("llama", True), ("t5", True), ("vit", True), ("efficientnet", False)])
 def test_a_model_is_the_same_each_time_it_is_made(model, trains):
-    first, second = results_of(model, trains, 9 if trains else 1), results_of(model, trains, 1)
+    first, second = results_of(model, trains, 50 if trains else 1), results_of(model, trains, 1)
     assert models.deviation(first[:1], second) == 0
-    assert first[8] < first[0] if trains else first[0].std(axis=0).min() > 0
+    assert np.mean(first[-8:]) < 0.95 * np.mean(first[:8]) if trains else first[0].std(axis=0).min() > 0
+
+
+def test_the_losses_of_training_show_a_wrong_gradient():
+    contender = Contender(Trial("llama", "eager", Setting("cpu", True, True)))
+    contender._module.lm_head.weight.register_hook(lambda gradient: gradient.roll(1, 0))
+    assert models.deviation(contender.start(50)[2], results_of("llama", True, 50)) > 2 * models.TOLERANCE_OF_A_LOSS
 
 
 def test_the_loss_of_inference_shows_a_wrong_layer():
