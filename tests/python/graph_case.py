@@ -66,6 +66,7 @@ class Case:
     has_backward: bool = False
     checkpoint_from: int | None = None  # the values from this number on are computed again in the backward pass
     autocast: str | None = None
+    caches_casts: bool = True
     is_dynamic: bool = False
     forbids_tf32_late: bool = False
 
@@ -104,7 +105,9 @@ class Case:
         return names["function"]
 
     def casting(self):
-        return torch.autocast(self.device, TYPES[self.autocast]) if self.autocast else contextlib.nullcontext()
+        if not self.autocast:
+            return contextlib.nullcontext()
+        return torch.autocast(self.device, TYPES[self.autocast], cache_enabled=self.caches_casts)
 
     def run(self, function, wide=None):
         inputs = {}

@@ -202,9 +202,11 @@ def fault_of(case, results):
         inputs={name: torch.zeros_like(each) if each.isnan().all() else each for name, each in case.inputs.items()},
     )
     functions = {wide: case.function(wide, checkpoints=False) for wide in (None, torch.float32, torch.float64)}
+    # Eager mode casts an input once, and so adds its gradients in 16 bits. PyTorch traces a cast for each use.
+    ways = itertools.cycle([case, replace(case, caches_casts=False)])
 
     def run(wide):
-        return case.run(functions[wide], wide)
+        return next(ways).run(functions[wide], wide)
 
     fault = fault_of_values(results, run)
     return fault or _fault_of_decisions(case, results) or _fault_of_strides(case, results, run(None))

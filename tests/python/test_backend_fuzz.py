@@ -5,9 +5,10 @@ import pytest
 pytest.importorskip("torch", reason="PyTorch is not installed")
 
 from backend_helpers import torch
+from graph_case import Case
 from graph_faults import FAULTS
 from graph_fuzz import fuzz
-from graph_judge import fault_of_values
+from graph_judge import fault_of, fault_of_values
 
 # A seed that shows each. After a change to the author: graph_fuzz.py --put-in NAME --count 1000 --no-shrink
 REVEALING_SEEDS = {
@@ -58,3 +59,14 @@ def test_one_column_may_be_summed_in_another_order_but_not_in_fewer_bits():
 
     assert fault_with(a) is None
     assert fault_with(a.half().float())
+
+
+def test_an_inputs_gradients_may_be_added_in_f32_under_autocast():
+    """Only in bf16 do the two erfc tie, so that the second has a gradient, which is too small for a sum in bf16."""
+    inputs = {"x0": torch.ones(1, 1), "x1": torch.tensor([[-20.0], [-3.0]]), "x2": torch.tensor([[64.0]])}
+    lines = {"v0": "F.linear(x0, x1).erfc().amax(-1)", "v1": "F.linear(x0, x2)"}
+    case = Case("cpu", inputs, lines, ("v0", "v1"), has_backward=True, autocast="bf16")
+    traced = case.run(torch.compile(case.function(), backend="aot_eager"))
+    assert not traced["x0.grad"].equal(case.run(case.function())["x0.grad"])
+    assert fault_of(case, traced) is None
+    assert fault_of(case, traced | {"x0.grad": traced["x0.grad"] + 0.03})
