@@ -35,9 +35,8 @@ _BYTES = 2.7e6
 _MULTIPLICATIONS = {"fp8": 7e8, "half": 3.6e8, "tf32": 1.8e8, "f32": 2.5e7}
 _INSTRUCTIONS = 1.2e7  # of an epilogue, which runs beside the next tile's mainloop
 _INSTRUCTIONS_THAT_DELAY = 7e7  # so many hold that mainloop up for a microsecond
-_ELEMENTS_HELD_TWICE = (
-    1e5  # by a cluster that needs two values after its exchange, as a norm's gradient does: it spills
-)
+# By a cluster that needs two values after its exchange, as a norm's gradient does: it spills.
+_ELEMENTS_HELD_TWICE = 1e5
 
 _LAUNCH_US = 2.0
 # The host's time, where there is no CUDA graph, for a call of evtc, of the library, and for each further kernel.

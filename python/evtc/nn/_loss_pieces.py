@@ -54,7 +54,7 @@ def _recomputed(start: int, words: int, width: int) -> list[Piece]:
 
 def _with_store(before: list[Piece], tokens: int, words: int, store: int, scratch: int) -> list[Piece]:
     start = before[-1].stop if before else 0
-    stop = words if tokens * _aligned(words - start) <= store else start + _whole_blocks(store // tokens)
+    stop = words if all_logits(tokens, words - start) <= store else start + _whole_blocks(store // tokens)
     stored = [Piece(start, stop, "store")] if stop > start else []
     return before + stored + _recomputed(stop, words, _width(tokens, scratch))
 
