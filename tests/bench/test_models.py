@@ -9,7 +9,7 @@ for package in ("torch", "torchvision", "transformers", "timm"):
 import models  # noqa: E402
 import torch  # noqa: E402
 from model_contender import Contender, Trial  # noqa: E402
-from models_under_test import MODELS, Setting  # noqa: E402
+from models_under_test import MODELS, Setting, Text  # noqa: E402
 
 
 def results_of(model, trains, steps):
@@ -19,7 +19,8 @@ def results_of(model, trains, steps):
 @pytest.mark.parametrize("model", MODELS)
 def test_a_model_is_built_at_its_full_size(model):
     built = MODELS[model].build(Setting("meta", False, True))
-    assert sum(each.numel() for each in built.module.parameters()) > 5e6 and len(built.batches) >= 8
+    assert sum(each.numel() for each in built.module.parameters()) > 5e6
+    assert len(built.batches) == (50 if isinstance(MODELS[model].source, Text) else 8)
 
 
 @pytest.mark.parametrize(("model", "trains"), [("llama", True), ("t5", True), ("vit", True), ("efficientnet", False)])
