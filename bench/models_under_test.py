@@ -188,6 +188,7 @@ _FURTHER: dict[str, Text | Images] = {
     "pythia": Text("gpt_neox", (4, 2048), _layers(2, 2048, 8192, 16, 50304), _TOY),
     "phi": Text("phi", (4, 2048), {"num_hidden_layers": 2}, _TOY),
     "olmo2": Text("olmo2", (4, 2048), _layers(2, 2048, 8192, 16, 100352), _TOY),
+    "starcoder2": Text("starcoder2", (2, 2048), {"num_hidden_layers": 2}, _TOY | {"num_key_value_heads": 2}),
     "bloom": Text(
         "bloom",
         (4, 1024),

@@ -63,6 +63,20 @@ static double step_with_slow_loads(const Config *config, const int64_t *sizes, d
     return step + size_of(sizes, SIZE_OF_RAGGED_STEPS) / size_of(sizes, SIZE_OF_STEPS) * larger(filling - step, 0);
 }
 
+/* Of A and B, that one block loads for a step. */
+static double own_rows(const Config *config) {
+    return (double)config->tile[0] / config_cluster_n(config) + (double)config->tile[1] / config->cluster;
+}
+
+/* The least that a step takes. Blocks with small tiles drift apart over many waves, and L2 then serves each alone. */
+static double step_after_drifting(const Config *config, const int64_t *sizes, double waves) {
+    const double clocks_per_row = 2.6;
+    const int *tile = config->tile;
+    if (tile[0] * tile[1] > SMALL_AREA || sizes[SIZE_OF_M] <= tile[0] || sizes[SIZE_OF_N] <= tile[1])
+        return 0;
+    return clocks_per_row * own_rows(config) * smaller(waves / WAVES_IN_STEP, 1);
+}
+
 /* A block on each multiprocessor, which TMA feeds. */
 double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int64_t *sizes, int64_t tiles,
                            int slices) {
@@ -71,7 +85,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     const double row_reduction_clocks = 300; // for each block of 64 rows
     const double hidden_steps = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
     const double cluster_clocks = tiling->exchange_bytes && tiling->config.tile[1] > 128 ? 2400 : 800;
-    const double clocks_per_own_row = 3.25, drifting = 1.08;
+    const double clocks_per_own_row = 3.25, drifting = 1.08, spilling = tiling->may_spill ? 1.2 : 1;
     const int *tile = tiling->config.tile;
     double area = tile[0] * tile[1], waves = count_waves(menu, tiling, tiles, slices);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
@@ -79,9 +93,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     double peak = area / 32 * (menu->arithmetic.multiply == MULTIPLY_SPLIT ? 3 : 1);
     double on_tensor_cores = peak * (1 + (1 / tiling->efficiency - 1) * crowding);
     // Neighbours in step share their loads of B. Those across a row have none to share, and those that drift fail to.
-    double from_cache =
-        clocks_per_own_row * crowding *
-        ((double)tile[0] / config_cluster_n(&tiling->config) + (double)tile[1] / tiling->config.cluster);
+    double from_cache = clocks_per_own_row * crowding * own_rows(&tiling->config);
     if (tiling->exchange_bytes)
         on_tensor_cores = larger(smaller(on_tensor_cores, peak / 0.95), from_cache);
     else if (menu->drifts && waves > 2 && size_of(sizes, SIZE_OF_M) > tile[0] && tiling->config.cluster == 1)
@@ -90,7 +102,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
                                                             smaller(size_of(sizes, SIZE_OF_N), tile[1]));
     double steps = (double)divide_up(sizes[SIZE_OF_STEPS], slices);
     double multiplying = steps * step_with_slow_loads(&tiling->config, sizes, on_tensor_cores, feeding, crowding);
-    double visiting = tile_clocks + area / 128 * (slices > 1 ? SLICE_STORE_COST : menu->epilogue_cost);
+    double visiting = tile_clocks + area / 128 * (slices > 1 ? SLICE_STORE_COST : spilling * menu->epilogue_cost);
     visiting += menu->row_reductions * tiling->blocks * row_reduction_clocks;
     bool takes_turns = !menu->arithmetic.promotes && steps > tiling->config.stages;
     int late_patches = tiling->late_patches + (steps > tiling->config.stages ? 0 : tiling->borrowed_slots);
@@ -102,6 +114,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
         double hindering = (tiling->exchange_bytes ? 0.15 : 0.4) * visiting; // one that exchanges often waits
         computing = waves * larger(multiplying + hindering, (multiplying + alone) / 2) + alone;
     }
+    computing = larger(computing, waves * steps * step_after_drifting(&tiling->config, sizes, waves));
     computing += config_cluster_blocks(&tiling->config) > 1 ? cluster_clocks : 0;
     // Blocks that leave half the GPU free can start beside those of a like kernel.
     computing += crowding > 0.5 ? late_start_clocks : 0;

@@ -1,7 +1,6 @@
 #include "codegen/product/tile_order.h"
 #include "codegen/product/ragged.h"
 
-enum { SMALL_AREA = 128 * 128, LARGE_AREA = 128 * 256 };
 enum { LOWEST_BAND = 512 }; // rows
 
 static int tile_area(const Config *config) { return config->tile[0] * config->tile[1]; }
@@ -65,7 +64,7 @@ static Size usual_band_rows(const Lowering *lowering, const ProductKernel *produ
 /* A wave spans a few columns of tiles whatever its order, and going along the rows then keeps its stores together.
  * Over many waves the blocks drift apart, and then share a band's rows of A only if all of those stay in L2. */
 Size tile_order_band_height(const Lowering *lowering, const ProductKernel *product) {
-    enum { FEW_COLUMNS = 8, WAVES_IN_STEP = 16, RESIDENT_BYTES = 16 << 20 };
+    enum { FEW_COLUMNS = 8, RESIDENT_BYTES = 16 << 20 };
     const Config *config = &product->tiling.config;
     Size usual = usual_band_rows(lowering, product);
     Size resident = size_maximum(size_divide(lowering_literal(lowering, RESIDENT_BYTES), line_bytes(product)),

@@ -108,14 +108,26 @@ bool tile_has_room(const Tiler *tiler, unsigned widths, int slot_bytes) {
     return false;
 }
 
+enum { USUAL_ACCUMULATORS = 128 }; // of a thread
+
 typedef enum Room { ROOM_NONE, ROOM_DOUBTFUL, ROOM_ENOUGH } Room;
+
+/* A large tile that spills in its epilogue often beats a small one that does not. Promoted sums would spill at every
+ * step, and a cluster that shares rows waits for its slowest block. */
+static bool prices_spills(const Tiler *tiler) {
+    return tiler->rules->prices_spills && !tiler->arithmetic->promotes && !tiler->fusion->exchanged_bytes;
+}
 
 /* Spills are slow but never wrong, so this only steers the choice. */
 static Room room_in_registers(const Tiler *tiler, const Tiling *tiling, const Epilogue *epilogue) {
     int accumulators = accumulator_registers(tiling);
-    if (accumulators > 128) // a longer epilogue would also be slow to compile
-        return epilogue->registers <= 28 && epilogue->cost <= 48 ? ROOM_ENOUGH : ROOM_NONE;
-    return accumulators + epilogue->registers <= tiler->rules->registers ? ROOM_ENOUGH : ROOM_DOUBTFUL;
+    if (accumulators <= USUAL_ACCUMULATORS)
+        return accumulators + epilogue->registers <= tiler->rules->registers ? ROOM_ENOUGH : ROOM_DOUBTFUL;
+    if (epilogue->cost > 48) // it would be slow to compile
+        return ROOM_NONE;
+    if (epilogue->registers <= 28)
+        return ROOM_ENOUGH;
+    return epilogue->registers <= 44 && prices_spills(tiler) ? ROOM_DOUBTFUL : ROOM_NONE;
 }
 
 /* Cooperative consumers are in their epilogues together, and the ring can then spare them a stage. */
@@ -207,6 +219,7 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
                        epilogue->slot_bytes};
     int uses = tiler->arithmetic->promotes ? FOR_PROMOTED : FOR_PLAIN | (menu->row_reductions ? FOR_ROW_REDUCTIONS : 0);
     uses |= tiler->arithmetic->scale_block ? FOR_SCALED : 0;
+    uses |= USUAL_ACCUMULATORS + epilogue->registers > tiler->rules->registers ? FOR_MANY_REGISTERS : 0;
     const char *reason = NULL;
     int best_rank = 0;
     for (const TileShape *shape = tiler->rules->shapes; shape->m; shape++) {
@@ -224,7 +237,9 @@ TileMenu *tile_menu(const Tiler *tiler, const Fusion *fusion, const Epilogue *ep
         if (tiler->rules->is_persistent && !tiling.is_side_by_side && tiling.config.stages < 4)
             tiling.efficiency *= tiling.config.stages == 3 ? 0.98 : 0.7;
         bool is_usual = shape->usual & uses;
-        int rank = 2 * (int)room_in_registers(tiler, &tiling, epilogue) + is_usual;
+        Room room = room_in_registers(tiler, &tiling, epilogue);
+        tiling.may_spill = room == ROOM_DOUBTFUL && prices_spills(tiler);
+        int rank = 2 * (int)(tiling.may_spill ? ROOM_ENOUGH : room) + is_usual;
         int needs = shape->usual & FOR_SOME_SIZES;
         if (!is_usual && needs && rank + 1 == best_rank && menu->tilings.count)
             tiling.needs = needs, rank++;
@@ -276,9 +291,10 @@ void tile_list_alternatives(const Tiler *tiler) {
  * taken to the end, which leaves the widest tiles too few to stage a store. */
 bool tiling_should_roll(const Tiling *tiling, const Epilogue *epilogue) {
     enum { LONGEST_UNROLLED = 20 * 128 }; // instructions of one thread
-    int accumulators = accumulator_registers(tiling) < 128 ? 128 : accumulator_registers(tiling);
+    int accumulators =
+        accumulator_registers(tiling) < USUAL_ACCUMULATORS ? USUAL_ACCUMULATORS : accumulator_registers(tiling);
     return epilogue->may_roll && epilogue->cost * accumulators > LONGEST_UNROLLED &&
-           (accumulators == 128 || !epilogue->stores.count);
+           (accumulators == USUAL_ACCUMULATORS || !epilogue->stores.count);
 }
 
 Tiling tiling_refit(const Tiler *tiler, const Tiling *tiling, const Fusion *fusion, const Epilogue *epilogue) {

@@ -21,6 +21,7 @@ typedef struct Tiling {
     int needs;                // of FOR_SOME_SIZES, what must hold for it to be considered
     bool sums_in_cluster;     // if k is split
     bool is_rolled;           // the loop over patches
+    bool may_spill;           // its accumulators leave the epilogue too few registers
     double efficiency;        // the share of the tensor cores' peak that a persistent mainloop reaches
 } Tiling;
 
@@ -39,11 +40,14 @@ static inline bool tile_takes_rows(int tile_rows, Raggedness ragged, int64_t row
 static inline bool sums_in_kernel(evt_split_mode mode) { return mode == EVT_SPLIT_SERIAL || mode == EVT_SPLIT_CLUSTER; }
 
 enum { MOST_SLOTS = 4 };
+enum { SMALL_AREA = 128 * 128, LARGE_AREA = 128 * 256 };
+enum { WAVES_IN_STEP = 16 };  // after which the blocks have drifted apart
 enum { CONTROL_BYTES = 512 }; // of barriers and flags
 
 /* When a tile is considered without being asked for. Few are, so that a sweep over sizes compiles few kernels. */
 enum { FOR_PLAIN = 1, FOR_PROMOTED = 2, FOR_BOTH = 3, FOR_ROW_REDUCTIONS = 4, FOR_SLOW_LOADS = 8, FOR_FEW_ROWS = 16 };
-enum { FOR_FEW_COLUMNS = 32, FOR_SCALED = 64, FOR_SOME_SIZES = FOR_SLOW_LOADS | FOR_FEW_ROWS | FOR_FEW_COLUMNS };
+enum { FOR_FEW_COLUMNS = 32, FOR_SCALED = 64, FOR_MANY_REGISTERS = 128 };
+enum { FOR_SOME_SIZES = FOR_SLOW_LOADS | FOR_FEW_ROWS | FOR_FEW_COLUMNS };
 
 /* What slows TMA down. */
 typedef struct Loads {
@@ -81,6 +85,7 @@ typedef struct TileRules {
     bool is_persistent;
     bool is_side_by_side;      // two warpgroups share a tile's columns, and not its rows
     bool prefers_cluster_sums; // to a second kernel, for split-K
+    bool prices_spills;        // in its estimate, so that such a tile stays on offer
     bool trades_stages;        // for slots, where the epilogue needs them more
 
     /* Given the shape, and the stages if they are asked for, sets the rest but for the staging. Returns the registers

@@ -13,7 +13,7 @@ static const TileShape shapes[] = {
     {128, 256, EVT_SCHEDULE_COOPERATIVE, 1.00, FOR_PLAIN | FOR_SCALED},
     {256, 128, EVT_SCHEDULE_COOPERATIVE, 0.98, FOR_PROMOTED | FOR_SLOW_LOADS},
     {128, 192, EVT_SCHEDULE_COOPERATIVE, 0.95},
-    {128, 128, EVT_SCHEDULE_COOPERATIVE, 0.88, FOR_PROMOTED},
+    {128, 128, EVT_SCHEDULE_COOPERATIVE, 0.88, FOR_PROMOTED | FOR_MANY_REGISTERS},
     {128,  64, EVT_SCHEDULE_COOPERATIVE, 0.65, FOR_PROMOTED},
     {128, 192, EVT_SCHEDULE_PINGPONG,    0.985, FOR_PLAIN},
     {128, 128, EVT_SCHEDULE_PINGPONG,    0.90, FOR_PLAIN},
@@ -58,6 +58,7 @@ static const TileRules rules = {"wgmma",
                                 .is_persistent = true,
                                 .fewest_steps = 4,
                                 .estimate = estimate_persistent,
+                                .prices_spills = true,
                                 .trades_stages = true,
                                 .fit = wgmma_fit_tile};
 
