@@ -85,7 +85,7 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
     const double row_reduction_clocks = 300; // for each block of 64 rows
     const double hidden_steps = 1.2;         // of an epilogue's time, by cooperative consumers that take turns
     const double cluster_clocks = tiling->exchange_bytes && tiling->config.tile[1] > 128 ? 2400 : 800;
-    const double clocks_per_own_row = 3.25, drifting = 1.08, spilling = tiling->may_spill ? 1.2 : 1;
+    const double clocks_per_own_row = 3.25, drifting = 1.08, spilling = 1.25;
     const int *tile = tiling->config.tile;
     double area = tile[0] * tile[1], waves = count_waves(menu, tiling, tiles, slices);
     // A small tile's wgmma falls short of the peak only as far as other blocks compete with it for L2.
@@ -102,8 +102,9 @@ double estimate_persistent(const TileMenu *menu, const Tiling *tiling, const int
                                                             smaller(size_of(sizes, SIZE_OF_N), tile[1]));
     double steps = (double)divide_up(sizes[SIZE_OF_STEPS], slices);
     double multiplying = steps * step_with_slow_loads(&tiling->config, sizes, on_tensor_cores, feeding, crowding);
-    double visiting = tile_clocks + area / 128 * (slices > 1 ? SLICE_STORE_COST : spilling * menu->epilogue_cost);
+    double visiting = tile_clocks + area / 128 * (slices > 1 ? SLICE_STORE_COST : menu->epilogue_cost);
     visiting += menu->row_reductions * tiling->blocks * row_reduction_clocks;
+    visiting *= tiling->may_spill && slices == 1 ? spilling : 1;
     bool takes_turns = !menu->arithmetic.promotes && steps > tiling->config.stages;
     int late_patches = tiling->late_patches + (steps > tiling->config.stages ? 0 : tiling->borrowed_slots);
     double waiting = slices > 1 ? 0 : late_patches * late_patch_clocks;
