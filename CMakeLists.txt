@@ -3,7 +3,6 @@ project(evtc VERSION 0.2.0 LANGUAGES C)
 
 option(EVTC_TESTS "Build the tests, which need Criterion" OFF)
 option(EVTC_WERROR "Treat warnings as errors" OFF)
-option(EVTC_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -17,10 +16,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # Without -ffp-contract=off the interpreter's results would depend on the host's instruction set.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wstrict-prototypes
                     -Wno-missing-field-initializers -ffp-contract=off $<$<BOOL:${EVTC_WERROR}>:-Werror>)
-if(EVTC_SANITIZE)
-    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
-    add_link_options(-fsanitize=address,undefined)
-endif()
+include(cmake/Sanitizers.cmake)
 
 include(cmake/Embed.cmake)
 include(cmake/Grammar.cmake)

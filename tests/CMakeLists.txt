@@ -38,7 +38,12 @@ endfunction()
 add_exports_test(evtc_shared --dynamic)
 add_exports_test(evtc_static --extern-only)
 
-if(NOT EVTC_SANITIZE) # a user's program would lack the sanitizers' libraries
+if(EVTC_SANITIZE)
+    add_test(NAME sanitizer_options COMMAND evtc_cli --version)
+    set_tests_properties(sanitizer_options PROPERTIES
+                         ENVIRONMENT ASAN_OPTIONS=help=1
+                         PASS_REGULAR_EXPRESSION "intercept_tls_get_addr\n[^\n]*Current Value: false")
+else() # a user's program would lack the sanitizers' libraries
     add_test(NAME install
              COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}" "-DCC=${CMAKE_C_COMPILER}"
                      "-DVERSION=${PROJECT_VERSION}" "-DLIBDIR=${CMAKE_INSTALL_LIBDIR}"
