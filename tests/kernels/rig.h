@@ -19,7 +19,8 @@ const Device *rig_device_for_thread(const Rig *rig);
 /* Skips the test if it needs a GPU that is not there. */
 void rig_run(void (*body)(Scope *scope, Rig *rig), bool is_gpu, int arch);
 
-enum { GPU_TIMEOUT_S = 90, SIMULATOR_TIMEOUT_S = 900 };
+/* These only end a hang. Most of a test's time is the host's compiling, so they must suit few or busy cores. */
+enum { GPU_TIMEOUT_S = 600, SIMULATOR_TIMEOUT_S = 900 };
 
 #define GpuTest(name)                                                                                                  \
     static void name(Scope *scope, Rig *rig);                                                                          \
