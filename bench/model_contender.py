@@ -42,7 +42,8 @@ class Contender:
         torch.backends.cudnn.benchmark = True
         self._trial, self._is_on_a_gpu = trial, trial.setting.device == "cuda"
         self._report: object = None
-        self._module, function, batches = MODELS[trial.model].build(trial.setting)
+        self._module, function, batches, toy_rate = MODELS[trial.model].build(trial.setting)
+        self._rate = toy_rate if trial.setting.is_toy else 1e-4
         self._function, self._batches = self._compiled(function), itertools.cycle(batches)
         self._optimizer = torch.optim.AdamW(self._module.parameters(), fused=True)
 
@@ -74,8 +75,7 @@ class Contender:
 
     def _update(self, step: int) -> None:
         """With no warm-up, a wide model's loss jumps about, and a last bit of one weight soon moves it by a tenth."""
-        rate = 5e-3 if self._trial.setting.is_toy else 1e-4
-        self._optimizer.param_groups[0]["lr"] = rate * (step + 1) / TRAINING_STEPS
+        self._optimizer.param_groups[0]["lr"] = self._rate * (step + 1) / TRAINING_STEPS
         self._optimizer.step()
 
     def start(self, steps: int) -> tuple[float, int | None, list[Any]]:

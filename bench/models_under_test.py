@@ -25,6 +25,7 @@ class Built(NamedTuple):
     module: torch.nn.Module
     function: Callable[..., torch.Tensor]  # to be compiled. It returns the loss, or the logits of images
     batches: list[tuple[torch.Tensor, ...]]
+    toy_rate: float = 2e-3  # of learning: enough to show a wrong gradient, and too low to magnify roundings
 
 
 def _uneven(count: int, shape: tuple[int, ...]) -> torch.Tensor:
@@ -108,9 +109,13 @@ class Images:
 
     def build(self, setting: Setting) -> Built:
         model, dtype = self._create(setting.is_toy), torch.bfloat16 if setting.trains else torch.half
-        side = self.toy.get("img_size", 64)  # with fewer pixels, a batch norm's statistics would magnify roundings
-        shape = (8, 3, side, side) if setting.is_toy else (self.count, 3, 224, 224)
-        pictures = [torch.randn(shape) for _ in range(_BATCHES_OF_IMAGES if setting.trains else 1)]
+        # With fewer pixels or images, a batch norm's statistics would magnify roundings.
+        has_statistics = setting.trains and any(isinstance(each, torch.nn.BatchNorm2d) for each in model.modules())
+        side = self.toy.get("img_size", 64)
+        shape = (32 if has_statistics else 8, 3, side, side) if setting.is_toy else (self.count, 3, 224, 224)
+        # So would a loss near 0, which a toy reaches by learning repeated images by heart.
+        batches = TRAINING_STEPS if setting.is_toy else _BATCHES_OF_IMAGES
+        pictures = [torch.randn(shape) for _ in range(batches if setting.trains else 1)]
         _settle_norms(model, pictures[0][:16])
         model = model.train(setting.trains).to(dtype=dtype, memory_format=torch.channels_last)
         pictures = [each.to(dtype=dtype, memory_format=torch.channels_last) for each in pictures]
@@ -120,7 +125,8 @@ class Images:
         def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
             return torch.nn.functional.cross_entropy(model(images).float(), labels)
 
-        return Built(model, loss, [(each, _uneven(1000, shape[:1])) for each in pictures])
+        built = Built(model, loss, [(each, _uneven(1000, shape[:1])) for each in pictures])
+        return built._replace(toy_rate=built.toy_rate / 2) if has_statistics else built
 
 
 def _settle_norms(model: Any, images: torch.Tensor) -> None:

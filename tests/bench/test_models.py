@@ -30,14 +30,20 @@ def test_a_model_is_the_same_each_time_it_is_made(model, trains):
     assert np.mean(first[-8:]) < 0.95 * np.mean(first[:8]) if trains else first[0].std(axis=0).min() > 0
 
 
-def test_the_losses_of_training_show_a_wrong_gradient():
-    contender = Contender(Trial("llama", "eager", Setting("cpu", True, True)))
-    contender._module.lm_head.weight.register_hook(lambda gradient: gradient.roll(1, 0))
-    assert models.deviation(contender.start(50)[2], results_of("llama", True, 50)) > 2 * models.TOLERANCE_OF_A_LOSS
+@pytest.mark.parametrize("model", ["llama", "mixtral", "mobilenet", "convnext", "mixer"])
+def test_the_losses_of_training_show_a_wrong_gradient_but_not_a_rounding(model):
+    wrong, rounded = (Contender(Trial(model, "eager", Setting("cpu", True, True))) for _ in range(2))
+    last_matrix = [each for each in wrong._module.parameters() if each.ndim > 1][-1]
+    last_matrix.register_hook(lambda gradient: gradient.roll(1, 0))
+    for weights in rounded._module.parameters():
+        weights.data.view(torch.int16).bitwise_xor_(torch.rand(weights.shape) < 0.01)
+    right = results_of(model, True, 50)
+    assert models.deviation(wrong.start(50)[2], right) > 2 * models.TOLERANCE_OF_A_LOSS
+    assert 0 < models.deviation(rounded.start(50)[2], right) < models.TOLERANCE_OF_A_LOSS
 
 
 def test_the_loss_of_inference_shows_a_wrong_layer():
-    module, loss, (batch,) = MODELS["llama"].build(Setting("cpu", True, False))
+    module, loss, (batch,), _ = MODELS["llama"].build(Setting("cpu", True, False))
     with torch.no_grad():
         right = loss(*batch)
         module.model.layers[0].mlp.down_proj.weight.zero_()
