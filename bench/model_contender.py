@@ -26,6 +26,7 @@ COMPILERS = {
 }
 CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "EVTC_CACHE_DIR", "CUDA_CACHE_PATH")
 KERNELS_LISTED = 40
+SECONDS_TO_EXIT = 5
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,7 @@ class Remote:
             self._process.join()
             answer = Failure(f"its process ended with status {self._process.exitcode}")
         if isinstance(answer, Failure):
+            self._process.kill()
             self.close()
             raise answer
         return answer
@@ -169,6 +171,8 @@ class Remote:
         return self.answer()
 
     def close(self) -> None:
+        self._pipe.close()  # which asks it to exit; killed, it would leak its semaphores
+        self._process.join(SECONDS_TO_EXIT)
         self._process.kill()
         self._process.join()
         self._caches.cleanup()
