@@ -43,8 +43,7 @@ class Contender:
         torch.backends.cudnn.benchmark = True
         self._trial, self._is_on_a_gpu = trial, trial.setting.device == "cuda"
         self._report: object = None
-        self._module, function, batches, toy_rate = MODELS[trial.model].build(trial.setting)
-        self._rate = toy_rate if trial.setting.is_toy else 1e-4
+        self._module, function, batches, self._rate = MODELS[trial.model].build(trial.setting)
         self._function, self._batches = self._compiled(function), itertools.cycle(batches)
         self._optimizer = torch.optim.AdamW(self._module.parameters(), fused=True)
 

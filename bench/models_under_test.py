@@ -20,12 +20,17 @@ class Setting:
     dropout: float = 0
     uses_liger: bool = False
 
+    @property
+    def learning_rate(self) -> float:
+        """Enough to show a wrong gradient, and too low to magnify roundings."""
+        return 2e-3 if self.is_toy else 1e-4
+
 
 class Built(NamedTuple):
     module: torch.nn.Module
     function: Callable[..., torch.Tensor]  # to be compiled. It returns the loss, or the logits of images
     batches: list[tuple[torch.Tensor, ...]]
-    toy_rate: float = 2e-3  # of learning: enough to show a wrong gradient, and too low to magnify roundings
+    learning_rate: float
 
 
 def _uneven(count: int, shape: tuple[int, ...]) -> torch.Tensor:
@@ -79,7 +84,7 @@ class Text:
             # The other heads' own losses are in bf16, which is too coarse to compare.
             return torch.nn.functional.cross_entropy(self._logits(model, text).float().flatten(0, 1), labels.flatten())
 
-        return Built(model, loss, [*batches])
+        return Built(model, loss, [*batches], setting.learning_rate)
 
     def _logits(self, model: Any, text: torch.Tensor) -> Any:
         return model(text, **({"decoder_input_ids": text.roll(1, -1)} if self.head == "Seq2SeqLM" else {})).logits
@@ -109,8 +114,9 @@ class Images:
 
     def build(self, setting: Setting) -> Built:
         model, dtype = self._create(setting.is_toy), torch.bfloat16 if setting.trains else torch.half
-        # With fewer pixels or images, a batch norm's statistics would magnify roundings.
+        # With fewer pixels or images, or at the full rate, a toy's batch statistics would magnify roundings.
         has_statistics = setting.trains and any(isinstance(each, torch.nn.BatchNorm2d) for each in model.modules())
+        rate = setting.learning_rate / (2 if setting.is_toy and has_statistics else 1)
         side = self.toy.get("img_size", 64)
         shape = (32 if has_statistics else 8, 3, side, side) if setting.is_toy else (self.count, 3, 224, 224)
         # So would a loss near 0, which a toy reaches by learning repeated images by heart.
@@ -120,13 +126,12 @@ class Images:
         model = model.train(setting.trains).to(dtype=dtype, memory_format=torch.channels_last)
         pictures = [each.to(dtype=dtype, memory_format=torch.channels_last) for each in pictures]
         if not setting.trains:
-            return Built(model, model, [(each,) for each in pictures])
+            return Built(model, model, [(each,) for each in pictures], rate)
 
         def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
             return torch.nn.functional.cross_entropy(model(images).float(), labels)
 
-        built = Built(model, loss, [(each, _uneven(1000, shape[:1])) for each in pictures])
-        return built._replace(toy_rate=built.toy_rate / 2) if has_statistics else built
+        return Built(model, loss, [(each, _uneven(1000, shape[:1])) for each in pictures], rate)
 
 
 def _settle_norms(model: Any, images: torch.Tensor) -> None:
